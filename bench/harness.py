@@ -1,0 +1,84 @@
+"""What benchmarks share. Each is a module `bench/rows/NAME.py` with `rows(folder)`, which yields `Row`s."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+RECORDERD = Path(sys.executable).with_name("recorderd")
+HOOK = Path(sys.executable).with_name("recorderd-hook")
+BARE_PYTHON = (sys.executable, "-c", "pass")
+
+Command = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Row:
+    """A figure, what it is measured against, and the target for the first divided by the second."""
+
+    work: str
+    figure: float
+    unit: str
+    against: str
+    base: float
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.figure / self.base
+
+    @property
+    def met(self) -> bool:
+        return (self.at_least or 0) <= self.ratio <= (self.at_most or float("inf"))
+
+
+def timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def medians(*works: Callable[[], object], times: int) -> list[float]:
+    """Median seconds of each piece of work. They take turns, so that a noisy moment hits all alike."""
+    rounds = [[timed(work) for work in works] for _ in range(times + 1)][1:]
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def process(
+    command: Command, stdin: bytes = b"", env: Mapping[str, str] | None = None, status: int = 0
+) -> Callable[[], None]:
+    """Work that runs a whole process, which must end with `status`."""
+    environment = {**os.environ, **(env or {})}
+
+    def work() -> None:
+        done = subprocess.run(command, input=stdin, env=environment, stdout=subprocess.DEVNULL, check=False)
+        if done.returncode != status:
+            raise RuntimeError(f"{command} exited {done.returncode}")
+
+    return work
+
+
+def peak_mib(command: Command) -> float:
+    """The most memory that any one process of the command held."""
+    # Measured from a small parent, because a child's peak starts at its parent's.
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    return int(subprocess.check_output([sys.executable, "-c", measure, *command])) / 1024
+
+
+def peers() -> Path:
+    """The `bin` folder of an environment that holds the peers, made on first use."""
+    environment = ROOT / "build/peers"
+    if not (environment / "ready").exists():
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        subprocess.run([environment / "bin/pip", "install", "-q", "hiveloom==1.3.0", "obsigna==0.16.0"], check=True)
+        (environment / "ready").touch()
+    return environment / "bin"

@@ -1,0 +1,103 @@
+"""Files and folders that appear whole or not at all, and are on disk when the call returns."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    StrPath = str | os.PathLike[str]
+
+sync_data = getattr(os, "fdatasync", os.fsync)  # macOS has only the second
+
+
+def sync_path(path: StrPath) -> None:
+    """For a folder this makes its entries durable: a synced file that is new can still vanish without it."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def parent(path: StrPath) -> str:
+    return os.path.dirname(os.path.abspath(path))
+
+
+def make_dir(path: StrPath, mode: int = 0o700) -> None:
+    """Make a folder and its missing parents. One that exists keeps its mode."""
+    if os.path.isdir(path):
+        return
+    make_dir(parent(path), mode)
+    try:
+        os.mkdir(path, mode)
+    except FileExistsError:
+        if not os.path.isdir(path):
+            raise
+    sync_path(parent(path))
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    written = os.write(descriptor, data)
+    while written < len(data):
+        written += os.write(descriptor, memoryview(data)[written:])
+
+
+def replace(path: StrPath, data: bytes, mode: int = 0o600) -> None:
+    """A crash leaves the old content or the new."""
+    draft = _draft(path, data, mode)
+    try:
+        os.replace(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise
+    sync_path(parent(path))
+
+
+def create(path: StrPath, data: bytes, mode: int = 0o600) -> bool:
+    """Write a file unless it exists. Of several that race exactly one gets True, and nobody sees half a file."""
+    draft = _draft(path, data, mode)
+    try:
+        os.link(draft, path)
+        made = True
+    except FileExistsError:
+        made = False
+    finally:
+        os.unlink(draft)
+    sync_path(parent(path))  # the loser too: it is about to rely on the file
+    return made
+
+
+def remove(path: StrPath) -> None:
+    os.unlink(path)
+    sync_path(parent(path))
+
+
+def draft_name(path: StrPath) -> str:
+    """A hidden name beside `path`. A crash can leave one behind; nothing reads it."""
+    return os.path.join(parent(path), f".draft-{os.urandom(8).hex()}")
+
+
+def publish_dir(draft: StrPath, path: StrPath) -> None:
+    """Move a finished folder into place. Fails if `path` is anything but missing or an empty folder."""
+    for folder, _, files in os.walk(draft, topdown=False):
+        for name in files:
+            sync_path(os.path.join(folder, name))
+        sync_path(folder)
+    os.rename(draft, path)
+    sync_path(parent(path))
+
+
+def _draft(path: StrPath, data: bytes, mode: int) -> str:
+    draft = draft_name(path)
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        os.fchmod(descriptor, mode)
+        write_all(descriptor, data)
+        os.fsync(descriptor)  # before it gets its name, or a power cut could leave the name with no content
+    except OSError:
+        os.unlink(draft)
+        raise
+    finally:
+        os.close(descriptor)
+    return draft

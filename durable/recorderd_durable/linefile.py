@@ -1,0 +1,112 @@
+"""An append-only file of lines with one writer.
+
+A crash during `append`, or before `sync` returns, leaves any prefix of what was appended since the last sync: some
+whole lines, then perhaps a torn one. A failed write or sync leaves worse, since the kernel may go on showing pages
+that it has given up writing. So after either, all since the last good sync is cut off before anything is added.
+"""
+
+from __future__ import annotations
+
+import os
+
+from recorderd_durable import files, lock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Self
+
+_FIRST_BLOCK = 4096
+_LARGEST_BLOCK = 1 << 20
+
+
+class LineFile:
+    """Opens or makes the file, and locks it. Raises `lock.Busy` if another holds it for `wait` seconds."""
+
+    __slots__ = ("_descriptor", "_in_doubt", "_kept", "_named", "path", "size")
+
+    def __init__(self, path: files.StrPath, *, mode: int = 0o600, wait: float | None = 0) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, mode)
+        try:
+            lock.take(self._descriptor, wait)
+            self.size = self._kept = os.fstat(self._descriptor).st_size
+        except BaseException:
+            os.close(self._descriptor)
+            raise
+        self._in_doubt = False
+        self._named = False  # whoever made the file may have died before it synced the folder
+
+    def append(self, lines: bytes) -> None:
+        try:
+            if self._in_doubt:
+                self.cut(self._kept)
+            files.write_all(self._descriptor, lines)
+        except OSError:
+            self._retreat()
+            raise
+        self.size += len(lines)
+
+    def sync(self) -> None:
+        """Put the file on disk, with its name. If this raises, all since the last sync is gone."""
+        try:
+            files.sync_data(self._descriptor)
+            if not self._named:
+                files.sync_path(files.parent(self.path))
+                self._named = True
+        except OSError:
+            self._retreat()
+            raise
+        self._kept = self.size
+
+    def cut(self, size: int) -> None:
+        os.ftruncate(self._descriptor, size)
+        self.size = self._kept = size
+        self._in_doubt = False
+
+    def _retreat(self) -> None:
+        self._in_doubt = True
+        self.size = self._kept
+        try:
+            self.cut(self._kept)
+        except OSError:
+            pass  # the next append tries again
+
+    def read(self, start: int, size: int) -> bytes:
+        return os.pread(self._descriptor, size, start)
+
+    def torn_tail(self) -> bytes:
+        """What follows the last line feed."""
+        return next(self._pieces_backwards())
+
+    def backwards(self) -> Iterator[bytes]:
+        """The whole lines, last first, without their line feeds."""
+        pieces = self._pieces_backwards()
+        next(pieces)
+        return pieces
+
+    def _pieces_backwards(self) -> Iterator[bytes]:
+        end, block, rest = self.size, _FIRST_BLOCK, b""
+        while end:
+            start = max(0, end - block)
+            rest, *whole = (self.read(start, end - start) + rest).split(b"\n")
+            yield from reversed(whole)
+            end, block = start, max(min(2 * block, _LARGEST_BLOCK), len(rest))
+        yield rest
+
+    def forwards(self, start: int = 0) -> Iterator[bytes]:
+        """The whole lines from the offset `start`, without their line feeds."""
+        block, rest = _FIRST_BLOCK, b""
+        while data := self.read(start, min(block, self.size - start)):
+            *whole, rest = (rest + data).split(b"\n")
+            yield from whole
+            start, block = start + len(data), max(min(2 * block, _LARGEST_BLOCK), len(rest))
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

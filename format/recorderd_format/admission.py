@@ -1,0 +1,126 @@
+"""An admission policy: what a session may touch, signed before it starts."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from recorderd_format import limits, names
+from recorderd_format.canonical import canonical, code_units, parse
+from recorderd_format.errors import BadData
+from recorderd_format.native import quote, sha256
+from recorderd_format.scope import Scope
+
+Labels = dict[str, str | int | float | bool]
+
+LISTS = ("tools", "paths", "hosts", "datasets")
+_FIELDS = ("purpose", *LISTS, "labels")
+
+# Patterns that are surely slips, since no touched identifier is spelt that way.
+_SLIPS = {
+    "paths": [
+        (r"^~(/|$)", "write the home folder as an absolute path"),
+        (r"(^|/)\.\.(/|$)", "a path outside the project is written as an absolute path"),
+        (r"^\./|/\.(/|$)|//", 'leave out "./" and doubled slashes'),
+        (r"[^*]/$", 'write "**" after the slash for all that the folder holds'),
+        (r"\\\*", 'folders are separated by "/"'),
+    ],
+    "hosts": [
+        (r"[/@, ]", "write one host name alone, without scheme, user or path"),
+        (r"^[^\[]*:|\]:", "leave out the port, and put an IPv6 address in brackets"),
+        (r"[^\x00-\x7f]", 'write an international name in its "xn--" form'),
+        (r"^\.|\.$", 'leave out the dot at either end; "**.example.com" is a domain and all below it'),
+    ],
+}
+
+
+def read_policy(data: bytes) -> dict[str, Any]:
+    """Any implementation's policy file, checked only as far as `scope_lists` needs."""
+    if len(data) > limits.POLICY_BYTES:
+        raise BadData(f"a policy is at most {limits.POLICY_BYTES:,} bytes")
+    policy = parse(data)
+    if not isinstance(policy, dict):
+        raise BadData('a policy is a JSON object, such as {"tools": ["Read"], "paths": ["**"], "hosts": []}')
+    for name in LISTS:
+        patterns = policy.get(name, [])
+        if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
+            raise BadData(f'"{name}" must be a list of strings, such as ["*"]')
+        if len(patterns) > limits.PATTERNS:
+            raise BadData(f'"{name}" has more than {limits.PATTERNS:,} patterns')
+    return policy
+
+
+def policy_sha256(policy: Mapping[str, Any]) -> str:
+    return sha256(canonical(policy)).hexdigest()
+
+
+def scope_lists(policy: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The `scope` of an `Admission` line. Hosts are sorted first and lower-cased after, as in the reference."""
+    lists = {name: sorted(policy.get(name, []), key=code_units) for name in LISTS}
+    lists["hosts"] = [host.lower() for host in lists["hosts"]]
+    if "datasets" not in policy:
+        del lists["datasets"]
+    return lists
+
+
+def checked_labels(labels: object) -> Labels:
+    if not isinstance(labels, dict) or len(labels) > limits.LABELS:
+        raise BadData(f'"labels" must be an object of at most {limits.LABELS} entries')
+    for name, value in labels.items():
+        if name.lower().startswith(names.OWN_PREFIX):
+            raise BadData(f'the label {quote(name)} is reserved: choose a name without "{names.OWN_PREFIX}"')
+        if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
+            raise BadData(f"the label {quote(name)} must be a string, a number, true or false")
+        if max(len(name), len(str(value))) > limits.NAME_CHARS:
+            raise BadData(f"the label {quote(name[:40])} is longer than {limits.NAME_CHARS} characters")
+    return labels
+
+
+@dataclass(frozen=True)
+class Admission:
+    policy: dict[str, Any]
+    sha256: str
+    lists: dict[str, list[str]]
+    labels: Labels
+    scope: Scope
+
+    @classmethod
+    def parse(cls, data: bytes) -> Self:
+        """A policy to record under. Whatever looks like a slip raises `BadData`, with the way to mend it."""
+        policy = read_policy(data)
+        _check_fields(policy)
+        lists = scope_lists(policy)
+        for name, patterns in lists.items():
+            for pattern in patterns:
+                _check_pattern(name, pattern)
+        scope = Scope(lists)
+        reserved = {"paths": [names.PARTIAL_PATH], "hosts": [names.MALFORMED_NAME], "datasets": [names.MALFORMED_NAME]}
+        outside = scope.outside("", reserved)
+        for name in reserved.keys() & lists.keys():
+            if not outside[name]:
+                raise BadData(f'a pattern in "{name}" would hide a call that was recorded in part; use "**" in it')
+        return cls(policy, policy_sha256(policy), lists, checked_labels(policy.get("labels", {})), scope)
+
+
+def _check_fields(policy: dict[str, Any]) -> None:
+    for name in policy:
+        if name not in _FIELDS:
+            from difflib import get_close_matches
+
+            close = get_close_matches(name.strip().lower(), _FIELDS, n=1)
+            hint = f'did you mean "{close[0]}"?' if close else f"the fields are {', '.join(_FIELDS)}"
+            raise BadData(f"unknown field {quote(name[:80])}: {hint}")
+    if not isinstance(policy.get("purpose", ""), str):
+        raise BadData('"purpose" must be a string')
+
+
+def _check_pattern(kind: str, pattern: str) -> None:
+    where = f'the pattern {quote(pattern[:80])} in "{kind}"'
+    if not pattern or pattern != pattern.strip():
+        raise BadData(f"{where} is empty or has space at an end")
+    if len(pattern) > limits.PATH_CHARS:
+        raise BadData(f"{where} is longer than {limits.PATH_CHARS:,} characters")
+    for slip, advice in _SLIPS.get(kind, ()):
+        if re.search(slip, pattern):
+            raise BadData(f"{where} would never match: {advice}")

@@ -1,0 +1,93 @@
+"""The words of a record: the format's, and those that recorderd adds under its own prefix."""
+
+from recorderd_format.limits import NAME_CHARS
+
+LINE_VERSION = "hive.agent-action/1"
+STATEMENT_VERSION = "hive.agent-action-witness/1"
+TIMESTAMP_VERSION = "hive.agent-action-timestamp/1"
+GENESIS = "0" * 64
+
+RECORD_SUFFIX = ".jsonl"
+STATEMENTS_SUFFIX = ".witness.jsonl"
+TIMESTAMPS_SUFFIX = ".timestamps.jsonl"
+
+RECORDER_KEY = "RecorderKey"
+ADMISSION = "Admission"
+SEAL = "Seal"
+SESSION_START = "SessionStart"
+USER_PROMPT = "UserPromptSubmit"
+PRE_TOOL_USE = "PreToolUse"
+POST_TOOL_USE = "PostToolUse"
+POST_TOOL_USE_FAILURE = "PostToolUseFailure"
+STOP = "Stop"
+SUBAGENT_STOP = "SubagentStop"
+SESSION_END = "SessionEnd"
+
+# Ordinary events, sent by the journal's writer
+JOURNAL_HEAD = "JournalHead"
+JOURNAL_FORK = "JournalFork"
+
+# Only the daemon writes an event or a label that starts with this.
+OWN_PREFIX = "recorderd."
+
+LOST_EVENTS = "recorderd.Lost"  # with LOST
+TORN_TAIL = "recorderd.TornTail"  # with TORN_FILE and TORN_BYTES
+NOTHING_SENT = "recorderd.NothingSent"  # the only event of a sandbox that sent none
+
+# Labels of line 0
+MODE = "recorderd.mode"  # one of the three below
+MODE_SERVICE = "service"  # the daemon ran under another user than its client
+MODE_PLUGIN = "plugin"  # under the client's own user, or the client was root: it could read the keys
+MODE_HTTP = "http"  # the client came over HTTP, so its user is unknown
+UID = "recorderd.uid"
+SANDBOX = "recorderd.sandbox"
+SANDBOX_ID = "recorderd.sandbox_id"  # a name may be used again, an id never
+SUCCESSOR = "recorderd.successor"  # why the session's own id was not used: one of SUCCESSOR_REASONS
+FOLLOWS = "recorderd.follows"  # the earlier record's session, count and head, where the owner is the same
+FOLLOWS_COUNT = "recorderd.follows_count"
+FOLLOWS_HEAD = "recorderd.follows_head"
+BAD_POLICY = "recorderd.bad_policy"  # the session's policy could not be read, so its admission allows nothing
+
+SUCCESSOR_REASONS = {
+    "keys": "the earlier record was signed with other keys",
+    "admission": "the earlier record has another admission",
+    "owner": "another user or sandbox has used this session id",
+    "damaged": "the earlier record has a damaged line",
+    "witness": "a witness knows another head of the earlier record",
+    "busy": "another daemon had the earlier record open",
+}
+
+# Labels of any line
+DELIVERY_ID = "recorderd.id"
+LATE = "recorderd.late"  # the event waited in the hook's spool
+PARTIAL = "recorderd.partial"  # the hook could not describe all of it
+MODEL = "recorderd.model"  # the runtime named a new model on an event other than SessionStart
+CLOCK_BACK_MS = "recorderd.clock_back_ms"  # the clock is this far behind the line before
+CLOSED_BY = "recorderd.closed_by"  # on a SessionEnd that no runtime sent: run, sandbox, shutdown or stragglers
+LOST = "recorderd.lost"
+TORN_FILE = "recorderd.torn_file"  # record, statements or timestamps
+TORN_BYTES = "recorderd.torn_bytes"
+
+# Reserved entries of `touched`, which count as outside for any checker. `**` cannot match a line feed, and `*`
+# stops at a separator, so no usual pattern gets through; an admission with one that does is refused.
+PARTIAL_PATH = "\n/" * 6 + "partial"
+MALFORMED_NAME = "\n." * 6 + "malformed"  # stands for a host or dataset that is no well-formed identifier
+
+_EVENT_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:-"
+_RESERVED_EVENTS = (RECORDER_KEY.lower(), ADMISSION.lower(), SEAL.lower())
+
+
+def is_identifier(value: object) -> bool:
+    """A name or id from a runtime: too short, and of too few words, to carry a prompt."""
+    return isinstance(value, str) and 0 < len(value) <= NAME_CHARS and value.isprintable() and value.count(" ") <= 3
+
+
+def is_client_event(value: object) -> bool:
+    """An event name that a client may send."""
+    return (
+        isinstance(value, str)
+        and 0 < len(value) <= 64
+        and not value.strip(_EVENT_CHARACTERS)
+        and not value.lower().startswith(OWN_PREFIX)
+        and value.lower() not in _RESERVED_EVENTS
+    )

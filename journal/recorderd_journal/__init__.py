@@ -1,0 +1,1 @@
+"""The run journal: the content of a run, in hiveloom's format."""

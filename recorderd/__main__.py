@@ -1,0 +1,3 @@
+from recorderd.cli.main import main
+
+main()

@@ -1,0 +1,77 @@
+"""The `recorderd` command. A subcommand's module is imported only when it runs, to keep start-up short."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from recorderd.version import __version__
+from recorderd_format.errors import RecorderdError
+from recorderd_format.text import printable
+
+# Each is the function of that name in the module of that name.
+COMMANDS = {
+    "Record": {
+        "demo": "Record a sample session, check it, and catch two forgeries.",
+        "run": "Run a command under a recorder, then close its records.",
+        "install": "Record every session of an agent runtime, or set up the service.",
+        "uninstall": "Take the hooks out of an agent runtime's settings.",
+        "admission": "Write and check the policy of what an agent may touch.",
+        "doctor": "Say whether recording works, and how to mend it.",
+    },
+    "Audit": {
+        "verify": "Check records.",
+        "ls": "List the sessions in a folder.",
+        "show": "Read one session as a timeline.",
+        "report": "Write an HTML report.",
+        "export": "Gather what an auditor needs, and no secret.",
+        "reveal": "Prove the value behind one fingerprint.",
+    },
+    "Operate": {
+        "serve": "Run the daemon.",
+        "sandbox": "Open, close and watch sandboxes.",
+        "health": "Ask the daemon whether it can write.",
+        "keys": "Make, show and rotate the signing keys.",
+        "witness": "Run a witness, or read its memory.",
+        "tsa": "Run a local timestamp authority, or check a token.",
+    },
+    "Replay": {
+        "journal": "Read, fork, resume and compare runs.",
+    },
+}
+
+
+class Refusal(click.ClickException):
+    """The command could not do its job. Exit 1 is kept for a verdict."""
+
+    exit_code = 2
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in COMMANDS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = getattr(import_module(f"recorderd.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(9), summary) for name, summary in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader has gone
+        except (RecorderdError, OSError) as error:
+            raise Refusal(printable(str(error))) from error
+
+
+@click.group("recorderd", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="recorderd", message="%(prog)s %(version)s")
+def main() -> None:
+    """A flight recorder for AI agents."""

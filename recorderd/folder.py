@@ -1,0 +1,40 @@
+"""The data folder's layout. `keys/` and `records/` are the format's own, so another recorder's can be taken over."""
+
+import os
+import re
+from pathlib import Path
+
+from recorderd_format import names
+from recorderd_hook.settings import SOCKET_NAME, default_data_dir
+
+_COMPANIONS = (names.STATEMENTS_SUFFIX, names.TIMESTAMPS_SUFFIX)
+
+
+class DataFolder:
+    def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
+        self.root = Path(root or os.environ.get("HIVE_RECORDER_DIR") or default_data_dir()).absolute()
+        self.records = self.root / "records"
+        self.keys = self.root / "keys"
+        self.key_json = self.keys / "key.json"
+        self.fingerprint_key = self.keys / "fingerprint.key"
+        self.torn = self.root / "torn"  # what crashes left of a last line
+        self.unvouched = self.root / "unvouched"  # marks records that may still lack a statement or token
+        self.sandboxes = self.root / "sandboxes"
+        self.runs = self.root / "runs"
+        self.bad_policies = self.root / "bad-policies"  # for each project whose policy was refused: its path and why
+        self.log = self.root / "recorderd.log"
+        self.socket = self.root / SOCKET_NAME
+        self.control = self.root / "control.sock"
+
+    def sandbox_key(self, sandbox_id: str) -> Path:
+        """The recorder's copy of a sandbox's fingerprint key. The id may come from a record, so it is not trusted."""
+        return self.keys / "sandboxes" / f"{re.sub('[^0-9a-f]', '', sandbox_id)}.key"
+
+
+def is_record(name: str) -> bool:
+    return name.endswith(names.RECORD_SUFFIX) and not name.endswith(_COMPANIONS)
+
+
+def companion(record: str | os.PathLike[str], suffix: str) -> str:
+    """The path of a record's statements or timestamps."""
+    return os.fspath(record).removesuffix(names.RECORD_SUFFIX) + suffix

@@ -1,0 +1,60 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import SHARED
+from tests.support.processes import Processes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+def pytest_configure():
+    for name in [name for name in os.environ if name.startswith("HIVE_") or name == "CLAUDE_PROJECT_DIR"]:
+        del os.environ[name]
+    os.environ["HIVE_TSA_URL"] = "off"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("interop") and not SHARED.is_dir():
+        pytest.skip("needs ../shared, with the files of other implementations")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _no_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _no_skips_in_ci((yield))
+
+
+def _no_skips_in_ci(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"nothing may skip in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def folder():
+    """Like `tmp_path`, but short enough for a socket's name, and other users can pass through it."""
+    path = Path(tempfile.mkdtemp(prefix="rd-"))
+    path.chmod(0o755)
+    yield path
+    shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def own_state_folder(monkeypatch, folder):
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder / "state"))
+
+
+@pytest.fixture
+def processes(folder):
+    with Processes() as started:
+        yield started

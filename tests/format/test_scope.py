@@ -1,0 +1,76 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recorderd_format import names
+from recorderd_format.admission import Admission
+from recorderd_format.errors import BadData
+from recorderd_format.globs import Globs
+from recorderd_format.scope import Scope
+from tests.support import ROOT
+
+
+def admission(**policy):
+    return Admission.parse(json.dumps(policy).encode())
+
+
+def test_each_scope_vector_has_its_answer():
+    vectors = [json.loads(line) for line in (ROOT / "tests/data/vectors/scope.jsonl").read_bytes().splitlines()]
+    wrong = []
+    for vector in vectors:
+        kind, value = vector["kind"], vector["value"]
+        scope = Scope({"tools": [], "paths": [], "hosts": [], kind: [vector["pattern"]]})
+        outside = scope.outside(value, {kind: [value]})
+        if bool(outside["tool" if kind == "tools" else kind]) == vector["inside"]:
+            wrong.append(vector)
+    assert len(vectors) > 300
+    assert wrong == []
+
+
+@given(st.lists(st.text("ab/*?", max_size=7), max_size=4), st.text("ab/\n", max_size=7))
+def test_a_list_matches_when_one_of_its_patterns_does(patterns, text):
+    assert Globs(patterns, "/").match(text) == any(Globs([pattern], "/").match(text) for pattern in patterns)
+
+
+def test_a_pattern_that_stalls_a_backtracking_matcher_is_answered():
+    globs = Globs(["**a" * 500 + "b", "**/" * 500 + "c"], "/")
+    assert not globs.match("a" * 4000)
+    assert globs.match("a" * 4000 + "b")
+    assert globs.match("a/" * 2000 + "c")
+
+
+def test_answers_hold_when_remembered_steps_are_dropped():
+    assert Globs(["*x"], "/").match("".join(map(chr, range(0x100, 0x5000))) + "x")
+
+
+def test_hosts_are_sorted_before_they_are_lower_cased():
+    assert admission(hosts=["a.example", "Z.example"]).lists["hosts"] == ["z.example", "a.example"]
+
+
+@pytest.mark.parametrize("pattern", ["**", "*", "**/*", "*/**/*", "/**", "*/*/*"])
+def test_no_usual_pattern_admits_a_partial_call(pattern):
+    outside = admission(paths=[pattern]).scope.outside("Read", {"paths": [names.PARTIAL_PATH]})
+    assert outside["paths"] == [names.PARTIAL_PATH]
+
+
+@pytest.mark.parametrize(
+    ("policy", "cause"),
+    [
+        ({"host": []}, 'did you mean "hosts"'),
+        ({"Tools": []}, 'did you mean "tools"'),
+        ({"tools": "Read"}, "list of strings"),
+        ({"hosts": ["https://a.example"]}, "without scheme"),
+        ({"hosts": ["a.example:443"]}, "port"),
+        ({"paths": ["./src/**"]}, "leave out"),
+        ({"paths": ["~/x"]}, "absolute"),
+        ({"paths": ["*/*/*/*/*/*/*"]}, "would hide"),
+        ({"tools": [" Read"]}, "space"),
+        ({"labels": {"recorderd.late": True}}, "reserved"),
+        ({"labels": {"a": []}}, "must be a string"),
+    ],
+)
+def test_a_slip_in_a_policy_is_named(policy, cause):
+    with pytest.raises(BadData, match=cause):
+        admission(**policy)

@@ -1,0 +1,1 @@
+"""The witness: its server, its memory and its client."""
