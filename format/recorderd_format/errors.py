@@ -11,3 +11,7 @@ class BadData(RecorderdError, ValueError):
 
 class Unreachable(RecorderdError):
     """The other party gave no usable answer; it may later."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after  # seconds, if it said when
