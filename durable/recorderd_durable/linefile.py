@@ -20,57 +20,18 @@ _FIRST_BLOCK = 4096
 _LARGEST_BLOCK = 1 << 20
 
 
-class LineFile:
-    """Opens or makes the file, and locks it. Raises `lock.Busy` if another holds it for `wait` seconds."""
+class LineReader:
+    """A file as far as it went when it was opened. A symbolic link is refused, and a pipe reads as empty."""
 
-    __slots__ = ("_descriptor", "_in_doubt", "_kept", "_named", "path", "size")
+    __slots__ = ("_descriptor", "path", "size")
 
-    def __init__(self, path: files.StrPath, *, mode: int = 0o600, wait: float | None = 0) -> None:
+    def __init__(self, path: files.StrPath) -> None:
         self.path = path
-        self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, mode)
-        try:
-            lock.take(self._descriptor, wait)
-            self.size = self._kept = os.fstat(self._descriptor).st_size
-        except BaseException:
-            os.close(self._descriptor)
-            raise
-        self._in_doubt = False
-        self._named = False  # whoever made the file may have died before it synced the folder
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        self.size = self.status().st_size
 
-    def append(self, lines: bytes) -> None:
-        try:
-            if self._in_doubt:
-                self.cut(self._kept)
-            files.write_all(self._descriptor, lines)
-        except OSError:
-            self._retreat()
-            raise
-        self.size += len(lines)
-
-    def sync(self) -> None:
-        """Put the file on disk, with its name. If this raises, all since the last sync is gone."""
-        try:
-            files.sync_data(self._descriptor)
-            if not self._named:
-                files.sync_path(files.parent(self.path))
-                self._named = True
-        except OSError:
-            self._retreat()
-            raise
-        self._kept = self.size
-
-    def cut(self, size: int) -> None:
-        os.ftruncate(self._descriptor, size)
-        self.size = self._kept = size
-        self._in_doubt = False
-
-    def _retreat(self) -> None:
-        self._in_doubt = True
-        self.size = self._kept
-        try:
-            self.cut(self._kept)
-        except OSError:
-            pass  # the next append tries again
+    def status(self) -> os.stat_result:
+        return os.fstat(self._descriptor)
 
     def read(self, start: int, size: int) -> bytes:
         return os.pread(self._descriptor, size, start)
@@ -97,7 +58,7 @@ class LineFile:
     def forwards(self, start: int = 0) -> Iterator[bytes]:
         """The whole lines from the offset `start`, without their line feeds."""
         block, rest = _FIRST_BLOCK, b""
-        while data := self.read(start, min(block, self.size - start)):
+        while start < self.size and (data := self.read(start, min(block, self.size - start))):
             *whole, rest = (rest + data).split(b"\n")
             yield from whole
             start, block = start + len(data), max(min(2 * block, _LARGEST_BLOCK), len(rest))
@@ -110,3 +71,77 @@ class LineFile:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class LineFile(LineReader):
+    """Opens or makes the file, and locks it. Raises `lock.Busy` if another holds it for `wait` seconds.
+
+    A `fresh` file gets its name only with its first sync, so nobody ever finds it empty. That sync fails if the name
+    has been taken meanwhile.
+    """
+
+    __slots__ = ("_draft", "_in_doubt", "_kept", "_named")
+
+    def __init__(self, path: files.StrPath, *, mode: int = 0o600, wait: float | None = 0, fresh: bool = False) -> None:
+        self.path = path
+        self._draft = files.draft_name(path) if fresh else None
+        self._descriptor = os.open(self._draft or path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, mode)
+        try:
+            lock.take(self._descriptor, wait)
+            self.size = self._kept = self.status().st_size
+        except BaseException:
+            self.close()
+            raise
+        self._in_doubt = False
+        self._named = False  # whoever made the file may have died before it synced the folder
+
+    def append(self, lines: bytes) -> None:
+        try:
+            self.settle()
+            files.write_all(self._descriptor, lines)
+        except OSError:
+            self._retreat()
+            raise
+        self.size += len(lines)
+
+    def sync(self) -> None:
+        """Put the file on disk, with its name. If this raises, all since the last sync may be gone."""
+        try:
+            files.sync_data(self._descriptor)
+        except OSError:
+            self._retreat()
+            raise
+        self._kept = self.size
+        if self._draft:
+            os.link(self._draft, self.path)
+            os.unlink(self._draft)
+            self._draft = None
+        if not self._named:
+            files.sync_path(files.parent(self.path))
+            self._named = True
+
+    def cut(self, size: int) -> None:
+        os.ftruncate(self._descriptor, size)
+        self.size = self._kept = size
+        self._in_doubt = False
+
+    def settle(self) -> None:
+        """Cut off what a failed write or sync left, if that has not worked yet."""
+        if self._in_doubt:
+            self.cut(self._kept)
+
+    def _retreat(self) -> None:
+        self._in_doubt = True
+        self.size = self._kept
+        try:
+            self.settle()
+        except OSError:
+            pass  # the next append tries again
+
+    def close(self) -> None:
+        try:
+            super().close()
+            if self._draft:
+                os.unlink(self._draft)
+        except OSError:
+            pass  # the descriptor is gone all the same, and only `sync` promises anything

@@ -20,10 +20,25 @@ LABELS = 64
 HOOK_DEADLINE_SECONDS = 1.0
 PAYLOAD_BYTES = 256 * MIB
 PAYLOAD_NESTING = 20_000
-SPOOL_EVENTS = 20_000
-SPOOL_BYTES = 64 * MIB
+SPOOL_BYTES = 16 * MIB  # about 30,000 usual events; more are counted as lost
+SPOOL_ROUND = 5_000  # events delivered before the spool is rewritten without them
+LOST_SESSIONS = 1_000  # sessions whose losses are counted apart; the rest count in the next record
 
 # The daemon
+REMEMBERED_LINES = 4 * SPOOL_ROUND  # how far back in a record a repeated event is recognised
+REMEMBERED_IDS = 200_000  # held in memory over all records; the rest are read again when needed
+OPEN_RECORDS = 16_384  # the one idle longest is closed, and opened again when needed
+CONNECTIONS = 8_192  # past this or either of the next two, the one idle longest of the greediest client is closed
+USER_CONNECTIONS = 2_048
+SANDBOX_CONNECTIONS = 128
+UNANSWERED_MESSAGES = 256  # on one connection; reading pauses
+BUFFERED_BYTES = 32 * MIB  # unfinished messages over all connections; the largest is closed
+UNWRITTEN_BYTES = 16 * MIB  # lines that wait for the disk; reading pauses
+WITNESS_WAIT_MS = 8_000  # below the 10 s that runtimes give a hook
+AWAITED_RECORDS = 30_000  # records queued for witnesses and authorities; the rest wait on disk
+WATCH_BYTES = 4 * MIB  # unread by a watcher, which is then told and disconnected
+SANDBOX_RATE = 500  # messages a second, by default; reading pauses
+SANDBOX_BYTES = 1024 * MIB  # of records, by default; more events are counted as lost
 
 # The witness
 

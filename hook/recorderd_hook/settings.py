@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 
 SOCKET_NAME = "recorderd.sock"
+SPOOL_NAME = "spool.jsonl"
+LOSSES_NAME = "lost.jsonl"
 
 _OPTIONS = {
     "--runtime": "runtime",

@@ -1,0 +1,104 @@
+"""A connection to one of the daemon's sockets. Every failure is an `OSError`."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import time
+
+from recorderd_format.canonical import canonical, parse
+from recorderd_format.errors import BadData
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_LONGEST_ADDRESS = 100
+
+
+def at_address(path: str, act: Callable[[str], None]) -> None:
+    """Bind or connect to `path`, which may be longer than a socket's address can be."""
+    if len(os.fsencode(path)) <= _LONGEST_ADDRESS:
+        act(path)
+        return
+    folder = os.open(os.path.dirname(path), os.O_PATH)
+    try:
+        act(f"/proc/self/fd/{folder}/{os.path.basename(path)}")
+    finally:
+        os.close(folder)
+
+
+class Client:
+    """Connects on first use, to the first of `paths` that answers. Deadlines are in `time.monotonic` seconds."""
+
+    def __init__(self, *paths: str) -> None:
+        self._paths = paths
+        self._socket: _socket.socket | None = None
+        self._process = 0
+        self._received = b""
+
+    def ask(self, message: dict[str, Any], seconds: float) -> dict[str, Any]:
+        deadline = time.monotonic() + seconds
+        self.send(canonical(message) + b"\n", deadline)
+        return self.answer(deadline)
+
+    def send(self, lines: bytes, deadline: float) -> None:
+        if self._socket and self._process == os.getpid():  # a forked child must not share its parent's answers
+            try:
+                self._within(deadline).sendall(lines)
+                return
+            except BrokenPipeError:
+                pass  # the daemon closed an idle connection, or restarted
+        self.connect(deadline)
+        self._within(deadline).sendall(lines)
+
+    def answer(self, deadline: float | None) -> dict[str, Any]:
+        parts = [self._received]
+        while b"\n" not in parts[-1]:
+            parts.append(self._within(deadline).recv(65536))
+            if not parts[-1]:
+                raise ConnectionResetError("the daemon closed the connection")
+        line, _, self._received = b"".join(parts).partition(b"\n")
+        try:
+            answer = parse(line)
+        except BadData:
+            answer = None
+        if not isinstance(answer, dict):
+            raise ConnectionError("what answers on the socket is not recorderd")
+        return answer
+
+    def connect(self, deadline: float) -> None:
+        failures = []
+        for path in self._paths:
+            try:
+                self._connect(path, deadline)
+                return
+            except OSError as error:
+                self.close()
+                failures.append(error)
+        raise failures[0]
+
+    def _connect(self, path: str, deadline: float) -> None:
+        self.close()
+        self._socket, self._process = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM), os.getpid()
+        while True:
+            try:
+                at_address(path, self._within(deadline).connect)
+                return
+            except BlockingIOError:  # the daemon's queue of connections is full
+                time.sleep(0.005)
+
+    def _within(self, deadline: float | None) -> _socket.socket:
+        if not self._socket:
+            raise ConnectionError("not connected")
+        left = None if deadline is None else deadline - time.monotonic()
+        if left is not None and left <= 0:
+            raise TimeoutError("the daemon did not answer in time")
+        self._socket.settimeout(left)
+        return self._socket
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+        self._socket, self._received = None, b""

@@ -1,0 +1,150 @@
+"""Gets each message into the record exactly once and in order: now if the daemon answers, else through the spool."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from recorderd_format import limits
+from recorderd_format.canonical import canonical, parse
+from recorderd_format.errors import BadData
+from recorderd_hook.client import Client
+from recorderd_hook.settings import LOSSES_NAME, SOCKET_NAME, SPOOL_NAME
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from recorderd_hook.settings import Settings
+    from recorderd_hook.spool import Spool
+
+_AT_ONCE = 128  # spooled messages sent before their answers are read; they share the daemon's syncs
+_REST_SECONDS = 2.0  # after a daemon kept us waiting in vain, so that a stream does not wait for every event
+
+
+class Delivery:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        # A sandbox's socket is also in its hook folder, where it is found again after the daemon restarts.
+        self._client = Client(settings.socket, os.path.join(settings.hook_dir, SOCKET_NAME))
+        self._spool_file = os.path.join(settings.hook_dir, SPOOL_NAME)
+        self._losses_file = os.path.join(settings.hook_dir, LOSSES_NAME)
+        self._unspooled: dict[str, int] = {}  # losses that could not even be written down
+        self._rest_until = 0.0
+        self.session_id = ""
+
+    @property
+    def _spool(self) -> Spool:
+        from recorderd_hook.spool import Spool
+
+        return Spool(self._settings.hook_dir)
+
+    def deliver(self, message: dict[str, Any], deadline: float) -> None:
+        """Raises `OSError` only if the message was neither delivered nor spooled."""
+        self.session_id = message["session_id"]
+        message["id"] = os.urandom(12).hex()
+        try:
+            if time.monotonic() >= self._rest_until:
+                if self.pending():
+                    self.flush(deadline)
+                self._send([canonical({**message, "progress": True})], deadline, [])
+                return
+        except TimeoutError:
+            self._rest_until = time.monotonic() + _REST_SECONDS
+        except OSError:
+            pass
+        try:
+            self._spool.add(message)
+        except OSError:
+            self._remember_loss(self.session_id)
+            raise
+
+    def count_lost(self, session_id: str) -> None:
+        try:
+            self._spool.count_lost(session_id)
+        except OSError:
+            self._remember_loss(session_id)
+
+    def _remember_loss(self, session_id: str) -> None:
+        self._unspooled[session_id] = self._unspooled.get(session_id, 0) + 1
+
+    def pending(self) -> bool:
+        return os.access(self._spool_file, os.F_OK) or os.access(self._losses_file, os.F_OK) or bool(self._unspooled)
+
+    def flush(self, deadline: float) -> None:
+        """Deliver all that waits, or raise `OSError` having delivered some."""
+        self._connect(deadline)
+        for session_id, count in list(self._unspooled.items()):
+            if session_id or self.session_id:
+                self._send([canonical({"session_id": session_id or self.session_id, "lost": count})], deadline, [])
+                del self._unspooled[session_id]
+        if not self.pending():
+            return
+        spool = self._spool
+        with spool.delivering(wait=max(0, deadline - time.monotonic())):
+            self._empty(spool, deadline)
+            if os.access(self._losses_file, os.F_OK):
+                spool.queue_losses(self.session_id)
+                self._empty(spool, deadline)
+
+    def _empty(self, spool: Spool, deadline: float) -> None:
+        while os.access(self._spool_file, os.F_OK):
+            waiting = spool.oldest()
+            answered: list[bytes] = []
+            try:
+                for start in range(0, len(waiting), _AT_ONCE):
+                    self._send(waiting[start : start + _AT_ONCE], deadline, answered)
+            finally:
+                if answered or not waiting:
+                    spool.drop(answered)
+
+    def _send(self, lines: list[bytes], deadline: float, answered: list[bytes]) -> None:
+        """Adds to `answered` each line that need not be sent again."""
+        try:
+            try:
+                self._client.send(b"\n".join(lines) + b"\n", deadline)
+            except (FileNotFoundError, ConnectionRefusedError):
+                self._connect(deadline)
+                self._client.send(b"\n".join(lines) + b"\n", deadline)
+            for line in lines:
+                answer = self._client.answer(deadline)
+                if "wait_ms" in answer:
+                    self._await_witnesses(answer["wait_ms"])
+                elif answer.get("retry"):
+                    raise OSError(answer.get("error"))
+                elif answer.get("ok") is not True and not answer.get("counted"):
+                    self._refused(line)
+                answered.append(line)
+        except BaseException:
+            self._client.close()  # an answer that comes later must not be taken for the next message's
+            raise
+
+    def _connect(self, deadline: float) -> None:
+        try:
+            self._client.connect(deadline)
+        except (FileNotFoundError, ConnectionRefusedError):
+            if not self._settings.on_demand:
+                raise
+            from recorderd_hook.on_demand import start_daemon
+
+            start_daemon(self._settings.data_dir, self._client, deadline)
+
+    def _await_witnesses(self, wait_ms: float) -> None:
+        """The line is on disk, so nothing that happens here is a reason to spool it."""
+        try:
+            self._client.answer(time.monotonic() + min(wait_ms, limits.WITNESS_WAIT_MS) / 1000 + 0.25)
+        except OSError:
+            self._client.close()
+
+    def _refused(self, line: bytes) -> None:
+        try:
+            message = parse(line)
+            if "lost" in message and message["session_id"] == self.session_id:
+                return  # counting a refused count would never end
+            session_id = message["session_id"] if "desc" in message else ""
+        except (BadData, KeyError, TypeError):
+            session_id = ""
+        self.count_lost(session_id if isinstance(session_id, str) else "")
+
+    def close(self) -> None:
+        self._client.close()

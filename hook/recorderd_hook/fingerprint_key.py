@@ -1,0 +1,21 @@
+"""The one secret on the agent's side."""
+
+from __future__ import annotations
+
+import os
+
+from recorderd_format.errors import BadData
+from recorderd_format.fingerprint import KEY_BYTES, parse_key
+
+
+def load_or_make(path: str | os.PathLike[str]) -> bytes:
+    if not os.access(path, os.F_OK):
+        from recorderd_durable import files
+
+        files.make_dir(files.parent(path))
+        files.create(path, os.urandom(KEY_BYTES).hex().encode())
+    with open(path, "rb", buffering=0) as file:
+        try:
+            return parse_key(file.read(4096))
+        except BadData as error:
+            raise BadData(f"{path}: {error}") from None

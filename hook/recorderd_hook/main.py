@@ -1,0 +1,88 @@
+"""`recorderd-hook`. Whatever happens it exits 0 and prints nothing: a runtime acts on a hook's status and output."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`
+import os
+import sys
+import time
+
+from recorderd_format import limits
+from recorderd_hook import precedence, runtimes, stdin
+from recorderd_hook.reporter import Reporter, complain
+from recorderd_hook.settings import parse_arguments
+
+_FLUSH_SECONDS = 60
+
+_USAGE = """\
+Usage: recorderd-hook [OPTIONS] < PAYLOAD
+
+  Describe an agent's event without its content, and send that to the recorder.
+
+Options:
+  --runtime NAME       claude-code (default), codex or gemini
+  --stream             Read one payload a line, until the input ends
+  --flush              Only deliver what is spooled
+  --socket PATH        The daemon's socket; without one, the user's own daemon is started  [HIVE_RECORDER_SOCKET]
+  --hook-dir DIR       Holds the fingerprint key and the spool  [HIVE_HOOK_DIR]
+  --project-dir DIR    Paths inside it are recorded as relative  [HIVE_PROJECT_DIR]
+  --journal DIR        Also keep the content there  [HIVE_JOURNAL]
+  --fingerprint single Use one key for all values  [HIVE_FINGERPRINT]
+  --dir DIR            The data folder of the user's own daemon  [HIVE_RECORDER_DIR]
+"""
+
+
+def main() -> None:
+    try:
+        _run(time.monotonic())
+    except BaseException as error:
+        complain("the hook stopped", error)
+    finally:
+        os._exit(0)  # nothing is buffered, and taking the interpreter down costs a tenth of a hook's time
+
+
+def _run(started: float) -> None:
+    _fill_closed_descriptors()
+    settings, switches, unknown = parse_arguments(sys.argv[1:])
+    if switches & {"-h", "--help"}:
+        os.write(2, _USAGE.encode())
+        return
+    if unknown:
+        complain(f"ignoring {' '.join(unknown)}; see --help")
+    reporter = Reporter(settings)
+    if "--flush" in switches:
+        reporter.flush(_FLUSH_SECONDS)
+        return
+    if precedence.stands_down(settings):
+        return
+    sys.setrecursionlimit(limits.PAYLOAD_NESTING + 1000)
+    if "--stream" in switches:
+        for read in stdin.each_line():
+            _report(reporter, read, time.monotonic())
+        reporter.close()
+        return
+    # A Ctrl-C meant for the agent must not cost its last event. The deadline ends this process soon enough.
+    for number in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP):
+        _signal.signal(number, _signal.SIG_IGN)
+    _report(reporter, stdin.one(started), started)
+
+
+def _report(reporter: Reporter, read: stdin.Payload, started: float) -> None:
+    fields, partial = read
+    if fields is None:
+        reporter.lost("the input is no JSON object")
+        return
+    try:
+        event = runtimes.adapter(reporter.settings.runtime).translate(fields, reporter.settings)
+    except Exception as error:
+        complain("the event is recorded in part", error)
+        event, partial = fields, True
+    if event is not None:
+        reporter.report(event, partial=partial, started=started)
+
+
+def _fill_closed_descriptors() -> None:
+    """Otherwise the socket or the spool would become stderr, and take its messages."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)

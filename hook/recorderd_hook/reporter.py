@@ -1,0 +1,116 @@
+"""The way of one event on the agent's side: journal it if asked to, describe it, deliver the description."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import time
+
+from recorderd_format import limits
+from recorderd_format.errors import BadData
+from recorderd_format.fingerprint import Fingerprinter
+from recorderd_format.text import printable
+from recorderd_hook import fingerprint_key
+from recorderd_hook.delivery import Delivery
+from recorderd_hook.describe import describe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from recorderd_hook.settings import Settings
+
+POLICY_IN_PROJECT = ".claude/hive-admission.json"
+PATIENCE = 0.8 * limits.HOOK_DEADLINE_SECONDS  # the rest is for starting, and for spooling
+_LEAST_PATIENCE = 0.15  # however long the payload took
+
+
+def complain(what: str, error: BaseException | None = None) -> None:
+    """Tell stderr. Only the message of an expected error is shown, since another could quote content."""
+    cause = f": {error if isinstance(error, OSError | BadData) else type(error).__name__}" if error else ""
+    try:
+        os.write(2, f"recorderd: {printable(what + cause)}\n".encode())
+    except OSError:
+        pass
+
+
+class Reporter:
+    """Safe to share between threads. No method raises."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._delivery = Delivery(settings)
+        self._lock = _thread.allocate_lock()
+        self._fingerprinter: Fingerprinter | None = None
+
+    @property
+    def fingerprinter(self) -> Fingerprinter | None:
+        if not self._fingerprinter:
+            try:
+                key = fingerprint_key.load_or_make(self.settings.key_file)
+                self._fingerprinter = Fingerprinter(key, single=self.settings.single_key)
+            except (OSError, BadData) as error:
+                complain("no fingerprint key, so the event is recorded in part", error)
+        return self._fingerprinter
+
+    def report(self, event: dict[str, Any], *, partial: bool = False, started: float | None = None) -> None:
+        """Takes an event in the common shape. The deadline runs from `started`, a `time.monotonic` reading."""
+        started = started or time.monotonic()
+        for before in self._journal(event) if self.settings.journal else ():
+            self._record(before, False, started)
+        self._record(event, partial, started)
+
+    def _journal(self, event: dict[str, Any]) -> list[dict[str, Any]]:
+        try:
+            from recorderd_hook.journaling import journal_event
+
+            return journal_event(event, self.settings)
+        except Exception as error:
+            complain("the event is missing from the journal", error)
+            return []
+
+    def _record(self, event: dict[str, Any], partial: bool, started: float) -> None:
+        try:
+            message = describe(event, self.fingerprinter, self.settings.project_dir, partial=partial)
+            if self.settings.on_demand and (policy := self._policy(event)):
+                message["policy"] = policy
+        except Exception as error:
+            self.lost("the event could not be described", error)
+            return
+        try:
+            with self._lock:
+                self._delivery.deliver(message, max(started + PATIENCE, time.monotonic() + _LEAST_PATIENCE))
+        except Exception as error:
+            complain("the event was neither delivered nor spooled", error)
+
+    def _policy(self, event: dict[str, Any]) -> str | None:
+        if named := os.environ.get("HIVE_ADMISSION"):
+            return os.path.abspath(named)
+        project = self.settings.project_dir or event.get("cwd")
+        if isinstance(project, str) and project.isprintable():
+            policy = os.path.abspath(os.path.join(project, POLICY_IN_PROJECT))
+            if os.path.lexists(policy):
+                return policy
+        return None
+
+    def lost(self, why: str, error: BaseException | None = None) -> None:
+        """Count an event of which nothing can be said: in the session last seen, or else in the next."""
+        complain(f"counted as lost: {why}", error)
+        with self._lock:
+            self._delivery.count_lost(self._delivery.session_id)
+
+    def flush(self, seconds: float = PATIENCE) -> bool:
+        """Deliver what is spooled. False if some of it still waits."""
+        try:
+            with self._lock:
+                if self._delivery.pending():
+                    self._delivery.flush(time.monotonic() + seconds)
+        except Exception as error:
+            complain(f"events still wait in {self.settings.hook_dir}", error)
+            return False
+        return True
+
+    def close(self) -> None:
+        self.flush()
+        with self._lock:
+            self._delivery.close()
