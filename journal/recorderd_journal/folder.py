@@ -1,0 +1,63 @@
+"""A trace folder's layout. The hook imports this."""
+
+from __future__ import annotations
+
+import os
+
+from recorderd_durable import files, lock
+from recorderd_format.errors import BadData
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from recorderd_durable.files import StrPath
+
+DEFAULT_TRACE_DIR = ".hiveloom/traces"
+SUFFIX = ".jsonl"
+SPILL = "spill"  # holds a folder for each run: its spilled results, its notes, and what hooks share
+RULES = "rules.json"
+ROOT_MARKER = ".hiveloom-trace-root"
+ROOT_MARKER_TEXT = b"hiveloom-trace-root-v1\n"
+REDACTED = "[REDACTED]"
+
+_ALPHANUMERIC = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+_RESERVED = ("inherited", "notes-inherited")  # a fork's folders, which stand beside the runs' own
+
+
+def is_run_id(text: object) -> bool:
+    return (
+        isinstance(text, str)
+        and 0 < len(text) <= 128
+        and text[0] in _ALPHANUMERIC
+        and not text.strip(_ALPHANUMERIC + "._-")
+        and text not in _RESERVED
+    )
+
+
+def run_path(trace_dir: StrPath, run_id: str) -> str:
+    if not is_run_id(run_id):
+        raise BadData(f"{run_id!r} is no run id: use up to 128 letters, digits and ._-, a letter or digit first")
+    return os.path.join(trace_dir, run_id + SUFFIX)
+
+
+def run_store(trace_dir: StrPath, run_id: str) -> str:
+    """The folder of what is kept beside a run's journal, and pruned with it."""
+    return os.path.join(trace_dir, SPILL, run_id)
+
+
+def make_trace_dir(trace_dir: StrPath) -> None:
+    marker = os.path.join(trace_dir, ROOT_MARKER)
+    if not os.path.lexists(marker):
+        files.make_dir(trace_dir)
+        files.create(marker, ROOT_MARKER_TEXT)
+
+
+def is_being_written(path: StrPath) -> bool:
+    """Whether a writer has the journal open now. Hooks hold theirs only while they add to it."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        lock.take(descriptor)
+    except lock.Busy:
+        return True
+    finally:
+        os.close(descriptor)
+    return False

@@ -1,0 +1,49 @@
+"""The journal's two short hashes. Both are over Python's JSON with sorted keys, not over the canonical form."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+_spaced = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+_compact = json.JSONEncoder(sort_keys=True, check_circular=False, separators=(",", ":")).encode
+_BATCH = 256  # messages encoded at once, so that a long conversation is never held twice
+
+
+def payload_hash(value: object) -> str:
+    """H: names a system prompt, a tool list or a request."""
+    return hashlib.sha256(_spaced(value).encode()).hexdigest()[:12]
+
+
+def content_key(value: object) -> str:
+    """C: names a friction row or a metric."""
+    return hashlib.sha256(_compact(value).encode()).hexdigest()[:32]
+
+
+class RequestHasher:
+    """H of a request and of its parts. Messages sort first in a request, so each is hashed once however many follow."""
+
+    def __init__(self, messages: Sequence[object] = ()) -> None:
+        self._messages = hashlib.sha256(b"[")
+        self._request = hashlib.sha256(b'{"messages": [')
+        self._lead = ""
+        self.extend(messages)
+
+    def extend(self, messages: Sequence[object]) -> None:
+        for start in range(0, len(messages), _BATCH):
+            text = (self._lead + _spaced(messages[start : start + _BATCH])[1:-1]).encode()
+            self._messages.update(text)
+            self._request.update(text)
+            self._lead = ", "
+
+    def hashes(self, system: object, tools: object) -> dict[str, str]:
+        """The four hashes of a `model_call`."""
+        system_text, tools_text = _spaced(system).encode(), _spaced(tools).encode()
+        messages, request = self._messages.copy(), self._request.copy()
+        messages.update(b"]")
+        request.update(b'], "system": %b, "tools": %b}' % (system_text, tools_text))
+        return {
+            "system_hash": hashlib.sha256(system_text).hexdigest()[:12],
+            "tools_hash": hashlib.sha256(tools_text).hexdigest()[:12],
+            "messages_hash": messages.hexdigest()[:12],
+            "request_hash": request.hexdigest()[:12],
+        }

@@ -1,0 +1,209 @@
+"""Find a journal, read it a line at a time, and check its chain on the way."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from hashlib import sha256
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from recorderd_format import limits_journal as limits
+from recorderd_format.errors import BadData
+from recorderd_format.text import counted
+from recorderd_journal.folder import DEFAULT_TRACE_DIR, SUFFIX, is_run_id
+
+StrPath = str | PathLike[str]
+Event = dict[str, Any]
+
+_BOM = b"\xef\xbb\xbf"
+_any_value = msgspec.json.Decoder().decode
+
+
+def loads(text: bytes | msgspec.Raw) -> Any:
+    try:
+        return _any_value(text)
+    except msgspec.DecodeError:  # it refuses half a surrogate pair, which a JavaScript runtime sends when it cuts text
+        return json.loads(bytes(text).decode())
+
+
+class Entry(msgspec.Struct, gc=False):
+    """What every reader needs of an event. The payload is parsed each time that it is asked for, and only then."""
+
+    seq: int = -1
+    type: str = ""
+    prev: str | None = None
+    raw_payload: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"{}"), name="payload")
+
+    @property
+    def payload(self) -> dict[str, Any]:
+        payload = loads(self.raw_payload)
+        return payload if type(payload) is dict else {}
+
+
+_entry = msgspec.json.Decoder(Entry).decode
+
+
+def _odd_entry(line: bytes) -> Entry:
+    """Read a line that msgspec refused, or raise the reason why nobody can."""
+    event = json.loads(line.decode())
+    if type(event) is not dict:
+        raise ValueError("not an object")
+    payload = json.dumps(event.pop("payload", {})).encode()
+    entry = msgspec.convert(event, Entry)
+    entry.raw_payload = msgspec.Raw(payload)
+    return entry
+
+
+class Chain(msgspec.Struct):
+    """The verdict on a journal's chain. Lines are counted from 0, without blank ones."""
+
+    ok: bool = True
+    chained: bool = True
+    checked: int = 0
+    broken_at: int | None = None
+    reason: str = ""
+    torn_bytes: int = 0  # of a last line that a crash cut short, which is no break
+
+    def summary(self) -> str:
+        if not self.ok:
+            return f"BROKEN at line {self.broken_at}: {self.reason}"
+        events = counted(self.checked, "event")
+        verdict = f"intact: {events}, chain unbroken" if self.chained else f"unchained: {events}, none with `prev`"
+        return f"{verdict}; {self.reason}" if self.torn_bytes else verdict
+
+
+class Walk:
+    """One pass over a journal: `for entry in walk` gives each readable event, in flat memory.
+
+    Meanwhile `line` is that event's bytes, `head` their SHA-256, and `lines` the count so far. `chain` is the verdict
+    on what has been read, and on the whole file once the loop has run out. Reading goes on past a break.
+    """
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = path
+        self.line = b""
+        self.head = ""
+        self.lines = 0
+        self.unreadable = 0
+        self.chain = Chain()
+
+    def __iter__(self) -> Iterator[Entry]:
+        chain, head = self.chain, ""
+        with open(self.path, "rb", buffering=1 << 18) as file:
+            start = file.peek(3)[:3]
+            if start == _BOM:
+                file.read(3)
+            elif start[:2] in (b"\xff\xfe", b"\xfe\xff"):
+                raise BadData(f"{self.path} was saved as UTF-16; a journal is UTF-8")
+            for whole in iter(partial(file.readline, limits.JOURNAL_LINE_BYTES), b""):
+                line = whole.rstrip(b"\r\n")
+                try:
+                    if not line.isascii():
+                        line.decode()  # msgspec does not look into the strings that it skips
+                    entry: Entry | None = _entry(line)
+                except (ValueError, RecursionError):
+                    if not line.strip():
+                        continue
+                    entry = self._second_look(line, whole)
+                    if chain.torn_bytes:
+                        break
+                if entry is not None and chain.ok and (entry.prev != head or not chain.chained):
+                    self._judge(entry)
+                self.line = line
+                self.head = head = sha256(line).hexdigest()
+                self.lines += 1
+                if entry is not None:
+                    yield entry
+        if not self.lines:
+            self._break("the file holds no whole event")
+        if chain.ok:
+            chain.checked = self.lines
+
+    def _second_look(self, line: bytes, whole: bytes) -> Entry | None:
+        try:
+            return _odd_entry(line)
+        except (ValueError, RecursionError) as error:
+            if whole.endswith(b"\n") or len(whole) == limits.JOURNAL_LINE_BYTES:
+                self.unreadable += 1
+                self._break(f"unparseable line: {error}")
+            else:
+                self.chain.torn_bytes = len(whole)
+                self.chain.reason = self.chain.reason or f"a torn last line of {counted(len(whole), 'byte')} follows"
+            return None
+
+    def _judge(self, entry: Entry) -> None:
+        if entry.prev is None and (not self.lines or not self.chain.chained):
+            self.chain.chained = False
+        elif entry.prev is None or not self.chain.chained:
+            self._break(f"only some events have `prev`; it changes at seq {entry.seq}")
+        elif entry.prev == sha256(self.line.strip()).hexdigest():
+            self._break(f"spaces were added around the line before event seq {entry.seq}")
+        else:
+            expected, found = self.head[:12] or "<genesis>", entry.prev[:12] or "<empty>"
+            self._break(f"event seq {entry.seq} expected prev {expected}, found {found}")
+
+    def _break(self, reason: str) -> None:
+        chain = self.chain
+        if chain.ok:
+            chain.ok, chain.chained, chain.reason = False, True, reason
+            chain.broken_at = chain.checked = self.lines
+
+    def event(self) -> Event:
+        """The current event, whole."""
+        event: Event = loads(self.line)
+        return event
+
+
+def iter_events(path: StrPath) -> Iterator[Event]:
+    """Each readable event. `verify_chain` tells whether any line was not."""
+    walk = Walk(path)
+    return (walk.event() for _ in walk)
+
+
+def read_events(path: StrPath) -> list[Event]:
+    return list(iter_events(path))
+
+
+def verify_chain(path: StrPath) -> Chain:
+    walk = Walk(path)
+    for _ in walk:
+        if not walk.chain.ok:
+            break
+    return walk.chain
+
+
+def run_id_of(path: StrPath) -> str:
+    """The run that a journal says it is, else its file's name."""
+    run_id = next(iter_events(path), {}).get("run_id")
+    return run_id if isinstance(run_id, str) else Path(path).stem
+
+
+def trace_dir_of(folder: StrPath) -> Path:
+    """The trace folder that a user means: a harness's own, or `folder` itself."""
+    inner = Path(folder, DEFAULT_TRACE_DIR)
+    return inner if inner.is_dir() else Path(folder)
+
+
+def with_forks(trace_dir: StrPath) -> list[Path]:
+    """A trace folder, then those of its harness's other arms: the original and each fork."""
+    own = Path(trace_dir).absolute()
+    if own.parts[-2:] != Path(DEFAULT_TRACE_DIR).parts:
+        return [own]
+    harness = own.parents[1]
+    if harness.parent.parts[-2:] == (".hiveloom", "forks"):
+        harness = harness.parents[2]
+    others = [harness / DEFAULT_TRACE_DIR, *sorted(harness.glob(f".hiveloom/forks/*/{DEFAULT_TRACE_DIR}"))]
+    return [own, *(other for other in others if other != own and other.is_dir())]
+
+
+def find_run(run: str, *trace_dirs: StrPath) -> Path | None:
+    """The journal that `run` names: a run id in one of the folders or their forks, or a file."""
+    if is_run_id(run):
+        for trace_dir in trace_dirs:
+            for folder in with_forks(trace_dir):
+                if (path := folder / (run + SUFFIX)).is_file():
+                    return path
+    return Path(run) if Path(run).is_file() else None

@@ -1,0 +1,114 @@
+"""The harness that ran: its spec, a manifest of its files, and the version hash over both."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from recorderd_format import limits_journal as limits
+from recorderd_format.errors import BadData
+
+SPEC_FILE = "harness.yaml"
+
+
+def version_hash(spec: str, files: Mapping[str, bytes]) -> str:
+    """Over the spec's text, and each file's path and bytes."""
+    digest = hashlib.sha256(re.sub(r"\Aschema_version:", "version:", spec).encode())
+    for path in _in_order(files):
+        digest.update(b"%b\0%b\0" % (path.encode(), files[path]))
+    return digest.hexdigest()[:12]
+
+
+def _in_order(paths: Iterable[str]) -> list[str]:
+    return sorted(paths, key=lambda path: PurePosixPath(path).parts)
+
+
+def parse_spec(spec: str) -> dict[str, Any]:
+    import yaml
+
+    try:
+        document = yaml.load(spec, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except yaml.YAMLError as error:
+        raise BadData(f"{SPEC_FILE} is not YAML: {error}") from None
+    if not isinstance(document, dict):
+        raise BadData(f"{SPEC_FILE} must be a mapping of settings")
+    return document
+
+
+def named_files(document: Mapping[str, Any]) -> Iterator[str]:
+    """The files and folders that a spec makes part of its behaviour. `files` lists any that no other key names."""
+
+    def listed(holder: object, key: str) -> list[Any]:
+        values = holder.get(key) if isinstance(holder, Mapping) else None
+        return values if isinstance(values, list) else []
+
+    playbooks = listed(document, "playbooks")
+    parts = [part for key in ("tools", "guardrails", "hooks") for part in listed(document, key)]
+    parts += [part for holder in (document.get("verify"), *playbooks) for part in listed(holder, "validators")]
+    for holders, keys in ((parts, ("code", "schema_file")), (playbooks, ("prompt", "on_enter", "on_exit"))):
+        for holder in holders:
+            for key in keys:
+                if isinstance(holder, Mapping) and isinstance(value := holder.get(key), str):
+                    yield value if key in ("schema_file", "prompt") else value.rsplit(":", 1)[0]
+    yield from (name for name in map(str, listed(document, "extensions")) if name.endswith(".py"))
+    yield from (f"skills/{name}/" for name in listed(document, "skills"))
+    yield from (f"{name}/" for name in listed(document, "files"))
+
+
+def read_files(folder: str | PathLike[str], names: Iterable[str]) -> dict[str, bytes]:
+    """The bytes of each named file that is inside `folder`. A name that ends in a slash may be a folder too."""
+    root, found = Path(folder).resolve(), {}
+    for name in names:
+        named = root / name
+        below = name.endswith("/") and named.resolve().is_relative_to(root)
+        for path in (named, *(named.rglob("*") if below else ())):
+            if (real := path.resolve()).is_relative_to(root) and real.is_file():
+                found[real.relative_to(root).as_posix()] = real.read_bytes()
+    return found
+
+
+@dataclass(frozen=True)
+class Harness:
+    """What decides how an agent behaves. Runs are grouped by `id`, else by `name`, and compared by `version_hash`."""
+
+    name: str
+    spec: str = ""
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    id: str = ""
+    folder: Path | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict, repr=False)  # the spec, parsed
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str]) -> "Harness":
+        """From a folder with a `harness.yaml`, and the files that it names."""
+        path = Path(folder, SPEC_FILE).absolute()
+        try:
+            spec = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise BadData(f"{path} is not UTF-8; save it as UTF-8") from None
+        settings = parse_spec(spec)
+        files = read_files(folder, named_files(settings))
+        name = str(settings.get("name") or path.parent.name)
+        return cls(name, spec, files, str(settings.get("id") or ""), path.parent, settings)
+
+    @property
+    def version_hash(self) -> str:
+        return version_hash(self.spec, self.files)
+
+    def snapshot(self, *, bodies: bool = False) -> dict[str, Any]:
+        """The `harness` of a `run_started`."""
+        paths = _in_order(self.files)
+        manifest = {path: hashlib.sha256(self.files[path]).hexdigest() for path in paths}
+        snapshot: dict[str, Any] = {"spec": self.spec, "version_hash": self.version_hash, "files": manifest}
+        if bodies:
+            contents, room = snapshot.setdefault("contents", {}), limits.JOURNAL_SNAPSHOT_BYTES
+            for path in paths:
+                body = self.files[path]
+                if len(body) <= room and (text := body.decode(errors="replace")).encode() == body:
+                    contents[path], room = text, room - len(body)
+                else:
+                    snapshot.setdefault("skipped", []).append(path)
+        return snapshot

@@ -1,0 +1,133 @@
+"""`recorderd journal`. Its commands keep hiveloom's exit codes and `--json` shapes."""
+
+import json
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from recorderd.folder import DataFolder
+from recorderd_format.errors import BadData, RecorderdError
+from recorderd_format.text import printable
+from recorderd_journal.folder import DEFAULT_TRACE_DIR
+from recorderd_journal.reading import find_run, trace_dir_of
+
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+
+BAD_INPUT = 3
+BROKEN = 4
+
+# Each is the click command of that name in the module named first.
+COMMANDS = {
+    "trace": ("journal_trace", "Show a run, check its chain, or rebuild one request."),
+    "prune": ("journal_prune", "Delete old journals by age, count or size."),
+    "fork": ("journal_fork", "Re-enter a run at one of its model calls."),
+    "resume": ("journal_fork", "Run a program on from a fork."),
+    "lineage": ("journal_index", "Show a run's forks, and where each diverged."),
+    "search": ("journal_index", "Find runs by their task."),
+    "stats": ("journal_index", "Show how each version of a harness does."),
+    "compare": ("journal_index", "Put two versions side by side."),
+    "friction": ("journal_index", "List retries, errors and blocks."),
+    "metrics": ("journal_index", "Record and list numeric results."),
+    "proposals": ("journal_index", "List the lessons that runs proposed."),
+    "reindex": ("journal_index", "Rebuild the index from the journals."),
+}
+
+
+def default_trace_dirs() -> list[Path]:
+    """The current folder's journals, and those of `run --journal` and `install --journal`."""
+    return [Path(DEFAULT_TRACE_DIR).absolute(), DataFolder().root / "journal"]
+
+
+def _trace_dir(_context: click.Context, _option: click.Parameter, given: str | None) -> Path:
+    if given:
+        return trace_dir_of(given).absolute()
+    defaults = default_trace_dirs()
+    return next((folder for folder in defaults if folder.is_dir()), defaults[0])
+
+
+def trace_dir_flags(*flags: str) -> Callable[[Decorated], Decorated]:
+    """An option that gives a command `trace_dir: Path`."""
+    default = f"{DEFAULT_TRACE_DIR} if it exists, else `journal` in the data folder"
+    return click.option(
+        *flags,
+        "trace_dir",
+        envvar="HIVE_JOURNAL",
+        show_envvar=True,
+        metavar="DIR",
+        callback=_trace_dir,
+        help=f"The trace folder, or a harness that holds one. Default: {default}.",
+    )
+
+
+trace_dir_option = trace_dir_flags("--trace-dir", "--dir", "-d")
+
+
+def _note_json(context: click.Context, _option: click.Parameter, wanted: bool) -> bool:
+    context.meta["json"] = wanted
+    return wanted
+
+
+json_option = click.option("--json", "as_json", is_flag=True, is_eager=True, callback=_note_json, help="Print JSON.")
+
+
+def echo_json(value: object) -> None:
+    click.echo(json.dumps(value))
+
+
+def journal_of(run: str, trace_dir: Path) -> Path:
+    """The file of a run id or path. With no folder given, both default ones are searched."""
+    given = click.get_current_context().get_parameter_source("trace_dir") != click.core.ParameterSource.DEFAULT
+    folders = [trace_dir] if given else default_trace_dirs()
+    if path := find_run(run, *folders):
+        return path
+    from recorderd_journal.index import pruned_at
+
+    for folder in folders:
+        if folder.is_dir() and (when := pruned_at(folder, run)):
+            raise BadData(f"the journal of run '{run}' was pruned at {when}")
+    raise BadData(
+        f"'{run}' is no file, and no run in {' or '.join(map(str, folders))}; name its folder with --trace-dir"
+    )
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"recorderd.cli.{COMMANDS[cmd_name][0]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except click.UsageError as error:
+            error.exit_code = BAD_INPUT  # type: ignore[misc]  # 2 would say that a guardrail halted the run
+            raise
+        except (RecorderdError, OSError, RecursionError) as error:
+            reason = "a value is nested too deeply" if isinstance(error, RecursionError) else str(error)
+            if ctx.meta.get("json"):
+                echo_json({"ok": False, "error": reason})
+            else:
+                click.echo(f"Error: {printable(reason)}", err=True)
+            sys.exit(BAD_INPUT)
+
+
+@click.group(cls=Commands)
+def journal() -> None:
+    """Read, fork, resume and compare runs.
+
+    Exits 0 when all is well, 3 for bad input or a refusal, and 4 for a broken chain.
+    """
