@@ -1,0 +1,196 @@
+"""Ask a witness for a statement, or for what it remembers. Nothing that it says is taken on trust."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from recorderd_format import limits_witness as limits
+from recorderd_format.errors import BadData, RecorderdError, Unreachable
+from recorderd_format.lines import format_time
+from recorderd_format.replies import retry_later, without_password
+from recorderd_format.signing import PublicKey
+from recorderd_format.statements import Head, Statement
+from recorderd_witness.outbound import http_session
+from recorderd_witness.wire import PATH, REMEMBERED_HEADER, Session
+
+__all__ = ["Conflict", "Session", "WitnessClient", "http_session"]
+
+_UNSIGNED_SECONDS = 60  # how long a witness that refused `req_sig` is spared it
+_JSON = {"Content-Type": "application/json"}
+
+Entry = TypeVar("Entry")
+
+
+class Conflict(RecorderdError):
+    """The witness says that it knows another head at this count. `proven`: it showed our own signature over that."""
+
+    def __init__(self, message: str, proven: bool) -> None:
+        super().__init__(message)
+        self.proven = proven
+
+
+class _Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    fields: dict[str, Any]  # empty unless the body is a JSON object
+
+
+class WitnessClient:
+    """Each call is one try. Junk raises `BadData`; no answer, or "later", raises `Unreachable`."""
+
+    def __init__(self, http: aiohttp.ClientSession, url: str, token: str | None = None) -> None:
+        self.url = without_password(url)
+        self._who = f"the witness {self.url}"
+        try:
+            parsed = URL(url.strip())
+            if parsed.scheme not in ("http", "https") or not parsed.host:
+                raise ValueError
+        except ValueError:
+            raise BadData(f"{self.url} is not a witness's URL, such as https://witness.example{PATH}") from None
+        if token and not (token.isascii() and token.isprintable()):
+            raise BadData("a witness's token is one line of ASCII")
+        self._url = parsed.with_path(parsed.path.rstrip("/") or PATH, keep_query=True)
+        self._http = http
+        self._token = token
+        self._unsigned_until = 0.0
+
+    async def witness(self, head: Head, req_sig: str) -> Statement:
+        reply = await self._post(head, req_sig)
+        if reply.status == 409:
+            proven = _proves_conflict(reply.fields, head)
+            showing = "and proves it" if proven else "but shows no proof"
+            raise Conflict(f"{self._who} says that it knows another head at count {head.lines}, {showing}", proven)
+        statement = self._statement(self._accepted(reply))
+        if statement.head != head:
+            raise BadData(f"{self._who} sent a statement about another head")
+        return statement
+
+    async def key(self) -> str:
+        """The key that the witness claims. It is no pin."""
+        key = self._accepted(await self._ask("GET", self._endpoint("key"))).get("witness_key")
+        try:
+            PublicKey(key)
+        except BadData as error:
+            raise BadData(f"{self._who} sent a key that is {error}") from None
+        return str(key)
+
+    async def statements(self, recorder_key: str, session_fp: str) -> list[Statement]:
+        def read(fields: object) -> Statement:
+            statement = self._statement(fields)
+            if (statement.head.recorder_key, statement.head.session_fp) != (recorder_key, session_fp):
+                raise BadData(f"{self._who} listed a statement about another session")
+            return statement
+
+        return await self._listing("statements", {"recorder_key": recorder_key, "session_fp": session_fp}, {}, read)
+
+    async def sessions(
+        self, recorder_key: str, since_ms: int | None = None, until_ms: int | None = None
+    ) -> list[Session]:
+        """The sessions under a key whose time at the witness overlaps the span. Needs the witness's token."""
+
+        def read(fields: object) -> Session:
+            try:
+                return Session.read(fields)
+            except BadData as error:
+                raise BadData(f"{self._who} listed a bad session: {error}") from None
+
+        span = {name: format_time(ms) for name, ms in (("from", since_ms), ("to", until_ms)) if ms is not None}
+        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        return await self._listing("sessions", {"recorder_key": recorder_key, **span}, headers, read)
+
+    async def _post(self, head: Head, req_sig: str) -> _Reply:
+        if time.monotonic() < self._unsigned_until:
+            return await self._ask("POST", self._url, _JSON, head.fields())
+        for _ in range(2):  # an unsigned request is not remembered, so one passing 400 must not lead to one
+            reply = await self._ask("POST", self._url, _JSON, {**head.fields(), "req_sig": req_sig})
+            if reply.status != 400:
+                return reply
+        reply = await self._ask("POST", self._url, _JSON, head.fields())
+        if reply.status == 200 and REMEMBERED_HEADER not in reply.headers:  # with the header, it knows the field
+            self._unsigned_until = time.monotonic() + _UNSIGNED_SECONDS
+        return reply
+
+    async def _listing(
+        self, name: str, query: dict[str, str], headers: dict[str, str], read: Callable[[object], Entry]
+    ) -> list[Entry]:
+        entries: list[Entry] = []
+        cursors: set[str] = set()
+        try:
+            async with asyncio.timeout(limits.WITNESS_LISTING_SECONDS):
+                while True:
+                    url = self._endpoint(name).update_query(query)
+                    page = self._accepted(await self._ask("GET", url, headers, most=limits.WITNESS_PAGE_BYTES))
+                    listed, cursor = page.get(name), page.get("next")
+                    if not isinstance(listed, list):
+                        raise BadData(f"{self._who} sent no list of {name}")
+                    if len(entries) + len(listed) > limits.WITNESS_LISTING_ENTRIES:
+                        raise BadData(f"{self._who} lists more than {limits.WITNESS_LISTING_ENTRIES:,} {name}")
+                    entries += map(read, listed)
+                    if cursor is None:
+                        return entries
+                    if not listed or not isinstance(cursor, str) or len(cursor) > 256 or cursor in cursors:
+                        raise BadData(f"{self._who} sent pages of {name} that lead nowhere")
+                    cursors.add(cursor)
+                    query = {**query, "after": cursor}
+        except TimeoutError:
+            raise Unreachable(f"{self._who} took too long to list its {name}") from None
+
+    def _endpoint(self, name: str) -> URL:
+        return (self._url / name).with_query(self._url.query)
+
+    async def _ask(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str] | None = None,
+        fields: object = None,
+        most: int = limits.WITNESS_REPLY_BYTES,
+    ) -> _Reply:
+        if headers and "Authorization" in headers:
+            url = url.with_user(None)
+        data = msgspec.json.encode(fields) if fields else None
+        body = bytearray()
+        try:
+            async with self._http.request(method, url, data=data, headers=headers, allow_redirects=False) as reply:
+                if reply.status == 501:
+                    raise Unreachable(f"{self._who} keeps no memory (HTTP 501)")
+                retry_later(self._who, reply.status, reply.headers.get("Retry-After"))
+                while chunk := await reply.content.readany():
+                    body += chunk
+                    if len(body) > most:
+                        raise BadData(f"{self._who} sent more than {most:,} bytes")
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Unreachable(f"{self._who} did not answer: {without_password(str(error)) or 'timed out'}") from None
+        try:
+            parsed = msgspec.json.decode(body)
+        except (ValueError, RecursionError):
+            parsed = None
+        return _Reply(reply.status, reply.headers, parsed if isinstance(parsed, dict) else {})
+
+    def _accepted(self, reply: _Reply) -> dict[str, Any]:
+        if not 200 <= reply.status < 300:
+            said = reply.fields.get("error")
+            why = said[:200] if isinstance(said, str) else f"its URL should end in {PATH}"
+            raise BadData(f"{self._who} answered HTTP {reply.status}: {why}")
+        return reply.fields
+
+    def _statement(self, fields: object) -> Statement:
+        try:
+            return Statement.checked(fields)
+        except BadData as error:
+            raise BadData(f"{self._who} sent a bad statement: {error}") from None
+
+
+def _proves_conflict(fields: dict[str, Any], head: Head) -> bool:
+    first = fields.get("first")
+    other = first.get("head") if isinstance(first, dict) else None
+    return (
+        isinstance(other, str)
+        and other != head.head
+        and head._replace(head=other).requested_by_recorder(fields.get("req_sig"))
+    )

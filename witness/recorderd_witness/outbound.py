@@ -1,0 +1,55 @@
+"""The HTTP session for witnesses and timestamp authorities."""
+
+import ipaddress
+from functools import lru_cache
+from typing import Any
+from urllib.request import getproxies_environment, proxy_bypass
+
+import aiohttp
+from yarl import URL
+
+from recorderd_format import limits_witness as limits
+from recorderd_format.errors import BadData
+
+
+def http_session() -> aiohttp.ClientSession:
+    """Call it in the event loop that will use it. Redirects are each request's to refuse."""
+    proxies = _proxies()
+
+    @lru_cache(maxsize=256)
+    def proxy_for(scheme: str, host: str, port: int | None) -> URL | None:
+        return None if _is_loopback(host) or proxy_bypass(f"{host}:{port}") else proxies.get(scheme)
+
+    # aiohttp's `trust_env` reads the environment and ~/.netrc again, in a thread, for every request.
+    class Proxied(aiohttp.ClientRequest):
+        def __init__(self, method: str, url: URL, **options: Any) -> None:
+            super().__init__(method, url, **{**options, "proxy": proxy_for(url.scheme, url.host, url.port)})
+
+    return aiohttp.ClientSession(
+        # No limit on all hosts together, or one that hangs would take the others' connections.
+        connector=aiohttp.TCPConnector(limit=0, limit_per_host=limits.VOUCHER_CONNECTIONS),
+        timeout=aiohttp.ClientTimeout(total=limits.VOUCHER_ANSWER_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        request_class=Proxied if proxies else aiohttp.ClientRequest,
+        headers={"User-Agent": "recorderd", "Accept-Encoding": "identity"},
+        auto_decompress=False,
+    )
+
+
+def _proxies() -> dict[str, URL]:
+    named, proxies = getproxies_environment(), {}
+    for scheme in ("http", "https"):
+        if text := named.get(scheme) or named.get("all"):
+            try:
+                proxies[scheme] = URL(text if "://" in text else f"http://{text}")
+            except ValueError:
+                raise BadData(f"{scheme}_proxy or all_proxy is not a URL such as http://proxy:3128") from None
+    return proxies
+
+
+def _is_loopback(host: str) -> bool:
+    """A proxy's loopback is not ours."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
