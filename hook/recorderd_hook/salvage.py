@@ -1,0 +1,117 @@
+"""The slow way through a payload that the C parser refused: cut off, deeply nested, or not quite JSON."""
+
+from __future__ import annotations
+
+from recorderd_format import limits
+from recorderd_format.errors import BadData
+from recorderd_format.native import Scanner
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_SPACE = (" ", "\t", "\r", "\n")
+
+
+class _TooDeep(Exception):
+    pass
+
+
+class _Lenient(Scanner):
+    strict = False  # control characters may stand raw in a string
+    parse_constant = staticmethod(lambda name: None)  # NaN and Infinity, as `JSON.stringify` writes them
+
+
+# Python refuses an integer of thousands of digits; in the canonical form every number is a double anyway.
+_value_at = _Lenient(parse_int=lambda digits: int(digits) if len(digits) < 300 else float(digits)).value_at
+
+
+def salvage(text: str) -> tuple[dict[str, Any] | None, bool]:
+    """The whole top-level fields of the object that starts `text`, and whether anything was left out."""
+    fields: dict[str, Any] = {}
+    partial, at = False, 0
+    try:
+        while True:
+            name, at = _name(text, at + 1)
+            try:
+                value, at = _field(text, at)
+            except _TooDeep:
+                partial, at = True, _end_of_nesting(text, at)
+            else:
+                if at < len(text) or not text[-1].isdigit():  # a number at the very end may have lost digits
+                    fields[name] = value
+            at = _skip_space(text, at)
+            if not text.startswith(",", at):
+                break
+    except BadData:
+        partial = True
+    return (fields, partial or text[at:].strip() != "}") if fields else (None, False)
+
+
+def _skip_space(text: str, at: int) -> int:
+    while text.startswith(_SPACE, at):
+        at += 1
+    return at
+
+
+def _name(text: str, at: int) -> tuple[str, int]:
+    """A field's name, and where its value starts."""
+    at = _skip_space(text, at)
+    if text.startswith('"', at):
+        name, at = _value_at(text, at)
+        at = _skip_space(text, at)
+        if text.startswith(":", at):
+            return name, _skip_space(text, at + 1)
+    raise BadData("not JSON")
+
+
+def _field(text: str, at: int) -> tuple[Any, int]:
+    try:
+        return _value_at(text, at)
+    except RecursionError:  # from 3.12 on, no setting lets the C parser go deeper
+        return _nested(text, at)
+
+
+def _nested(text: str, at: int) -> tuple[Any, int]:
+    """A value, read with a stack of our own."""
+    outermost: list[Any] = []
+    stack: list[Any] = [outermost]
+    while True:
+        parent = stack[-1]
+        if type(parent) is dict:
+            name, at = _name(text, at)
+        else:
+            at = _skip_space(text, at)
+        opens = text.startswith(("[", "{"), at)
+        value, at = ([] if text[at] == "[" else {}, at + 1) if opens else _value_at(text, at)
+        if type(parent) is dict:
+            parent[name] = value
+        else:
+            parent.append(value)
+        at = _skip_space(text, at)
+        if opens:
+            stack.append(value)
+            if len(stack) > limits.PAYLOAD_NESTING + 1:
+                raise _TooDeep
+            if not text.startswith(("]", "}"), at):
+                continue
+        while text.startswith("}" if type(stack[-1]) is dict else "]", at):
+            stack.pop()
+            if len(stack) == 1:
+                return outermost[0], at + 1
+            at = _skip_space(text, at + 1)
+        if not text.startswith(",", at):
+            raise BadData("not JSON")
+        at += 1
+
+
+def _end_of_nesting(text: str, at: int) -> int:
+    """Where a value ends that is too deep to keep, since the call's id and name may follow it."""
+    import re
+
+    depth = 0
+    for token in re.compile(r'"(?:[^"\\]++|\\.)*+"?|([\[{]+)|([\]}]+)', re.DOTALL).finditer(text, at):
+        depth += len(token[1] or "") - len(token[2] or "")
+        if depth <= 0:
+            return token.end() + depth
+    raise BadData("not JSON")

@@ -1,0 +1,161 @@
+"""The paths, hosts and datasets that a tool call names. Nothing else of its input comes out."""
+
+from __future__ import annotations
+
+import os
+
+from recorderd_format import limits_runtimes as limits
+from recorderd_format import names
+from recorderd_format.native import quote
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# The fields that are read, at any depth of the input, by their names in lower case and without "_" or "-".
+_FIELDS = {
+    name + plural: kind
+    for kind, listed in {
+        "path": "path filepath notebookpath dirpath absolutepath",
+        "address": "url uri endpoint baseurl",
+        "host": "host hostname",
+        "dataset": "dataset datasetid feed feedid product productid",
+        "command": "command cmd",
+    }.items()
+    for name in listed.split()
+    for plural in ("", "s")
+}
+_PATTERN_FIELDS = {"Glob": "pattern", "glob": "pattern", "read_many_files": "include"}
+_SEARCHES = ("Grep", "grep_search", "search_file_content")
+_DATASET_START = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
+
+# Every program that `programs.py` finds hosts for. A command that names none, and no URL, is not parsed.
+NETWORK_PROGRAMS = frozenset(
+    "curl wget http https xh ssh slogin autossh mosh ssh-copy-id ssh-keyscan sftp scp rsync sshfs git nc ncat netcat "
+    "socat telnet ftp ping ping6 traceroute dig nslookup host openssl psql pg_dump pg_dumpall pg_restore pg_isready "
+    "mysql mysqldump mariadb redis-cli mongosh".split()
+)
+_WORD_BREAKS = bytes.maketrans(b";&|()<>`/={}$", b" " * 13)
+
+
+class Found:
+    """What a call names. Paths are as it wrote them; hosts and datasets have their one spelling."""
+
+    def __init__(self) -> None:
+        self.paths: dict[str, None] = {}
+        self.hosts: set[str] = set()
+        self.datasets: set[str] = set()
+        self.whole = True
+
+
+def touched(event: dict[str, Any], project_dir: str) -> tuple[dict[str, list[str]], bool]:
+    """The `touched` of a `PreToolUse`, and whether that is all."""
+    found, paths = Found(), set()
+    try:
+        patterns = _read_call(event.get("tool_name"), event.get("tool_input"), found)
+        if found.paths or patterns:
+            from recorderd_hook.touched.paths import resolve
+
+            root, cwd = _folder(project_dir or event.get("project_dir")), _folder(event.get("cwd"))
+            paths = resolve(found, patterns, cwd or root or os.getcwd(), root)
+    except Exception:  # whatever went wrong, the call is recorded, and counts as outside
+        found.whole = False
+    lists, room = {}, limits.TOUCHED_BYTES
+    for kind, entries in (("hosts", found.hosts), ("paths", paths), ("datasets", found.datasets)):
+        kept = []
+        for entry in sorted(entries)[: limits.TOUCHED_ENTRIES]:
+            room -= len(quote(entry).encode()) + 1
+            if room >= 0:
+                kept.append(entry)
+        found.whole &= len(kept) == len(entries)
+        if kept or kind != "datasets":
+            lists[kind] = kept
+    return lists, found.whole
+
+
+def _folder(value: object) -> str:
+    return os.path.abspath(value) if isinstance(value, str) and 0 < len(value) <= limits.PATH_CHARS else ""
+
+
+def _read_call(tool: object, given: Any, found: Found) -> list[str]:
+    """Returns the call's glob patterns."""
+    if tool == "apply_patch":  # its `command` is no shell command, and the patch's lines are content
+        from recorderd_hook.touched.paths import read_patch
+
+        for patch in given.values() if isinstance(given, dict) else [given]:
+            if isinstance(patch, str):
+                read_patch(patch, found)
+        return []
+    _read_fields(given, found)
+    if not isinstance(given, dict) or not isinstance(tool, str):
+        return []
+    if tool == "web_fetch" and isinstance(given.get("prompt"), str):  # Gemini CLI takes the URLs out of a sentence
+        from recorderd_hook.touched.hosts import read_text
+
+        read_text(given["prompt"], found)
+    if tool in _PATTERN_FIELDS:
+        patterns = given.get(_PATTERN_FIELDS[tool])
+        return [p for p in (patterns if isinstance(patterns, list) else [patterns]) if isinstance(p, str)] or ["*"]
+    return ["*"] if tool in _SEARCHES else []
+
+
+def _read_fields(given: object, found: Found) -> None:
+    waiting: list[tuple[str | None, Any]] = [(None, given)]
+    while waiting:
+        kind, value = waiting.pop()
+        if isinstance(value, dict):
+            for name, item in value.items():
+                inner = _FIELDS.get(name.lower().replace("_", "").replace("-", ""))
+                if inner or isinstance(item, (dict, list)):
+                    waiting.append((inner, item))
+        elif isinstance(value, list):
+            if kind == "command" and all(isinstance(word, str) for word in value):  # an argument vector, or commands
+                _read_command(" ".join(["'" + word.replace("'", "'\\''") + "'" for word in value]), found)
+            if kind or not {dict, list}.isdisjoint(map(type, value)):
+                waiting += [(kind, item) for item in value if kind or isinstance(item, (dict, list))]
+        elif kind == "dataset" and type(value) is int:
+            _read_value(kind, str(value), found)
+        elif kind and isinstance(value, str) and value:
+            _read_value(kind, value, found)
+
+
+def _read_value(kind: str, text: str, found: Found) -> None:
+    if kind == "command":
+        _read_command(text, found)
+    elif kind == "dataset":
+        found.datasets.add(text if _is_dataset(text) else names.MALFORMED_NAME)
+    elif kind == "path" and "://" not in text:
+        found.paths[text] = None
+    else:
+        from recorderd_hook.touched.hosts import read_field
+
+        read_field(kind, text, found)
+
+
+def _is_dataset(text: str) -> bool:
+    """`scope.is_dataset` without `re`, less a URL with a password."""
+    return (
+        len(text) <= limits.HOST_CHARS
+        and text[0] in _DATASET_START
+        and not text.strip(_DATASET_START + ".:/@-")
+        and not ("://" in text and "@" in text)
+    )
+
+
+def _read_command(command: str, found: Found) -> None:
+    if "*** Begin Patch" in command and "apply_patch" in command:  # Codex CLI applies these itself
+        from recorderd_hook.touched.paths import read_patch
+
+        read_patch(command, found)
+    plain = command.encode(errors="replace").replace(b"\\\n", b"").translate(None, b"'\"\\").decode()
+    if (
+        ":/" in plain
+        or "@" in plain
+        or "/dev/tcp/" in plain
+        or "/dev/udp/" in plain
+        or "$'" in command
+        or not NETWORK_PROGRAMS.isdisjoint(plain.encode().translate(_WORD_BREAKS).decode().split())
+    ):
+        from recorderd_hook.touched.commands import read_command
+
+        read_command(command, found)

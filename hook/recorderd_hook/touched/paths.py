@@ -1,0 +1,134 @@
+"""Paths as the scope check wants them: relative inside the project, absolute outside it."""
+
+from __future__ import annotations
+
+import os
+
+from recorderd_format import limits_runtimes as limits
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from recorderd_hook.touched import Found
+
+_PATCH_HEADERS = ("Add File:", "Update File:", "Delete File:", "Move to:")
+_NAME_CHARS = 255  # no file system has longer names
+_ALTERNATIVES = 64
+
+
+def read_patch(patch: str, found: Found) -> None:
+    """The files of one of Codex CLI's patches. It trims a line before it looks for a header."""
+    for line in patch.split("\n"):
+        if "*** " in line and (line := line.strip()).startswith("*** ") and line.startswith(_PATCH_HEADERS, 4):
+            found.paths[line.partition(":")[2].strip()] = None
+
+
+def resolve(found: Found, patterns: list[str], cwd: str, root: str) -> set[str]:
+    """Each path as written and where its links lead. With no root, all are absolute: none passes for being inside."""
+    places = _Places(found, root)
+    if not patterns:
+        for path in found.paths:
+            places.add(cwd, path)
+        return places.named
+    for base in list(found.paths) or ["."]:
+        for pattern in patterns:
+            for alternative in _alternatives(pattern, found):
+                if not places.has_room(alternative + base):
+                    return places.named
+                fixed = _fixed_part(alternative)
+                absolute = fixed.startswith(("/", "~"))
+                if found.paths or not absolute:
+                    places.add(cwd, base)
+                leaves = absolute or fixed.partition("/")[0] == ".."
+                places.add(os.path.join(cwd, _expanded(base)), fixed, only_links=not leaves)
+    return places.named
+
+
+class _Places:
+    def __init__(self, found: Found, root: str) -> None:
+        self.named: set[str] = set()
+        self._found = found
+        self._room = 2 * limits.TOUCHED_BYTES  # each part of a path costs a system call
+        self._roots = [_normal(root), os.path.realpath(root)] if root else []
+
+    def has_room(self, text: str) -> bool:
+        self._room -= len(text) + 1
+        self._found.whole &= self._room >= 0
+        return self._room >= 0
+
+    def add(self, cwd: str, path: str, *, only_links: bool = False) -> None:
+        if not path.isascii():  # a runtime opens U+FFFD in place of a lone surrogate
+            path = path.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+        full = os.path.join(cwd, _expanded(path.strip()))
+        written = _normal(full)
+        if not _is_path(written):
+            self._found.whole = False
+            return
+        if not self.has_room(full):
+            return
+        name = self._name(written)
+        if not only_links:
+            self.named.add(name)
+        # The kernel follows a link before it takes the ".." after it; a runtime that tidies the path first does not.
+        for spelling in {full, written} if ".." in full else {written}:
+            reached = self._name(os.path.realpath(os.fsdecode(spelling.encode())))
+            reached = os.fsencode(reached).decode(errors="replace") if not reached.isprintable() else reached
+            if not _is_path(reached):
+                self._found.whole = False
+            elif reached != name:
+                self.named.add(reached)
+
+    def _name(self, path: str) -> str:
+        for root in self._roots:
+            if path == root:
+                return "."
+            if path.startswith(prefix := root.rstrip("/") + "/"):
+                return path[len(prefix) :]
+        return path
+
+
+def _expanded(path: str) -> str:
+    return os.path.expanduser(path) if path.startswith("~") and path[:64].isprintable() else path
+
+
+def _normal(path: str) -> str:
+    # `normpath` keeps two leading slashes, and in 3.11 it can stop at a NUL.
+    return "/" + os.path.normpath(path.replace("\0", "\n")).lstrip("/")
+
+
+def _is_path(text: str) -> bool:
+    """Text in a path's field that is too long for one, or has several lines, may be content."""
+    return (
+        len(text) <= limits.PATH_CHARS
+        and (text.isprintable() or not any(c < " " or "\ud800" <= c <= "\udfff" for c in text))
+        and (len(text) <= _NAME_CHARS or max(map(len, text.split("/"))) <= _NAME_CHARS)
+    )
+
+
+def _alternatives(pattern: str, found: Found) -> list[str]:
+    """Spell out the braces of a pattern that could leave its folder through them."""
+    if "{" not in pattern or not any(sign in pattern for sign in ("..", "{/", ",/", "{~", ",~", "}/", "}~")):
+        return [pattern]
+    done, waiting = [], [pattern]
+    for _ in range(_ALTERNATIVES):
+        text = waiting.pop()
+        start = text.rfind("{")
+        end = text.find("}", start)
+        if start < 0 or end < 0:
+            done.append(text)
+        else:
+            choices = text[start + 1 : end].split(",", _ALTERNATIVES)
+            waiting += [text[:start] + choice + text[end + 1 :] for choice in choices]
+        if not waiting:
+            return done
+        if len(text) > limits.PATH_CHARS:
+            break
+    found.whole &= not any(sign in pattern for sign in ("..", "{/", ",/", "~"))
+    return [pattern]
+
+
+def _fixed_part(pattern: str) -> str:
+    """What comes before a pattern's first wildcard, after each ".." has taken back a part."""
+    if ".." in pattern:
+        pattern = os.path.normpath("/".join([part for part in pattern.split("/") if part != "**"]))
+    wild = min([at for sign in "*?[{(" if (at := pattern.find(sign)) >= 0], default=-1)
+    return pattern if wild < 0 else pattern[: pattern.rfind("/", 0, wild) + 1] or "."
