@@ -1,0 +1,96 @@
+"""Friction: what went wrong along the way, whether or not the run got over it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from recorderd_journal.hashes import content_key
+from recorderd_journal.index.values import signature, text, whole
+
+# By event type: the category, then the component and the summary, each as the payload's field and what stands in for
+# it. The fixed texts go into fingerprints, so they belong to the format.
+_INCIDENTS = {
+    "tool_retry": ("retry", "name", "tool", "", "tool call retried after a retryable error"),
+    "tool_result": ("tool_error", "name", "tool", "", "tool returned an error"),
+    "tool_truncated": (
+        "tool_error", "name", "tool", "", "tool call was not executed because its arguments were truncated"
+    ),
+    "turn_truncated": (
+        "output_truncated", "", "max_tokens", "", "turn hit the output ceiling with no answer and no tool call"
+    ),
+    "context_overflow_recovery": ("retry", "", "context_window", "error", "the context overflowed"),
+    "context_compaction": ("context_compaction", "method", "context", "", "context was compacted"),
+    "user_steer": ("user_steer", "", "operator", "", "operator steering was applied"),
+    "model_swap_failed": ("provider_error", "requested_model", "model_router", "error", "the model did not change"),
+}  # fmt: skip
+# By final status: the category and the component.
+_ENDINGS = {"truncated": ("output_truncated", "max_tokens"), "max_turns": ("loop_limit", "max_turns")}
+
+WATCHED = frozenset((*_INCIDENTS, "model_call", "model_response", "verification_result", "guardrail_triggered"))
+
+
+class Friction:
+    """Is shown a run's events in order, and ends with its friction rows."""
+
+    def __init__(self) -> None:
+        self._rows: list[dict[str, Any]] = []
+        self._event: Mapping[str, Any] = {}
+        self._phase = ""
+        self._attempt = 0
+        self._unanswered = False
+        self._verifications = 0
+
+    def see(self, event: Mapping[str, Any], payload: Mapping[str, Any], previous_type: object) -> None:
+        self._event, kind = event, event["type"]
+        if kind == "model_call":
+            self._phase, self._attempt = text(payload.get("phase")) or "act", whole(payload.get("turn")) + 1
+            self._unanswered = True
+        elif kind == "model_response":
+            self._unanswered = False
+        elif kind == "verification_result":
+            self._verifications += previous_type != kind
+            if not payload.get("passed"):
+                self._failed_check(text(payload.get("verifier")) or "verification", text(payload.get("feedback")))
+        elif kind == "guardrail_triggered":
+            if (how := payload.get("kind")) in ("halt", "block"):
+                guardrail = text(payload.get("guardrail")) or "guardrail"
+                self._add(f"guardrail_{how}", guardrail, text(payload.get("reason")) or f"guardrail {how}")
+        elif kind != "tool_result" or payload.get("is_error"):
+            category, named_by, component, told_by, summary = _INCIDENTS[kind]
+            phase = "compaction" if kind == "context_compaction" else text(payload.get("phase"))
+            self._add(category, text(payload.get(named_by)) or component, text(payload.get(told_by)) or summary, phase)
+
+    def rows(self, last_event: Mapping[str, Any], run: Mapping[str, Any]) -> list[dict[str, Any]]:
+        self._event, status = last_event, run["status"]
+        if status in _ENDINGS:
+            self._add(*_ENDINGS[status], run["reason"] or f"the run ended as {status}")
+        elif status == "error" and self._unanswered:
+            model = run["effective_model"] or run["requested_model"] or "model"
+            self._add("provider_error", model, run["reason"] or "the provider gave no answer")
+        for place, row in enumerate(self._rows):
+            row["recovered"] = status == "success" and row["category"] != "guardrail_halt"
+            row["friction_id"] = int(content_key([run["run_id"], place])[:12], 16)  # the same after a rebuild
+        return self._rows
+
+    def _failed_check(self, verifier: str, feedback: str) -> None:
+        about_form = any(word in verifier.lower() for word in ("schema", "output", "json"))
+        category = "output_validation" if about_form else "verifier_failure"
+        self._add(category, verifier, feedback or f"{verifier} failed", "verification")
+        self._rows[-1]["attempt"] = self._verifications
+
+    def _add(self, category: str, component: str, summary: str, phase: str = "") -> None:
+        what = {
+            "category": category,
+            "phase": phase or self._phase,
+            "component": component,
+            "summary": signature(summary),
+        }
+        self._rows.append(
+            {
+                **what,
+                "phase": what["phase"] or None,
+                "fingerprint": content_key(what),
+                "seq": whole(self._event.get("seq")),
+                "timestamp": text(self._event.get("timestamp")) or None,
+                "attempt": self._attempt,
+            }
+        )
