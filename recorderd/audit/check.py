@@ -1,0 +1,172 @@
+"""Checks one record: reads its files, feeds the gates, and gathers the verdict."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import chain, starmap
+from pathlib import Path
+
+from recorderd.audit import vouching, words
+from recorderd.audit.cores import spread
+from recorderd.audit.coverage import Ledger
+from recorderd.audit.demands import Demands
+from recorderd.audit.failure import GATES, Failure, Gate, Kind
+from recorderd.audit.gates import Opening, check_lines
+from recorderd.audit.reading import BLOCK_BYTES, Blocks
+from recorderd.audit.summary import Summary
+from recorderd.audit.timeline import Facts, Step, Timeline
+from recorderd.audit.verdict import Verdict
+from recorderd.audit.vouching import Evidence, Memory, Voucher
+from recorderd.folder import companion
+from recorderd_format import names
+
+_Batch = tuple[int, bytes, list[bytes]]  # the first line's number, the line before it, and the lines
+_TOKEN_BLOCK_BYTES = BLOCK_BYTES // 4
+_SHOWN_BYTES = 2000  # of a failed line
+
+
+def check_record(
+    path: str | os.PathLike[str],
+    demands: Demands = Demands(),  # noqa: B008
+    *,
+    parallel: bool = True,
+    on_step: Callable[[Step], None] | None = None,
+) -> Verdict:
+    """`parallel=False` never forks. `on_step` sees the record's steps, in order, before the verdict is known.
+
+    Raises `OSError` if a file cannot be read; whatever is in the files gives a verdict.
+    """
+    with ExitStack() as opened:
+        # Whoever vouches is heard before the lines are read, or on a live record they would know more than we do.
+        statements = _companion(opened, demands.statements, companion(path, names.STATEMENTS_SUFFIX), BLOCK_BYTES)
+        tokens = _companion(opened, demands.timestamps, companion(path, names.TIMESTAMPS_SUFFIX), _TOKEN_BLOCK_BYTES)
+        record = Blocks(opened.enter_context(open(path, "rb", buffering=0)))
+        opening, blocks = _opened(iter(record))
+        summary = Summary(opening)
+        memories = _ask(summary, demands) if opening.key else []
+        ledger = opened.enter_context(closing(Ledger()))
+
+        vouched = bool(statements or tokens or memories or demands.witnesses_needed or demands.require_timestamp)
+        verdict = Verdict(os.fspath(path), 0, summary, [], {}, Evidence(), Evidence())
+        _check_lines(verdict, opening, blocks, demands, ledger if vouched else None, parallel, on_step)
+        verdict.unfinished_bytes = record.unfinished
+        if not verdict.failures:
+            verdict.failures += _incomplete(verdict, demands)
+            if vouched:
+                read = partial(vouching.read_statement, summary=summary, demands=demands)
+                heard = _vouchers(statements, lambda: read, parallel)
+                verdict.witnesses = vouching.witness(heard, memories, ledger, summary, demands)
+                stamped = _vouchers(tokens, partial(_token_reader, demands.ca_file), parallel)
+                verdict.timestamps = vouching.timestamp(stamped, ledger, summary, demands)
+                verdict.failures += filter(None, (verdict.witnesses.failure, verdict.timestamps.failure))
+
+    verdict.idle = _idle(verdict, opening)
+    verdict.notes = list(words.notes(verdict))
+    verdict.not_checked = list(words.not_checked(verdict, demands, any(m.statements for m in memories)))
+    verdict.warnings = list(words.warnings(verdict.file, demands))
+    return verdict
+
+
+def _check_lines(
+    verdict: Verdict,
+    opening: Opening,
+    blocks: Iterable[list[bytes]],
+    demands: Demands,
+    ledger: Ledger | None,
+    parallel: bool,
+    on_step: Callable[[Step], None] | None,
+) -> None:
+    def batches() -> Iterator[_Batch]:
+        before = b""
+        for block in blocks:
+            start, verdict.entries = verdict.entries, verdict.entries + len(block)
+            yield start, before, block
+            before = block[-1]
+
+    def check(batch: _Batch) -> tuple[Failure | None, bytes, list[Facts]]:
+        failure, facts = check_lines(opening, demands, *batch)
+        return failure, batch[2][(failure.line or 0) - batch[0]][:_SHOWN_BYTES] if failure else b"", facts
+
+    def take(step: Step) -> None:
+        summary.add_step(step)
+        if on_step:
+            on_step(step)
+
+    summary, timeline = verdict.summary, Timeline(take)
+    for failure, raw, facts in spread(check, batches(), parallel=parallel):
+        if failure and (verdict.ok or failure.rank() < verdict.failures[0].rank()):
+            verdict.failures, verdict.failed_line = [failure], raw.decode(errors="replace")
+        lines = list(starmap(Step, facts))
+        summary.add_lines(lines)
+        timeline.add(lines)
+        if ledger:
+            ledger.add(lines)
+    timeline.finish()
+    if not verdict.entries:
+        verdict.failures = [Failure(Gate.FORMAT, Kind.UNREADABLE, "the file is empty, or has no whole line")]
+
+
+def _incomplete(verdict: Verdict, demands: Demands) -> list[Failure]:
+    """The part of SEAL that only the whole record can fail."""
+    summary = verdict.summary
+    if demands.strict and summary.lost:
+        line = summary.marks(names.LOST).first[0][0]
+        why = f"line {line} counts lost events, {summary.lost:,} in all: the record does not hold all that happened"
+        return [Failure(Gate.SEAL, Kind.GAP, why, line, "Ask the owner why the hook could not reach the recorder.")]
+    if demands.require_end and (verdict.unfinished_bytes or not summary.closed):
+        why = "the record does not end with a SessionEnd and a Seal: the session goes on, or its end was cut off"
+        return [Failure(Gate.SEAL, Kind.GAP, why, verdict.entries - 1, "Check it again once the session has ended.")]
+    return []
+
+
+def _idle(verdict: Verdict, opening: Opening) -> dict[Gate, str]:
+    idle = {
+        Gate.PQ_SIGNATURE: not opening.pq_key and "the record has no ML-DSA key",
+        Gate.ADMISSION: not opening.admission and "the record has no admission",
+        Gate.WITNESS: not verdict.witnesses.counted and "no statements",
+        Gate.TIMESTAMP: not verdict.timestamps.counted
+        and ("no token of a trusted authority" if verdict.timestamps.uncounted else "no tokens"),
+    }
+    first = verdict.first_failure
+    if first and first.gate not in (Gate.WITNESS, Gate.TIMESTAMP) and first.kind is not Kind.GAP:
+        idle |= dict.fromkeys(GATES[GATES.index(first.gate) :], "not run")
+    failed = {failure.gate for failure in verdict.failures}
+    return {gate: why for gate in GATES if (why := idle.get(gate)) and gate not in failed}
+
+
+def _opened(blocks: Iterator[list[bytes]]) -> tuple[Opening, Iterator[list[bytes]]]:
+    first: list[bytes] = []
+    while len(first) < 2 and (block := next(blocks, None)):
+        first += block
+    return Opening(first[:2]), chain([first] if first else [], blocks)
+
+
+def _companion(opened: ExitStack, given: Path | None, usual: str, block_bytes: int) -> Blocks | None:
+    if not (given or os.path.isfile(usual)):
+        return None
+    file = opened.enter_context(open(given or usual, "rb", buffering=0))
+    return Blocks(file, os.fstat(file.fileno()).st_size if file.seekable() else None, block_bytes)
+
+
+def _vouchers(
+    blocks: Blocks | None, reader: Callable[[], Callable[[bytes], Voucher | str]], parallel: bool
+) -> Iterator[Voucher | str]:
+    if blocks:
+        read = reader()
+        for vouchers in spread(lambda block: [read(raw) for raw in block], blocks, parallel=parallel):
+            yield from vouchers
+
+
+def _token_reader(ca_file: Path | None) -> Callable[[bytes], Voucher | str]:
+    from recorderd.audit.tokens import token_check
+
+    return partial(vouching.read_token, check=token_check(ca_file))
+
+
+def _ask(summary: Summary, demands: Demands) -> list[Memory]:
+    if not demands.ask_witness:
+        return []
+    from recorderd.audit.asking import memories
+
+    return memories(summary, demands)

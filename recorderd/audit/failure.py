@@ -1,0 +1,62 @@
+"""The gates by name, and the ways to fail one."""
+
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+
+class Gate(StrEnum):
+    FORMAT = "FORMAT"
+    KEY_PIN = "KEY_PIN"
+    CHAIN_ORDER = "CHAIN_ORDER"
+    ENTRY_HASH = "ENTRY_HASH"
+    SIGNATURE = "SIGNATURE"
+    PQ_SIGNATURE = "PQ_SIGNATURE"
+    SEAL = "SEAL"
+    ADMISSION = "ADMISSION"
+    WITNESS = "WITNESS"
+    TIMESTAMP = "TIMESTAMP"
+
+
+GATES = tuple(Gate)
+
+
+class Kind(StrEnum):
+    """The gravest first."""
+
+    CONTRADICTION = "contradiction"  # the evidence disagrees with itself or with a pin
+    UNREADABLE = "unreadable"
+    UNSUPPORTED = "unsupported"
+    CLOCK = "clock"  # the recorder's clock is ahead of those who vouch for it
+    GAP = "gap"  # evidence is missing or came late
+
+
+_ADVICE = {
+    Kind.CONTRADICTION: "Do not rely on this record. Keep this copy, and ask its owner for the original files.",
+    Kind.UNREADABLE: "Make sure that this file is a record. If it is, it was damaged: ask its owner for the original.",
+    Kind.UNSUPPORTED: "This is no sign of tampering. Check the record with the tool that wrote it.",
+    Kind.CLOCK: "A clock was wrong, or lines were dated ahead. Ask the owner for the machine's time log.",
+    Kind.GAP: "Ask the owner for the missing evidence, or for the recorder's log of that time.",
+}
+
+
+class Failure(NamedTuple):
+    gate: Gate
+    kind: Kind
+    why: str
+    line: int | None = None
+    advice: str | None = None  # where the kind's own would mislead
+
+    def rank(self) -> tuple[int, int]:
+        return GATES.index(self.gate), self.line or 0
+
+    def gravity(self) -> int:
+        return -tuple(Kind).index(self.kind)
+
+    @property
+    def next_step(self) -> str:
+        if self.gate == Gate.KEY_PIN and self.why.endswith("not pinned"):
+            return "If the recorder's key was rotated, add --follow-successions. Otherwise another party wrote this."
+        return self.advice or _ADVICE[self.kind]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"gate": self.gate, "why": self.why, "kind": self.kind, "line": self.line, "next": self.next_step}

@@ -1,0 +1,210 @@
+"""The gates FORMAT to ADMISSION, in the format's order. Each takes one line, and says why it fails, if it does."""
+
+from collections.abc import Callable
+
+from recorderd.audit.demands import Demands
+from recorderd.audit.entry import AnyEntry, Unsupported, read_entry
+from recorderd.audit.failure import Failure, Gate, Kind
+from recorderd.audit.timeline import Facts
+from recorderd_format import names
+from recorderd_format.admission import policy_sha256, scope_lists
+from recorderd_format.errors import BadData
+from recorderd_format.lines import parse_time
+from recorderd_format.native import sha256
+from recorderd_format.scope import Scope
+from recorderd_format.signing import PQ_ALGORITHM, PqPublicKey, PublicKey, key_id
+
+
+class Opening:
+    """What lines 0 and 1 fix for the whole record: its session, its keys and its admission."""
+
+    def __init__(self, raws: list[bytes]) -> None:
+        first, second = (_entry_or_none(raw) for raw in [*raws, b"", b""][:2])
+        self.line = first or AnyEntry(v="", seq=0, prev="", t="", key="", event="", session="")
+        self.key = _usable(PublicKey, self.line.public_key)
+        self.pq_key = _usable(PqPublicKey, self.line.pq_public_key)
+        self.admission = second if second and second.event == names.ADMISSION else None
+        self.lists = _scope_lists(self.admission)
+        self.scope = Scope(self.lists) if self.lists else None
+
+
+class Place:
+    """Where a line stands, and what it is checked against."""
+
+    __slots__ = ("before", "demands", "number", "opening", "text")
+
+    def __init__(self, opening: Opening, demands: Demands, number: int, before: str) -> None:
+        self.opening = opening
+        self.demands = demands
+        self.number = number
+        self.before = before  # the hash of the line before
+        self.text = b""  # the line's canonical body
+
+
+def format_(line: AnyEntry, at: Place) -> str | None:
+    """With `read_entry`, which refuses what is no line at all."""
+    if (line.event == names.RECORDER_KEY) != (at.number == 0):
+        return "is a second RecorderKey" if at.number else "is no RecorderKey: the record's start is missing"
+    if line.session != at.opening.line.session:
+        return "belongs to another session than line 0"
+    if at.number == 0 and not at.opening.key:
+        return "has no Ed25519 public key"
+    return None
+
+
+def key_pin(line: AnyEntry, at: Place) -> str | None:
+    if line.key != at.opening.line.key_id:
+        return "names another key than the record's key_id"
+    if at.number:
+        return None
+    if line.key_id != key_id(line.public_key or ""):
+        return "has a key_id that is not its key's"
+    if at.demands.keys and all(pin.public_key != line.public_key for pin in at.demands.keys):
+        return f"has the key {line.public_key}, which is not pinned"
+    return None
+
+
+def chain_order(line: AnyEntry, at: Place) -> str | None:
+    if line.seq != at.number:
+        return f"is numbered {line.seq}: a line was removed, added or moved"
+    return None if line.prev == at.before else "does not follow from the line before it"
+
+
+def entry_hash(line: AnyEntry, at: Place) -> str | None:
+    return None if line.hash == sha256(at.text).hexdigest() else "does not match its hash: it was changed"
+
+
+def signature(line: AnyEntry, at: Place) -> str | None:
+    key = at.opening.key
+    return None if key and key.signed(at.text, line.sig) else "is not signed by the record's key"
+
+
+def pq_signature(line: AnyEntry, at: Place) -> str | None:
+    if at.number == 0 and (why := _pq_key(line, at)):
+        return why
+    if not (key := at.opening.pq_key):
+        return "has a sig_pq, but the record names no key for it" if line.sig_pq else None
+    if not line.sig_pq:
+        return "has lost its sig_pq"
+    return None if key.signed(at.text, line.sig_pq) else f"is not signed by the record's {PQ_ALGORITHM} key"
+
+
+def _pq_key(line: AnyEntry, at: Place) -> str | None:
+    pinned = {pin.pq_public_key for pin in at.demands.keys if pin.public_key == line.public_key} - {None}
+    if line.pq_public_key is None:
+        wanted = "the pinned key has one" if pinned else "--require-pq asks for one" if at.demands.require_pq else None
+        return wanted and f"names no {PQ_ALGORITHM} key, though {wanted}"
+    if not at.opening.pq_key or line.pq_alg not in (None, PQ_ALGORITHM):
+        return f"has a pq_public_key that is no {PQ_ALGORITHM} key"
+    return f"names another {PQ_ALGORITHM} key than the pinned one" if pinned - {line.pq_public_key} else None
+
+
+def seal(line: AnyEntry, at: Place) -> str | None:
+    if line.event == names.SEAL and (line.count != at.number or line.head != at.before):
+        return "is a Seal over other lines than those before it"
+    return None
+
+
+def admission(line: AnyEntry, at: Place) -> str | None:
+    if line.event == names.PRE_TOOL_USE and (scope := at.opening.scope):
+        if not line.scope or line.scope.touched is None or line.scope.outside is None:
+            return "is a call without a scope check"
+        if line.scope.outside != scope.outside(line.tool.name if line.tool else "", line.scope.touched):
+            return "misstates what fell outside the admission"
+    elif line.event == names.ADMISSION:
+        return _admission_line(line, at)
+    elif at.number == 0 and at.demands.admission is not None and not at.opening.admission:
+        return "is followed by no Admission, so the session did not run under the given policy"
+    elif line.scope and line.event == names.PRE_TOOL_USE:
+        return "has a scope check, but the record has no Admission"
+    return None
+
+
+def _admission_line(line: AnyEntry, at: Place) -> str | None:
+    if at.number != 1:
+        return "is an Admission, which may only be line 1"
+    if not at.opening.lists:
+        return "is an Admission without its lists of tools, paths and hosts"
+    policy = at.demands.admission
+    if policy is not None and (line.policy_sha256, at.opening.lists) != (policy_sha256(policy), scope_lists(policy)):
+        return "admits the session under another policy than the given one"
+    return None
+
+
+LINE_GATES: tuple[tuple[Gate, Callable[[AnyEntry, Place], str | None]], ...] = (
+    (Gate.FORMAT, format_),
+    (Gate.KEY_PIN, key_pin),
+    (Gate.CHAIN_ORDER, chain_order),
+    (Gate.ENTRY_HASH, entry_hash),
+    (Gate.SIGNATURE, signature),
+    (Gate.PQ_SIGNATURE, pq_signature),
+    (Gate.SEAL, seal),
+    (Gate.ADMISSION, admission),
+)
+
+
+def check_lines(
+    opening: Opening, demands: Demands, start: int, raw_before: bytes, raws: list[bytes]
+) -> tuple[Failure | None, list[Facts]]:
+    """The earliest failure among the lines from number `start` on, and what each readable one says."""
+    before = _entry_or_none(raw_before)
+    at = Place(opening, demands, start, before.hash if before else names.GENESIS)
+    failures, facts = [], []
+    for at.number, raw in enumerate(raws, start):
+        try:
+            line, at.text = read_entry(raw)
+            facts.append(_facts(line, at.number))
+        except BadData as error:
+            kind = Kind.UNSUPPORTED if isinstance(error, Unsupported) else Kind.UNREADABLE
+            failures.append(Failure(Gate.FORMAT, kind, f"line {at.number}: {error}", at.number))
+            continue
+        for gate, why_not in LINE_GATES:
+            if why := why_not(line, at):
+                failures.append(Failure(gate, Kind.CONTRADICTION, f"line {at.number} {why}", at.number))
+                break
+        at.before = line.hash
+    return min(failures, key=Failure.rank, default=None), facts
+
+
+def _facts(line: AnyEntry, number: int) -> Facts:
+    tool, agent, scope, labels = line.tool, line.agent, line.scope, line.labels
+    if labels:
+        labels.pop(names.DELIVERY_ID, None)
+    return (
+        number,
+        parse_time(line.t),
+        line.hash,
+        line.event,
+        tool.name if tool else "",
+        tool and tool.use_id,
+        agent and (agent.id or "", agent.type or ""),
+        line.fp,
+        scope and scope.touched,
+        scope.outside if scope and scope.outside and any(scope.outside.values()) else None,
+        labels or None,
+        line.duration_ms,
+        line.model,
+        line.reason or line.source,
+    )
+
+
+def _entry_or_none(raw: bytes) -> AnyEntry | None:
+    try:
+        return read_entry(raw)[0] if raw else None
+    except BadData:
+        return None
+
+
+def _usable(kind: Callable[[object], PublicKey | PqPublicKey], text: str | None) -> PublicKey | PqPublicKey | None:
+    try:
+        return kind(text) if text else None
+    except BadData:
+        return None
+
+
+def _scope_lists(line: AnyEntry | None) -> dict[str, list[str]] | None:
+    scope = line and line.scope
+    if not scope or scope.tools is None or scope.paths is None or scope.hosts is None:
+        return None
+    lists = {"tools": scope.tools, "paths": scope.paths, "hosts": scope.hosts}
+    return lists if scope.datasets is None else {**lists, "datasets": scope.datasets}

@@ -1,0 +1,89 @@
+"""The keys and the policy that a checker brings along. A key is given as a file or as itself."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from recorderd_format import limits_audit as limits
+from recorderd_format import successions
+from recorderd_format.admission import read_policy
+from recorderd_format.canonical import parse
+from recorderd_format.errors import BadData
+from recorderd_format.signing import PqPublicKey, PublicKey
+from recorderd_format.successions import Identity
+
+StrPath = str | os.PathLike[str]
+T = TypeVar("T")
+
+
+def read_file(path: StrPath, at_most: int, read: Callable[[bytes], T]) -> T:
+    """What `read` makes of a file. Its complaint gets the file's name."""
+    with open(path, "rb") as file:
+        data = file.read(at_most + 1)
+    try:
+        if len(data) > at_most:
+            raise BadData(f"larger than {at_most:,} bytes")
+        return read(data)
+    except BadData as error:
+        raise BadData(f"{os.fspath(path)}: {error}") from None
+
+
+def recorder_key(source: StrPath) -> Identity:
+    fields = _key_fields(source, "public_key")
+    if (pq_key := fields.get("pq_public_key")) is not None:
+        _must_be(PqPublicKey, pq_key, f"pq_public_key in {os.fspath(source)}")
+    return Identity(fields["public_key"], pq_key)
+
+
+def witness_key(source: StrPath) -> str:
+    key: str = _key_fields(source, "witness_key")["witness_key"]
+    return key
+
+
+def with_successors(pinned: Iterable[Identity], key_json: StrPath) -> list[Identity]:
+    def follow(data: bytes) -> list[Identity]:
+        fields = parse(data)
+        listed = fields.get("successions", []) if isinstance(fields, dict) else None
+        if not isinstance(listed, list):
+            raise BadData('not a key.json, which lists "successions"')
+        return successions.follow(pinned, listed)
+
+    return read_file(key_json, limits.KEY_FILE_BYTES, follow)
+
+
+def read_policy_file(path: StrPath) -> dict[str, Any]:
+    return read_file(path, limits.POLICY_BYTES, read_policy)
+
+
+def beside(record: StrPath, file: Path) -> bool:
+    """Whether `file` is in the record's folder, or in the `keys/` that a data folder has next to it."""
+    folder = Path(record).resolve().parent
+    return file.resolve().parent in (folder, folder.parent / "keys")
+
+
+def _key_fields(source: StrPath, name: str) -> dict[str, Any]:
+    def read(data: bytes) -> dict[str, Any]:
+        text = data.decode("utf-8-sig", "replace").strip()
+        fields: dict[str, Any] = parse(data) if "{" in text else {name: text}
+        if not isinstance(fields, dict) or name not in fields:
+            raise BadData(f"it has no \"{name}\"; --key takes a recorder's key, and --witness-key a witness's")
+        _must_be(PublicKey, fields[name], "the key")
+        return fields
+
+    # The key itself wins, or a file of that name among the records would replace the pin.
+    text = os.fspath(source).strip()
+    try:
+        PublicKey(text)
+    except BadData as error:
+        if not os.path.exists(source):
+            raise BadData(f"{text} is no file, and no key: {error}") from None
+        return read_file(source, limits.KEY_FILE_BYTES, read)
+    return {name: text}
+
+
+def _must_be(kind: Callable[[object], object], key: object, what: str) -> None:
+    try:
+        kind(key)
+    except BadData as error:
+        raise BadData(f"{what} is {error}") from None

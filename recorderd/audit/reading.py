@@ -1,0 +1,90 @@
+"""Files of JSON lines, as a recorder left them or an editor saved them."""
+
+import os
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from recorderd_format import limits_audit as limits
+from recorderd_format.canonical import parse
+from recorderd_format.errors import BadData
+from recorderd_format.lines import Line
+from recorderd_format.native import Scanner
+
+BLOCK_BYTES = 256 * limits.KIB
+
+
+class Blocks:
+    """A file's lines, a block at a time, without blank ones. A last line that is still being written is left out."""
+
+    def __init__(self, file: BinaryIO, size: int | None = None, block_bytes: int = BLOCK_BYTES) -> None:
+        self._file = file
+        self._size = size  # what is appended later is not read
+        self._block_bytes = block_bytes
+        self.bytes_read = 0
+        self.unfinished = 0  # bytes of that last line
+
+    def __iter__(self) -> Iterator[list[bytes]]:
+        rest = b""
+        while data := self._read():
+            if len(rest) > limits.LINE_BYTES:  # enough is kept of this line to refuse it
+                data = b"".join(data.partition(b"\n")[1:])
+            *whole, rest = (rest + data).split(b"\n")
+            if lines := [line for raw in whole if (line := _trimmed(raw))]:
+                yield lines
+        if rest := _trimmed(rest):
+            if len(rest) > limits.LINE_BYTES or _starts_with_a_value(rest):
+                yield [rest]
+            else:
+                self.unfinished = len(rest)
+
+    def _read(self) -> bytes:
+        left = self._block_bytes if self._size is None else self._size - self.bytes_read
+        data = self._file.read(min(self._block_bytes, left))
+        self.bytes_read += len(data)
+        return data
+
+
+def _trimmed(raw: bytes) -> bytes:
+    return raw if len(raw) > limits.LINE_BYTES else raw.removeprefix(BOM_UTF8).strip(b" \t\r")
+
+
+def _starts_with_a_value(tail: bytes) -> bool:
+    """An editor may drop the last line feed. Part of a line is never a whole JSON value."""
+    try:
+        Scanner().value_at(tail.decode(errors="replace"), 0)
+    except BadData:
+        return False
+    except RecursionError:
+        pass
+    return True
+
+
+def parse_line(raw: bytes) -> Line:
+    if len(raw) > limits.LINE_BYTES:
+        raise BadData(f"longer than {limits.LINE_BYTES:,} bytes")
+    line = parse(raw)
+    if not isinstance(line, dict):
+        raise BadData("not a JSON object")
+    if raw.count(b"{") + raw.count(b"[") > limits.LINE_NESTING and _depth(line) > limits.LINE_NESTING:
+        raise BadData(f"nested more than {limits.LINE_NESTING} deep")
+    return line
+
+
+def _depth(line: Line) -> int:
+    level: list[object] = [line]
+    depth = 0
+    while nested := [value for value in level if isinstance(value, dict | list)]:
+        level = [item for value in nested for item in (value.values() if isinstance(value, dict) else value)]
+        depth += 1
+    return depth
+
+
+def read_lines(path: str | os.PathLike[str]) -> Iterator[Line]:
+    """A record's whole lines, parsed and not checked. Raises `BadData` at one that is no JSON object."""
+    with open(path, "rb") as file:
+        for number, raw in enumerate(raw for block in Blocks(file) for raw in block):
+            try:
+                yield parse_line(raw)
+            except BadData as error:
+                raise BadData(f"{os.fspath(path)}, line {number}: {error}") from None

@@ -1,0 +1,153 @@
+"""A verdict in sentences, which the terminal, the report and `--json` share. They hold an agent's text unescaped."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from recorderd.audit.demands import Demands
+from recorderd.audit.failure import Kind
+from recorderd.audit.pins import beside
+from recorderd.audit.summary import Listed, Summary
+from recorderd.audit.verdict import Verdict
+from recorderd_format import names
+from recorderd_format.text import counted
+
+MODES = {
+    names.MODE_SERVICE: "The recorder ran under another user than the agent, who could not reach its keys.",
+    names.MODE_PLUGIN: "The recorder ran under the agent's own user, or the agent was root: it could read the keys.",
+    names.MODE_HTTP: "Events came over HTTP, so the agent's user is unknown.",
+}
+CLOSERS = {
+    "run": "when the command ended",
+    "sandbox": "when the sandbox was closed",
+    "shutdown": "as it shut down",
+    "stragglers": "after events that followed the end",
+}
+KINDS = {
+    Kind.CONTRADICTION: "the evidence contradicts itself or a pin",
+    Kind.UNREADABLE: "this is no readable record",
+    Kind.UNSUPPORTED: "this form of record is not supported",
+    Kind.CLOCK: "the clocks disagree",
+    Kind.GAP: "there is a gap in the evidence",
+}
+_RESERVED = {names.PARTIAL_PATH: "(call recorded in part)", names.MALFORMED_NAME: "(malformed name)"}
+
+
+def headline(verdict: Verdict) -> str:
+    if verdict.kind:
+        return f"FAILED: {KINDS[verdict.kind]}"
+    outside = verdict.summary.outside.count
+    return f"INTACT, with {counted(outside, 'call')} outside the admission" if outside else "INTACT"
+
+
+def touched_name(name: str) -> str:
+    return _RESERVED.get(name, name)
+
+
+def outside_words(outside: Mapping[str, Any]) -> list[str]:
+    words = ["tool not admitted"] if outside.get("tool") else []
+    for kind, entries in outside.items():
+        if isinstance(entries, list):
+            words += [_RESERVED.get(entry) or f"{kind.removesuffix('s')} {entry}" for entry in entries]
+    return words
+
+
+def duration(ms: float) -> str:
+    if ms < 1000:
+        return f"{ms:.0f} ms"
+    for unit, size, below in (("s", 1000, 120), ("min", 60_000, 120), ("h", 3_600_000, 48)):
+        if ms < size * below:
+            return f"{ms / size:.1f} {unit}"
+    return f"{ms / 86_400_000:,.1f} days"
+
+
+def some(items: Sequence[object], count: int, at_most: int = 8) -> str:
+    more = count - min(at_most, len(items))
+    return ", ".join(map(str, items[:at_most])) + (f" and {more:,} more" if more else "")
+
+
+def _at(listed: Listed[Any]) -> str:
+    lines = [item["seq"] if isinstance(item, dict) else item[0] for item in listed.first[:8]]
+    return f"line{'s' * (listed.count > 1)} {some(lines, listed.count)}"
+
+
+def notes(verdict: Verdict) -> Iterator[str]:
+    summary = verdict.summary
+    if verdict.unfinished_bytes:
+        size = counted(verdict.unfinished_bytes, "byte")
+        yield f"The record is still being written, or was cut off: checked up to its last whole line; {size} follow."
+    elif summary.last and not summary.closed:
+        yield "The session is not closed: the record does not end with a SessionEnd and a Seal."
+    yield from _origin(summary)
+    if summary.lost:
+        yield f"{counted(summary.lost, 'event')} lost before reaching the recorder ({_at(summary.marks(names.LOST))})."
+    for listed, noun, what in (
+        (summary.marks(names.PARTIAL), "event", "recorded only in part"),
+        (summary.marks(names.LATE), "event", "delivered late, and dated at delivery"),
+        (summary.marks(names.TORN_FILE), "torn tail", "set aside after a crash"),
+        (summary.marks(names.CLOCK_BACK_MS), "step", "back of the recorder's clock"),
+        (summary.without_call, "outcome", "without a call, and so without a scope check"),
+        (summary.input_changed, "input", "changed between the call and its outcome"),
+    ):
+        if listed.count:
+            yield f"{counted(listed.count, noun)} {what} ({_at(listed)})."
+    for seq, closer in summary.marks(names.CLOSED_BY).first[-3:]:
+        yield f"The recorder closed the session {CLOSERS.get(str(closer), closer)} (line {seq}); the runtime did not."
+
+
+def _origin(summary: Summary) -> Iterator[str]:
+    labels = summary.labels
+    if summary.last:
+        yield MODES.get(str(labels.get(names.MODE)), "The record does not say whether the agent could read the keys.")
+    if reason := labels.get(names.SUCCESSOR):
+        earlier = f" It follows {labels.get(names.FOLLOWS_COUNT)} lines of {labels.get(names.FOLLOWS)}."
+        why = names.SUCCESSOR_REASONS.get(str(reason), reason)
+        yield f"This is a successor record: {why}.{earlier if names.FOLLOWS in labels else ''}"
+    if names.BAD_POLICY in labels:
+        yield "The session's policy could not be read, so its admission allows nothing."
+    if summary.nothing_sent:
+        yield "The sandbox sent no event at all: its hook may never have run."
+
+
+def not_checked(verdict: Verdict, demands: Demands, remembered: bool) -> Iterator[str]:
+    summary, witnesses, timestamps = verdict.summary, verdict.witnesses, verdict.timestamps
+    if not summary.last:
+        return
+    if not demands.keys:
+        yield "Whose record this is: no key was pinned (--key), and anyone can make one."
+    if not witnesses.counted:
+        yield "Whether the key's holder rewrote the record: no witness's statement was counted."
+    elif not demands.witness_keys:
+        yield "Who the witnesses are: none was pinned (--witness-key), so the owner may have made them."
+    elif witnesses.furthest < verdict.entries:
+        yield f"Whether the lines from {witnesses.furthest} on were rewritten: no witness saw them."
+    if witnesses.counted and demands.max_lag is None:
+        yield "How soon the lines were witnessed (--max-lag): a record that was rebuilt and witnessed again would pass."
+    for key, count in witnesses.uncounted.most_common(3):
+        whose = "a recorder's own key" if key == summary.public_key else f"the unpinned witness {key}"
+        yield f"{counted(count, 'statement')} of {whose}: sound, and not counted."
+    for signer, count in timestamps.uncounted.most_common(3):
+        yield f"{counted(count, 'token')} of {signer}: not counted, since its root is not trusted (--ca-file)."
+    for evidence, noun in ((witnesses, "statement"), (timestamps, "token")):
+        if evidence.early:
+            early = f"dated up to {duration(evidence.early_ms)} before the lines that they cover"
+            yield f"{counted(evidence.early, noun)} {early}: not counted."
+    if not remembered:
+        how = "no witness that was asked remembers it" if demands.ask_witness else "that takes --ask-witness"
+        silence = f"The longest silence is {duration(summary.silence_ms)}, after line {summary.silence_after}."
+        yield f"Whether the record was cut short and closed again: {how}. {silence}"
+    if not summary.admission:
+        yield "What the calls touched: the record has no admission."
+    else:
+        if demands.admission is None:
+            yield "Whether the admission is the policy that you expect (--admission)."
+        yield "The files that shell calls touched, and the hosts that programs reached: only a call's input is read."
+
+
+def warnings(record: str, demands: Demands) -> Iterator[str]:
+    for file in demands.key_files:
+        if beside(record, file):
+            yield f"{file} lies beside the record. If they came together it proves nothing: get the key another way."
+    if not demands.keys and os.path.exists(key := Path(record).with_name("key.json")):
+        yield f"{key} lies beside the record and is no pin: a key counts only when --key names it."
