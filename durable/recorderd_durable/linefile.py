@@ -82,10 +82,19 @@ class LineFile(LineReader):
 
     __slots__ = ("_draft", "_in_doubt", "_kept", "_named")
 
-    def __init__(self, path: files.StrPath, *, mode: int = 0o600, wait: float | None = 0, fresh: bool = False) -> None:
+    def __init__(
+        self,
+        path: files.StrPath,
+        *,
+        mode: int = 0o600,
+        wait: float | None = 0,
+        fresh: bool = False,
+        create: bool = True,
+    ) -> None:
         self.path = path
         self._draft = files.draft_name(path) if fresh else None
-        self._descriptor = os.open(self._draft or path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, mode)
+        flags = os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW | (os.O_CREAT if create else 0)
+        self._descriptor = os.open(self._draft or path, flags, mode)
         try:
             lock.take(self._descriptor, wait)
             self.size = self._kept = self.status().st_size

@@ -35,6 +35,7 @@ class Scope:
         self._relative = _globs(tuple(p for p in lists["paths"] if not p.startswith("/")), "/")
         self._hosts = _globs(tuple(lists["hosts"]), ".")
         self._datasets = _globs(tuple(lists["datasets"]), ".") if "datasets" in lists else None
+        self.lists_datasets = self._datasets is not None
 
     def outside(self, tool: str, touched: Mapping[str, Sequence[str]]) -> dict[str, Any]:
         found = {

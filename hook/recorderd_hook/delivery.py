@@ -43,6 +43,7 @@ class Delivery:
         """Raises `OSError` only if the message was neither delivered nor spooled."""
         self.session_id = message["session_id"]
         message["id"] = os.urandom(12).hex()
+        cut_off = False
         try:
             if time.monotonic() >= self._rest_until:
                 if self.pending():
@@ -51,13 +52,18 @@ class Delivery:
                 return
         except TimeoutError:
             self._rest_until = time.monotonic() + _REST_SECONDS
-        except OSError:
-            pass
+        except OSError as error:
+            cut_off = isinstance(error, ConnectionResetError | BrokenPipeError)
         try:
             self._spool.add(message)
         except OSError:
             self._remember_loss(self.session_id)
             raise
+        if cut_off:  # the daemon is restarting, and this may be the session's last hook
+            try:
+                self.flush(deadline)
+            except OSError:
+                pass
 
     def count_lost(self, session_id: str) -> None:
         try:

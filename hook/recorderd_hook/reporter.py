@@ -86,8 +86,8 @@ class Reporter:
     def _policy(self, event: dict[str, Any]) -> str | None:
         if named := os.environ.get("HIVE_ADMISSION"):
             return os.path.abspath(named)
-        project = self.settings.project_dir or event.get("cwd")
-        if isinstance(project, str) and project.isprintable():
+        project = self.settings.project_dir or event.get("project_dir")
+        if project and isinstance(project, str) and project.isprintable():
             policy = os.path.abspath(os.path.join(project, POLICY_IN_PROJECT))
             if os.path.lexists(policy):
                 return policy

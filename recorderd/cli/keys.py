@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+
+import click
+
+from recorderd.cli.controlling import as_json
+from recorderd.cli.recording import data_folder, setting
+from recorderd.folder import DataFolder
+from recorderd.keys import Keyring, demand_owner, read_public
+from recorderd_format.errors import BadData
+from recorderd_format.signing import key_id
+from recorderd_format.text import printable
+
+_pq = setting("--pq/--no-pq", "HIVE_PQ", "Whether to sign with ML-DSA-65 too.", default=None)
+
+
+@click.group()
+def keys() -> None:
+    """Make, show and rotate the recorder's signing keys."""
+
+
+@keys.command()
+@_pq
+@data_folder
+@as_json
+def init(dir: Path | None, pq: bool | None, as_json: bool) -> None:
+    """Make the keys, unless they exist."""
+    folder = DataFolder(dir)
+    demand_owner(folder)
+    Keyring(folder, pq=pq)
+    _print(folder, as_json)
+
+
+@keys.command()
+@data_folder
+@as_json
+def show(dir: Path | None, as_json: bool) -> None:
+    """Print the public keys, which an auditor pins."""
+    _print(_with_keys(dir), as_json)
+
+
+@keys.command()
+@_pq
+@data_folder
+@as_json
+def rotate(dir: Path | None, pq: bool | None, as_json: bool) -> None:
+    """Switch to a new key, for which the old one vouches. Open records finish under the old; no restart is needed."""
+    folder = _with_keys(dir)
+    demand_owner(folder)
+    Keyring(folder).rotate(pq=pq)
+    _print(folder, as_json)
+
+
+def _with_keys(path: Path | None) -> DataFolder:
+    folder = DataFolder(path)
+    if not folder.key_json.exists():
+        raise BadData(f"{folder.root} has no keys yet; `recorderd keys init` makes them")
+    return folder
+
+
+def _print(folder: DataFolder, as_json: bool) -> None:
+    public = read_public(folder.key_json)
+    if as_json:
+        click.echo(json.dumps({**public, "file": str(folder.key_json)}))
+        return
+    rows = [
+        ("key", public["public_key"]),
+        ("key id", key_id(public["public_key"])),
+        ("ML-DSA-65", "yes" if public.get("pq_public_key") else "no"),
+        *(("follows", f"{entry['from']}, since {entry['at']}") for entry in public.get("successions", [])[::-1]),
+        ("to pin", folder.key_json),
+    ]
+    click.echo("\n".join(printable(f"{name:10} {value}") for name, value in rows))

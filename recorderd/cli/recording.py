@@ -1,0 +1,91 @@
+"""The options that `serve` and `run` share."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from recorderd.daemon.config import DEFAULT_AUTHORITY, Config, read_admission, url_list
+from recorderd.folder import DataFolder
+from recorderd_format import limits
+
+Command = Callable[..., None]
+
+
+def setting(flag: str, variable: str, meaning: str, **more: Any) -> Callable[[Command], Command]:
+    return click.option(flag, envvar=variable, show_envvar=True, help=meaning, **more)
+
+
+def path_setting(flag: str, variable: str, meaning: str, metavar: str = "PATH") -> Callable[[Command], Command]:
+    def absolute(_: click.Context, __: click.Parameter, value: str | None) -> Path | None:
+        return Path(value).absolute() if value else None
+
+    return setting(flag, variable, meaning, metavar=metavar, callback=absolute)
+
+
+data_folder = path_setting("--dir", "HIVE_RECORDER_DIR", "The data folder; by default ~/.local/state/recorderd.", "DIR")
+
+_OPTIONS = [
+    data_folder,
+    path_setting("--admission", "HIVE_ADMISSION", "The policy of what sessions may touch.", "FILE"),
+    setting("--witness-url", "HIVE_WITNESS_URL", "Witnesses, comma separated.", metavar="URLS", default=""),
+    setting(
+        "--witness-wait-ms",
+        "HIVE_WITNESS_WAIT_MS",
+        "Hold each call this long at most, until its statements are in.",
+        type=click.IntRange(0, limits.WITNESS_WAIT_MS),
+        default=0,
+        metavar="N",
+    ),
+    setting(
+        "--tsa-url",
+        "HIVE_TSA_URL",
+        "Timestamp authorities, comma separated, or `off`.",
+        metavar="URLS",
+        default=DEFAULT_AUTHORITY,
+        show_default=True,
+    ),
+    setting("--pq/--no-pq", "HIVE_PQ", "Sign with ML-DSA-65 too. Once on, it stays on for the key.", default=None),
+    setting(
+        "--fingerprint",
+        "HIVE_FINGERPRINT",
+        "Whether each value has a fingerprint key of its own.",
+        type=click.Choice(["per-value", "single"], case_sensitive=False),
+        default="per-value",
+    ),
+    path_setting("--keys", "HIVE_RECORDER_KEYS", "Take the signing keys from this read-only folder.", "DIR"),
+]
+
+
+def with_config(command: Command) -> Command:
+    """Adds the options, and hands them to the command as one `Config`."""
+
+    @functools.wraps(command)
+    def configured(**options: Any) -> None:
+        policy = options.pop("admission")
+        config = Config(
+            DataFolder(options.pop("dir")),
+            admission=read_admission(policy) if policy else None,
+            pq=options.pop("pq"),
+            supplied_keys=options.pop("keys") or _credentials(),
+            single_fingerprint_key=options.pop("fingerprint") == "single",
+            witnesses=url_list(options.pop("witness_url")),
+            witness_wait_ms=options.pop("witness_wait_ms"),
+            authorities=url_list(options.pop("tsa_url")),
+        )
+        command(config, **options)
+
+    for option in reversed(_OPTIONS):
+        option(configured)
+    return configured
+
+
+def _credentials() -> Path | None:
+    """systemd's folder of credentials, if it holds a signing key."""
+    from recorderd.keys import PEM
+
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    return Path(folder) if folder and Path(folder, PEM).exists() else None

@@ -1,0 +1,89 @@
+import json
+import sys
+from typing import Any
+
+import click
+
+from recorderd.cli.controlling import as_json, with_control
+from recorderd.cli.outcomes import outcome_lines
+from recorderd.control import Control
+from recorderd.daemon.config import LAG_SECONDS, read_admission
+from recorderd_format import limits
+from recorderd_format.text import printable
+
+
+@click.group()
+def sandbox() -> None:
+    """Open, close and watch the sandboxes of a running daemon."""
+
+
+def _labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    labels = {name: value for name, equals, value in (pair.partition("=") for pair in pairs) if name and equals}
+    if len(labels) < len(pairs):
+        raise click.BadParameter("write each as NAME=VALUE, and each name once")
+    return labels
+
+
+@sandbox.command("open")
+@click.argument("name")
+@click.option("--admission", metavar="FILE", help="Its policy; by default the daemon's own.")
+@click.option(
+    "--label", "labels", metavar="K=V", multiple=True, callback=_labels, help="Stands in each of its records."
+)
+@click.option("--uid", type=int, help="The agent's user, as the daemon sees it. No other gets into its folder.")
+@click.option("--rate", type=float, metavar="N", help=f"Messages a second.  [default: {limits.SANDBOX_RATE}]")
+@click.option("--max-bytes", type=int, metavar="N", help=f"Of records.  [default: {limits.SANDBOX_BYTES}]")
+@as_json
+@with_control
+def open_(control: Control, name: str, admission: str | None, as_json: bool, **terms: Any) -> None:
+    """Make a socket and a hook folder for one sandbox. Mount the folder, and set HIVE_HOOK_DIR to it."""
+    opened = control.open(name, admission=read_admission(admission).policy if admission else None, **terms)
+    plain = f"HIVE_RECORDER_SOCKET={opened['socket']}\nHIVE_HOOK_DIR={opened['hook_dir']}"
+    click.echo(json.dumps(opened) if as_json else plain)
+
+
+@sandbox.command()
+@click.argument("name")
+@click.option("--wait", type=float, default=LAG_SECONDS, show_default=True, help="Seconds, for statements and tokens.")
+@as_json
+@with_control
+def close(control: Control, name: str, wait: float, as_json: bool) -> None:
+    """Close the sandbox's records, and list its calls outside the admission. Exits 1 if a record fails its check."""
+    closed = control.close(name, wait_seconds=wait)
+    for warning in closed["warnings"]:
+        click.echo(f"Warning: {warning}", err=True)
+    lines = [json.dumps(closed)] if as_json else outcome_lines(closed["records"], closed["missing"])
+    click.echo("\n".join(map(printable, lines)))
+    sys.exit(0 if all(record["ok"] for record in closed["records"]) else 1)
+
+
+@sandbox.command()
+@as_json
+@with_control
+def ls(control: Control, as_json: bool) -> None:
+    """List the open sandboxes, with the time since each one's last event."""
+    sandboxes = control.sandboxes()
+    if as_json:
+        click.echo(json.dumps({"sandboxes": sandboxes}))
+        return
+    width = max((len(each["name"]) for each in sandboxes), default=0)
+    lines = [f"{'NAME':{width}}  {'OPENED':20}  {'LAST EVENT':>12}  {'QUOTA':>5}  LABELS"]
+    for each in sandboxes:
+        idle = each["seconds_since_event"]
+        lines.append(
+            f"{each['name']:{max(width, 4)}}  {each['opened_at'][:19]}Z  "
+            f"{'never' if idle is None else f'{idle:,.0f} s ago':>12}  {each['used_bytes'] / each['max_bytes']:5.0%}  "
+            + printable(" ".join(f"{name}={value}" for name, value in each["labels"].items()))
+        )
+    click.echo("\n".join(lines) if sandboxes else "No sandbox is open.")
+
+
+@sandbox.command()
+@click.argument("name", required=False)
+@with_control
+def watch(control: Control, name: str | None) -> None:
+    """Print each call outside an admission as it happens, one JSON line each."""
+    calls = control.watch(name)
+    click.echo(f"Watching {name or 'all sandboxes'}.", err=True)
+    for call in calls:
+        click.echo(json.dumps(call))

@@ -1,0 +1,109 @@
+"""The orchestrator's client of the daemon's control socket."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, TypedDict, cast
+
+from recorderd.folder import DataFolder
+from recorderd_format.canonical import canonical
+from recorderd_format.errors import BadData, Unreachable
+from recorderd_hook.client import Client
+
+SERVICE_CONTROL = Path("/run/recorderd/control.sock")
+_PATIENCE = 120.0
+
+
+class Sandbox(TypedDict):
+    name: str
+    id: str
+    socket: str
+    hook_dir: str
+    labels: dict[str, str | int | float | bool]
+    uid: int | None
+    opened_at: str
+    seconds_since_event: float | None
+    used_bytes: int
+    max_bytes: int
+
+
+class Closed(TypedDict):
+    name: str
+    id: str
+    records: list[dict[str, Any]]  # each as `recorderd verify --json` prints it
+    missing: list[str]  # the statements and tokens that did not come in time
+    warnings: list[str]
+
+
+class Control:
+    """Raises `Unreachable` when no daemon answers, and `BadData` with the cause when it refuses."""
+
+    def __init__(self, socket: str | os.PathLike[str] | None = None) -> None:
+        self.socket = os.fspath(socket or os.environ.get("HIVE_RECORDER_CONTROL") or default_socket(DataFolder()))
+
+    def open(
+        self,
+        name: str,
+        *,
+        admission: Mapping[str, Any] | None = None,
+        labels: Mapping[str, str | int | float | bool] | None = None,
+        uid: int | None = None,
+        rate: float | None = None,
+        max_bytes: int | None = None,
+    ) -> Sandbox:
+        policy = None if admission is None else dict(admission)
+        terms = {"admission": policy, "labels": dict(labels or {}), "uid": uid, "rate": rate, "max_bytes": max_bytes}
+        return cast(Sandbox, self._ask({"op": "open", "name": name, **terms}))
+
+    def close(self, name: str, *, wait_seconds: float | None = None) -> Closed:
+        return cast(Closed, self._ask({"op": "close", "name": name, "wait_seconds": wait_seconds}, wait_seconds or 0))
+
+    def sandboxes(self) -> list[Sandbox]:
+        return cast(list[Sandbox], self._ask({"op": "ls"})["sandboxes"])
+
+    def health(self) -> dict[str, Any]:
+        """`ok` is false, with an `error`, when the daemon cannot write."""
+        with self._connected() as client:
+            return client.ask({"op": "health"}, 10)
+
+    def watch(self, name: str | None = None) -> Iterator[dict[str, Any]]:
+        """Each call outside an admission, from when this returns until the named sandbox closes."""
+        calls = self._watch(name)
+        next(calls)
+        return calls
+
+    def _watch(self, name: str | None) -> Iterator[dict[str, Any]]:
+        with self._connected() as client:
+            client.send(canonical({"op": "watch", "name": name}) + b"\n", time.monotonic() + _PATIENCE)
+            while "closed" not in (answer := _accepted(client.answer(None))):
+                yield answer
+
+    def _ask(self, request: dict[str, Any], extra_seconds: float = 0) -> dict[str, Any]:
+        with self._connected() as client:
+            given = {name: value for name, value in request.items() if value is not None}
+            return _accepted(client.ask(given, _PATIENCE + extra_seconds))
+
+    @contextmanager
+    def _connected(self) -> Iterator[Client]:
+        try:
+            with closing(Client(self.socket)) as client:
+                yield client
+        except PermissionError:
+            raise Unreachable(f"{self.socket} is for the daemon's user, root and its control group alone") from None
+        except OSError as error:
+            cause = error.strerror or error
+            raise Unreachable(f"no daemon answers on {self.socket} ({cause}); is `recorderd serve` running?") from None
+
+
+def default_socket(folder: DataFolder) -> Path:
+    """The data folder's own, or else the system service's."""
+    own = os.path.exists(folder.control) or not os.path.exists(SERVICE_CONTROL)
+    return folder.control if own else SERVICE_CONTROL
+
+
+def _accepted(answer: dict[str, Any]) -> dict[str, Any]:
+    if answer.pop("ok", True) is not True:
+        raise BadData(str(answer.get("error")))
+    return answer

@@ -1,0 +1,63 @@
+"""What a daemon is told at its start."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from recorderd.folder import DataFolder
+from recorderd_format import limits
+from recorderd_format.admission import Admission
+from recorderd_format.errors import BadData
+from recorderd_format.replies import without_password
+
+DEFAULT_AUTHORITY = "http://timestamp.digicert.com"  # the format's own default
+LAG_SECONDS = 10  # what a strict check allows between a line and its statement or token
+
+
+@dataclass(frozen=True)
+class Config:
+    folder: DataFolder
+    admission: Admission | None = None
+    pq: bool | None = None
+    supplied_keys: Path | None = None
+    single_fingerprint_key: bool = False
+    witnesses: tuple[str, ...] = ()
+    witness_wait_ms: int = 0
+    authorities: tuple[str, ...] = ()
+
+    def notices(self) -> list[str]:
+        """Whom the daemon will contact."""
+        told = [f"each record's count and head go to the witness {url}" for url in self.witnesses]
+        told += [
+            f"each record's head goes to the timestamp authority {url}; HIVE_TSA_URL=off turns that off"
+            for url in self.authorities
+        ]
+        return [without_password(notice) for notice in told]
+
+
+def read_admission(path: str | os.PathLike[str]) -> Admission:
+    try:
+        # Without O_NONBLOCK, a pipe put in a policy's place would stop a daemon for good.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as policy:
+            return Admission.parse(policy.read(limits.POLICY_BYTES + 1) or b"")
+    except OSError as error:
+        raise BadData(f"the policy {path} cannot be read: {error.strerror}") from None
+    except BadData as error:
+        raise BadData(f"the policy {path}: {error}") from None
+
+
+def url_list(text: str) -> tuple[str, ...]:
+    """A comma-separated list of URLs, or `off`."""
+    urls = tuple(dict.fromkeys(url for part in text.split(",") if (url := part.strip())))
+    if [url.lower() for url in urls] == ["off"]:
+        return ()
+    for url in urls:
+        try:
+            parts = urlsplit(url)
+            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            sound = False
+        if not sound:
+            raise BadData(f"{without_password(url)} is not an http:// or https:// URL; write `off` for none")
+    return urls

@@ -1,0 +1,95 @@
+"""What every daemon has, whichever sockets lead to it: a recorder, its connections, and their upkeep."""
+
+import asyncio
+import gc
+import os
+import resource
+import socket
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import structlog
+import uvloop
+
+from recorderd.daemon import listening
+from recorderd.daemon.config import Config
+from recorderd.daemon.connections import Connection, Connections
+from recorderd.daemon.recorder import Recorder
+from recorderd.daemon.sources import Source
+from recorderd.keys import Keyring
+from recorderd_durable import files
+from recorderd_format import limits
+
+log = structlog.get_logger()
+
+Result = TypeVar("Result")
+
+
+def prepare(config: Config) -> Keyring:
+    """Make the data folder and the keys, or raise with the cause."""
+    files.make_dir(config.folder.root)
+    keyring = Keyring(config.folder, pq=config.pq, supplied=config.supplied_keys)
+    files.make_dir(config.folder.records)
+    return keyring
+
+
+def run_loop(work: Coroutine[Any, Any, Result]) -> Result:
+    sys.setswitchinterval(0.0005)  # a thread that has finished a sync should not wait long to say so
+    return uvloop.run(work)
+
+
+def _descriptors() -> int:
+    """Raise the limit of open files as far as is allowed."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = 10_240 if most == resource.RLIM_INFINITY else most
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return most
+
+
+class Core:
+    def __init__(self, config: Config, keyring: Keyring) -> None:
+        # Shared out so that records, connections and sandboxes cannot take each other's, nor the clients' last few.
+        spare = max(_descriptors() - 128, 40)
+        records, connections = min(limits.OPEN_RECORDS, spare * 11 // 20), min(limits.CONNECTIONS, spare // 4)
+        self.most_sandboxes = spare - records - connections
+        self.recorder = Recorder(config, keyring, records)
+        self.connections = Connections(self.recorder, connections)
+        self._servers: list[asyncio.Server] = []
+        self._chores: list[asyncio.Task[None]] = []
+        self.every(1, self._release_idle)
+        self.every(5, self.recorder.catch_up)
+        gc.freeze()  # so that a collection does not walk the libraries again and again
+
+    async def listen(self, listener: socket.socket, source: Source) -> None:
+        self._servers.append(await listening.serve(listener, lambda: Connection(self.connections, source)))
+
+    def every(self, seconds: float, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        async def repeat() -> None:
+            while True:
+                try:
+                    await chore()
+                except OSError as error:
+                    log.warning("upkeep failed", chore=chore.__name__, cause=os.strerror(error.errno or 0))
+                await asyncio.sleep(seconds)
+
+        self._chores.append(asyncio.create_task(repeat()))
+
+    async def _release_idle(self) -> None:
+        self.recorder.records.release_idle()
+
+    async def stop_taking(self) -> None:
+        """Accept nothing more, and answer what is under way."""
+        for server in self._servers:
+            server.close()
+        await self.connections.finish()
+
+    async def come_to_rest(self) -> None:
+        """Put all on disk, and give up every record."""
+        for chore in self._chores:
+            chore.cancel()
+        self.recorder.close_stragglers()
+        while self.recorder.committer.busy:
+            await asyncio.sleep(0.001)
+        for record in list(self.recorder.records.open.values()):
+            self.recorder.records.release(record)

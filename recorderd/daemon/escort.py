@@ -1,0 +1,60 @@
+"""The daemon of one `recorderd run`. It is a process apart, so that it closes the records however the others end."""
+
+import asyncio
+import os
+import shutil
+import signal
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from recorderd.daemon.config import LAG_SECONDS, Config
+from recorderd.daemon.core import Core
+from recorderd.daemon.draining import drain
+from recorderd.daemon.outcomes import outcomes
+from recorderd.daemon.sources import Roster, Source
+from recorderd.keys import Keyring
+
+
+async def escort(
+    config: Config, keyring: Keyring, scratch: Path, listener: socket.socket | None, lifeline: socket.socket | None
+) -> dict[str, Any]:
+    """Record until the lifeline says that the command has ended, then close its records. With none, only close."""
+    core = Core(config, keyring)
+    source = Source(config.folder.fingerprint_key, config.admission, roster=Roster(scratch / "records"))
+    try:
+        if listener and lifeline:
+            # A signal for all of a session is the command's to act on; this process follows when that has ended.
+            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+                signal.signal(number, signal.SIG_IGN)
+            await core.listen(listener, source)
+            await _command_ended(lifeline)
+        await core.stop_taking()
+        await drain(core.recorder, source, scratch, os.geteuid())
+        written = await core.recorder.end_all(source, "run")
+        shutil.rmtree(scratch, ignore_errors=True)
+        await core.come_to_rest()
+        missing = await core.recorder.vouching.settle(LAG_SECONDS, written)
+    finally:
+        await core.recorder.vouching.close()
+    return {"records": outcomes(config.folder, written), "missing": missing}
+
+
+async def _command_ended(lifeline: socket.socket) -> None:
+    """The lifeline carries the command's process id, and ends when `run` has seen it exit, or has died."""
+    lifeline.setblocking(False)
+    told = b""
+    with suppress(ConnectionError):
+        while more := await asyncio.get_running_loop().sock_recv(lifeline, 64):
+            told += more
+    process_id, ended = told.partition(b"\n")[::2]
+    while process_id and not ended and _alive(int(process_id)):
+        await asyncio.sleep(0.1)
+
+
+def _alive(process_id: int) -> bool:
+    try:  # a container's first process may never collect an orphan, which then stays as a zombie
+        return Path(f"/proc/{process_id}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    except OSError:
+        return False

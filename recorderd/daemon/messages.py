@@ -1,0 +1,146 @@
+"""What a client may send, and the line's fields that come of it. The sender is the agent that we record."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType
+
+from recorderd_format import limits, names
+from recorderd_format.admission import Labels
+from recorderd_format.canonical import code_units
+from recorderd_format.errors import BadData
+from recorderd_format.lines import Line
+from recorderd_format.scope import Scope, is_dataset, is_host
+
+_Fingerprint = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+_Count = Annotated[int, Meta(ge=0, le=2**53)]
+_Path = Annotated[str, Meta(max_length=limits.PATH_CHARS)]
+_Entries = Annotated[list[_Path], Meta(max_length=limits.TOUCHED_ENTRIES)]
+
+
+class _Closed(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class _Tool(_Closed):
+    name: str
+    use_id: str | UnsetType = UNSET
+    mcp_server: str | UnsetType = UNSET
+
+
+class _Agent(_Closed):
+    id: str | UnsetType = UNSET
+    type: str | UnsetType = UNSET
+
+
+_VALUES = ("input", "response", "error", "prompt", "last_message", "event_fields")
+_Fingerprints = msgspec.defstruct("fp", [(name, _Fingerprint, UNSET) for name in _VALUES], bases=(_Closed,))
+_Sizes = msgspec.defstruct("bytes", [(name, _Count, UNSET) for name in _VALUES], bases=(_Closed,))
+
+
+class Description(_Closed):
+    event: str
+    session: str | UnsetType = UNSET
+    tool: _Tool | UnsetType = UNSET
+    agent: _Agent | UnsetType = UNSET
+    prompt_id: str | UnsetType = UNSET
+    permission_mode: str | UnsetType = UNSET
+    source: str | UnsetType = UNSET
+    model: str | UnsetType = UNSET
+    reason: str | UnsetType = UNSET
+    fp_cwd: _Fingerprint | UnsetType = UNSET
+    fp: _Fingerprints | UnsetType = UNSET  # type: ignore[valid-type]
+    bytes: _Sizes | UnsetType = UNSET  # type: ignore[valid-type]
+    duration_ms: _Count | Annotated[float, Meta(ge=0, le=2**53)] | UnsetType = UNSET
+    interrupted: bool | UnsetType = UNSET
+
+
+class Touched(_Closed):
+    paths: _Entries = []  # msgspec copies it
+    hosts: _Entries = []
+    datasets: _Entries = []
+
+
+class Message(_Closed):
+    session_id: Annotated[str, Meta(max_length=limits.SESSION_ID_CHARS)] = ""
+    desc: Description | None = None
+    touched: Touched | None = None
+    id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,32}\Z")] | None = None
+    late: bool = False
+    partial: bool = False
+    lost: Annotated[int, Meta(ge=1, le=2**31)] | None = None
+    policy: Annotated[str, Meta(max_length=limits.PATH_CHARS, pattern=r"\A/[^\x00]*\Z")] | None = None
+    progress: bool = False
+    ping: bool = False
+
+
+_decode = msgspec.json.Decoder(Message).decode
+
+
+def read_message(data: bytes, default_session: str = "") -> Message:
+    """Raises `BadData` for all that is not exactly a message."""
+    if len(data) > limits.MESSAGE_BYTES:
+        raise BadData(f"a message is at most {limits.MESSAGE_BYTES:,} bytes")
+    try:
+        message = _decode(data.removeprefix(b"\xef\xbb\xbf"))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadData(str(error)[:200]) from None
+    if message.ping:
+        return message
+    message.session_id = message.session_id or default_session
+    if not message.session_id:
+        raise BadData("session_id is missing or empty")
+    if (message.desc is None) == (message.lost is None):
+        raise BadData("a message has either desc or lost")
+    if message.desc:
+        _check_words(message.desc, message.session_id)
+    return message
+
+
+def _check_words(desc: Description, session_id: str) -> None:
+    if not names.is_client_event(desc.event):
+        raise BadData("desc.event is not an event that a client may send")
+    if desc.session is not UNSET and desc.session != session_id:
+        raise BadData("desc.session differs from session_id")
+    words = [desc.prompt_id, desc.permission_mode, desc.source, desc.model, desc.reason]
+    if desc.tool is not UNSET:
+        words += desc.tool.name, desc.tool.use_id, desc.tool.mcp_server
+    if desc.agent is not UNSET:
+        words += desc.agent.id, desc.agent.type
+    for word in words:
+        if word is not UNSET and not names.is_identifier(word):
+            raise BadData(f"a name or id in desc is empty, over {limits.NAME_CHARS} characters, or reads like text")
+
+
+def line_fields(message: Message, scope: Scope | None) -> tuple[Line, Labels]:
+    """The fields and labels that the message gives its line."""
+    labels: Labels = {}
+    if message.id:
+        labels[names.DELIVERY_ID] = message.id
+    if message.late:
+        labels[names.LATE] = True
+    if message.lost:
+        labels[names.LOST] = message.lost
+        return {"event": names.LOST_EVENTS}, labels
+    fields: Line = msgspec.to_builtins(message.desc)
+    partial = message.partial
+    if fields["event"] == names.PRE_TOOL_USE:
+        if "tool" not in fields:
+            fields["tool"], partial = {"name": "unknown"}, True
+        if scope:
+            partial = partial or message.touched is None
+            touched = _touched(message.touched or Touched(), partial, scope)
+            fields["scope"] = {"touched": touched, "outside": scope.outside(fields["tool"]["name"], touched)}
+    if partial:
+        labels[names.PARTIAL] = True
+    return fields, labels
+
+
+def _touched(sent: Touched, partial: bool, scope: Scope) -> dict[str, Any]:
+    lists = {
+        "paths": [*sent.paths, names.PARTIAL_PATH] if partial else sent.paths,
+        "hosts": [h.lower() if h.isascii() and is_host(h.lower()) else names.MALFORMED_NAME for h in sent.hosts],
+    }
+    if scope.lists_datasets:
+        lists["datasets"] = [name if is_dataset(name) else names.MALFORMED_NAME for name in sent.datasets]
+    return {name: sorted(set(found), key=code_units) if len(found) > 1 else found for name, found in lists.items()}

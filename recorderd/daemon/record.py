@@ -1,0 +1,125 @@
+"""One open record: its chain, and the lines that wait for the disk."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from recorderd.keys import Keys
+from recorderd_durable.linefile import LineFile
+from recorderd_format import names
+from recorderd_format.admission import Labels
+from recorderd_format.lines import Line, format_time, now_ms, sign_line
+from recorderd_format.scope import Scope, is_outside
+
+Waiter = Callable[[OSError | None], None]
+
+SEALED_AFTER = (names.STOP, names.SESSION_END)
+
+
+class Owner(NamedTuple):
+    """Who may add to a record. All three stand in line 0."""
+
+    mode: str
+    uid: int | None
+    sandbox_id: str | None
+
+
+class Batch:
+    """Lines that share one sync, and what is owed once they are on disk."""
+
+    __slots__ = ("call", "closed", "count", "head", "lines", "outside", "sealed", "size", "started", "waiters")
+
+    def __init__(self) -> None:
+        self.lines: list[bytes] = []
+        self.size = 0
+        self.waiters: list[Waiter] = []
+        self.outside: list[Line] = []
+        self.started = self.call = self.sealed = self.closed = False  # holds line 0, a call, a seal, a closing seal
+        self.count, self.head = 0, names.GENESIS
+
+
+class Record:
+    __slots__ = (
+        "batch",
+        "broken",
+        "closed_by",
+        "count",
+        "file",
+        "head",
+        "keys",
+        "model",
+        "name",
+        "owner",
+        "policy_sha256",
+        "scope",
+        "session",
+        "time_ms",
+        "used_at",
+        "writing",
+    )
+
+    def __init__(self, file: LineFile, name: str, session: str, owner: Owner, keys: Keys) -> None:
+        self.file = file
+        self.name = name
+        self.session = session
+        self.owner = owner
+        self.keys = keys
+        self.scope: Scope | None = None
+        self.policy_sha256: str | None = None
+        self.count, self.head, self.time_ms = 0, names.GENESIS, 0
+        self.closed_by: str | None = None  # "runtime" or a CLOSED_BY value, while the last lines close the record
+        self.model: str | None = None
+        self.batch = Batch()
+        self.writing: Batch | None = None
+        self.broken = False  # a write failed, so the chain in memory is ahead of the file
+        self.used_at = 0.0
+
+    @property
+    def at_rest(self) -> bool:
+        return not (self.writing or self.batch.lines or self.batch.waiters)
+
+    def add(self, fields: Line, labels: Labels) -> int:
+        """Sign the next line, and a seal after it where the format has one. Returns the line's seq."""
+        seq, event = self.count, fields["event"]
+        self._sign(fields, labels)
+        self.closed_by = None
+        if event == names.PRE_TOOL_USE:
+            self.batch.call = True
+            if self.scope and is_outside(fields["scope"]["outside"]):
+                self.batch.outside.append(fields)
+        elif event in SEALED_AFTER:
+            self.seal(closed_by(fields))
+        return seq
+
+    def seal(self, closed_by: str | None) -> None:
+        self._sign({"event": names.SEAL, "count": self.count, "head": self.head}, {})
+        self.closed_by = closed_by
+        self.batch.sealed = True
+        self.batch.closed |= bool(closed_by)
+
+    def _sign(self, body: Line, labels: Labels) -> None:
+        now = now_ms()
+        if now < self.time_ms:
+            labels[names.CLOCK_BACK_MS] = self.time_ms - now
+        if labels:
+            body["labels"] = labels
+        key, pq_key = self.keys
+        body["v"], body["key"], body["session"] = names.LINE_VERSION, key.key_id, self.session
+        body["seq"], body["prev"], body["t"] = self.count, self.head, format_time(now)
+        line, self.head = sign_line(body, key, pq_key)
+        self.batch.lines.append(line)
+        self.batch.size += len(line)
+        self.batch.started |= not self.count
+        self.count += 1
+        self.time_ms = now
+
+    def take_batch(self) -> Batch:
+        batch, self.batch = self.batch, Batch()
+        batch.count, batch.head = self.count, self.head
+        return batch
+
+
+def closed_by(line: Line) -> str | None:
+    """Who ended the session with this line, if it does."""
+    if line["event"] != names.SESSION_END:
+        return None
+    return str(line.get("labels", {}).get(names.CLOSED_BY, "runtime"))

@@ -1,0 +1,70 @@
+"""Recognises an event that is already in its record, when a hook sends it again because the answer was lost."""
+
+import re
+from collections.abc import Iterable
+from itertools import chain, islice
+
+from recorderd.daemon.record import Record
+from recorderd.naming import file_name
+from recorderd_durable.linefile import LineReader
+from recorderd_format import limits, names
+from recorderd_format.canonical import parse
+from recorderd_format.errors import BadData
+
+# Inside a string these quotes would be escaped, so neither can be planted in a path.
+_ID = re.compile(rb'[{,]"%s":"([0-9a-f]+)"' % re.escape(names.DELIVERY_ID).encode())
+_SEQ = re.compile(rb',"seq":(\d+)')
+
+
+class Repeats:
+    """A record's ids are read from its end when its first late event comes, and kept up while it stays open."""
+
+    def __init__(self, records_dir: str) -> None:
+        self._records_dir = records_dir
+        self._known: dict[Record, dict[str, int]] = {}
+        self._size = 0
+
+    def seq_of(self, record: Record, delivery_id: str, *, late: bool) -> int | None:
+        # A first try is looked up too: it can be read after its own repeat, from a connection that was waiting.
+        known = self._known.get(record)
+        if known is None and late:
+            known = self._load(record)
+        return known.get(delivery_id) if known else None
+
+    def add(self, record: Record, delivery_id: str, seq: int) -> None:
+        known = self._known.get(record)
+        if known is not None:
+            known[delivery_id] = seq
+            self._grown(1)
+
+    def forget(self, record: Record) -> None:
+        self._size -= len(self._known.pop(record, ()))
+
+    def _load(self, record: Record) -> dict[str, int]:
+        unwritten = [*(record.writing.lines if record.writing else ()), *record.batch.lines]
+        known = _ids(chain(reversed(unwritten), record.file.backwards()))
+        # The first try may have gone into the record that this one follows.
+        first = next(record.file.forwards(), None) or unwritten[0]
+        while len(known) < limits.REMEMBERED_LINES and (earlier := parse(first).get("labels", {}).get(names.FOLLOWS)):
+            try:
+                with LineReader(f"{self._records_dir}/{file_name(earlier)}") as file:
+                    known, first = _ids(file.backwards()) | known, next(file.forwards(), b"")
+                    parse(first)
+            except (FileNotFoundError, BadData):
+                break
+        self._known[record] = known
+        self._grown(len(known))
+        return known
+
+    def _grown(self, by: int) -> None:
+        self._size += by
+        while self._size > limits.REMEMBERED_IDS:
+            self.forget(next(iter(self._known)))
+
+
+def _ids(lines_backwards: Iterable[bytes]) -> dict[str, int]:
+    found = {}
+    for line in islice(lines_backwards, limits.REMEMBERED_LINES):
+        if (delivery := _ID.search(line)) and (seq := _SEQ.search(line)):
+            found[delivery[1].decode()] = int(seq[1])
+    return found
