@@ -1,10 +1,12 @@
 """An authority over HTTP: a POST to any path."""
 
+import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from yarl import URL
 
 from recorderd_format import limits_witness as limits
 from recorderd_tsa.authority import Authority
@@ -17,22 +19,20 @@ async def serving(folder: str | os.PathLike[str], host: str = "127.0.0.1", port:
     authority = Authority(folder)
 
     async def stamp(request: web.Request) -> web.Response:
-        try:
-            query = await request.read()
-        except (ConnectionError, web.RequestPayloadError):
-            raise web.HTTPBadRequest from None
-        return web.Response(body=authority.answer(query), content_type=REPLY_TYPE)
+        return web.Response(body=authority.answer(await request.read()), content_type=REPLY_TYPE)
 
     async def health(_: web.Request) -> web.Response:
         return web.json_response({"ok": True})
 
     app = web.Application(client_max_size=limits.TSA_REQUEST_BYTES)
     app.add_routes([web.get("/health", health), web.post("/{path:.*}", stamp)])
-    runner = web.AppRunner(app, access_log=None, auto_decompress=False, keepalive_timeout=75, shutdown_timeout=1)
+    quiet = logging.Logger(__name__, logging.CRITICAL)  # it would log a traceback for each malformed request
+    runner = web.AppRunner(
+        app, access_log=None, logger=quiet, auto_decompress=False, keepalive_timeout=15, shutdown_timeout=1
+    )
     await runner.setup()
     try:
-        site = web.TCPSite(runner, host, port)
-        await site.start()
-        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
+        await web.TCPSite(runner, host, port).start()
+        yield str(URL.build(scheme="http", host=host, port=runner.addresses[0][1], path="/"))
     finally:
         await runner.cleanup()

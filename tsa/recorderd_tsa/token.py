@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from recorderd_tsa.messages import ALGORITHM_OF_SIZE
 from recorderd_tsa.roots import Roots
 from recorderd_tsa.signer import SignerClaim, find_signer
 
-__all__ = ["Refused", "Roots", "Token", "check_token", "load_roots"]
+__all__ = ["Roots", "Token", "as_response", "check_token", "load_roots"]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _INTEGER, _OCTETS, _SEQUENCE, _SET, _TAGGED_0 = 0x02, 0x04, 0x30, 0x31, 0xA0
@@ -34,10 +35,6 @@ class Token(NamedTuple):
     serial: int
 
 
-class Refused(BadData):
-    """The response is the authority's refusal, and holds no token."""
-
-
 def load_roots(ca_file: Path | None) -> Roots:
     """The certificates of a PEM file, or with None the system's, which are read when a token first needs them."""
     return Roots(ca_file)
@@ -54,6 +51,14 @@ def check_token(der: bytes, digest: bytes, roots: Roots | None, *, nonce: int | 
     except Exception as error:  # two parsers read a stranger's bytes, and neither lists what it may raise
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         raise BadData(f"it is not a well-formed RFC 3161 response in DER ({cause})") from None
+
+
+def as_response(der: bytes) -> bytes:
+    """A bare token, as `openssl ts -token_out` writes one, inside a response. Anything else is left as it is."""
+    with suppress(ValueError, IndexError):
+        if _parts(der)[0] == _SIGNED_DATA:
+            return bytes(parser.emit(0, 1, 16, tsp.PKIStatusInfo({"status": "granted"}).dump() + der))
+    return der
 
 
 def _check(der: bytes, digest: bytes, roots: Roots | None, nonce: int | None) -> Token:
@@ -94,7 +99,7 @@ def _open(der: bytes) -> tuple[bytes, bytes, bytes]:
     if _integer(_parts(status)[0]) not in (0, 1):  # granted, or granted with changes
         said = tsp.PKIStatusInfo.load(status).native
         reasons = [*sorted(map(str, said["fail_info"] or ())), *(said["status_string"] or ())]
-        raise Refused(f"it is a refusal ({', '.join(reasons)[:200] or said['status']})")
+        raise BadData(f"it is a refusal ({', '.join(reasons)[:200] or said['status']})")
     [content_info] = token
     kind, content = _parts(content_info)
     _, _, encapsulated, *optional, signer_infos = _parts(_contents(content, _TAGGED_0))

@@ -1,0 +1,39 @@
+"""What the commands that serve HTTP share."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+
+import click
+
+
+def address(text: str) -> tuple[str, int]:
+    """A click type for `HOST:PORT`. Without a host it is loopback."""
+    host, _, port = text.strip().rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 65536):
+        raise click.BadParameter(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8787 or [::1]:8787")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def serve_until_stopped(server: AbstractAsyncContextManager[str], announce: Callable[[str], None]) -> None:
+    """Tells `announce` the URL once it is served, and returns after SIGTERM or SIGINT."""
+    import asyncio
+    import resource
+    import signal
+
+    import uvloop
+
+    from recorderd import logs
+
+    async def serve() -> None:
+        stopped = asyncio.Event()
+        async with server as url:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+            announce(url)
+            await stopped.wait()
+
+    logs.configure()
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError):  # macOS reports a ceiling that it does not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    uvloop.run(serve())

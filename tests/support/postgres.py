@@ -1,0 +1,59 @@
+"""A real PostgreSQL of one's own, on loopback."""
+
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import run, wait_for
+from tests.support.processes import free_port
+
+
+class Postgres:
+    """A context manager. Each `database()` is the URL of a new, empty one."""
+
+    def __init__(self):
+        servers = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres")) or [shutil.which("postgres")]
+        if not servers[-1]:
+            pytest.skip("needs PostgreSQL")
+        self._bin = Path(servers[-1]).parent
+        self._folder = Path(tempfile.mkdtemp(prefix="rd-pg-"))
+        self._as_owner = {"cwd": self._folder}
+        if os.geteuid() == 0:  # it refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
+            self._as_owner |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        self._numbers = itertools.count()
+        self.port = free_port()
+        self._client = "-h", "127.0.0.1", "-p", self.port, "-U", "witness"
+
+    def __enter__(self):
+        options = "--no-sync", "--auth=trust", "--username=witness", "--no-locale", "--encoding=UTF8"
+        run(self._bin / "initdb", *options, "data", check=True, **self._as_owner)
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.crash()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        command = [self._bin / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._as_owner)
+        wait_for(lambda: run(self._bin / "pg_isready", *self._client, "-d", "postgres").returncode == 0)
+
+    def crash(self):
+        """Stop at once, without a checkpoint."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait(30)
+
+    def database(self):
+        name = f"memory{next(self._numbers)}"
+        run(self._bin / "createdb", *self._client, name, check=True)
+        return f"postgresql://witness@127.0.0.1:{self.port}/{name}"

@@ -1,0 +1,75 @@
+"""Read what a stranger sends to the witness. Whatever is wrong raises `BadData`."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+import msgspec
+
+from recorderd_format import limits_witness as limits
+from recorderd_format.errors import BadData
+from recorderd_format.signing import PublicKey
+from recorderd_format.statements import Head, is_sha256
+
+_FIELDS = {"recorder_key", "session_fp", "count", "head", "req_sig"}
+
+
+def head(body: bytes) -> tuple[Head, str | None]:
+    """The head to witness, and the `req_sig` that came with it, unchecked."""
+    try:
+        fields = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict) or not fields.keys() <= _FIELDS:
+        raise BadData("the body must be a JSON object of recorder_key, session_fp, count, head and optionally req_sig")
+    if not isinstance(fields.get("req_sig", ""), str):
+        raise BadData("req_sig is not a string")
+    _recorder_key(fields)
+    return Head.read(fields), fields.get("req_sig")
+
+
+def statements(query: Mapping[str, str]) -> tuple[str, str, int, int]:
+    """The key, the session, the count to start after, and the page's size."""
+    if not is_sha256(query.get("session_fp")):
+        raise BadData("session_fp is not 64 lower-case hex characters")
+    return _recorder_key(query), query["session_fp"], _number(query, "after", 0), _page_size(query)
+
+
+def sessions(query: Mapping[str, str]) -> tuple[str, int | None, int | None, str, int]:
+    """The key, the span's two ends, the session to start after, and the page's size."""
+    after = query.get("after", "")
+    if after and not is_sha256(after):
+        raise BadData("after is not the `next` of an earlier page")
+    since_ms, until_ms = moment(query.get("from"), "from"), moment(query.get("to"), "to")
+    return _recorder_key(query), since_ms, until_ms, after, _page_size(query)
+
+
+def _recorder_key(fields: Mapping[str, object]) -> str:
+    key = fields.get("recorder_key")
+    try:
+        PublicKey(key)
+    except BadData as error:
+        raise BadData(f"recorder_key is {error}") from None
+    return str(key)
+
+
+def _page_size(query: Mapping[str, str]) -> int:
+    return max(1, min(_number(query, "limit", limits.WITNESS_PAGE_ENTRIES), limits.WITNESS_PAGE_ENTRIES))
+
+
+def _number(query: Mapping[str, str], name: str, default: int) -> int:
+    text = query.get(name) or str(default)
+    if not re.fullmatch("[0-9]{1,16}", text):
+        raise BadData(f"{name} is not a whole number")
+    return int(text)
+
+
+def moment(text: str | None, name: str) -> int | None:
+    """One end of a span, in milliseconds. A time without a zone is in UTC."""
+    if not text:
+        return None
+    try:
+        at = datetime.fromisoformat(text)
+    except ValueError:
+        raise BadData(f"{name} is not an ISO 8601 time, such as 2027-01-02T07:30:00Z") from None
+    return round(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1000)
