@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from functools import partial
 from hashlib import sha256
+from io import BufferedReader, FileIO
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -92,7 +93,7 @@ class Walk:
 
     def __iter__(self) -> Iterator[Entry]:
         chain, head = self.chain, ""
-        with open(self.path, "rb", buffering=1 << 18) as file:
+        with BufferedReader(FileIO(self.path), 1 << 18) as file:
             start = file.peek(3)[:3]
             if start == _BOM:
                 file.read(3)

@@ -26,6 +26,7 @@ COMMANDS = {
     "prune": ("journal_prune", "Delete old journals by age, count or size."),
     "fork": ("journal_fork", "Re-enter a run at one of its model calls."),
     "resume": ("journal_fork", "Run a program on from a fork."),
+    "trust": ("journal_fork", "Let a folder and its forks run without asking."),
     "lineage": ("journal_index", "Show a run's forks, and where each diverged."),
     "search": ("journal_index", "Find runs by their task."),
     "stats": ("journal_index", "Show how each version of a harness does."),

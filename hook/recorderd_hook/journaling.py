@@ -1,0 +1,95 @@
+"""Keeps an event's content in its session's journal. Each hook is a new process, and several may run at once."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from recorderd_durable import files
+from recorderd_durable.linefile import LineFile
+from recorderd_format import limits_journal as limits
+from recorderd_format import names
+from recorderd_format.canonical import canonical
+from recorderd_hook.describe import UNKNOWN, fingerprinted
+from recorderd_journal import folder, reported
+from recorderd_journal.appender import GAP, Appender
+from recorderd_journal.met import Met
+from recorderd_journal.redaction import Redactor
+from recorderd_journal.rules import Redaction, read_rules
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from recorderd_hook.settings import Settings
+    from recorderd_journal.appender import Draft
+
+_MET = "met"
+
+
+def journal_event(event: dict[str, Any], settings: Settings) -> list[dict[str, Any]]:
+    """Returns the events to deliver before this one. With a bad rule it raises, and nothing is written."""
+    trace_dir, name = settings.journal, event.get("hook_event_name")
+    redaction, retention = read_rules(trace_dir)
+    run_id = reported.run_id_for(event.get("session_id") or UNKNOWN)
+    envelope = {"run_id": run_id, "harness_name": settings.runtime, "harness_id": "", "harness_version_hash": ""}
+    store = folder.run_store(trace_dir, run_id)
+    folder.make_trace_dir(trace_dir)
+    with _locked(folder.run_path(trace_dir, run_id)) as file:
+        met = _met_so_far(store)
+        appender = Appender(file, envelope, Redactor(redaction or Redaction(), met), canonical)
+        torn = appender.resume()
+        drafts = [] if appender.lines else [_started(event, settings)]
+        drafts += [(GAP, {}, {"torn_bytes": torn})] if torn else []
+        drafts.append(_finished(event) if name == names.SESSION_END else reported.draft(event, fingerprinted(event)))
+        events = appender.redact(drafts)
+        if met and met.unsaved:
+            _keep(met, store)
+        appender.append(events, sync=name in reported.VOUCHED_AT)
+    if name == names.SESSION_END and retention:
+        _prune_later(trace_dir, run_id)
+    return [reported.head_event(event.get("session_id"), appender.vouched())] if name in reported.VOUCHED_AT else []
+
+
+def _locked(path: str) -> LineFile:
+    while True:
+        file = LineFile(path, wait=limits.JOURNAL_LOCK_SECONDS)
+        if file.status().st_nlink:
+            return file
+        file.close()  # it was pruned while we waited
+
+
+def _started(event: dict[str, Any], settings: Settings) -> Draft:
+    model, resumed = reported.identifier(event, "model"), event.get("source") == "resume"
+    own = {"input": "", "policy": "hooks", "model": model, "provider": settings.runtime, "resumed": resumed}
+    return "run_started", {}, own
+
+
+def _finished(event: dict[str, Any]) -> Draft:
+    """A runtime does not say whether its session did the job, so the status is neither success nor failure."""
+    _, content, own = reported.draft(event, {})
+    return "run_finished", content, {**own, "status": "ended", "reason": reported.identifier(event, "reason")}
+
+
+def _met_so_far(store: str) -> Met:
+    try:
+        with open(os.path.join(store, _MET), "rb", buffering=0) as file:
+            return Met(file.read().split(b"\n")[:-1])
+    except FileNotFoundError:
+        return Met()
+
+
+def _keep(met: Met, store: str) -> None:
+    """On disk before the line is, or after a crash the next hook could let a secret through."""
+    files.make_dir(store)
+    with LineFile(os.path.join(store, _MET)) as file:
+        file.cut(file.size - len(file.torn_tail()))
+        file.append(b"\n".join([*met.unsaved, b""]))
+        file.sync()
+
+
+def _prune_later(trace_dir: str, run_id: str) -> None:
+    """In a process of its own: a runtime gives its last hook a second, and waits for whoever holds its pipes."""
+    command = [sys.executable, "-P", "-m", "recorderd_journal.retention", trace_dir, run_id]
+    silence = [(os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_RDWR, 0) for descriptor in range(3)]
+    os.posix_spawn(sys.executable, command, os.environ, file_actions=silence, setsid=True)

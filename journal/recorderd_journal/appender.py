@@ -1,0 +1,111 @@
+"""Events into chained lines: the one way into a journal, for the writer and the hook alike."""
+
+from __future__ import annotations
+
+import time
+
+from recorderd_format.native import quote, sha256
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from recorderd_durable.linefile import LineFile
+    from recorderd_journal.redaction import Redactor
+
+    # An event's type, its content, and the fields that are the journal's own bookkeeping, which no rule may touch.
+    Draft = tuple[str, dict[str, Any], dict[str, Any]]
+
+GAP = "journal_gap"
+
+# hiveloom splits lines on these.
+_LINE_BREAKS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\x85\u2028\u2029"]
+
+
+def timestamp() -> str:
+    second, micros = divmod(time.time_ns() // 1000, 1_000_000)
+    return "%04d-%02d-%02dT%02d:%02d:%02d.%06d+00:00" % (*time.gmtime(second)[:6], micros)  # noqa: UP031  # the fastest
+
+
+class Appender:
+    """Not safe for threads. `kept` names the types that are written, if not all are; the others still take a seq."""
+
+    def __init__(
+        self,
+        file: LineFile,
+        names: dict[str, str],
+        redactor: Redactor,
+        encode: Callable[[Any], bytes],
+        kept: frozenset[str] | None = None,
+    ) -> None:
+        self._file, self._redactor, self._encode, self._kept = file, redactor, encode, kept
+        self._opening = ("{" + "".join([f'"{name}":{quote(value)},' for name, value in names.items()])).encode()
+        self._run_id = names["run_id"]
+        self.seq = 0
+        self.lines = 0
+        self.head = ""
+        self._synced = (0, "")
+        self._lost = 0
+
+    def resume(self) -> int:
+        """Go on after the file's last whole line. Returns the bytes of a torn line, which are cut off."""
+        if torn := len(self._file.torn_tail()):
+            self._file.cut(self._file.size - torn)
+        if last := next(self._file.backwards(), b""):
+            digits = last[:1024].partition(b',"seq":')[2].partition(b",")[0]
+            self.seq = self.lines = int(digits) + 1 if digits.isdigit() else sum(1 for _ in self._file.forwards())
+            self.head = sha256(last).hexdigest()
+        self._synced = (self.lines, self.head)
+        return torn
+
+    def redact(self, drafts: list[Draft]) -> list[tuple[str, bytes]]:
+        """Each event's type and payload. Rules meet all of them before any is swept, so their order does not matter."""
+        redactor, encode = self._redactor, self._encode
+        contents = [content for _, content, _ in drafts]
+        texts = [encode(content) if content else b"" for content in contents]
+        for may_change, change in ((redactor.may_apply, redactor.apply), (redactor.may_sweep, redactor.sweep)):
+            for index, text in enumerate(texts):
+                if text and may_change(text):
+                    contents[index] = change(contents[index])
+                    texts[index] = encode(contents[index])
+        return [
+            (kind, b"%b,%b" % (encode(own)[:-1], text[1:]) if own and text else text or encode(own))
+            for (kind, _, own), text in zip(drafts, texts, strict=True)
+        ]
+
+    def append(self, events: list[tuple[str, bytes]], *, sync: bool = False) -> list[bytes]:
+        """Write what `redact` gave, and return the lines. After an `OSError` the next line says how many were lost."""
+        lines, stamp = [], timestamp().encode()
+        if self._lost:
+            events = [(GAP, b'{"events":%d}' % self._lost), *events]
+        for kind, payload in events:
+            self.seq += 1
+            if self._kept is None or kind in self._kept:
+                line = b'%b"seq":%d,"timestamp":"%b","type":%b,"prev":"%b","payload":%b}' % (
+                    self._opening, self.seq - 1, stamp, quote(kind).encode(), self.head.encode(), payload,
+                )  # fmt: skip
+                if not line.isascii():
+                    for raw, escaped in _LINE_BREAKS:
+                        line = line.replace(raw, escaped)
+                self.head = sha256(line).hexdigest()
+                lines.append(line)
+        self.lines += len(lines)
+        try:
+            self._file.append(b"\n".join([*lines, b""]))
+            if sync:
+                self._file.sync()
+                self._synced = (self.lines, self.head)
+        except OSError:  # the file is back at its last sync
+            self._lost += self.lines - self._synced[0] - bool(self._lost)
+            self.lines, self.head = self._synced
+            raise
+        self._lost = 0
+        return lines
+
+    def vouched(self) -> dict[str, Any]:
+        """The fields of a `JournalHead`."""
+        return {"run_id": self._run_id, "lines": self.lines, "head": self.head}
+
+    def upcoming_seq(self) -> int:
+        return self.seq + bool(self._lost)

@@ -1,0 +1,107 @@
+"""From whole requests to the few events whose fold equals them."""
+
+import marshal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from recorderd_format import limits_journal as limits
+from recorderd_journal.fold import Message, strip_internal
+from recorderd_journal.hashes import RequestHasher, payload_hash
+from recorderd_journal.values import plain
+
+if TYPE_CHECKING:
+    from recorderd_journal.appender import Draft
+
+_LIST_HEADER = 5  # marshal's type code and count
+
+
+def _exact(value: object) -> bytes:
+    """Equal only for equal JSON. `==` would miss a new key order, or 1 turning into 1.0 or True."""
+    return marshal.dumps(value, 2)  # type: ignore[arg-type]  # version 2 does not depend on what objects are shared
+
+
+def _listed(values: Sequence[object]) -> bytes:
+    try:
+        return _exact(list(values))[_LIST_HEADER:]
+    except ValueError:
+        return b"".join(map(_exact, map(plain, values)))
+
+
+def system_fields(system: str | list[Any]) -> dict[str, Any]:
+    """hiveloom folds only a string, so a list of blocks goes beside its text."""
+    if isinstance(system, str):
+        return {"system": system}
+    texts = [block.get("text") for block in system if isinstance(block, dict)]
+    return {"system": "\n\n".join(text for text in texts if isinstance(text, str)), "system_blocks": system}
+
+
+class Conversation:
+    """What the journal's fold holds, before redaction."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self._hasher = RequestHasher()
+        self._given = b""  # the messages as the caller last gave them, to see at C speed that they only grew
+        self._system: bytes | None = _exact("")
+        self._tools: bytes | None = b""
+        self._known = True
+        self._allowance = limits.JOURNAL_REPEATED_BYTES
+
+    def forget(self) -> None:
+        """Lines were lost, so the next request is written whole."""
+        self._system = self._tools = None
+        self._known = False
+
+    def strip(self) -> int:
+        """Follow a `model_swap`. Returns what was dropped."""
+        messages, dropped = strip_internal(self.messages)
+        self.replace(messages)
+        return dropped
+
+    def replace(self, messages: list[Message]) -> None:
+        self.messages, self._hasher, self._given = messages, RequestHasher(messages), _listed(messages)
+
+    def advance(self, messages: Sequence[object], method: str = "rewrite") -> "list[Draft]":
+        given = _listed(messages)
+        if self._known and given.startswith(self._given):
+            drafts = self._append([plain(message) for message in messages[len(self.messages) :]])
+        else:
+            drafts = self._rewrite([plain(message) for message in messages], method)
+        self._allowance += max(0, len(given) - len(self._given))
+        self._given, self._known = given, True
+        return drafts
+
+    def _append(self, messages: list[Message]) -> "list[Draft]":
+        first = len(self.messages)
+        self.messages += messages
+        self._hasher.extend(messages)
+        return [("context_append", {"message": m}, {"index": index}) for index, m in enumerate(messages, first)]
+
+    def _rewrite(self, messages: list[Message], method: str) -> "list[Draft]":
+        before, kept, repeated = len(self.messages), 0, 0
+        for old, new in zip(self.messages if self._known else (), messages, strict=False):
+            if (text := _exact(old)) != _exact(new):
+                break
+            kept, repeated = kept + 1, repeated + len(text)
+        if self._known and kept == before:
+            return self._append(messages[kept:])
+        # hiveloom folds a compaction and not a rewind. But a caller who edits a late message on every turn, as one who
+        # moves a cache marker does, would make compactions quadratic.
+        if repeated > self._allowance:
+            self.replace(messages[:kept])
+            return [("context_rewound", {}, {"kept": kept, "dropped": before - kept}), *self._append(messages[kept:])]
+        self._allowance -= repeated
+        self.replace(messages)
+        counts = {"method": method, "messages_before": before, "messages_after": len(messages)}
+        return [("context_compaction", {"messages": messages}, counts)]
+
+    def frame(self, system: str | list[Any], tools: list[Any]) -> "tuple[list[Draft], dict[str, str]]":
+        """Events for a system prompt or tools that changed, and the hashes of the request."""
+        drafts: list[Draft] = []
+        if (exact := _exact(system)) != self._system:
+            self._system = exact
+            drafts.append(("context_system", system_fields(system), {"hash": payload_hash(system)}))
+        if (exact := _listed(tools)) != self._tools:
+            self._tools = exact
+            drafts.append(("context_tools", {"tools": tools}, {"hash": payload_hash(tools)}))
+        return drafts, self._hasher.hashes(system, tools)

@@ -1,0 +1,210 @@
+"""Takes secrets out of a payload in two steps: `apply` the rules, then `sweep` for whatever a rule has ever met."""
+
+from __future__ import annotations
+
+from recorderd_format import limits_journal as limits
+from recorderd_format.errors import BadData
+from recorderd_format.native import Scanner, quote
+from recorderd_journal.credentials import may_hold_credential, shapes_for
+from recorderd_journal.folder import REDACTED
+from recorderd_journal.met import SHORTEST, Met
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import re
+    from collections.abc import Callable
+    from typing import Any
+
+    from recorderd_journal.rules import Redaction, Steps
+
+    Payload = dict[str, Any]
+
+_parse = Scanner().parse
+_SCHEMA_WORDS = ("type", "required", "format", "$ref", "$schema")  # a tool's schema needs these as they are
+_SCHEMA_VALUES = ("default", "const", "enum", "examples")
+
+
+class Redactor:
+    def __init__(self, rules: Redaction, met: Met | None = None) -> None:
+        self._rules = rules
+        self._any_rule = bool(rules.keys or rules.paths or rules.patterns)
+        self.met = Met() if met is None else met
+
+    def may_apply(self, encoded: bytes) -> bool:
+        """False if `apply` would leave the payload with this JSON as it is."""
+        return (
+            self._any_rule
+            or (self._rules.credentials and may_hold_credential(encoded))
+            or encoded.count(b"[") + encoded.count(b"{") > limits.JOURNAL_NESTING
+        )
+
+    def may_sweep(self, encoded: bytes) -> bool:
+        """The same for `sweep`. JSON inside a string can spell a secret in many ways, but each needs a backslash."""
+        return bool(self.met) and (b"\\\\" in encoded or any(self.met.spans(encoded)))
+
+    def apply(self, payload: Payload) -> Payload:
+        tools = payload.get("tools")
+        applied: Payload = self._apply({**payload, "tools": []} if _are_tools(tools) else payload, self._rules.paths, 0)
+        if _are_tools(tools):
+            applied["tools"] = self._schema(tools, _below(self._rules.paths, "tools"), False, self._match)
+        return applied
+
+    def sweep(self, payload: Payload) -> Payload:
+        return {
+            name: self._schema(value, [], False, self._scrub)
+            if name == "tools" and _are_tools(value)
+            else self._sweep(value)
+            for name, value in payload.items()
+        }
+
+    def _apply(self, value: Any, paths: list[Steps], depth: int) -> Any:
+        if depth > limits.JOURNAL_NESTING:
+            return REDACTED
+        if () in paths:
+            return self._remove(value)
+        if type(value) is str:
+            if self._any_rule:
+                value = _within_json(value, lambda inner: self._apply(inner, paths, depth + 1))
+            return self._match(value)
+        if type(value) is list:
+            below = _below(paths, None)
+            return [self._apply(item, below, depth + 1) for item in value]
+        if type(value) is dict:
+            keys = self._rules.keys
+            items = [
+                self._remove(item) if name.casefold() in keys else self._apply(item, _below(paths, name), depth + 1)
+                for name, item in value.items()
+            ]
+            return _object([self._match(name) for name in value] if depth else list(value), items)
+        return value
+
+    def _sweep(self, value: Any) -> Any:
+        if type(value) is str:
+            return self._scrub(_within_json(value, self._sweep) if "\\" in value else value)
+        if type(value) is list:
+            return [self._sweep(item) for item in value]
+        if type(value) is dict:
+            return _object([self._scrub(name) for name in value], [self._sweep(item) for item in value.values()])
+        return value if REDACTED not in self._scrub(str(value)) else REDACTED
+
+    def _schema(self, value: Any, paths: list[Steps], secret: bool, clean: Callable[[str], str], key: str = "") -> Any:
+        """Tool definitions keep their shape: only prose and sample values change, and only from string to string."""
+        secret = secret or () in paths
+        if type(value) is list:
+            return [self._schema(item, _below(paths, None), secret, clean, key) for item in value]
+        if type(value) is dict:
+            ruled = key.casefold() in self._rules.keys
+            return {
+                name: item
+                if name in _SCHEMA_WORDS and type(item) is not dict
+                else self._schema(item, _below(paths, name), secret or (ruled and name in _SCHEMA_VALUES), clean, name)
+                for name, item in value.items()
+            }
+        if type(value) is str:
+            return self._remove(value) if secret else clean(value)
+        return value
+
+    def _remove(self, value: Any) -> str:
+        """Remember every string in a value that a rule takes out."""
+        pending = [value]
+        while pending:
+            value = pending.pop()
+            if type(value) is dict:
+                pending += value.values()
+            elif type(value) is list:
+                pending += value
+            elif type(value) in (str, int) and len(text := str(value)) >= SHORTEST and text not in REDACTED:
+                for spelling in _spellings(text):
+                    self.met.add(spelling.encode("utf-8", "surrogatepass"))
+                if (inner := _json_in(text)) is not None:
+                    pending.append(inner)
+        return REDACTED
+
+    def _match(self, text: str) -> str:
+        """Patterns all look at the same text, or one could cut up what another would have found."""
+        patterns = self._rules.patterns + (shapes_for(text) if self._rules.credentials and len(text) > 7 else [])
+        if self._rules.keys and ":" in text and any(map(text.casefold().__contains__, self._rules.keys)):
+            patterns.append(_quoted_pair(self._rules.keys))
+        if not patterns:
+            return text
+        pieces = []
+        for piece in text.split(REDACTED):
+            spans = [span for pattern in patterns for span in _found(pattern, piece, pattern in self._rules.patterns)]
+            for start, end in spans:
+                self._remove(piece[start:end])
+            pieces.append(REDACTED.join([piece[start:end] for start, end in _between(spans)]))
+        return REDACTED.join(pieces)
+
+    def _scrub(self, text: str) -> str:
+        if len(text) < SHORTEST or not self.met:
+            return text
+        data = text.encode("utf-8", "surrogatepass")
+        kept = _between(list(self.met.spans(data)))
+        return REDACTED.join([data[start:end].decode("utf-8", "surrogatepass") for start, end in kept])
+
+
+def _are_tools(value: Any) -> bool:
+    return type(value) is list and bool(value) and all(type(tool) is dict for tool in value)
+
+
+def _below(paths: list[Steps], step: str | None) -> list[Steps]:
+    return paths and [steps[1:] for steps in paths if steps and steps[0] == step]
+
+
+def _found(pattern: re.Pattern[str], text: str, whole: bool) -> list[tuple[int, int]]:
+    return [match.span((not whole and match.lastgroup) or 0) for match in pattern.finditer(text) if match.group()]
+
+
+def _quoted_pair(keys: set[str]) -> re.Pattern[str]:
+    """A key and its string in text that is not JSON as a whole: a log line, a Python `repr`, a cut-off result."""
+    import re
+
+    names = "|".join(map(re.escape, sorted(keys)))
+    return re.compile(rf"""["'](?:{names})["']\s*:\s*(["'])(?P<secret>(?:\\.|(?!\1)[^\\\n])++)""", re.IGNORECASE)
+
+
+def _between(spans: list[tuple[int, int]]) -> list[tuple[int, int | None]]:
+    """What is left around spans that may overlap."""
+    kept: list[tuple[int, int | None]] = []
+    reached = 0
+    for start, end in sorted(spans):
+        if start >= reached:
+            kept.append((reached, start))
+        reached = max(reached, end)
+    return [*kept, (reached, None)]
+
+
+def _object(names: list[str], items: list[Any]) -> dict[str, Any]:
+    """Two names that were redacted alike must not swallow each other's values."""
+    fields: dict[str, Any] = {}
+    for name, item in zip(names, items, strict=True):
+        fields[f"{name}#{len(fields)}" if name in fields else name] = item
+    return fields
+
+
+def _json_in(text: str) -> Any:
+    try:
+        return _parse(text) if text.lstrip()[:1] in ("{", "[", '"') else None
+    except (BadData, RecursionError):
+        return None
+
+
+def _within_json(text: str, change: Callable[[Any], Any]) -> str:
+    """If `text` is itself JSON, change the value in it. Text in which nothing changes keeps its bytes."""
+    inner = _json_in(text)
+    if inner is None or (changed := change(inner)) == inner:
+        return text
+    import json
+
+    return json.dumps(changed, ensure_ascii=text.isascii())
+
+
+def _spellings(secret: str) -> set[str]:
+    """As it is, and as JSON or Python quotes it, once and twice."""
+    found = {secret, secret.strip() if len(secret.strip()) >= SHORTEST else secret}
+    if not (secret.isascii() and secret.isprintable()) or any(map(secret.__contains__, "\"'\\")):
+        import json
+
+        for _ in range(2):
+            found |= {quoted(text)[1:-1] for text in found for quoted in (quote, json.dumps, repr)}
+    return found

@@ -1,0 +1,128 @@
+"""What to redact and how long to keep, checked before anything is written. The hook imports this."""
+
+from __future__ import annotations
+
+import os
+
+from recorderd_format import limits_journal as limits
+from recorderd_format.canonical import parse
+from recorderd_format.errors import BadData
+from recorderd_journal.folder import RULES
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import re
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from recorderd_durable.files import StrPath
+
+    Steps = tuple[str | None, ...]  # None stands for every element of a list
+
+
+class Redaction:
+    """`keys` match at any depth in any case, `paths` from a payload's root, `patterns` inside strings in any case.
+
+    `credentials` adds the common shapes of API keys, tokens and private keys.
+    """
+
+    def __init__(
+        self,
+        *,
+        keys: Sequence[str] = (),
+        paths: Sequence[str] = (),
+        patterns: Sequence[str] = (),
+        credentials: bool = True,
+    ) -> None:
+        if not isinstance(credentials, bool):
+            raise BadData("redact.credentials must be true or false")
+        self.keys = {key.strip().casefold() for key in _texts("keys", keys)}
+        self.paths = [_steps(path.strip()) for path in _texts("paths", paths)]
+        self.patterns = [_compiled(pattern) for pattern in _texts("patterns", patterns)]
+        self.credentials = credentials
+
+    @classmethod
+    def combined(cls, *several: Redaction | None) -> Redaction:
+        """Every rule of each. Credentials stay only if one of them says so."""
+        whole = cls()
+        for part in filter(None, several):
+            whole.keys |= part.keys
+            whole.paths += part.paths
+            whole.patterns += part.patterns
+            whole.credentials &= part.credentials
+        return whole
+
+
+class Retention:
+    """The oldest journals go first, until all three limits hold."""
+
+    def __init__(self, *, days: float | None = None, max_runs: int | None = None, max_bytes: int | None = None) -> None:
+        self.days, self.max_runs, self.max_bytes = days, max_runs, max_bytes
+        for name, value in vars(self).items():
+            if value is not None and not (type(value) in (int, float) and value > 0):
+                raise BadData(f"retention.{name} must be a number above 0, not {value!r}")
+        if not (days or max_runs or max_bytes):
+            raise BadData("retention needs one of days, max_runs and max_bytes")
+
+
+def rules_from(settings: Mapping[str, Any]) -> tuple[Redaction | None, Retention | None]:
+    """From `rules.json`, or from a harness's `logging`."""
+    redact, keep = settings.get("redact"), settings.get("retention")
+    if isinstance(redact, list):
+        redact = {"patterns": redact}
+    return (
+        None if redact is None else Redaction(**_known("redact", redact, "keys", "paths", "patterns", "credentials")),
+        None if keep is None else Retention(**_known("retention", keep, "days", "max_runs", "max_bytes")),
+    )
+
+
+def read_rules(trace_dir: StrPath) -> tuple[Redaction | None, Retention | None]:
+    path = os.path.join(trace_dir, RULES)
+    if not os.path.lexists(path):
+        return None, None
+    with open(path, "rb") as file:
+        data = file.read(limits.JOURNAL_RULES_BYTES + 1)
+    try:
+        if len(data) > limits.JOURNAL_RULES_BYTES:
+            raise BadData(f"it is larger than {limits.JOURNAL_RULES_BYTES:,} bytes")
+        return rules_from(_known("the file", parse(data), "redact", "retention"))
+    except BadData as error:
+        raise BadData(f"{path}: {error}") from None
+
+
+def _known(where: str, settings: object, *names: str) -> dict[str, Any]:
+    """A misspelt rule would silently redact nothing, so an unknown name is refused."""
+    if not isinstance(settings, dict):
+        raise BadData(f"{where} must be an object with {', '.join(names)}")
+    for name in settings:
+        if name not in names:
+            raise BadData(f"{where} has the unknown setting {name!r}; it takes {', '.join(names)}")
+    return settings
+
+
+def _texts(name: str, values: object) -> Sequence[str]:
+    if not isinstance(values, list | tuple) or not all(isinstance(value, str) and value.strip() for value in values):
+        raise BadData(f"redact.{name} must be a list of strings, none of them empty")
+    return values
+
+
+def _steps(path: str) -> Steps:
+    steps: list[str | None] = []
+    for part in path.split("."):
+        key = part.removesuffix("[*]")
+        if not key.replace("_", "x").replace("-", "x").isalnum():
+            raise BadData(f"the redaction path {path!r} is not keys joined by dots, each perhaps followed by [*]")
+        steps += [key] if key == part else [key, None]
+    return tuple(steps)
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    import re
+
+    try:
+        compiled = re.compile(pattern, re.IGNORECASE)
+    except (re.error, OverflowError) as error:
+        raise BadData(f"the redaction pattern {pattern!r} is no regular expression: {error}") from None
+    if compiled.match(""):
+        raise BadData(f"the redaction pattern {pattern!r} matches the empty string")
+    return compiled

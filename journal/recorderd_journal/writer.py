@@ -1,0 +1,320 @@
+"""`Journal`: one run's content, written from the user's own agent loop."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+
+from recorderd_durable.linefile import LineFile
+from recorderd_format.errors import BadData
+from recorderd_journal import folder, lessons, notes, own_tools, spills
+from recorderd_journal.appender import Appender
+from recorderd_journal.confinement import confinement as find_confinement
+from recorderd_journal.conversation import Conversation, system_fields
+from recorderd_journal.execution import USAGE, Execution, status_after
+from recorderd_journal.fold import FOLDED
+from recorderd_journal.harmless import harmless
+from recorderd_journal.hashes import RequestHasher
+from recorderd_journal.options import Options, section
+from recorderd_journal.redaction import Redactor
+from recorderd_journal.rules import Redaction, Retention
+from recorderd_journal.snapshot import Harness
+from recorderd_journal.values import as_text, encode, plain
+
+if TYPE_CHECKING:
+    from anthropic import Anthropic, AsyncAnthropic
+
+    from recorderd_journal.appender import Draft
+
+Client = TypeVar("Client", bound="Anthropic | AsyncAnthropic")
+System = str | Sequence[object] | None
+
+
+class Journal:
+    """Starts a run. A bad setting raises `BadData` here; after that, a failure to write is logged and never raised.
+
+    What is not given comes from the harness's `logging`, then from the trace folder's `rules.json`; the redaction rules
+    of all three apply. Safe to share between threads.
+    """
+
+    def __init__(
+        self,
+        harness: Harness | str,
+        *,
+        input: str = "",
+        model: str = "",
+        provider: str = "",
+        requested_model: str | None = None,
+        trace_dir: str | os.PathLike[str] | None = None,
+        run_id: str | None = None,
+        level: str | None = None,
+        snapshot_files: bool | None = None,
+        redact: Redaction | None = None,
+        retention: Retention | None = None,
+        confinement: Mapping[str, object] | None = None,
+        policy: str = "react",
+        eval_run: bool = False,
+        lineage: Mapping[str, Any] | None = None,
+        messages: Sequence[object] = (),
+        on_event: Callable[[dict[str, Any]], object] | None = None,
+    ) -> None:
+        self.harness = harness = Harness(harness) if isinstance(harness, str) else harness
+        options = Options(harness, trace_dir, level, snapshot_files, redact, retention)
+        self.input: str = input
+        self.lineage: dict[str, Any] | None = plain(lineage)
+        self.run_id = run_id or f"run_{os.urandom(8).hex()}"
+        self.trace_dir = options.trace_dir
+        self.path = Path(folder.run_path(self.trace_dir, self.run_id))
+        self.finished = False
+        self._retention, self._on_event = options.retention, on_event
+        self._lock = threading.RLock()
+        self._redactor = Redactor(options.redaction)
+        self._conversation = Conversation()
+        self._context_head, self._phase = -1, "act"
+        declared = section(harness.settings, "model")
+        model, provider = model or str(declared.get("id", "")), provider or str(declared.get("provider", ""))
+        self._execution = Execution(provider, model, requested_model)
+        self._names = {
+            "run_id": self.run_id,
+            "harness_name": harness.name,
+            "harness_id": harness.id,
+            "harness_version_hash": harness.version_hash,
+        }
+        store = Path(folder.run_store(self.trace_dir, self.run_id))
+        self.spills = spills.Spills(store, self._emit, self._redact_text, options.tool_results)
+        self.notes = notes.Notes(store / "notes", self._emit, self._redact_text, self._lock)
+        closed = "eval_run" if eval_run else "" if options.memory_enabled else "memory_disabled"
+        self.lessons = lessons.Lessons(self.trace_dir, self._names, self._emit, self._redact, options.known, closed)
+
+        snapshot = harness.snapshot(bodies=options.snapshot_files)
+        own = {
+            "policy": policy,
+            "model": model,
+            "provider": provider,
+            "resumed": lineage is not None,
+            "history_turns": len(messages),
+            "locked": True,  # tells retention that without its lock this run is over
+            "confinement": find_confinement(plain(confinement or section(harness.settings, "confinement"))),
+            **({"lineage": self.lineage} if lineage else {}),
+        }
+        content = self._redact({"input": plain(input), "harness": {**snapshot, "files": {}, "version_hash": ""}})
+        if isinstance(content["harness"], dict):
+            content["harness"] |= {"files": snapshot["files"], "version_hash": snapshot["version_hash"]}
+        folder.make_trace_dir(self.trace_dir)
+        self._file = LineFile(self.path, fresh=True)
+        self._appender = Appender(self._file, self._names, self._redactor, encode, options.kept)
+        try:
+            self._write([("run_started", {}, content | own)], sync=True)
+        except OSError as error:
+            self._file.close()
+            if isinstance(error, FileExistsError):
+                raise BadData(f"{self.path} exists already; give this run another id") from None
+            raise
+        self.spills.inherit((self.lineage or {}).get("spill_manifest") or ())
+        self.notes.inherit((self.lineage or {}).get("notes_manifest") or ())
+        self._write(self._conversation.advance(messages))
+
+    @property
+    def model(self) -> str:
+        return self._execution.model
+
+    @property
+    def provider(self) -> str:
+        return self._execution.provider
+
+    @property
+    def turn(self) -> int:
+        """How many answers the model has given."""
+        return self._execution.turns
+
+    def wrap(self, client: Client, *, aside: bool = False) -> Client:
+        """A copy of an `anthropic` client whose message requests and answers are journaled."""
+        from recorderd_journal.anthropic_client import Journaling
+
+        return client.with_middleware(Journaling(self, aside))  # type: ignore[return-value]
+
+    @harmless
+    def model_call(
+        self,
+        *,
+        messages: Sequence[object],
+        system: System = "",
+        tools: Sequence[object] | None = (),
+        model: str = "",
+        aside: bool = False,
+    ) -> None:
+        """Hand over a request whole, before sending it. One `aside`, such as for a summary, leaves the fold alone."""
+        system, tools = plain(system or ""), plain(list(tools or ()))
+        with self._lock:
+            self._phase = "compaction" if aside else "act"
+            own = {"turn": self.turn, "phase": self._phase, "num_messages": len(messages)}
+            if aside:
+                sent = [plain(message) for message in messages]
+                own |= {"inline": True, **RequestHasher(sent).hashes(system, tools)}
+                request = {**system_fields(system), "messages": sent, "tools": tools}
+                self._write([("model_call", request, own)], sync=True)
+                return
+            if model and model != self.model:
+                self.model_swap(model, source="request")
+            drafts = self._conversation.advance(messages)
+            framing, hashes = self._conversation.frame(system, tools)
+            drafts += framing
+            head = self._appender.upcoming_seq() + len(drafts) - 1 if drafts else self._context_head
+            self._write([*drafts, ("model_call", {}, {**own, "context_head": head, **hashes})], sync=True)
+
+    @harmless
+    def model_response(
+        self,
+        text: str = "",
+        *,
+        stop_reason: str | None = None,
+        tool_calls: Iterable[str] = (),
+        usage: Mapping[str, int] | None = None,
+        cost_usd: float | None = None,
+        billed: bool = False,
+        model: str | None = None,
+        request_id: str | None = None,
+    ) -> None:
+        """`model` is the one that the provider says answered. A cost that is not `billed` counts as estimated."""
+        with self._lock:
+            own = {
+                "turn": self.turn + 1,
+                "phase": self._phase,
+                "stop_reason": stop_reason,
+                "tool_calls": list(tool_calls),
+                "usage": {name: (usage or {}).get(name) or 0 for name in USAGE},
+                "cost_usd": float(cost_usd or 0),
+                "cost_source": "none" if cost_usd is None else "billed" if billed else "estimated",
+                "effective_model": model,
+                "provider_request_id": request_id,
+            }
+            self._emit("model_response", {"text": plain(text)}, plain(own))
+
+    @harmless
+    def model_swap(self, model: str, *, provider: str = "", reason: str = "", source: str = "operator") -> None:
+        """The run goes on with another model, which is sent none of the last one's thinking."""
+        with self._lock:
+            if not self.model:  # the first to be named
+                self._execution.models_used[0] |= {"model": model, "provider": provider or self.provider}
+                return
+            own = {"from": f"{self.provider}:{self.model}", "to": f"{provider or self.provider}:{model}"}
+            counts = {"turn": self.turn, "source": source, "blocks_dropped": self._conversation.strip()}
+            self._emit("model_swap", {"reason": reason}, own | counts)
+
+    @harmless
+    def tool_call(self, name: str, input: object, *, id: str) -> None:
+        self._emit("tool_call", {"input": plain(input)}, {"name": name, "id": id})
+
+    @harmless
+    def tool_result(self, name: str, content: object, *, id: str, is_error: bool = False) -> None:
+        own = {"id": id, "name": name, "is_error": is_error, "artifacts": []}
+        self._emit("tool_result", {"content": plain(content)}, own)
+
+    def for_model(self, name: str, content: object, *, id: str) -> str:
+        """A tool's result as text for the next request. One that is too large is spilled, and this is its preview."""
+        text = as_text(content)
+        if name in own_tools.NAMES:
+            return text
+        return harmless(self.spills.fit)(text, name, {"id": id}) or text
+
+    def run_tool(self, name: str, input: Mapping[str, Any]) -> str:
+        """Serve a call of one of `OWN_TOOLS`. A wrong one raises `BadData`, whose message is fit for the model."""
+        return own_tools.run(name, input, self.spills, self.notes, self.lessons)
+
+    @harmless
+    def verification(self, verifier: str, passed: bool, feedback: str = "") -> None:
+        """The verdicts between two answers of the model count as one attempt."""
+        self._emit("verification_result", {"feedback": plain(feedback)}, {"verifier": verifier, "passed": bool(passed)})
+
+    @harmless
+    def guardrail(self, guardrail: str, kind: Literal["halt", "block"], reason: str = "") -> None:
+        self._emit("guardrail_triggered", {"reason": plain(reason)}, {"guardrail": guardrail, "kind": kind})
+
+    @harmless
+    def event(self, type: str, payload: Mapping[str, object]) -> None:
+        """Write an event of any type."""
+        with self._lock:
+            if type in FOLDED:
+                self._conversation.forget()
+            self._emit(type, plain(payload), {})
+
+    @harmless
+    def head(self) -> dict[str, Any]:
+        """Sync, and name the journal as it now stands: what a `JournalHead` fingerprints."""
+        with self._lock:
+            if not self.finished:
+                self._write([], sync=True)
+            return self._appender.vouched()
+
+    @harmless
+    def finish(
+        self, status: str = "success", *, output: object = None, reason: str = "", artifacts: Sequence[object] = ()
+    ) -> None:
+        """End the run, and apply retention. A second call does nothing."""
+        with self._lock:
+            if self.finished:
+                return
+            identity = {
+                "run_id": self.run_id,
+                "status": status,
+                "harness_id": self.harness.id,
+                "harness_name": self.harness.name,
+                "schema_version": str(self.harness.settings.get("schema_version", "")),
+                "behavior_hash": self._names["harness_version_hash"],
+                "trace_path": str(self.path),
+            }
+            try:
+                totals = self._execution.totals(identity, [plain(self.input), self.lineage])
+                content = {"reason": reason, "output": output, "artifacts": artifacts, **self._execution.prose()}
+                self._write([("run_finished", plain(content), {"status": status, **totals})], sync=True)
+            finally:
+                self.finished = True
+                self._file.close()
+        if self._retention:
+            from recorderd_journal.retention import prune
+
+            prune(self.trace_dir, self._retention, keep=[self.run_id])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.finish(status_after(error), reason=plain(error or ""))
+
+    @harmless
+    def add(self, draft: "Draft") -> None:
+        """Write an event whose content and bookkeeping are already told apart."""
+        self._emit(*draft)
+
+    def _emit(self, kind: str, content: dict[str, Any], own: dict[str, Any]) -> None:
+        with self._lock:
+            self._execution.note(kind, content | own)
+            self._write([(kind, content, own)])
+
+    def _write(self, drafts: "list[Draft]", *, sync: bool = False) -> None:
+        if self.finished:
+            raise BadData(f"{self.run_id} has finished")
+        first = self._appender.upcoming_seq()
+        try:
+            lines = self._appender.append(self._appender.redact(drafts), sync=sync)
+        except BaseException:
+            self._conversation.forget()
+            raise
+        for seq, (kind, _, _) in enumerate(drafts, first):
+            if kind.startswith("context_"):
+                self._context_head = seq
+        if self._on_event:
+            for line in lines:
+                harmless(self._on_event)(json.loads(line))
+
+    def _redact(self, payload: dict[str, Any]) -> dict[str, Any]:
+        with self._lock:
+            return self._redactor.sweep(self._redactor.apply(payload))
+
+    def _redact_text(self, text: str) -> str:
+        """As it would be in a `tool_result`."""
+        redacted: str = self._redact({"content": text})["content"]
+        return redacted
