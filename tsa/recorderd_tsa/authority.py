@@ -6,7 +6,7 @@ import secrets
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from asn1crypto import cms, core, tsp
+from asn1crypto import algos, cms, core, tsp
 from asn1crypto import x509 as asn1_x509
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -17,11 +17,14 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from recorderd_durable import files
 from recorderd_format.errors import BadData
 from recorderd_format.lines import now_ms
-from recorderd_tsa.messages import ALGORITHM_OF_SIZE, Response, imprint
+from recorderd_tsa.der import OCTETS, SEQUENCE, SET, TAGGED_0, element
+from recorderd_tsa.messages import ALGORITHM_OF_SIZE, EPOCH, MESSAGE_DIGEST, SIGNED_DATA, TST_INFO, granted, imprint
 
 POLICY = "2.5.29.32.0"  # anyPolicy: this authority promises nothing beyond its clock
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_V1, _V3 = core.Integer(1).dump(), core.Integer(3).dump()
+_SHA256 = algos.DigestAlgorithm({"algorithm": "sha256"}).dump()
+_ECDSA_SHA256 = algos.SignedDigestAlgorithm({"algorithm": "sha256_ecdsa"}).dump()
 _NO_END = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)  # RFC 5280's way to say so
 
 
@@ -45,7 +48,16 @@ class Authority:
         except (ValueError, TypeError):
             raise BadData(f"{secret} should hold an ECDSA key, its certificate and their root; restore it") from None
         self._key = key
-        self._certificate = asn1_x509.Certificate.load(certificate.public_bytes(Encoding.DER))
+        # What every token shares is encoded once.
+        own = asn1_x509.Certificate.load(certificate.public_bytes(Encoding.DER))
+        self._certificates = element(TAGGED_0, own.dump())
+        self._name = cms.IssuerAndSerialNumber({"issuer": own.issuer, "serial_number": own.serial_number}).dump()
+        self._attributes = [
+            cms.CMSAttribute({"type": "content_type", "values": ["tst_info"]}).dump(),
+            cms.CMSAttribute(
+                {"type": "signing_certificate_v2", "values": [{"certs": [{"cert_hash": own.sha256}]}]}
+            ).dump(),
+        ]
         if not self.root_pem.exists():
             files.create(self.root_pem, root.public_bytes(Encoding.PEM), 0o644)
 
@@ -78,44 +90,26 @@ class Authority:
                 "policy": POLICY,
                 "message_imprint": stamped,
                 "serial_number": secrets.randbits(159),  # unique with no counter to keep
-                "gen_time": _EPOCH + timedelta(milliseconds=at_ms),
+                "gen_time": EPOCH + timedelta(milliseconds=at_ms),
                 "nonce": nonce,
             }
         ).dump()
-        signed = {
-            "version": "v3",
-            "digest_algorithms": [{"algorithm": "sha256"}],
-            "encap_content_info": {"content_type": "tst_info", "content": core.ParsableOctetString(info)},
-            "certificates": [self._certificate] if with_certificate else None,
-            "signer_infos": [self._sign(info)],
-        }
-        token = {"content_type": "signed_data", "content": signed}
-        return bytes(Response({"status": {"status": "granted"}, "token": token}).dump())
+        content = element(SEQUENCE, TST_INFO, element(TAGGED_0, element(OCTETS, info)))
+        certificates = self._certificates if with_certificate else b""
+        signed = element(SEQUENCE, _V3, element(SET, _SHA256), content, certificates, element(SET, self._sign(info)))
+        return granted(element(SEQUENCE, SIGNED_DATA, element(TAGGED_0, signed)))
 
-    def _sign(self, info: bytes) -> cms.SignerInfo:
-        certificate = self._certificate
-        attributes = cms.CMSAttributes(
-            [
-                {"type": "content_type", "values": ["tst_info"]},
-                {"type": "message_digest", "values": [hashlib.sha256(info).digest()]},
-                {"type": "signing_certificate_v2", "values": [{"certs": [{"cert_hash": certificate.sha256}]}]},
-            ]
-        )
-        named = {"issuer": certificate.issuer, "serial_number": certificate.serial_number}
-        return cms.SignerInfo(
-            {
-                "version": "v1",
-                "sid": {"issuer_and_serial_number": named},
-                "digest_algorithm": {"algorithm": "sha256"},
-                "signature": self._key.sign(attributes.dump(), ec.ECDSA(hashes.SHA256())),
-                "signed_attrs": attributes,
-                "signature_algorithm": {"algorithm": "sha256_ecdsa"},
-            }
-        )
+    def _sign(self, info: bytes) -> bytes:
+        """The `SignerInfo`."""
+        digest = element(SEQUENCE, MESSAGE_DIGEST, element(SET, element(OCTETS, hashlib.sha256(info).digest())))
+        attributes = sorted([*self._attributes, digest])
+        signature = element(OCTETS, self._key.sign(element(SET, *attributes), ec.ECDSA(hashes.SHA256())))
+        return element(SEQUENCE, _V1, self._name, _SHA256, element(TAGGED_0, *attributes), _ECDSA_SHA256, signature)
 
 
 def _refusal(failure: str, why: str) -> bytes:
-    return bytes(Response({"status": {"status": "rejection", "status_string": [why], "fail_info": {failure}}}).dump())
+    status = tsp.PKIStatusInfo({"status": "rejection", "status_string": [why], "fail_info": {failure}})
+    return element(SEQUENCE, status.dump())
 
 
 def _new_signer() -> bytes:
@@ -130,7 +124,7 @@ def _new_signer() -> bytes:
     def certificate(subject: x509.Name, holder: ec.EllipticCurvePrivateKey, *, ca: bool) -> bytes:
         builder = (
             x509.CertificateBuilder(root_name, subject, holder.public_key(), x509.random_serial_number())
-            .not_valid_before(_EPOCH)
+            .not_valid_before(EPOCH)
             .not_valid_after(_NO_END)
             .add_extension(x509.BasicConstraints(ca=ca, path_length=0 if ca else None), critical=True)
             .add_extension(x509.KeyUsage(not ca, False, False, False, False, ca, False, False, False), critical=True)

@@ -1,30 +1,33 @@
 """Check an RFC 3161 response, offline."""
 
 import hashlib
-from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from asn1crypto import algos, cms, core, parser, tsp
+from asn1crypto import algos, core, tsp
 from cryptography.exceptions import InvalidSignature
 
 from recorderd_format import limits_witness as limits
 from recorderd_format.errors import BadData
-from recorderd_tsa.messages import ALGORITHM_OF_SIZE
+from recorderd_tsa.der import INTEGER, OCTETS, SET, TAGGED_0, contents, integer, parts
+from recorderd_tsa.messages import (
+    ALGORITHM_OF_SIZE,
+    CONTENT_TYPE,
+    EPOCH,
+    ESS_V1,
+    ESS_V2,
+    MESSAGE_DIGEST,
+    SIGNED_DATA,
+    TST_INFO,
+    granted,
+)
 from recorderd_tsa.roots import Roots
 from recorderd_tsa.signer import SignerClaim, find_signer
 
 __all__ = ["Roots", "Token", "as_response", "check_token", "load_roots"]
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_INTEGER, _OCTETS, _SEQUENCE, _SET, _TAGGED_0 = 0x02, 0x04, 0x30, 0x31, 0xA0
-_SIGNED_DATA, _TST_INFO = (cms.ContentType(name).dump() for name in ("signed_data", "tst_info"))
-_CONTENT_TYPE, _MESSAGE_DIGEST, _ESS_V1, _ESS_V2 = (
-    cms.CMSAttributeType(name).dump()
-    for name in ("content_type", "message_digest", "signing_certificate", "signing_certificate_v2")
-)
 _IMPRINT_ALGORITHMS = {algos.DigestAlgorithmId(name).dump(): name for name in ALGORITHM_OF_SIZE.values()}
 
 
@@ -56,33 +59,33 @@ def check_token(der: bytes, digest: bytes, roots: Roots | None, *, nonce: int | 
 def as_response(der: bytes) -> bytes:
     """A bare token, as `openssl ts -token_out` writes one, inside a response. Anything else is left as it is."""
     with suppress(ValueError, IndexError):
-        if _parts(der)[0] == _SIGNED_DATA:
-            return bytes(parser.emit(0, 1, 16, tsp.PKIStatusInfo({"status": "granted"}).dump() + der))
+        if parts(der)[0] == SIGNED_DATA:
+            return granted(der)
     return der
 
 
 def _check(der: bytes, digest: bytes, roots: Roots | None, nonce: int | None) -> Token:
     info, certificates, signer_info = _open(der)
-    _, identifier, digest_algorithm, signed, signature_algorithm, signature, *_ = _parts(signer_info)
+    _, identifier, digest_algorithm, signed, signature_algorithm, signature, *_ = parts(signer_info)
     attributes = _attributes(signed)
-    ess = attributes.get(_ESS_V1, b""), attributes.get(_ESS_V2, b"")
+    ess = attributes.get(ESS_V1, b""), attributes.get(ESS_V2, b"")
     claim = SignerClaim(certificates, identifier, digest_algorithm, signature_algorithm, *ess)
     signer = find_signer(claim, roots.given if roots else ())
 
     try:
-        signer.verify(_contents(signature, _OCTETS), bytes([_SET]) + signed[1:])
+        signer.verify(contents(signature, OCTETS), bytes([SET]) + signed[1:])
     except InvalidSignature:
         raise BadData("its signature does not verify") from None
-    if attributes.get(_CONTENT_TYPE) != _TST_INFO:
+    if attributes.get(CONTENT_TYPE) != TST_INFO:
         raise BadData("what was signed is not a timestamp")
-    if _contents(attributes[_MESSAGE_DIGEST], _OCTETS) != hashlib.new(signer.hash_name, info).digest():
+    if contents(attributes[MESSAGE_DIGEST], OCTETS) != hashlib.new(signer.hash_name, info).digest():
         raise BadData("its time or imprint was altered after it was signed")
 
-    version, _, imprint, serial, time, *optional = _parts(info)
-    if _integer(version) != 1:
+    version, _, imprint, serial, time, *optional = parts(info)
+    if integer(version) != 1:
         raise BadData("it is of an unknown version")
     algorithm = _check_imprint(imprint, digest)
-    if nonce is not None and [_integer(part) for part in optional if part[0] == _INTEGER] != [nonce]:
+    if nonce is not None and [integer(part) for part in optional if part[0] == INTEGER] != [nonce]:
         raise BadData("its nonce is not the one that was sent")
 
     at = core.GeneralizedTime.load(time).native
@@ -90,73 +93,47 @@ def _check(der: bytes, digest: bytes, roots: Roots | None, nonce: int | None) ->
         raise BadData("its time lies outside its signer's certificate's validity")
     if roots:
         roots.check_chain(signer.certificate, signer.others, at)
-    return Token((at - _EPOCH) // timedelta(milliseconds=1), signer.name, algorithm, _integer(serial))
+    return Token((at - EPOCH) // timedelta(milliseconds=1), signer.name, algorithm, integer(serial))
 
 
 def _open(der: bytes) -> tuple[bytes, bytes, bytes]:
     """A response's TSTInfo, certificates and one SignerInfo."""
-    status, *token = _parts(der)
-    if _integer(_parts(status)[0]) not in (0, 1):  # granted, or granted with changes
+    status, *token = parts(der)
+    if integer(parts(status)[0]) not in (0, 1):  # granted, or granted with changes
         said = tsp.PKIStatusInfo.load(status).native
         reasons = [*sorted(map(str, said["fail_info"] or ())), *(said["status_string"] or ())]
         raise BadData(f"it is a refusal ({', '.join(reasons)[:200] or said['status']})")
     [content_info] = token
-    kind, content = _parts(content_info)
-    _, _, encapsulated, *optional, signer_infos = _parts(_contents(content, _TAGGED_0))
-    inner_kind, inner = _parts(encapsulated)
-    if (kind, inner_kind) != (_SIGNED_DATA, _TST_INFO):
+    kind, content = parts(content_info)
+    _, _, encapsulated, *optional, signer_infos = parts(contents(content, TAGGED_0))
+    inner_kind, inner = parts(encapsulated)
+    if (kind, inner_kind) != (SIGNED_DATA, TST_INFO):
         raise BadData("it holds something other than a signed timestamp")
-    signers = _parts(signer_infos, _SET)
+    signers = parts(signer_infos, SET)
     if len(signers) != 1:
         raise BadData(f"it has {len(signers)} signatures, where a token has one")
-    certificates = next((part for part in optional if part[0] == _TAGGED_0), b"")
-    return _contents(_contents(inner, _TAGGED_0), _OCTETS), certificates, signers[0]
+    certificates = next((part for part in optional if part[0] == TAGGED_0), b"")
+    return contents(contents(inner, TAGGED_0), OCTETS), certificates, signers[0]
 
 
 def _attributes(signed: bytes) -> dict[bytes, bytes]:
     """Those signed attributes that matter here. Each may stand once, with one value."""
     found: dict[bytes, bytes] = {}
-    for name, values in map(_parts, _parts(signed, _TAGGED_0)):
-        if name in (_CONTENT_TYPE, _MESSAGE_DIGEST, _ESS_V1, _ESS_V2):
+    for name, values in map(parts, parts(signed, TAGGED_0)):
+        if name in (CONTENT_TYPE, MESSAGE_DIGEST, ESS_V1, ESS_V2):
             if name in found:
                 raise BadData("a signed attribute stands twice")
-            [found[name]] = _parts(values, _SET)
-    if _MESSAGE_DIGEST not in found:
+            [found[name]] = parts(values, SET)
+    if MESSAGE_DIGEST not in found:
         raise BadData("its signature does not cover its time and imprint")
     return found
 
 
 def _check_imprint(imprint: bytes, digest: bytes) -> str:
-    identifier, hashed = _parts(imprint)
-    algorithm, stamped = _IMPRINT_ALGORITHMS.get(_parts(identifier)[0]), _contents(hashed, _OCTETS)
+    identifier, hashed = parts(imprint)
+    algorithm, stamped = _IMPRINT_ALGORITHMS.get(parts(identifier)[0]), contents(hashed, OCTETS)
     if algorithm is None or algorithm != ALGORITHM_OF_SIZE.get(len(stamped)):
         raise BadData("its imprint is not SHA-256, SHA-384 or SHA-512")
     if stamped != digest:
         raise BadData(f"its imprint is another digest, the {algorithm} {stamped.hex()}")
     return algorithm
-
-
-# The parts that differ from token to token are cut out with asn1crypto's bare parser: its typed classes would
-# take several times as long as the signature check.
-
-
-def _contents(element: bytes, tag: int) -> bytes:
-    if element[0] != tag:
-        raise ValueError(f"tag {element[0]:#04x} where {tag:#04x} belongs")
-    contents: bytes = parser.parse(element, strict=True)[4]
-    return contents
-
-
-def _parts(element: bytes, tag: int = _SEQUENCE) -> list[bytes]:
-    return list(_split(_contents(element, tag)))
-
-
-def _split(contents: bytes) -> Iterator[bytes]:
-    while contents:
-        size = parser.peek(contents)
-        yield contents[:size]
-        contents = contents[size:]
-
-
-def _integer(element: bytes) -> int:
-    return int.from_bytes(_contents(element, _INTEGER), signed=True)

@@ -1,0 +1,21 @@
+import hashlib
+
+import pytest
+
+from recorderd_tsa.authority import Authority
+from recorderd_tsa.token import load_roots
+
+
+@pytest.fixture
+def digest():
+    return hashlib.sha256(b"a head").digest()
+
+
+@pytest.fixture
+def authority(folder):
+    return Authority(folder / "tsa")
+
+
+@pytest.fixture
+def roots(authority):
+    return load_roots(authority.root_pem)
