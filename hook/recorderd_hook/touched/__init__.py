@@ -7,6 +7,7 @@ import os
 from recorderd_format import limits_runtimes as limits
 from recorderd_format import names
 from recorderd_format.native import quote
+from recorderd_hook.touched.found import Found, TooMuch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,36 +30,35 @@ _PATTERN_FIELDS = {"Glob": "pattern", "glob": "pattern", "read_many_files": "inc
 _SEARCHES = ("Grep", "grep_search", "search_file_content")
 _DATASET_START = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 
-# Every program that `programs.py` finds hosts for. A command that names none, and no URL, is not parsed.
-NETWORK_PROGRAMS = frozenset(
-    "curl wget http https xh ssh slogin autossh mosh ssh-copy-id ssh-keyscan sftp scp rsync sshfs git nc ncat netcat "
-    "socat telnet ftp ping ping6 traceroute dig nslookup host openssl psql pg_dump pg_dumpall pg_restore pg_isready "
-    "mysql mysqldump mariadb redis-cli mongosh".split()
-)
+# The module that reads each program's arguments. A command that names none of them, and no URL, is not parsed.
+NETWORK_PROGRAMS = {
+    program: module
+    for module, programs in {
+        "web": "curl wget",
+        "remote": "ssh slogin autossh ssh-copy-id ssh-keyscan sftp scp sshfs rsync git",
+        "sockets": "nc ncat netcat socat telnet ftp ping ping6 traceroute dig nslookup host openssl psql pg_dump "
+        "pg_dumpall pg_restore pg_isready mysql mysqldump mariadb redis-cli mongosh",
+    }.items()
+    for program in programs.split()
+}
+_SIGNS_OF_A_HOST = ("://", "git@", "/dev/tcp/", "/dev/udp/", "_proxy=", "_PROXY=", "PGHOST=")
 _WORD_BREAKS = bytes.maketrans(b";&|()<>`/={}$", b" " * 13)
-
-
-class Found:
-    """What a call names. Paths are as it wrote them; hosts and datasets have their one spelling."""
-
-    def __init__(self) -> None:
-        self.paths: dict[str, None] = {}
-        self.hosts: set[str] = set()
-        self.datasets: set[str] = set()
-        self.whole = True
 
 
 def touched(event: dict[str, Any], project_dir: str) -> tuple[dict[str, list[str]], bool]:
     """The `touched` of a `PreToolUse`, and whether that is all."""
-    found, paths = Found(), set()
+    found, patterns, paths = Found(), [], set()
     try:
-        patterns = _read_call(event.get("tool_name"), event.get("tool_input"), found)
+        try:
+            patterns = _read_call(event.get("tool_name"), event.get("tool_input"), found)
+        except TooMuch:
+            found.whole = False
         if found.paths or patterns:
             from recorderd_hook.touched.paths import resolve
 
             root, cwd = _folder(project_dir or event.get("project_dir")), _folder(event.get("cwd"))
             paths = resolve(found, patterns, cwd or root or os.getcwd(), root)
-    except Exception:  # whatever went wrong, the call is recorded, and counts as outside
+    except (OSError, UnicodeError, RecursionError, MemoryError):  # the call is still recorded, and counts as outside
         found.whole = False
     lists, room = {}, limits.TOUCHED_BYTES
     for kind, entries in (("hosts", found.hosts), ("paths", paths), ("datasets", found.datasets)):
@@ -120,6 +120,7 @@ def _read_fields(given: object, found: Found) -> None:
 
 
 def _read_value(kind: str, text: str, found: Found) -> None:
+    found.spend()
     if kind == "command":
         _read_command(text, found)
     elif kind == "dataset":
@@ -147,15 +148,11 @@ def _read_command(command: str, found: Found) -> None:
         from recorderd_hook.touched.paths import read_patch
 
         read_patch(command, found)
-    plain = command.encode(errors="replace").replace(b"\\\n", b"").translate(None, b"'\"\\").decode()
-    if (
-        ":/" in plain
-        or "@" in plain
-        or "/dev/tcp/" in plain
-        or "/dev/udp/" in plain
-        or "$'" in command
-        or not NETWORK_PROGRAMS.isdisjoint(plain.encode().translate(_WORD_BREAKS).decode().split())
-    ):
-        from recorderd_hook.touched.commands import read_command
+    plain = command.encode("ascii", "replace").replace(b"\\\n", b"").translate(None, b"'\"\\")
+    if "$'" not in command and not any(sign.encode() in plain for sign in _SIGNS_OF_A_HOST):
+        programs = NETWORK_PROGRAMS.keys() & plain.translate(_WORD_BREAKS).decode().split()
+        if not programs or (programs == {"git"} and ":" not in command and "clone" not in command):
+            return
+    from recorderd_hook.touched.commands import read_command
 
-        read_command(command, found)
+    read_command(command, found)

@@ -8,7 +8,7 @@ from recorderd_format import limits_runtimes as limits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_hook.touched import Found
+    from recorderd_hook.touched.found import Found
 
 _PATCH_HEADERS = ("Add File:", "Update File:", "Delete File:", "Move to:")
 _NAME_CHARS = 255  # no file system has longer names

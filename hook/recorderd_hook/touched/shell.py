@@ -1,0 +1,263 @@
+"""Split a shell script into its simple commands, with each word as the program would get it.
+
+Nothing is run. A variable that the script sets once has its value, and `$(echo …)` and `$(cat <<…)` have theirs; any
+other expansion is `UNKNOWN`. Syntax errors are read past, since the shell runs what comes before them.
+"""
+
+from __future__ import annotations
+
+from recorderd_format import limits_runtimes as limits
+from recorderd_hook.touched.found import UNKNOWN, TooMuch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from recorderd_hook.touched.found import Found
+
+_NAME = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+_NAME_CHARS = 64
+_CHARS_A_STEP = 256  # copying this much costs about what reading one word does
+_UNQUOTED = bytes.maketrans(b"\t\n;&|()<>'\"\\$`", b" " * 14)
+_QUOTED = bytes.maketrans(b' "\\$`', b"_    ")
+_DECLARATIONS = ("export", "local", "declare", "readonly", "typeset")
+
+
+class Command:
+    def __init__(self, after_pipe: Command | None = None) -> None:
+        self.words: list[str] = []
+        self.files: list[str] = []  # of its redirections
+        self.inputs: list[str] = []  # its here-documents
+        self.after_pipe = after_pipe  # the command whose output it reads
+
+    def output(self) -> str | None:
+        """What it prints, where that is plain to see."""
+        if self.words == ["cat"] and self.inputs:
+            return self.inputs[-1]
+        if self.words[:1] == ["echo"]:
+            return " ".join([word for word in self.words[1:] if word not in ("-n", "-e")])
+        return None
+
+
+def assignment(word: str) -> tuple[str, str] | None:
+    name, equals, _ = word[:_NAME_CHARS].partition("=")
+    return (name, word[len(name) + 1 :]) if equals and name and not name.removesuffix("+").strip(_NAME) else None
+
+
+class Script:
+    """Appends to `commands` as it reads, so that they are there even if it stops with `TooMuch`."""
+
+    def __init__(self, text: str, found: Found, variables: dict[str, str], commands: list[Command], depth: int) -> None:
+        found.spend(1 + len(text) // _CHARS_A_STEP)
+        self._text = text
+        self._found = found
+        self._variables = variables
+        self._commands = commands
+        self._depth = depth
+        self._at = 0
+        self._documents: list[tuple[Command, str, str, bool]] = []  # here-documents that start on the next line
+        # A space wherever the text has a character with a meaning, so that one search finds the next.
+        plain = text.encode("ascii", "replace")
+        self._unquoted, self._quoted = plain.translate(_UNQUOTED) + b" ", plain.translate(_QUOTED) + b" "
+
+    def read(self, *, to_bracket: bool = False) -> None:
+        self._depth += 1
+        if self._depth > limits.COMMAND_NESTING:
+            raise TooMuch
+        text, command, brackets = self._text, self._start(), 0
+        arithmetic = 1 if to_bracket and text.startswith("(", self._at) else 0  # the bracket at which it ends
+        while self._at < len(text):
+            self._found.spend()
+            sign, pair = text[self._at], text[self._at : self._at + 2]
+            if sign in " \t" or pair == "\\\n" or (arithmetic and sign in "<>#"):
+                self._at += 2 if sign == "\\" else 1
+            elif sign == "#":
+                self._at = self._find("\n")
+            elif (sign in "<>" and pair[1:] != "(") or pair == "&>":
+                self._redirect(command)
+            elif sign not in "\n;&|()":
+                self._add_word(command)
+            else:
+                is_array = sign == "(" and text[self._at - 1] == "=" and bool(command.words)
+                self._at += 2 if pair in ("||", "|&") else 1
+                self._remember(command)
+                if sign == "\n":
+                    self._read_documents()
+                elif sign == "(":
+                    brackets += 1
+                    arithmetic = arithmetic or (brackets if pair == "((" else 0)
+                elif sign == ")":
+                    if to_bracket and not brackets:
+                        break
+                    arithmetic = 0 if brackets == arithmetic else arithmetic
+                    brackets = max(brackets - 1, 0)
+                if command.words or command.files or command.inputs:
+                    command = self._start(command if sign == "|" and pair != "||" else None)
+                if is_array:
+                    command.words.append(":")
+        self._depth -= 1
+
+    def _start(self, after_pipe: Command | None = None) -> Command:
+        self._commands.append(command := Command(after_pipe))
+        return command
+
+    def _find(self, sign: str) -> int:
+        """Where `sign` is next, or else the end."""
+        return self._text.find(sign, self._at) % (len(self._text) + 1)
+
+    def _remember(self, command: Command) -> None:
+        words = command.words
+        if "for" in words[:2] or "read" in words[:3]:
+            self._variables.update(dict.fromkeys(words, UNKNOWN))
+        settings = [assignment(word) for word in words[bool(words) and words[0] in _DECLARATIONS :]]
+        for name, value in filter(None, settings):
+            # Set twice, in a branch or for one command only: there is no telling which value holds.
+            sure = all(settings) and name not in self._variables and not name.endswith("+")
+            self._variables[name.removesuffix("+")] = value if sure else UNKNOWN
+
+    def _add_word(self, command: Command) -> None:
+        start = self._at
+        whole = assignment(self._text[start : start + _NAME_CHARS]) is not None
+        words = self._words(split=not whole)
+        if not (self._text.startswith(("<", ">"), self._at) and self._text[start : self._at].isdigit()):
+            command.words += words
+
+    def _redirect(self, command: Command) -> None:
+        ahead = self._text[self._at : self._at + 3]
+        operator = next(
+            (o for o in ("<<<", "<<-", "<<", "&>>", ">>", ">&", "<&", "&>", ">|", "<>") if ahead.startswith(o)), "<"
+        )
+        self._at += len(operator)
+        while self._text.startswith((" ", "\t"), self._at):
+            self._found.spend()
+            self._at += 1
+        start = self._at
+        word = "".join(self._words(split=False))
+        if operator in ("<<", "<<-"):
+            written = self._text[start : self._at]
+            word = written.replace("'", "").replace('"', "").replace("\\", "")
+            self._documents.append((command, word, "\t" if operator == "<<-" else "", word == written))
+        else:
+            (command.inputs if operator == "<<<" else command.files).append(word)
+
+    def _read_documents(self) -> None:
+        documents, self._documents = self._documents, []
+        for command, last_line, indent, expands in documents:
+            start = end = self._at
+            while self._at < len(self._text):
+                self._found.spend()
+                line = self._text[self._at : self._find("\n")].lstrip(indent)
+                if line.startswith(last_line + ")"):  # bash takes this for the end of a substitution too
+                    self._at = self._find(last_line + ")") + len(last_line)
+                    break
+                self._at = min(self._find("\n") + 1, len(self._text))
+                if line == last_line:
+                    break
+                end = self._at
+            body = self._text[start:end]
+            command.inputs.append(self._inner(body)._in_quotes("") if expands else body)
+
+    def _inner(self, text: str) -> Script:
+        return Script(text, self._found, self._variables, self._commands, self._depth + 1)
+
+    def _words(self, *, split: bool) -> list[str]:
+        """One word as written: several, or none, once its unquoted expansions are split at spaces."""
+        text, words, parts = self._text, [], []
+        while True:
+            self._found.spend()
+            end = self._unquoted.find(b" ", self._at)
+            if end > self._at:
+                parts.append(text[self._at : end])
+            sign, pair, self._at = text[end : end + 1], text[end : end + 2], end + 1
+            if sign == "'":
+                parts.append(self._up_to("'"))
+            elif sign == '"' or pair == '$"':
+                self._at += sign == "$"
+                parts.append(self._in_quotes('"'))
+            elif pair == "$'":
+                parts.append(self._with_escapes())
+            elif sign == "\\":
+                parts += self._step_over().replace("\n", "")
+            elif sign in ("$", "`") or pair in ("<(", ">("):
+                value = self._expansion(sign)
+                pieces = f"<{value}>".split() if split else [f"<{value}>"]  # the marks keep a space at either end
+                pieces[0] = pieces[0][1:]
+                pieces[-1] = pieces[-1][:-1]
+                self._found.spend(len(pieces))
+                for number, piece in enumerate(pieces):
+                    if number and parts:
+                        words.append("".join(parts))
+                        parts = []
+                    parts += [piece] if piece else []
+            else:
+                self._at = end
+                return [*words, "".join(parts)] if parts else words
+
+    def _step_over(self) -> str:
+        character = self._text[self._at : self._at + 1]
+        self._at += len(character)
+        return character
+
+    def _up_to(self, sign: str, *, escapes: bool = False) -> str:
+        start = self._at
+        while True:
+            self._found.spend()
+            end = self._find(sign)
+            piece, self._at = self._text[self._at : end], min(end + 1, len(self._text))
+            if not escapes or end == len(self._text) or (len(piece) - len(piece.rstrip("\\"))) % 2 == 0:
+                return self._text[start:end]
+
+    def _with_escapes(self) -> str:
+        """`$'…'`, whose escapes are nearly Python's."""
+        self._at += 1
+        written = self._up_to("'", escapes=True)
+        try:
+            return written.encode("ascii", "backslashreplace").decode("unicode_escape")
+        except (UnicodeError, DeprecationWarning):
+            return UNKNOWN
+
+    def _in_quotes(self, quote: str) -> str:
+        parts = []
+        while True:
+            self._found.spend()
+            end = self._quoted.find(b" ", self._at)
+            parts.append(self._text[self._at : end])
+            self._at = end
+            sign = self._step_over()
+            if sign in ("", quote):
+                return "".join(parts)
+            if sign == "\\":
+                escaped = self._step_over()
+                parts.append(escaped.replace("\n", "") if escaped in f"$`\\\n{quote}" else sign + escaped)
+            else:
+                parts.append(sign if sign == '"' else self._expansion(sign))
+
+    def _expansion(self, sign: str) -> str:
+        first = len(self._commands)
+        if sign == "`":
+            self._inner(self._up_to("`", escapes=True).replace("\\`", "`").replace("\\$", "$")).read()
+        elif self._text.startswith("(", self._at):
+            self._at += 1
+            self.read(to_bracket=True)
+        else:
+            value = self._variable()
+            self._found.spend(len(value) // _CHARS_A_STEP)
+            return value
+        inside = [command for command in self._commands[first : first + 3] if command.words]
+        if sign in "$`" and len(self._commands) <= first + 2 and len(inside) == 1:
+            if (output := inside[0].output()) is not None:
+                del self._commands[first:]  # what it prints is judged where it is used
+                return output.rstrip("\n")
+        return UNKNOWN
+
+    def _variable(self) -> str:
+        ahead = self._text[self._at : self._at + 4 * _NAME_CHARS]
+        if ahead.startswith("{"):
+            name, brace, _ = ahead[1:].partition("}")
+            # One that holds quotes, commands or a URL is read on as part of the word.
+            self._at += len(name) + 2 if brace and not any(s in name for s in ("$", "`", "'", '"', "://")) else 1
+        else:
+            name = ahead[: len(ahead) - len(ahead.lstrip(_NAME))] or ahead[:1]
+            if not name.strip("@*#?$!-") or name[0] in _NAME:
+                self._at += len(name)
+            else:
+                return "$"
+        return self._variables.get(name, UNKNOWN)
