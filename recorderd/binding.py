@@ -1,18 +1,23 @@
 """Where a journal meets its record: the values behind fingerprints, and the heads that vouch for its lines."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from recorderd.audit import Demands, check_record, read_lines
+from recorderd.audit.pins import read_file
+from recorderd.folder import DataFolder
 from recorderd.naming import base_session, record_session
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
-from recorderd_format.fingerprint import fingerprint, value_key
+from recorderd_format.fingerprint import fingerprint, parse_key, value_key
+from recorderd_format.successions import Identity
 from recorderd_format.text import counted
+from recorderd_hook.settings import Settings
 from recorderd_journal import reported
 from recorderd_journal.folder import REDACTED
 from recorderd_journal.reading import Chain, Walk, find_run, run_id_of, trace_dir_of
@@ -121,47 +126,58 @@ def journal_values(journal_dir: StrPath, session_id: str) -> JournalValues:
 
 @dataclass(frozen=True)
 class Binding:
-    """`vouched` of the journal's lines are as they were when the record took its latest matching head."""
+    """`chain` is broken too where the record disagrees. The first `vouched` lines are as the record saw them."""
 
     chain: Chain
     heads: int
     vouched: int
-    unmatched: list[int]  # the seq of each `JournalHead` that names no part of this journal
-
-    @property
-    def ok(self) -> bool:
-        return self.chain.ok and not self.unmatched
+    unmatched: list[int]  # the seq of each `JournalHead` that fits no line
 
     def summary(self) -> str:
-        if not self.unmatched:
-            rest = self.chain.checked - self.vouched
-            later = f"; nothing vouches for the {counted(rest, 'line')} after them" if rest > 0 else ""
-            return f"the record vouches for the first {counted(self.vouched, 'line')}{later}"
-        start = f"after line {self.vouched - 1} " if self.vouched else ""
-        other_key = "" if self.vouched else ", or this is another fingerprint key"
-        return (
-            f"the JournalHead at seq {self.unmatched[0]} of the record fits no line: "
-            f"{start}the journal was edited, cut or chained again{other_key}"
-        )
+        rest = self.chain.checked - self.vouched
+        later = f"; nothing vouches for the {counted(rest, 'line')} after them" if rest > 0 else ""
+        return f"the record vouches for the first {counted(self.vouched, 'line')}{later}"
 
 
-def check_binding(journal: StrPath, record: Iterable[Line], key: bytes) -> Binding:
-    """Find each `JournalHead` of a checked record in a journal. Raises `BadData` if the record has none for it."""
+def check_binding(journal: Path, record: Path, keys: Sequence[Identity] = (), key_file: Path | None = None) -> Binding:
+    """Check a record, and find each of its `JournalHead`s in a journal. Raises `BadData` if it cannot vouch for one."""
+    verdict = check_record(record, Demands(keys=keys))
+    if verdict.exit_code == 1 and (failure := verdict.first_failure):
+        raise BadData(f"{record} fails at {failure.gate}, so it vouches for nothing: {failure.why}")
+    lines = read_lines(record)
+    opening = next(lines)
+    run_id = _run_id(opening["session"])
+    if run_id not in (journal.stem, run_id_of(journal)):
+        raise BadData(f"{record} is of the session {opening['session']}, and the journal of {run_id_of(journal)}")
     heads: dict[str, int] = {}
-    session = ""
-    for line in record:
-        session = line["session"]
+    for line in lines:
         if line["event"] == names.JOURNAL_HEAD and (expected := line.get("fp", {}).get("event_fields")):
             heads.setdefault(expected, line["seq"])
-    run_id = _run_id(session)
-    if run_id not in (Path(journal).stem, run_id_of(journal)):
-        raise BadData(f"that record is of the session {session}, and this journal is of the run {run_id_of(journal)}")
     if not heads:
-        raise BadData("that record has no JournalHead, so it vouches for no journal; the first is made at a Stop")
+        raise BadData(f"{record} has no JournalHead, so it vouches for no journal; the first is made at a Stop")
+    key = _fingerprint_key(record, opening, key_file)
+
     walk, count, vouched = Walk(journal), len(heads), 0
     for _ in walk:
         if heads and walk.chain.ok:
             for found in _fingerprints(key, {"run_id": run_id, "lines": walk.lines, "head": walk.head}):
                 if heads.pop(found, None) is not None:
                     vouched = walk.lines
-    return Binding(walk.chain, count, vouched, sorted(heads.values()))
+    chain = walk.chain
+    if heads and chain.ok:
+        chain.ok, chain.broken_at, chain.checked = False, vouched, vouched
+        chain.reason = (
+            f"the JournalHead at seq {min(heads.values())} of the record fits no line: here or later the journal was "
+            f"edited, cut or chained again{'' if vouched else ', or the fingerprint key is another'}"
+        )
+    return Binding(chain, count, vouched, sorted(heads.values()))
+
+
+def _fingerprint_key(record: Path, opening: Line, given: Path | None) -> bytes:
+    if sandbox := opening.get("labels", {}).get(names.SANDBOX_ID):
+        usual = DataFolder(record.absolute().parent.parent).sandbox_key(sandbox)
+    else:
+        usual = Path(Settings().key_file)
+    if not (given or usual.is_file()):
+        raise BadData(f"there is no fingerprint key at {usual}; name it with --fingerprint-key")
+    return read_file(given or usual, limits.KIB, parse_key)

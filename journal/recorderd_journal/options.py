@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from recorderd_format.errors import BadData
-from recorderd_journal.folder import DEFAULT_TRACE_DIR
+from recorderd_journal.folder import DEFAULT_TRACE_DIR, RULES
 from recorderd_journal.rules import Redaction, Retention, read_rules, rules_from
-from recorderd_journal.snapshot import Harness
+from recorderd_journal.snapshot import SPEC_FILE, Harness
 
 _SUMMARY = frozenset(
     "run_started run_finished tool_call tool_update tool_retry tool_result tool_spilled delegation_started "
@@ -52,3 +52,12 @@ class Options:
         memory = section(harness.settings, "memory")
         self.memory_enabled = memory.get("enabled", True)
         self.known = [str(entry.get("content")) for entry in memory.get("entries") or () if isinstance(entry, Mapping)]
+
+
+def standing_retention(trace_dir: Path) -> Retention:
+    """What a run in this folder would apply."""
+    around = Path(str(trace_dir).removesuffix(DEFAULT_TRACE_DIR))
+    harness = Harness.load(around) if (around / SPEC_FILE).is_file() else Harness("")
+    if retention := Options(harness, trace_dir, None, None, None, None).retention:
+        return retention
+    raise BadData(f"no limits are set for {trace_dir}; give --days, --max-runs or --max-bytes, or put them in {RULES}")

@@ -143,7 +143,8 @@ class Session:
             self._in_turn = name != names.STOP
         if self.journal and name in reported.VOUCHED_AT and (head := self.journal.head()):
             self._reporter.report(reported.head_event(self.id, head))
-        self._reporter.report(event)
+        # A call whose input is unknown could have touched anything.
+        self._reporter.report(event, partial=name == names.PRE_TOOL_USE and "tool_input" not in event)
 
 
 class ToolCall:
@@ -154,7 +155,9 @@ class ToolCall:
         self.result: object = NOTHING
         self.error: object = None
         self._session = session
-        self._call = {"tool_name": name, "tool_input": plain(input), "tool_use_id": self.id}
+        self._call = {"tool_name": name, "tool_use_id": self.id}
+        if input is not NOTHING:
+            self._call["tool_input"] = plain(input)  # as it was, whatever the tool does to it
         self._started = time.monotonic()
 
     def start(self) -> None:

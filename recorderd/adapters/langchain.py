@@ -1,0 +1,51 @@
+"""LangChain and LangGraph: `agent.invoke(state, {"callbacks": [RecordingHandler(session)]})`."""
+
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import ToolMessage, convert_to_messages
+
+from recorderd.api.async_session import AsyncSession, synchronous
+from recorderd.api.session import Session, ToolCall
+
+
+def _latest(state: Any) -> object:
+    """The last message's content, where a chain's state is a conversation."""
+    try:
+        return convert_to_messages(state["messages"][-1:])[0].content if isinstance(state["messages"], list) else state
+    except (LookupError, TypeError, ValueError, NotImplementedError):
+        return state
+
+
+class RecordingHandler(BaseCallbackHandler):
+    """For `invoke` and `ainvoke` alike: LangChain calls it in a thread when the run is async."""
+
+    def __init__(self, session: Session | AsyncSession) -> None:
+        self._session = synchronous(session)
+        self._calls: dict[UUID, ToolCall] = {}
+
+    def on_chain_start(self, serialized: Any, inputs: Any, *, parent_run_id: UUID | None = None, **_: Any) -> None:
+        if parent_run_id is None:
+            self._session.prompt(_latest(inputs))
+
+    def on_chain_end(self, outputs: Any, *, parent_run_id: UUID | None = None, **_: Any) -> None:
+        if parent_run_id is None:
+            self._session.stop(_latest(outputs))
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **more: Any) -> None:
+        given = input_str if more.get("inputs") is None else more["inputs"]
+        call = self._session.tool(serialized.get("name", ""), given, id=more.get("tool_call_id") or str(run_id))
+        self._calls[run_id] = call
+        call.start()
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        if call := self._calls.pop(run_id, None):
+            call.result = output.content if isinstance(output, ToolMessage) else output
+            if isinstance(output, ToolMessage) and output.status == "error":
+                call.error = output.content
+            call.end()
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if call := self._calls.pop(run_id, None):
+            call.end(error)

@@ -1,0 +1,52 @@
+"""The OpenAI Agents SDK: `Runner.run(agent, prompt, hooks=RecordingHooks(session))`."""
+
+import json
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any
+
+from agents import Agent, AgentHookContext, RunContextWrapper, RunHooks, Tool, default_tool_error_function
+
+from recorderd.api.async_session import AsyncSession, synchronous
+from recorderd.api.session import NOTHING, Session, ToolCall, off_loop
+
+
+class RecordingHooks(RunHooks[Any]):
+    def __init__(self, session: Session | AsyncSession) -> None:
+        self._session = synchronous(session)
+        self._calls: defaultdict[tuple[str, str | None], list[ToolCall]] = defaultdict(list)
+        self._handing_off = False
+
+    async def on_agent_start(self, context: AgentHookContext[Any], agent: Agent[Any]) -> None:
+        handed_off, self._handing_off = self._handing_off, False
+        if not handed_off and context.turn_input:
+            last = context.turn_input[-1]
+            await off_loop(lambda: self._session.prompt(last.get("content", last)))
+
+    async def on_handoff(self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
+        self._handing_off = True
+        await off_loop(lambda: self._session.event("Handoff", {"from": from_agent.name, "to": to_agent.name}))
+
+    async def on_agent_end(self, context: AgentHookContext[Any], agent: Agent[Any], output: Any) -> None:
+        await off_loop(lambda: self._session.stop(output))
+
+    async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
+        # The SDK tells hooks neither the id nor the input of its shell, patch and computer tools.
+        call_id, arguments = getattr(context, "tool_call_id", None), getattr(context, "tool_arguments", NOTHING)
+        with suppress(ValueError, TypeError, RecursionError):
+            arguments = json.loads(arguments or "{}")
+        call = self._session.tool(tool.name, arguments, id=call_id)
+        self._calls[tool.name, call_id].append(call)
+        await off_loop(call.start)
+
+    async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object) -> None:
+        key = tool.name, getattr(context, "tool_call_id", None)
+        if waiting := self._calls.pop(key, None):
+            call, *others = waiting
+            if others:
+                self._calls[key] = others
+            # There is no hook for errors: a tool that raised ends with the SDK's stock answer.
+            if isinstance(result, str) and result == default_tool_error_function(context, Exception()):
+                call.error = result
+            call.result = result
+            await off_loop(call.end)
