@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import SHARED
+from tests.support import SHARED, users
+from tests.support.daemon import Daemon
 from tests.support.processes import Processes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -58,3 +59,12 @@ def own_state_folder(monkeypatch, folder):
 def processes(folder):
     with Processes() as started:
         yield started
+
+
+public_bin = pytest.fixture(scope="session")(users.public_install)
+
+
+@pytest.fixture
+def daemon(processes, folder):
+    """A daemon with no admission."""
+    return Daemon(processes, folder)

@@ -47,7 +47,8 @@ class Connections:
         if len(group) > (limits.SANDBOX_CONNECTIONS if source.sandbox else limits.USER_CONNECTIONS):
             next(iter(group)).drop()
         elif self.count > self._most:
-            next(iter(max(self._groups.values(), key=len))).drop()
+            greediest = max(self._groups.values(), key=len)
+            next(iter(greediest)).drop()
         return group
 
     def leave(self, connection: "Connection") -> None:

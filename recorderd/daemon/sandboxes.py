@@ -224,7 +224,7 @@ def _let_write(folder: Path, uid: int | None) -> None:
     """Sticky, so that the agent cannot replace the key or the socket. Only root could give the folder away."""
     folder.chmod(0o1777 if uid is None else 0o1700)
     if uid is not None:
-        # An access list in the kernel's form: a version, then tag, permissions and id for owner, user, group, mask, other.
+        # An access list in the kernel's form: a version, then entries for owner, one user, group, mask and others.
         nobody = 2**32 - 1
         entries = [(0x01, 7, nobody), (0x02, 7, uid), (0x04, 0, nobody), (0x10, 7, nobody), (0x20, 0, nobody)]
         acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)

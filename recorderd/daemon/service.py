@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import socket
+import stat
 import time
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
@@ -60,7 +61,8 @@ def _let_read(folder: DataFolder, group: str) -> None:
         for record in folder.records.iterdir():
             listening.give_to_group(record, group)
         listening.give_to_group(folder.records, group)
-    folder.records.chmod(0o2750)
+    if stat.S_IMODE(folder.records.stat().st_mode) != 0o2750:  # a hardened service may not set that bit itself
+        folder.records.chmod(0o2750)
 
 
 class _Service:

@@ -156,5 +156,6 @@ def _missing(errand: Errand) -> str:
     party = errand.party
     if errand.refused:
         return f"{errand.claim.name}: the {party.kind} {party.url} knows another head of this record"
-    lines = f"lines {errand.covered} to {errand.wanted - 1}" if errand.covered else "its last line"
-    return f"{errand.claim.name}: nothing from the {party.kind} {party.url} for {lines} ({party.trouble or 'no answer yet'})"
+    lines = f"lines {errand.covered} to {errand.wanted - 1}" if errand.covered else "any line"
+    cause = party.trouble or "no answer yet"
+    return f"{errand.claim.name}: nothing from the {party.kind} {party.url} for {lines} ({cause})"

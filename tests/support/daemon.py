@@ -138,3 +138,17 @@ def message(event, session="s", *, paths=(), hosts=(), tool="Read", desc=None, *
 def lines_of(path):
     """The whole lines of a record or of one of its companions."""
     return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1] if line.strip()] if path.exists() else []
+
+
+def verdict(record):
+    """Of a record that must pass the checker."""
+    from recorderd.audit import check_record
+
+    checked = check_record(record, parallel=False)
+    assert checked.ok, checked.first_failure
+    return checked
+
+
+def labels(line):
+    """The daemon's own, without their prefix."""
+    return {name.removeprefix("recorderd."): value for name, value in line.get("labels", {}).items()}
