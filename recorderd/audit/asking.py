@@ -14,8 +14,8 @@ from recorderd_witness.client import Session, WitnessClient, http_session
 def memories(summary: Summary, demands: Demands) -> list[Memory]:
     async def memory(client: WitnessClient) -> Memory:
         try:
-            key = await client.key()
             statements = await client.statements(summary.public_key or "", session_fp(summary.session))
+            key = statements[0].witness_key if statements else await client.key()
         except RecorderdError as error:
             return Memory(client.url, None, [], str(error))
         if any(statement.witness_key != key for statement in statements):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import chain, starmap
+from itertools import starmap
 from pathlib import Path
 
 from recorderd.audit import vouching, words
@@ -12,7 +12,7 @@ from recorderd.audit.cores import spread
 from recorderd.audit.coverage import Ledger
 from recorderd.audit.demands import Demands
 from recorderd.audit.failure import GATES, Failure, Gate, Kind
-from recorderd.audit.gates import Opening, check_lines
+from recorderd.audit.gates import Batch, Opening, check_lines, opened_record
 from recorderd.audit.reading import BLOCK_BYTES, Blocks
 from recorderd.audit.summary import Summary
 from recorderd.audit.timeline import Facts, Step, Timeline
@@ -21,7 +21,6 @@ from recorderd.audit.vouching import Evidence, Memory, Voucher
 from recorderd.folder import companion
 from recorderd_format import names
 
-_Batch = tuple[int, bytes, list[bytes]]  # the first line's number, the line before it, and the lines
 _TOKEN_BLOCK_BYTES = BLOCK_BYTES // 4
 _SHOWN_BYTES = 2000  # of a failed line
 
@@ -42,14 +41,14 @@ def check_record(
         statements = _companion(opened, demands.statements, companion(path, names.STATEMENTS_SUFFIX), BLOCK_BYTES)
         tokens = _companion(opened, demands.timestamps, companion(path, names.TIMESTAMPS_SUFFIX), _TOKEN_BLOCK_BYTES)
         record = Blocks(opened.enter_context(open(path, "rb", buffering=0)))
-        opening, blocks = _opened(iter(record))
+        opening, batches = opened_record(record)
         summary = Summary(opening)
         memories = _ask(summary, demands) if opening.key else []
         ledger = opened.enter_context(closing(Ledger()))
 
         vouched = bool(statements or tokens or memories or demands.witnesses_needed or demands.require_timestamp)
-        verdict = Verdict(os.fspath(path), 0, summary, [], {}, Evidence(), Evidence())
-        _check_lines(verdict, opening, blocks, demands, ledger if vouched else None, parallel, on_step)
+        verdict = Verdict(os.fspath(path), 0, summary, [], {}, Evidence(), Evidence(), bool(demands.keys))
+        _check_lines(verdict, opening, batches, demands, ledger if vouched else None, parallel, on_step)
         verdict.unfinished_bytes = record.unfinished
         if not verdict.failures:
             verdict.failures += _incomplete(verdict, demands)
@@ -68,25 +67,26 @@ def check_record(
     return verdict
 
 
+def unreadable(path: str, error: OSError) -> Verdict:
+    """The verdict on a record of a folder that could not be opened."""
+    failure = Failure(Gate.FORMAT, Kind.UNREADABLE, str(error), advice="Ask its owner for a copy that you can read.")
+    idle = dict.fromkeys(GATES[1:], "not run")
+    return Verdict(path, 0, Summary(Opening([])), [failure], idle, Evidence(), Evidence())
+
+
 def _check_lines(
     verdict: Verdict,
     opening: Opening,
-    blocks: Iterable[list[bytes]],
+    batches: Iterable[Batch],
     demands: Demands,
     ledger: Ledger | None,
     parallel: bool,
     on_step: Callable[[Step], None] | None,
 ) -> None:
-    def batches() -> Iterator[_Batch]:
-        before = b""
-        for block in blocks:
-            start, verdict.entries = verdict.entries, verdict.entries + len(block)
-            yield start, before, block
-            before = block[-1]
-
-    def check(batch: _Batch) -> tuple[Failure | None, bytes, list[Facts]]:
-        failure, facts = check_lines(opening, demands, *batch)
-        return failure, batch[2][(failure.line or 0) - batch[0]][:_SHOWN_BYTES] if failure else b"", facts
+    def check(batch: Batch) -> tuple[int, Failure | None, bytes, list[Facts]]:
+        failure, facts = check_lines(opening, demands, batch)
+        shown = batch.raws[(failure.line or 0) - batch.start][:_SHOWN_BYTES] if failure else b""
+        return len(batch.raws), failure, shown, facts
 
     def take(step: Step) -> None:
         summary.add_step(step)
@@ -94,7 +94,8 @@ def _check_lines(
             on_step(step)
 
     summary, timeline = verdict.summary, Timeline(take)
-    for failure, raw, facts in spread(check, batches(), parallel=parallel):
+    for count, failure, raw, facts in spread(check, batches, parallel=parallel):
+        verdict.entries += count
         if failure and (verdict.ok or failure.rank() < verdict.failures[0].rank()):
             verdict.failures, verdict.failed_line = [failure], raw.decode(errors="replace")
         lines = list(starmap(Step, facts))
@@ -133,13 +134,6 @@ def _idle(verdict: Verdict, opening: Opening) -> dict[Gate, str]:
         idle |= dict.fromkeys(GATES[GATES.index(first.gate) :], "not run")
     failed = {failure.gate for failure in verdict.failures}
     return {gate: why for gate in GATES if (why := idle.get(gate)) and gate not in failed}
-
-
-def _opened(blocks: Iterator[list[bytes]]) -> tuple[Opening, Iterator[list[bytes]]]:
-    first: list[bytes] = []
-    while len(first) < 2 and (block := next(blocks, None)):
-        first += block
-    return Opening(first[:2]), chain([first] if first else [], blocks)
 
 
 def _companion(opened: ExitStack, given: Path | None, usual: str, block_bytes: int) -> Blocks | None:

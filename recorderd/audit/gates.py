@@ -1,6 +1,8 @@
 """The gates FORMAT to ADMISSION, in the format's order. Each takes one line, and says why it fails, if it does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
 
 from recorderd.audit.demands import Demands
 from recorderd.audit.entry import AnyEntry, Unsupported, read_entry
@@ -19,7 +21,7 @@ class Opening:
     """What lines 0 and 1 fix for the whole record: its session, its keys and its admission."""
 
     def __init__(self, raws: list[bytes]) -> None:
-        first, second = (_entry_or_none(raw) for raw in [*raws, b"", b""][:2])
+        first, second = (_entry_or_none(raw) for raw in [*raws[:2], b"", b""][:2])
         self.line = first or AnyEntry(v="", seq=0, prev="", t="", key="", event="", session="")
         self.key = _usable(PublicKey, self.line.public_key)
         self.pq_key = _usable(PqPublicKey, self.line.pq_public_key)
@@ -28,15 +30,38 @@ class Opening:
         self.scope = Scope(self.lists) if self.lists else None
 
 
+class Batch(NamedTuple):
+    """Lines that can be checked apart from the rest."""
+
+    start: int
+    before: bytes  # the line before them
+    raws: list[bytes]
+
+
+def opened_record(blocks: Iterable[list[bytes]]) -> tuple[Opening, Iterator[Batch]]:
+    blocks = iter(blocks)
+    first: list[bytes] = []
+    while len(first) < 2 and (block := next(blocks, None)):
+        first += block
+
+    def batches() -> Iterator[Batch]:
+        start, before = 0, b""
+        for raws in filter(None, chain([first], blocks)):
+            yield Batch(start, before, raws)
+            start, before = start + len(raws), raws[-1]
+
+    return Opening(first), batches()
+
+
 class Place:
     """Where a line stands, and what it is checked against."""
 
     __slots__ = ("before", "demands", "number", "opening", "text")
 
-    def __init__(self, opening: Opening, demands: Demands, number: int, before: str) -> None:
+    def __init__(self, opening: Opening, demands: Demands, before: str) -> None:
         self.opening = opening
         self.demands = demands
-        self.number = number
+        self.number = 0
         self.before = before  # the hash of the line before
         self.text = b""  # the line's canonical body
 
@@ -143,14 +168,13 @@ LINE_GATES: tuple[tuple[Gate, Callable[[AnyEntry, Place], str | None]], ...] = (
 )
 
 
-def check_lines(
-    opening: Opening, demands: Demands, start: int, raw_before: bytes, raws: list[bytes]
-) -> tuple[Failure | None, list[Facts]]:
-    """The earliest failure among the lines from number `start` on, and what each readable one says."""
-    before = _entry_or_none(raw_before)
-    at = Place(opening, demands, start, before.hash if before else names.GENESIS)
+def check_lines(opening: Opening, demands: Demands, batch: Batch) -> tuple[Failure | None, list[Facts]]:
+    """The earliest failure among the lines, and what each readable one says."""
+    before = _entry_or_none(batch.before)
+    at = Place(opening, demands, before.hash if before else names.GENESIS)
     failures, facts = [], []
-    for at.number, raw in enumerate(raws, start):
+    for number, raw in enumerate(batch.raws, batch.start):
+        at.number = number
         try:
             line, at.text = read_entry(raw)
             facts.append(_facts(line, at.number))
@@ -178,7 +202,8 @@ def _facts(line: AnyEntry, number: int) -> Facts:
         tool.name if tool else "",
         tool and tool.use_id,
         agent and (agent.id or "", agent.type or ""),
-        line.fp,
+        {"purpose": line.fp_purpose} if line.fp_purpose else line.fp,
+        line.fp_cwd,
         scope and scope.touched,
         scope.outside if scope and scope.outside and any(scope.outside.values()) else None,
         labels or None,

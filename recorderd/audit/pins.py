@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -56,10 +57,11 @@ def read_policy_file(path: StrPath) -> dict[str, Any]:
     return read_file(path, limits.POLICY_BYTES, read_policy)
 
 
-def beside(record: StrPath, file: Path) -> bool:
-    """Whether `file` is in the record's folder, or in the `keys/` that a data folder has next to it."""
-    folder = Path(record).resolve().parent
-    return file.resolve().parent in (folder, folder.parent / "keys")
+@lru_cache(maxsize=64)
+def beside(folder: str, file: Path) -> bool:
+    """Whether `file` is in a folder of records, or in the `keys/` that a data folder has next to it."""
+    records = Path(folder).resolve()
+    return file.resolve().parent in (records, records.parent / "keys")
 
 
 def _key_fields(source: StrPath, name: str) -> dict[str, Any]:

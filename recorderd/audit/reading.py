@@ -3,7 +3,7 @@
 import os
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Protocol
 
 from recorderd_format import limits_audit as limits
 from recorderd_format.canonical import parse
@@ -14,10 +14,14 @@ from recorderd_format.native import Scanner
 BLOCK_BYTES = 256 * limits.KIB
 
 
+class Source(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
 class Blocks:
     """A file's lines, a block at a time, without blank ones. A last line that is still being written is left out."""
 
-    def __init__(self, file: BinaryIO, size: int | None = None, block_bytes: int = BLOCK_BYTES) -> None:
+    def __init__(self, file: Source, size: int | None = None, block_bytes: int = BLOCK_BYTES) -> None:
         self._file = file
         self._size = size  # what is appended later is not read
         self._block_bytes = block_bytes
@@ -78,6 +82,15 @@ def _depth(line: Line) -> int:
         level = [item for value in nested for item in (value.values() if isinstance(value, dict) else value)]
         depth += 1
     return depth
+
+
+def first_line(path: str | os.PathLike[str]) -> Line:
+    """Not checked, and empty if there is none to read."""
+    try:
+        with open(path, "rb") as file:
+            return parse_line(next(iter(Blocks(file, block_bytes=8 * limits.KIB)), [b""])[0])
+    except (BadData, OSError):
+        return {}
 
 
 def read_lines(path: str | os.PathLike[str]) -> Iterator[Line]:

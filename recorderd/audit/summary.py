@@ -62,6 +62,10 @@ class Summary:
         chosen = {name: value for name, value in self.labels.items() if not name.startswith(names.OWN_PREFIX)}
         return {"sandbox": self.labels[names.SANDBOX], **chosen} if names.SANDBOX in self.labels else chosen
 
+    @property
+    def keys_out_of_reach(self) -> bool:
+        return self.labels.get(names.MODE) == names.MODE_SERVICE
+
     def add_lines(self, lines: list[Step]) -> None:
         if not lines:
             return
@@ -127,6 +131,16 @@ class Summary:
     def marks(self, label: str) -> Listed[tuple[int, object]]:
         return self.marked.get(label) or Listed()
 
+    def mishaps(self) -> dict[str, int]:
+        return {
+            "lost_events": self.lost,
+            "partial_events": self.marks(names.PARTIAL).count,
+            "late_events": self.marks(names.LATE).count,
+            "torn_tails": self.marks(names.TORN_FILE).count,
+            "clock_steps": self.marks(names.CLOCK_BACK_MS).count,
+            "closed_by_recorder": self.marks(names.CLOSED_BY).count,
+        }
+
     def as_json(self) -> dict[str, Any]:
         return {
             "session": self.session or None,
@@ -153,11 +167,7 @@ class Summary:
             "labels": self.own_labels,
             "closed": self.closed,
             "closed_by": [{"seq": seq, "by": by} for seq, by in self.marks(names.CLOSED_BY).first],
-            "lost_events": self.lost,
-            "partial_events": self.marks(names.PARTIAL).count,
-            "late_events": self.marks(names.LATE).count,
-            "torn_tails": self.marks(names.TORN_FILE).count,
-            "clock_steps": self.marks(names.CLOCK_BACK_MS).count,
+            **self.mishaps(),
             "successor": self.labels.get(names.SUCCESSOR),
             "bad_policy": names.BAD_POLICY in self.labels,
             "longest_silence": {"ms": self.silence_ms, "after_seq": self.silence_after},

@@ -8,6 +8,7 @@ import msgspec
 
 from recorderd_format import limits_audit as limits
 from recorderd_format import names
+from recorderd_format.lines import format_time
 
 Facts = tuple[Any, ...]  # a `Step`'s fields, which cross between processes faster as a tuple
 OUTCOMES = (names.POST_TOOL_USE, names.POST_TOOL_USE_FAILURE)
@@ -24,6 +25,7 @@ class Step(msgspec.Struct, gc=False):
     use_id: str | None
     agent: tuple[str, str] | None  # a subagent's id and type
     fp: dict[str, str] | None
+    fp_cwd: str | None
     touched: dict[str, list[str]] | None
     outside: dict[str, Any] | None  # None unless something was
     labels: dict[str, Any] | None
@@ -35,6 +37,10 @@ class Step(msgspec.Struct, gc=False):
     @property
     def is_call(self) -> bool:
         return self.event == names.PRE_TOOL_USE
+
+    @property
+    def is_tool(self) -> bool:
+        return self.event == names.PRE_TOOL_USE or self.event in OUTCOMES
 
     @property
     def input(self) -> str | None:
@@ -59,8 +65,30 @@ class Step(msgspec.Struct, gc=False):
             return ending.duration_ms
         return max(0, ending.at_ms - self.at_ms) if self.outcome else None
 
+    def fingerprints(self) -> dict[str, str]:
+        return {**(self.fp or {}), **({"cwd": self.fp_cwd} if self.fp_cwd else {})}
+
     def lines(self) -> tuple["Step", ...]:
         return (self, self.outcome) if self.outcome else (self,)
+
+    def as_json(self) -> dict[str, Any]:
+        fields = {
+            "seq": self.seq,
+            "t": format_time(self.at_ms),
+            "event": self.event,
+            "agent": self.agent and {"id": self.agent[0], "type": self.agent[1]},
+        }
+        if not self.is_tool:
+            return fields
+        return fields | {
+            "tool": self.tool,
+            "use_id": self.use_id,
+            "result": self.result,
+            "outcome_seq": self.outcome and self.outcome.seq,
+            "duration_ms": self.took_ms,
+            "touched": self.touched,
+            "outside": self.outside,
+        }
 
 
 class Timeline:
@@ -68,6 +96,7 @@ class Timeline:
 
     def __init__(self, take: Callable[[Step], None]) -> None:
         self._take = take
+        self.answered: Step | None = None  # the call that got its outcome last
         self._held: deque[Step] = deque()
         self._open: dict[object, list[Step]] = {}
 
@@ -77,7 +106,7 @@ class Timeline:
             if step.event == names.PRE_TOOL_USE:
                 self._open.setdefault(_pairing(step), []).append(step)
             elif step.event in OUTCOMES and (call := self._close(step)):
-                call.outcome = step
+                call.outcome, self.answered = step, call
                 continue
             held.append(step)
             if len(held) > limits.OUTCOME_WINDOW:

@@ -17,6 +17,7 @@ class Verdict:
     idle: dict[Gate, str]  # the gates that had nothing to check or were not run, and why
     witnesses: Evidence
     timestamps: Evidence
+    pinned: bool = False  # whether a recorder's key was
     unfinished_bytes: int = 0  # of a last line that is still being written
     failed_line: str | None = None  # the start of the first failure's line, as it is in the file
     notes: list[str] = field(default_factory=list)  # how the record came to be
@@ -57,6 +58,7 @@ class Verdict:
             "exit_code": self.exit_code,
             "kind": self.kind,
             "failures": [failure.as_json() for failure in self.failures],
+            "key_pinned": self.pinned,
             "gates_none": self.idle,
             "witnesses": self.witnesses.as_json(),
             "timestamps": self.timestamps.as_json(),

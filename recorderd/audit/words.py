@@ -1,16 +1,17 @@
 """A verdict in sentences, which the terminal, the report and `--json` share. They hold an agent's text unescaped."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from recorderd.audit.demands import Demands
 from recorderd.audit.failure import Kind
 from recorderd.audit.pins import beside
 from recorderd.audit.summary import Listed, Summary
+from recorderd.audit.timeline import OUTCOMES, Step
 from recorderd.audit.verdict import Verdict
 from recorderd_format import names
+from recorderd_format.canonical import canonical
 from recorderd_format.text import counted
 
 MODES = {
@@ -45,12 +46,30 @@ def touched_name(name: str) -> str:
     return _RESERVED.get(name, name)
 
 
+def inside_names(step: Step) -> list[str]:
+    """What a call touched, less what `outside_words` names."""
+    found = []
+    for kind, entries in (step.touched or {}).items():
+        beyond = step.outside.get(kind) if step.outside else None
+        named = set(beyond) if isinstance(beyond, list) else ()
+        found += [touched_name(name) for name in entries if name not in named]
+    return found
+
+
 def outside_words(outside: Mapping[str, Any]) -> list[str]:
     words = ["tool not admitted"] if outside.get("tool") else []
     for kind, entries in outside.items():
         if isinstance(entries, list):
             words += [_RESERVED.get(entry) or f"{kind.removesuffix('s')} {entry}" for entry in entries]
     return words
+
+
+def label_text(value: object) -> str:
+    return value if isinstance(value, str) else canonical(value).decode()
+
+
+def label_words(labels: Mapping[str, Any]) -> Iterator[str]:
+    return (f"{name}={label_text(value)}" for name, value in labels.items())
 
 
 def duration(ms: float) -> str:
@@ -65,6 +84,54 @@ def duration(ms: float) -> str:
 def some(items: Sequence[object], count: int, at_most: int = 8) -> str:
     more = count - min(at_most, len(items))
     return ", ".join(map(str, items[:at_most])) + (f" and {more:,} more" if more else "")
+
+
+def missing(session: Mapping[str, Any]) -> str:
+    if "file" in session:
+        return f"{session['file']}, though its statements or timestamps are here"
+    span = f"from {session['first_at']} to {session['last_at']}"
+    return f"a session of {counted(session['count'], 'line')} that a witness saw {span} ({session['session_fp']})"
+
+
+def marks(step: Step) -> list[str]:
+    """What is worth a reader's notice in a step, apart from what fell outside."""
+    found = ["input changed"] if step.input_changed else ["no call"] if step.event in OUTCOMES else []
+    for line in step.lines():
+        if line.labels:
+            found += [say(line.labels[name]) for name, say in _MARKS.items() if name in line.labels]
+    return found
+
+
+_MARKS: dict[str, Callable[[object], str]] = {
+    names.LATE: lambda _: "late",
+    names.PARTIAL: lambda _: "partial",
+    names.LOST: lambda count: f"{count} lost",
+    names.TORN_FILE: lambda file: f"torn tail of the {file} file set aside",
+    names.CLOCK_BACK_MS: lambda ms: f"clock stepped back {ms} ms",
+    names.CLOSED_BY: lambda closer: f"closed by the recorder {CLOSERS.get(str(closer), closer)}",
+    names.BAD_POLICY: lambda _: "policy unreadable",
+}
+_EVENTS = {
+    names.RECORDER_KEY: "Record opened",
+    names.ADMISSION: "Admission signed",
+    names.SESSION_START: "Session started",
+    names.USER_PROMPT: "Prompt",
+    names.STOP: "Turn ended",
+    names.SUBAGENT_STOP: "Subagent ended",
+    names.SEAL: "Sealed",
+    names.LOST_EVENTS: "Events lost",
+    names.TORN_TAIL: "Crash",
+    names.NOTHING_SENT: "The sandbox sent nothing",
+}
+
+
+def title(step: Step) -> str:
+    """A call's tool, or the event in plain words."""
+    if step.is_tool:
+        return step.tool or "(no tool name)"
+    if step.event == names.SESSION_END:
+        return "Session ended" if step.labels and names.CLOSED_BY in step.labels else "Session ended by the runtime"
+    return _EVENTS.get(step.event, step.event)
 
 
 def _at(listed: Listed[Any]) -> str:
@@ -146,8 +213,9 @@ def not_checked(verdict: Verdict, demands: Demands, remembered: bool) -> Iterato
 
 
 def warnings(record: str, demands: Demands) -> Iterator[str]:
+    folder = os.path.dirname(os.path.abspath(record))
     for file in demands.key_files:
-        if beside(record, file):
+        if beside(folder, file):
             yield f"{file} lies beside the record. If they came together it proves nothing: get the key another way."
-    if not demands.keys and os.path.exists(key := Path(record).with_name("key.json")):
+    if not demands.keys and os.path.exists(key := os.path.join(os.path.dirname(record), "key.json")):
         yield f"{key} lies beside the record and is no pin: a key counts only when --key names it."

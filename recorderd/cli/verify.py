@@ -1,25 +1,114 @@
 """`recorderd verify`."""
 
+import os
 import sys
+from collections.abc import Iterator
+from typing import Any
 
 import click
 
-from recorderd.audit import Demands, check_record
-from recorderd.cli.checking import demand_options, json_option, print_json, print_verdict
+from recorderd.audit import Demands
+from recorderd.audit.failure import Kind
+from recorderd.audit.finding import find_records
+from recorderd.audit.survey import Check, Outline, Span, Totals, survey
+from recorderd.cli import checking
+from recorderd.cli.audit_options import demand_options, dir_option, json_option, span_options
+from recorderd.cli.checking import COLOURS, print_json, say
+from recorderd_format.errors import BadData
+from recorderd_format.text import counted
+
+_KINDS = {
+    Kind.CONTRADICTION: "with a contradiction",
+    Kind.GAP: "with a gap",
+    Kind.CLOCK: "with a clock fault",
+    Kind.UNREADABLE: "unreadable",
+    Kind.UNSUPPORTED: "unsupported",
+}
+_MISHAPS = {
+    "lost_events": ("event", "lost"),
+    "partial_events": ("event", "recorded only in part"),
+    "late_events": ("event", "delivered late"),
+    "torn_tails": ("torn tail", "set aside"),
+    "clock_steps": ("step", "back of the recorder's clock"),
+    "closed_by_recorder": ("session", "closed by the recorder"),
+    "not_closed": ("record", "not closed"),
+    "not_witnessed": ("record", "not witnessed to the end"),
+    "keys_in_reach": ("record", "where the agent may have been able to read the keys"),
+}
 
 
 @click.command()
-@click.argument("records", nargs=-1, required=True, metavar="RECORD...")
+@click.argument("named", nargs=-1, required=True, metavar="RECORD|DIR...")
 @demand_options
+@span_options
+@dir_option
 @json_option
-def verify(records: tuple[str, ...], demands: Demands, as_json: bool) -> None:
-    """Check records.
+def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: str | None, as_json: bool) -> None:
+    """Check records: files, whole folders, or sessions by the start of their id.
 
-    Exits 0 if all are intact, 3 if a call fell outside its admission, 1 if a gate fails, 2 for a wrong call.
+    For a folder, --ask-witness also finds the sessions between --since and --until that the folder lacks.
+
+    Exits 0 if all are intact, 3 if a call fell outside its admission, 1 if a check fails, 2 for a wrong call.
     """
-    codes = set()
-    for record in records:
-        verdict = check_record(record, demands)
-        print_json(verdict.as_json()) if as_json else print_verdict(verdict)
-        codes.add(verdict.exit_code)
-    sys.exit(1 if 1 in codes else max(codes))
+    records, totals = find_records(named, data_dir), Totals()
+    if folders := [name for name in named if os.path.isdir(name)]:
+        totals.look_for_missing(folders, records, demands, span)
+        if not (records or totals.missing or demands.ask_witness):
+            raise BadData(f"there is no record in {', '.join(folders)}")
+    if span != (None, None) and not (folders and demands.ask_witness):
+        raise BadData("--since and --until bound what --ask-witness lists for a folder; `recorderd ls` filters by time")
+
+    def look(check: Check) -> tuple[Outline, Any]:
+        verdict = check(None)
+        return Outline.of(verdict), verdict.as_json() if as_json else None if folders else verdict
+
+    results, notable = survey(records, demands, look), []
+    bar = folders and not (as_json and sys.stdout.isatty())
+    for outline, whole in checking.with_progress(results, len(records)) if bar else results:
+        totals.add(outline)
+        if as_json:
+            print_json(whole)
+        elif not folders:
+            checking.print_verdict(whole)
+            if totals.records < len(records):
+                say()
+        elif outline.exit_code:
+            notable.append(outline)
+    if folders:
+        print_json(totals.as_json()) if as_json else _print_totals(totals, notable, demands)
+    sys.exit(totals.exit_code)
+
+
+def _print_totals(totals: Totals, notable: list[Outline], demands: Demands) -> None:
+    for outline in notable:
+        if not outline.kind:
+            say(f"{outline.file}: {counted(outline.counts['calls_outside'], 'call')} outside the admission", "yellow")
+    checking.print_failed(notable)
+    checking.print_missing(totals)
+    if notable or totals.exit_code:
+        say()
+    counts = totals.counts
+    size = (
+        f"{counted(totals.records, 'record')}, {counted(counts['lines'], 'line')}, {counted(counts['calls'], 'call')}"
+    )
+    say(f"{'FAILED' if totals.exit_code == 1 else 'INTACT'}: {size}", COLOURS[totals.exit_code])
+    say(f"  {totals.intact:,} intact, {totals.with_outside:,} of them with calls outside the admission")
+    for kind, text in _KINDS.items():
+        if totals.kinds[kind] or kind in (Kind.CONTRADICTION, Kind.GAP):
+            say(f"  {totals.kinds[kind]:,} {text}")
+    if totals.missing or (demands.ask_witness and not totals.unanswered):
+        say(f"  {len(totals.missing):,} missing")
+    mishaps = (f"{counted(counts[name], noun)} {what}." for name, (noun, what) in _MISHAPS.items() if counts[name])
+    checking.print_section("Notes", mishaps)
+    checking.print_section("Not checked", _not_checked(demands))
+    checking.print_section("Warning", totals.warnings, "yellow")
+
+
+def _not_checked(demands: Demands) -> Iterator[str]:
+    if not demands.keys:
+        yield "Whose records these are: no key was pinned (--key), and anyone can make one."
+    if not demands.strict:
+        yield "Whether the key's holder rewrote a record (--strict)."
+    if not demands.ask_witness:
+        yield "Whether a record was withheld, or cut short and closed again: that takes --ask-witness."
+    yield "The files that shell calls touched, and the hosts that programs reached: only a call's input is read."

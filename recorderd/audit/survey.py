@@ -1,0 +1,162 @@
+"""Many records at once: checking them on every core, and finding those that are missing."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple, TypeVar
+
+from recorderd.audit.check import check_record, unreadable
+from recorderd.audit.cores import spread
+from recorderd.audit.demands import Demands
+from recorderd.audit.failure import Failure, Kind
+from recorderd.audit.finding import files_in, owner_of
+from recorderd.audit.reading import BLOCK_BYTES, first_line
+from recorderd.audit.timeline import Step
+from recorderd.audit.verdict import Verdict
+from recorderd.folder import is_record
+from recorderd_format.errors import RecorderdError
+from recorderd_format.lines import session_fp
+
+T = TypeVar("T")
+Span = tuple[int | None, int | None]
+Check = Callable[[Callable[[Step], None] | None], Verdict]  # checks one record, showing its steps to the argument
+
+_LONG_BYTES = 16 * BLOCK_BYTES  # a longer record gets all the cores to itself
+
+
+def survey(paths: Iterable[str], demands: Demands, look: Callable[[Check], T]) -> Iterator[T]:
+    """What `look` makes of each record, in order. It may run in another process, so its result should be small."""
+
+    def one(path: str, parallel: bool) -> T:
+        def check(on_step: Callable[[Step], None] | None) -> Verdict:
+            try:
+                return check_record(path, demands, parallel=parallel, on_step=on_step)
+            except (PermissionError, FileNotFoundError) as error:
+                return unreadable(path, error)
+
+        return look(check)
+
+    sized = ((path, os.path.getsize(path) if os.path.isfile(path) else _LONG_BYTES) for path in paths)
+    for long, group in groupby(sized, lambda pair: pair[1] >= _LONG_BYTES):
+        if long:
+            yield from (one(path, True) for path, _ in group)
+        else:
+            for results in spread(lambda job: [one(path, False) for path in job], _jobs(group), parallel=True):
+                yield from results
+
+
+def _jobs(sized: Iterable[tuple[str, int]]) -> Iterator[list[str]]:
+    job, total = [], 0
+    for path, size in sized:
+        job.append(path)
+        total += size + 1024  # opening a file is work too
+        if total >= BLOCK_BYTES:
+            yield job
+            job, total = [], 0
+    if job:
+        yield job
+
+
+class Outline(NamedTuple):
+    """As much of a verdict as a folder's totals need."""
+
+    file: str
+    exit_code: int
+    kind: Kind | None
+    failures: list[Failure]
+    counts: dict[str, int]
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> "Outline":
+        summary = verdict.summary
+        counts = {
+            "lines": verdict.entries,
+            "calls": summary.asked,
+            "calls_outside": summary.outside.count,
+            **summary.mishaps(),
+            "not_closed": not summary.closed,
+            "not_witnessed": verdict.witnesses.furthest < verdict.entries,
+            "keys_in_reach": not summary.keys_out_of_reach,
+        }
+        counts = {name: int(count) for name, count in counts.items()}
+        return cls(verdict.file, verdict.exit_code, verdict.kind, verdict.failures, counts, verdict.warnings)
+
+
+@dataclass
+class Totals:
+    records: int = 0
+    kinds: Counter[Kind] = field(default_factory=Counter)
+    with_outside: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    missing: list[dict[str, Any]] = field(default_factory=list)
+    unanswered: list[str] = field(default_factory=list)  # why a witness's sessions could not be listed
+    warnings: dict[str, None] = field(default_factory=dict)
+
+    def add(self, outline: Outline) -> None:
+        self.records += 1
+        self.with_outside += outline.exit_code == 3
+        self.counts.update(outline.counts)
+        self.warnings |= dict.fromkeys(outline.warnings)
+        if outline.kind:
+            self.kinds[outline.kind] += 1
+
+    @property
+    def intact(self) -> int:
+        return self.records - self.kinds.total()
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.kinds or self.missing or self.unanswered else 3 if self.with_outside else 0
+
+    def as_json(self) -> dict[str, Any]:
+        totals = {
+            "records": self.records,
+            "intact": self.intact,
+            "with_calls_outside": self.with_outside,
+            "contradictions": self.kinds[Kind.CONTRADICTION],
+            "gaps": self.kinds[Kind.GAP],
+            "clock_faults": self.kinds[Kind.CLOCK],
+            "unreadable": self.kinds[Kind.UNREADABLE],
+            "unsupported": self.kinds[Kind.UNSUPPORTED],
+            "missing": len(self.missing),
+            **self.counts,
+        }
+        found = {"totals": totals, "missing": self.missing, "unanswered": self.unanswered}
+        return {"ok": self.exit_code != 1, "exit_code": self.exit_code, **found}
+
+    def look_for_missing(self, folders: Sequence[str], others: Sequence[str], demands: Demands, span: Span) -> None:
+        """Sessions that a witness saw, and companions without their record. `others` are records known to be there."""
+
+        def present() -> set[tuple[str, str]]:
+            paths = {*others, *(path for folder in folders for path in files_in(folder) if is_record(path))}
+            firsts = [line for path in paths if "public_key" in (line := first_line(path))]
+            return {(str(line["public_key"]), session_fp(str(line.get("session")))) for line in firsts}
+
+        seen: dict[tuple[str, str], dict[str, Any]] = {}
+        if folders and demands.ask_witness:
+            from recorderd.audit.asking import sessions
+
+            keys = [pin.public_key for pin in demands.keys] or sorted({key for key, _ in present()})
+            if not keys:
+                self.unanswered.append("there is no key to ask a witness about: give --key")
+            for url in demands.ask_witness:
+                try:
+                    for key, listed in sessions(url, keys, demands, span).items():
+                        seen |= {(key, s.session_fp): {"recorder_key": key, **s.fields()} for s in listed}
+                except RecorderdError as error:
+                    self.unanswered.append(str(error))
+            held = present()  # only now, since a live folder gets a record before the witness hears of it
+            self.missing += [session for name, session in seen.items() if name not in held]
+        self.missing += [{"file": record} for record in _orphans(folders, {fp for _, fp in seen})]
+
+
+def _orphans(folders: Sequence[str], reported: set[str]) -> Iterator[str]:
+    files = dict.fromkeys(path for folder in folders for path in files_in(folder))
+    orphans: dict[str, bool] = {}
+    for path in files:
+        if (record := owner_of(path)) and record not in files:
+            orphans[record] = orphans.get(record) or str(first_line(path).get("session_fp")) in reported
+    return (record for record, known in orphans.items() if not known)

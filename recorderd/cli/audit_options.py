@@ -1,0 +1,126 @@
+"""The flags that the auditor's commands share."""
+
+import math
+import shlex
+from collections.abc import Callable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from recorderd.audit import Demands, pins
+from recorderd_format.errors import BadData
+
+Command = Callable[..., None]
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+dir_option = click.option(
+    "--dir",
+    "data_dir",
+    envvar="HIVE_RECORDER_DIR",
+    metavar="DIR",
+    help="The data folder, where sessions are looked up.",
+)
+
+fingerprint_key_option = click.option(
+    "--fingerprint-key", type=FILE, help="The owner's fingerprint key. Default: the data folder's, or the sandbox's."
+)
+journal_option = click.option(
+    "--journal", type=click.Path(exists=True, path_type=Path), metavar="DIR", help="Take the content from this journal."
+)
+disclosures_option = click.option(
+    "--disclosure", "disclosures", multiple=True, type=FILE, help="Show this revealed value in its place. Repeatable."
+)
+
+_DEMANDS = (
+    click.option(
+        "--key", "keys", multiple=True, metavar="KEY", help="Pin a recorder: its key.json, or the key itself."
+    ),
+    click.option("--follow-successions", type=FILE, help="Also pin the keys that a pinned one vouches for there."),
+    click.option(
+        "--witness-key", "witness_keys", multiple=True, metavar="KEY", help="Pin a witness: a file or the key."
+    ),
+    click.option("--admission", type=FILE, help="The policy that the session must have run under."),
+    click.option("--strict", is_flag=True, help="Demand all that holds against the record's owner. Needs both pins."),
+    click.option("--require-pq", is_flag=True, help="Fail without ML-DSA signatures."),
+    click.option("--require-end", is_flag=True, help="Fail unless it ends with a SessionEnd and a Seal."),
+    click.option("--require-witness", is_flag=True, help="Fail without a statement."),
+    click.option(
+        "--min-witnesses", type=click.IntRange(0), default=0, metavar="N", help="Demand N different witnesses."
+    ),
+    click.option("--full-coverage", is_flag=True, help="Fail unless the witnesses saw every line."),
+    click.option(
+        "--max-lag", type=click.FloatRange(0), metavar="SECONDS", help="Fail if lines were vouched for later."
+    ),
+    click.option("--require-timestamp", is_flag=True, help="Fail without a timestamp."),
+    click.option("--ca-file", type=FILE, help="The authorities' roots, in place of the system's."),
+    click.option("--witness", "statements", type=FILE, help="The statements, if not beside the record."),
+    click.option("--timestamps", type=FILE, help="The tokens, if not beside the record."),
+    click.option("--ask-witness", multiple=True, metavar="URL", help="Count what this witness remembers."),
+    click.option("--witness-token", envvar="HIVE_WITNESS_TOKEN", metavar="TOKEN", help="To list a witness's sessions."),
+)
+
+
+def demand_options(command: Command) -> Command:
+    """Gives the command `demands` for the checker's flags."""
+
+    @wraps(command)
+    def with_demands(follow_successions: Path | None, **options: Any) -> None:
+        asked = {name: options.pop(name) for name in Demands.__dataclass_fields__ if name in options}
+        if not math.isfinite(asked["max_lag"] or 0):
+            raise BadData("--max-lag is a number of seconds")
+        if follow_successions and not asked["keys"]:
+            raise BadData("--follow-successions needs --key, the key to start from")
+        keys = [pins.recorder_key(key) for key in asked["keys"]]
+        asked |= {
+            "keys": pins.with_successors(keys, follow_successions) if follow_successions else keys,
+            "witness_keys": tuple(dict.fromkeys(pins.witness_key(key) for key in asked["witness_keys"])),
+            "key_files": [file for key in (*asked["keys"], *asked["witness_keys"]) if (file := Path(key)).is_file()],
+            "admission": asked["admission"] and pins.read_policy_file(asked["admission"]),
+            "ask_witness": [url.strip() for urls in asked["ask_witness"] for url in urls.split(",")],
+        }
+        command(demands=Demands(**asked), **options)
+
+    decorated: Command = with_demands
+    for option in reversed(_DEMANDS):
+        decorated = option(decorated)
+    return decorated
+
+
+def span_options(command: Command) -> Command:
+    """Gives the command `span`, in milliseconds."""
+
+    @wraps(command)
+    def with_span(since: str | None, until: str | None, **options: Any) -> None:
+        start = end = None
+        if since or until:
+            from recorderd_witness.questions import moment
+
+            whole_day = until and len(until.strip()) == len("2027-01-05")
+            start = moment(since and since.strip(), "--since")
+            end = moment(until and until.strip() + "T23:59:59.999" * bool(whole_day), "--until")
+        if start is not None and end is not None and start > end:
+            raise BadData("--since is after --until")
+        command(span=(start, end), **options)
+
+    until = click.option("--until", metavar="TIME", help="Up to this time; a date includes its day.")
+    since = click.option("--since", metavar="TIME", help="From this time (ISO 8601, UTC unless it says).")
+    return since(until(with_span))
+
+
+def repeat_command(records: Sequence[str]) -> str:
+    """The `verify` command with the running command's demands, less any secret."""
+    from recorderd_format.replies import without_password
+
+    context = click.get_current_context()
+    shared = {*Demands.__dataclass_fields__, "follow_successions", "since", "until"} - {"witness_token"}
+    command = ["recorderd", "verify", *(f"./{name}" if name.startswith("-") else name for name in records)]
+    for option in context.command.params:
+        given = context.params[option.name] if option.name in shared else None
+        if given is not None and context.get_parameter_source(option.name) is not ParameterSource.DEFAULT:
+            for value in given if option.multiple else [given]:
+                command += option.opts[:1] if value is True else [option.opts[0], without_password(str(value))]
+    return shlex.join(command)

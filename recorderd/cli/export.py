@@ -1,0 +1,62 @@
+"""`recorderd export`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from recorderd.audit import Demands
+from recorderd.audit.finding import find_records
+from recorderd.audit.handover import hand_over
+from recorderd.audit.spreadsheet import calls_csv
+from recorderd.audit.survey import Outline, Totals
+from recorderd.cli import checking
+from recorderd.cli.audit_options import demand_options, dir_option, json_option
+from recorderd_durable import files
+from recorderd_format.errors import BadData
+from recorderd_format.text import counted
+
+
+@click.command()
+@click.argument("named", nargs=-1, required=True, metavar="RECORD|DIR...")
+@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="DIR", help="A new folder, or FILE.csv.")
+@click.option("--format", "form", type=click.Choice(["records", "csv"]), help="csv gives one row a call.")
+@demand_options
+@dir_option
+@json_option
+def export(
+    named: tuple[str, ...], output: Path | None, form: str | None, demands: Demands, data_dir: str | None, as_json: bool
+) -> None:
+    """Gather records with their statements, tokens and public keys, and a note on how to check them.
+
+    With --format csv the calls go to FILE.csv, to DIR/calls.csv, or without -o to standard output.
+    Exits 1 if a record fails its check; it is exported all the same, and marked.
+    """
+    records = find_records(named, data_dir)
+    if not records:
+        raise BadData(f"there is no record in {', '.join(named)}")
+    names_a_csv = output and output.suffix.lower() == ".csv"
+    outlines: list[Outline] = []
+    if not output:
+        if form != "csv" or as_json:
+            raise BadData("name where to write with -o")
+        sys.stdout.writelines(calls_csv(records, demands, outlines))
+    elif form == "csv" or (names_a_csv and not form):
+        if not (names_a_csv or output.is_file()):
+            files.make_dir(output, 0o755)
+            output /= "calls.csv"
+        checking.write_output(output, calls_csv(records, demands, outlines))
+    else:
+        outlines = hand_over(records, output, demands)
+
+    totals = Totals()
+    for outline in outlines:
+        totals.add(outline)
+    failed = totals.exit_code == 1
+    if as_json:
+        checking.print_json({"output": str(output), **totals.as_json(), "exit_code": int(failed)})
+    else:
+        checking.print_failed(outlines, err=not output)
+        if output:
+            checking.say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
+    sys.exit(int(failed))

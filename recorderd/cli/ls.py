@@ -1,0 +1,83 @@
+"""`recorderd ls`."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from recorderd.audit import Demands, words
+from recorderd.audit.finding import find_records
+from recorderd.audit.listing import Filters
+from recorderd.audit.survey import Span, Totals, survey
+from recorderd.cli.audit_options import demand_options, dir_option, json_option, span_options
+from recorderd.cli.checking import print_json, print_missing, print_warnings, say, with_progress
+from recorderd.folder import DataFolder
+from recorderd_format.text import counted, printable
+
+_HEADINGS = ("STARTED (UTC)", "SESSION", "CALLS", "OUTSIDE", "CLOSED", "WITNESSED", "INTACT", "LABELS")
+_WIDEST = 64  # a longer cell does not widen its column
+
+
+@click.command()
+@click.argument("folder", required=False, type=click.Path(exists=True, file_okay=False), metavar="[DIR]")
+@span_options
+@click.option("--label", "labels", multiple=True, metavar="NAME[=VALUE]", help="Only sessions with this label.")
+@click.option("--tool", "tools", multiple=True, metavar="GLOB", help="Only those that called this tool.")
+@click.option("--host", "hosts", multiple=True, metavar="GLOB", help="Only those that named this host.")
+@click.option("--path", "paths", multiple=True, metavar="GLOB", help="Only those that touched this file or folder.")
+@click.option("--outside", is_flag=True, help="Only those with a call outside the admission.")
+@demand_options
+@dir_option
+@json_option
+def ls(folder: str | None, span: Span, demands: Demands, data_dir: str | None, as_json: bool, **filters: Any) -> None:
+    """List the sessions in a folder, oldest first. Exits 1 if one fails its check, listed or not."""
+    folder = folder or os.fspath(DataFolder(data_dir).root)
+    records, totals = find_records([folder], None) if os.path.isdir(folder) else [], Totals()
+    if os.path.isdir(folder):
+        totals.look_for_missing([folder], records, demands, span)
+    rows, hidden = [], []
+    for fits, row in with_progress(survey(records, demands, Filters(span, **filters).row), len(records)):
+        totals.warnings |= dict.fromkeys(row.pop("warnings"))
+        if fits:
+            rows.append(row)
+        elif not row["intact"]:
+            hidden.append(row["file"])
+    rows.sort(key=lambda row: row["started"] or "")
+
+    if as_json:
+        for row in rows:
+            print_json(row)
+    elif rows:
+        _print_table(rows)
+    else:
+        say(f"No session in {folder}{' fits' if records else ''}.")
+    print_missing(totals, err=True)
+    if hidden:  # what such a record says of itself is no reason to overlook it
+        say(f"Not listed, and FAILED: {words.some(hidden, len(hidden))}", "red", err=True)
+    if failed := len(hidden) + sum(not row["intact"] for row in rows):
+        say(f"{counted(failed, 'record')} failed the check; `recorderd verify` says why.", "red", err=True)
+    print_warnings(totals.warnings)
+    sys.exit(1 if failed else totals.exit_code)
+
+
+def _print_table(rows: list[dict[str, Any]]) -> None:
+    table = [_HEADINGS, *map(_cells, rows)]
+    widths = [min(max(map(len, column)), _WIDEST) for column in zip(*table, strict=True)]
+    for row, cells in zip([None, *rows], table, strict=True):
+        aligned = [(str.rjust if n in (2, 3) else str.ljust)(cell, widths[n]) for n, cell in enumerate(cells)]
+        colour = None if not row else "red" if not row["intact"] else "yellow" if row["outside"] else None
+        say("  ".join(aligned).rstrip(), colour)
+
+
+def _cells(row: dict[str, Any]) -> tuple[str, ...]:
+    return (
+        (row["started"] or "-")[:19].replace("T", " "),
+        printable(row["session"] or row["file"]),
+        f"{row['calls']:,}",
+        "-" if row["outside"] is None else f"{row['outside']:,}",
+        "yes" if row["closed"] else "no",
+        row["witnessed"],
+        "yes" if row["intact"] else f"NO ({row['first_failure']['gate']})",
+        " ".join(words.label_words(row["labels"])),
+    )

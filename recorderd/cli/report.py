@@ -1,0 +1,68 @@
+"""`recorderd report`."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from recorderd.audit import Demands, check_record
+from recorderd.audit.disclosure import Disclosure
+from recorderd.audit.finding import find_record, find_records
+from recorderd.audit.page import Chapter, render
+from recorderd.audit.survey import Outline, Span, Totals
+from recorderd.audit.timeline import Step
+from recorderd.audit.values import Disclosed
+from recorderd.cli import audit_options as options
+from recorderd.cli import checking
+from recorderd_format.errors import BadData
+from recorderd_format.text import counted
+
+
+@click.command()
+@click.argument("named", nargs=-1, required=True, metavar="RECORD|DIR...")
+@click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="FILE", help="The page.")
+@options.disclosures_option
+@options.demand_options
+@options.span_options
+@options.dir_option
+@options.json_option
+def report(
+    named: tuple[str, ...],
+    output: Path,
+    disclosures: tuple[Path, ...],
+    demands: Demands,
+    span: Span,
+    data_dir: str | None,
+    as_json: bool,
+) -> None:
+    """Write one HTML page that needs no network. Exits 1 if a check fails; the page then shows the failure."""
+    records, totals = find_records(named, data_dir), Totals()
+    if not records:
+        raise BadData(f"there is no record in {', '.join(named)}")
+    folders = [name for name in named if os.path.isdir(name)]
+    totals.look_for_missing(folders, records, demands, span)
+    disclosed, chapters, outlines = Disclosed(map(Disclosure.read, disclosures)), [], []
+    for record in checking.with_progress(records, len(records)):
+        steps: list[Step] = []
+        verdict = check_record(record, demands, on_step=steps.append)
+        values = {step.seq: found for step in steps if (found := disclosed.values(step))}
+        chapters.append(Chapter(verdict, steps, values))
+        outlines.append(Outline.of(verdict))
+        totals.add(outlines[-1])
+    faults = disclosed.faults()
+    command = options.repeat_command([name if name in folders else find_record(name, data_dir) for name in named])
+    checking.write_output(output, render(chapters, totals, faults, demands, command))
+
+    failed = totals.exit_code == 1 or bool(faults)
+    if as_json:
+        verdicts = {"ok": not failed, "exit_code": int(failed), "value_faults": faults}
+        checking.print_json({"output": str(output), **totals.as_json(), **verdicts})
+    else:
+        checking.print_failed(outlines)
+        checking.print_missing(totals)
+        for fault in faults:
+            checking.say(f"FAILED: {fault}", "red")
+        checking.say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
+    checking.print_warnings(totals.warnings)
+    sys.exit(int(failed))

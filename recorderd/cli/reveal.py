@@ -1,0 +1,82 @@
+"""`recorderd reveal`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from recorderd.audit import Demands
+from recorderd.audit.disclosure import Disclosure, fingerprint_keys, read_value
+from recorderd.audit.finding import find_record
+from recorderd.audit.revealing import check_disclosure, reveal_value
+from recorderd.audit.values import Proof, Value
+from recorderd.cli import audit_options as options
+from recorderd.cli import checking
+from recorderd_format.errors import BadData
+
+
+@click.command()
+@click.argument("record")
+@click.option("--seq", type=click.IntRange(0), metavar="N", help="The line.")
+@click.option(
+    "--field", metavar="F", help="input, response, error, prompt, last_message, event_fields, cwd or purpose."
+)
+@click.option("--value", type=options.FILE, help="The value, as JSON.")
+@click.option("--text", is_flag=True, help="The value's file is plain text.")
+@options.journal_option
+@options.fingerprint_key_option
+@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write a disclosure.")
+@click.option("--disclose-shared-key", is_flag=True, help="Write it even if its key would confirm other values too.")
+@click.option("--check", type=options.FILE, help="Check this disclosure, with no other key.")
+@options.demand_options
+@options.dir_option
+@options.json_option
+def reveal(
+    record: str,
+    seq: int | None,
+    field: str | None,
+    value: Path | None,
+    text: bool,
+    journal: Path | None,
+    fingerprint_key: Path | None,
+    output: Path | None,
+    disclose_shared_key: bool,
+    check: Path | None,
+    demands: Demands,
+    data_dir: str | None,
+    as_json: bool,
+) -> None:
+    """Prove the value behind one fingerprint. Exits 0 if the record is intact and the value matches, else 1."""
+    record = find_record(record, data_dir)
+    if check:
+        if seq is not None or field or value or journal or output:
+            raise BadData("--check takes the line, the field and the value from the disclosure: leave the others out")
+        found = check_disclosure(record, demands, Disclosure.read(check))
+    elif seq is None or bool(value) == bool(journal):
+        raise BadData("give --seq with either --value or --journal; or --check with a disclosure")
+    else:
+        keys = fingerprint_keys(record, fingerprint_key, data_dir)
+        found = reveal_value(record, demands, seq, field, read_value(value, text=text) if value else journal, keys)
+        if output and found.disclosure:
+            if found.key_is_shared and not disclose_shared_key:
+                raise BadData(
+                    "the value matches, but this record has one key for all its values, so whoever gets the disclosure"
+                    " can test guesses at every other. Nothing was written; --disclose-shared-key writes it anyway"
+                )
+            checking.write_output(output, [found.disclosure.as_bytes().decode()], 0o600)
+
+    proven = found.disclosure
+    if as_json:
+        checking.print_json({**found.as_json(), "output": str(output) if proven and output else None})
+    elif proven:
+        checking.say(f"MATCH: {found.why}.", "green")
+        checking.say(f"  {Value(proven.seq, proven.field, Proof.PROVEN, proven.value).text}")
+        if output:
+            checking.say(f"Wrote {output}. Anyone can check it with `recorderd reveal RECORD --check FILE`.")
+        if not demands.keys:
+            checking.say("No key was pinned (--key), so whose record this is was not checked.")
+    else:
+        checking.say(f"{found.result.upper()}: {found.why}.", "red")
+        checking.print_failures(found.verdict.failures)
+    checking.print_warnings(found.verdict.warnings)
+    sys.exit(0 if proven else 1)

@@ -1,0 +1,135 @@
+"""`recorderd show`."""
+
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from recorderd.audit import Demands, check_record, words
+from recorderd.audit.disclosure import Disclosure, fingerprint_keys
+from recorderd.audit.finding import find_record
+from recorderd.audit.following import follow as follow_record
+from recorderd.audit.reading import first_line
+from recorderd.audit.timeline import Step
+from recorderd.audit.values import Disclosed, Journaled, Proof, Value
+from recorderd.cli import audit_options as options
+from recorderd.cli import checking
+from recorderd_format.errors import BadData
+from recorderd_format.lines import format_time
+from recorderd_format.text import printable
+
+_PROOF_COLOURS = {Proof.PROVEN: "cyan", Proof.NOT_CHECKABLE: None, Proof.MISMATCH: "red"}
+
+
+@click.command()
+@click.argument("record")
+@click.option("--follow", "-f", is_flag=True, help="Show new lines as they come, until the session is closed.")
+@click.option("--outside", is_flag=True, help="Only the calls outside the admission.")
+@options.disclosures_option
+@options.journal_option
+@options.fingerprint_key_option
+@options.demand_options
+@options.dir_option
+@options.json_option
+def show(
+    record: str,
+    follow: bool,
+    outside: bool,
+    disclosures: tuple[Path, ...],
+    journal: Path | None,
+    fingerprint_key: Path | None,
+    demands: Demands,
+    data_dir: str | None,
+    as_json: bool,
+) -> None:
+    """Read one session as a timeline. RECORD is a file, or the start of a session's id. Exits 1 if a check fails."""
+    if follow and journal:
+        raise BadData("--journal reads the journal once, so it cannot go with --follow")
+    record = find_record(record, data_dir)
+    sources: list[Disclosed | Journaled] = [Disclosed(map(Disclosure.read, disclosures))] if disclosures else []
+    if journal and isinstance(session := first_line(record).get("session"), str):
+        sources.append(Journaled(journal, session, fingerprint_keys(record, fingerprint_key, data_dir)))
+    screen = _Json(follow) if as_json else _Text(follow)
+
+    def on_step(step: Step) -> None:
+        values = [value for source in sources for value in source.values(step)]
+        if step.outside or not outside:
+            screen.step(step, values)
+        if follow:
+            sys.stdout.flush()
+
+    stopped_at = None
+    if follow:
+        with suppress(KeyboardInterrupt):
+            stopped_at = follow_record(record, demands, on_step)
+    verdict = check_record(record, demands, on_step=None if follow else on_step)
+    if stopped_at and verdict.ok:
+        verdict.failures.append(stopped_at)
+    faults = [fault for source in sources for fault in source.faults()]
+    if isinstance(screen, _Json):
+        screen.end({**verdict.as_json(), "value_faults": faults})
+    else:
+        checking.print_remarks(verdict)
+        checking.say()
+        checking.say(f"{verdict.file}: {words.headline(verdict)}", checking.COLOURS[verdict.exit_code])
+        checking.print_failures(verdict.failures)
+        for fault in faults:
+            checking.say(f"FAILED: {fault}", "red")
+    sys.exit(1 if faults or not verdict.ok else 0)
+
+
+class _Json:
+    """The verdict's object with `steps` first; when following, each step on a line of its own before it."""
+
+    def __init__(self, follow: bool) -> None:
+        self._follow = follow
+        self._lead = '{"steps": ['
+
+    def step(self, step: Step, values: Sequence[Value]) -> None:
+        text = json.dumps({**step.as_json(), "marks": words.marks(step), "values": [v._asdict() for v in values]})
+        sys.stdout.write(f"{text}\n" if self._follow else self._lead + text)
+        self._lead = ", "
+
+    def end(self, verdict: dict[str, Any]) -> None:
+        lead = "{" if self._follow else f"{self._lead.removesuffix(', ')}], "
+        sys.stdout.write(f"{lead}{json.dumps(verdict)[1:]}\n")
+
+
+class _Text:
+    def __init__(self, follow: bool) -> None:
+        self._follow = follow
+        self._coloured = sys.stdout.isatty()
+        self._day = ""
+        self._agent: tuple[str, str] | None = None
+
+    def step(self, step: Step, values: Sequence[Value]) -> None:
+        line = (self._follow and step.outcome) or step
+        day, time = format_time(line.at_ms)[:-1].split("T")
+        if day != self._day:
+            self._print(f"{'LINE':>6}  {day} UTC")
+        if step.agent and step.agent != self._agent:
+            self._print(f"{'':22}┌ subagent {step.agent[1]} {step.agent[0]}")
+        self._day, self._agent = day, step.agent
+
+        nest, marks = "│ " if step.agent else "", words.marks(step)
+        what, details = nest + words.title(step), [f"[{mark}]" for mark in marks]
+        if step.is_tool:
+            took, result = step.took_ms, "asked" if self._follow and line.is_call else step.result
+            what = f"{what:20} {result:10} {'' if took is None else words.duration(took):>8}"
+            if step.outside:
+                details.insert(0, f"OUTSIDE: {', '.join(words.outside_words(step.outside))}")
+            details += words.inside_names(step)
+        elif step.cause:
+            what += f" ({step.cause})"
+        colour = "yellow" if step.outside else "magenta" if marks else None if step.is_tool else "bright_black"
+        self._print(f"{line.seq:6}  {time}  {what}  {'  '.join(details)}".rstrip(), colour)
+        for value in values:
+            self._print(f"{'':22}{nest}  {value.field} ({value.proof}): {value.text}", _PROOF_COLOURS[value.proof])
+
+    def _print(self, text: str, colour: str | None = None) -> None:
+        text = printable(text)
+        sys.stdout.write(f"{click.style(text, colour) if colour and self._coloured else text}\n")
