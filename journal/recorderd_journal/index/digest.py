@@ -14,7 +14,7 @@ Digest = dict[str, list[Row]]
 _EXECUTION = ("requested_provider", "requested_model", "effective_provider", "effective_model", "execution_fingerprint")
 
 # Of any other event only the type counts.
-DIGESTED = WATCHED | {"run_started", "run_finished", "model_swap", "playbook_switch"}
+DIGESTED = WATCHED | {"run_started", "run_finished", "model_swap", "playbook_switch", "user_prompt"}
 
 
 def digest(events: Iterable[Mapping[str, Any]]) -> Digest | None:
@@ -59,7 +59,9 @@ def _note(rows: Digest, kind: str, event: Mapping[str, Any], payload: Mapping[st
         )
     elif kind == "guardrail_triggered":
         rows["guardrails"].append(_fields(event, payload, "guardrail", "kind", "reason", "hook"))
-    elif kind == "playbook_switch":
+    elif kind == "user_prompt" and not run["task"]:  # a journal from hooks starts before its task is known
+        run["task"] = text(payload.get("prompt"), limits.INDEX_TASK_CHARS)
+    elif kind == "playbook_switch" and payload.get("to"):
         rows["playbooks"].append({"playbook": text(payload.get("to")), "entered": bool(payload.get("ok"))})
 
 

@@ -39,6 +39,10 @@ class Ledger(LineFile):
         self.sync()
 
 
+def damaged(trace_dir: StrPath, offset: int) -> BadData:
+    return BadData(f"{os.path.join(trace_dir, LEDGER)} is damaged at byte {offset}; mend or remove that line")
+
+
 def entries(trace_dir: StrPath, start: int = 0) -> Iterator[tuple[str, Any, int]]:
     """Each entry from the offset `start`: its kind, its value and where it ends."""
     path = os.path.join(trace_dir, LEDGER)
@@ -49,7 +53,7 @@ def entries(trace_dir: StrPath, start: int = 0) -> Iterator[tuple[str, Any, int]
             try:
                 kind, value = json.loads(line)
             except (ValueError, TypeError):
-                raise BadData(f"{path} is damaged at byte {start}; mend or remove that line") from None
+                raise damaged(trace_dir, start) from None
             start += len(line) + 1
             yield kind, value, start
 

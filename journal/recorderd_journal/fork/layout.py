@@ -1,0 +1,74 @@
+"""Where forks live, and what one holds."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from recorderd_format.errors import BadData
+from recorderd_journal.folder import DEFAULT_TRACE_DIR
+
+STATE = ".hiveloom"
+FORKS = f"{STATE}/forks"
+FORK_FILE = "fork.yaml"
+CONTEXT_FILE = f"{STATE}/fork-context.json"
+
+_DRAFT = ".draft-"
+
+
+def original_harness(folder: Path) -> Path:
+    """The harness that a fork stands in, or `folder` itself."""
+    while folder.parent.match(FORKS):
+        folder = folder.parents[2]
+    return folder
+
+
+def harness_holding(trace_dir: Path) -> Path | None:
+    return trace_dir.parents[1] if trace_dir.parent.name == STATE else None
+
+
+def original_trace_dir(trace_dir: Path) -> Path:
+    """Forks share the index of the harness that they stand in."""
+    harness = harness_holding(trace_dir)
+    original = original_harness(harness) / STATE / trace_dir.name if harness else trace_dir
+    return original if original.is_dir() else trace_dir
+
+
+def fork_target(harness: Path, name: str) -> Path:
+    """Every generation is a sibling under the original harness."""
+    if not re.fullmatch("[A-Za-z0-9._-]{1,64}", name) or not name.strip(".") or name.startswith(_DRAFT):
+        raise BadData(f"{name!r} cannot name a fork: use 1 to 64 letters, digits and ._- (for a path, use --dir)")
+    return inside(original_harness(harness.resolve()), FORKS) / name
+
+
+def forks_of(harness: Path) -> list[Path]:
+    found = original_harness(harness).glob(f"{FORKS}/*/{FORK_FILE}")
+    return [path.parent for path in found if not path.parent.name.startswith(_DRAFT)]
+
+
+def is_contained(relative: str) -> bool:
+    path = PurePosixPath(relative)
+    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts and relative.isprintable()
+
+
+def inside(folder: Path, relative: str) -> Path:
+    """Where `relative` really is. The one gate for a name that a journal or a fork supplies."""
+    if not is_contained(relative):
+        raise BadData(f"{relative!r} is no path inside {folder}")
+    real = Path(os.path.realpath(folder / relative))
+    if not real.is_relative_to(os.path.realpath(folder)):
+        raise BadData(f"{folder / relative} leads out of {folder} through a symbolic link; put the real thing there")
+    return real
+
+
+def trace_dir_setting(settings: Mapping[str, Any]) -> str:
+    logging = settings.get("logging")
+    named = logging.get("trace_dir") if isinstance(logging, Mapping) else None
+    return named if isinstance(named, str) and named else DEFAULT_TRACE_DIR
+
+
+def own_trace_dir(settings: Mapping[str, Any]) -> str:
+    """Where in a fork its spills, notes and journals go: where its spec says, unless that is outside it."""
+    named = trace_dir_setting(settings)
+    return named if is_contained(named) and not named.startswith("~") else DEFAULT_TRACE_DIR

@@ -1,0 +1,109 @@
+"""A run as it stood at one of its model calls, from one pass over its journal."""
+
+from typing import Any
+
+import msgspec
+
+from recorderd_format.errors import BadData
+from recorderd_journal.fold import FOLDED, ContextState
+from recorderd_journal.folder import is_run_id
+from recorderd_journal.fork.holdings import HELD, Holdings
+from recorderd_journal.reading import Entry, StrPath, Walk
+
+_REPLAYED = FOLDED | HELD
+
+NO_POINTS = (
+    "holds no model calls, so there is nothing to fork. A journal written from hooks never has any, nor has one at "
+    "the level `summary`; record the model's requests through the Python API"
+)
+
+
+class ForkPoint(msgspec.Struct):
+    seq: int
+    turn: int
+    phase: str
+    num_messages: int
+
+
+def _point(seq: int, call: dict[str, Any]) -> ForkPoint:
+    turn, count = (value if type(value := call.get(name)) is int else 0 for name in ("turn", "num_messages"))
+    return ForkPoint(seq, turn, str(call.get("phase", "act")), count)
+
+
+def list_points(journal: StrPath) -> list[ForkPoint]:
+    """The calls that carry the conversation on. An inline one, such as a compaction's, stands aside from it."""
+    calls = ((entry.seq, entry.payload) for entry in Walk(journal) if entry.type == "model_call")
+    return [_point(seq, call) for seq, call in calls if not call.get("inline")]
+
+
+class Prefix:
+    """As of the last fork point at or before `at`. `chain` is the verdict on the whole file.
+
+    Events wait until a later fork point shows that they belong to the prefix.
+    """
+
+    def __init__(self, journal: StrPath, at: int | None = None) -> None:
+        self.envelope: dict[str, Any] = {}
+        self.started: dict[str, Any] = {}
+        self.state = ContextState()
+        self.holdings = Holdings()
+        self.model = ""
+        self.call: dict[str, Any] = {}
+        self.line_hash = ""
+        self._seq = self._first_too_late = -1
+        self._journal, self._at = journal, at
+        walk = Walk(journal)
+        self.chain = walk.chain
+        waiting: list[Entry] = []
+        for entry in walk:
+            if not self.envelope:
+                self._begin(walk.event(), entry)
+            if entry.type not in _REPLAYED or self._first_too_late >= 0:
+                continue
+            if entry.type != "model_call":
+                waiting.append(entry)
+            elif not (call := entry.payload).get("inline"):
+                if at is not None and entry.seq > at:
+                    self._first_too_late = entry.seq
+                    continue
+                self._replay(waiting)
+                self.state.apply(entry.type, call)
+                self._seq, self.call, self.line_hash = entry.seq, call, walk.head
+
+    def _begin(self, event: dict[str, Any], entry: Entry) -> None:
+        self.envelope = event
+        if entry.type == "run_started":
+            self.started = entry.payload
+            self.model = f"{self.started.get('provider') or ''}:{self.started.get('model') or ''}"
+            self.holdings = Holdings(self.started.get("lineage"))
+
+    def _replay(self, waiting: list[Entry]) -> None:
+        for entry in waiting:
+            if entry.type in HELD:
+                self.holdings.apply(entry.type, entry.payload)
+                continue
+            self.state.apply(entry.type, entry.payload)
+            if entry.type == "model_swap":
+                self.model = str(entry.payload.get("to"))
+        waiting.clear()
+
+    @property
+    def run_id(self) -> str:
+        if not is_run_id(run_id := self.envelope.get("run_id")):
+            raise BadData(f"{self._journal} is no journal: it does not open with a valid run id")
+        return str(run_id)
+
+    def point(self) -> ForkPoint:
+        """Raises `BadData` where the journal gives no point that can be relied on."""
+        if not self.envelope:
+            raise BadData(f"{self._journal} holds no events")
+        if not self.chain.ok:
+            raise BadData(
+                f"the chain of {self._journal} is {self.chain.summary()}. The journal was changed after it was "
+                "written, so it cannot vouch for a fork"
+            )
+        if self.line_hash:
+            return _point(self._seq, self.call)
+        if self._first_too_late >= 0:
+            raise BadData(f"seq {self._at} comes before the first model call, which is seq {self._first_too_late}")
+        raise BadData(f"{self._journal} {NO_POINTS}")

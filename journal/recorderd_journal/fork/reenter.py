@@ -1,0 +1,124 @@
+"""Open a fork for the agent's loop, after checking it against the journal line that it claims to come from."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from recorderd_format.errors import BadData
+from recorderd_journal.fold import Message, strip_internal
+from recorderd_journal.folder import run_path
+from recorderd_journal.fork import layout
+from recorderd_journal.fork.holdings import NOTES, SPILLS, Kind, Manifest
+from recorderd_journal.fork.prefix import Prefix
+from recorderd_journal.fork.record import ForkRecord
+from recorderd_journal.fork.spec import declared_model
+from recorderd_journal.reading import StrPath, with_forks
+from recorderd_journal.snapshot import SPEC_FILE, Harness
+from recorderd_journal.stores import read_bound
+
+if TYPE_CHECKING:
+    from recorderd_journal.writer import Journal
+
+_AGAIN = "Make the fork again"
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """`harness`, `provider` and `model` are the fork's, as edited. `system` and `tools` are what the parent sent.
+
+    `parent` is the journal that the messages were checked against, or None if it is gone.
+    """
+
+    harness: Harness
+    provider: str
+    model: str
+    messages: list[Message]
+    system: str | list[Any]
+    tools: list[Any]
+    task: str
+    lineage: dict[str, Any]
+    trace_dir: Path
+    parent: Path | None
+
+    def start_journal(self, **options: Any) -> "Journal":
+        """The resumed run's journal, with its lineage, messages, spills and notes. `options` are `Journal`'s."""
+        from recorderd_journal.writer import Journal
+
+        options = {"input": self.task, "provider": self.provider, "model": self.model, **options}
+        return Journal(self.harness, trace_dir=self.trace_dir, lineage=self.lineage, messages=self.messages, **options)
+
+
+def open_fork(folder: StrPath) -> Resumed:
+    folder = Path(folder).resolve()
+    record = ForkRecord.load(folder)
+    layout.inside(folder, SPEC_FILE)
+    harness = Harness.load(folder)
+    if not harness.settings.get("name"):  # it would go by its folder's name, and part company with its parent
+        harness = replace(harness, name=record.harness_name or harness.name, id=harness.id or record.harness_id)
+    trace_dir = layout.inside(folder, layout.own_trace_dir(harness.settings))
+    context = _context(layout.inside(folder, record.context_file))
+    messages = context["messages"]
+    granted = {SPILLS: record.spill_manifest, NOTES: record.notes_manifest}
+    _check_files(trace_dir, granted)
+    task, written_by = _opening_words(messages), record.parent_model or (record.model_override or {}).get("from")
+    if parent := _parent_journal(record, trace_dir):
+        prefix = Prefix(parent, record.at_seq)
+        _check_against(prefix, parent, record, messages, granted)
+        context, written_by = prefix.state.as_request(), prefix.model
+        task = prefix.started["input"] if isinstance(prefix.started.get("input"), str) else task
+    provider, model = declared_model(harness.settings, written_by or ":")
+    if written_by and written_by != f"{provider}:{model}":
+        messages = strip_internal(messages)[0]
+    system, tools = context.get("system", ""), context.get("tools", [])
+    return Resumed(harness, provider, model, messages, system, tools, task, record.lineage(), trace_dir, parent)
+
+
+def _context(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise BadData(f"the fork's conversation, {path}, is missing. {_AGAIN}")
+    try:
+        context = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise BadData(f"{path} is not JSON ({error}). {_AGAIN}") from None
+    messages = context.get("messages") if isinstance(context, dict) else None
+    if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+        raise BadData(f"{path} holds no list of messages. {_AGAIN}")
+    return dict(context)
+
+
+def _check_files(trace_dir: Path, granted: dict[Kind, list[Manifest]]) -> None:
+    for kind, manifests in granted.items():
+        for manifest in manifests:
+            path = kind.inherited_file(trace_dir, manifest.get(kind.key))
+            try:
+                read_bound(path, manifest)
+            except BadData as error:
+                raise BadData(f"the fork's {kind.noun} {error}. {_AGAIN}") from None
+
+
+def _parent_journal(record: ForkRecord, trace_dir: Path) -> Path | None:
+    places = [Path(run_path(folder, record.parent_run_id)) for folder in with_forks(trace_dir)]
+    places += [Path(record.parent_journal)] if record.parent_journal else []
+    return next((path for path in reversed(places) if path.is_file()), None)
+
+
+def _check_against(
+    prefix: Prefix, parent: Path, record: ForkRecord, messages: list[Message], granted: dict[Kind, list[Manifest]]
+) -> None:
+    found = (prefix.point().seq, prefix.run_id, prefix.line_hash)
+    if found != (record.at_seq, record.parent_run_id, record.parent_line_hash):
+        raise BadData(f"{parent} does not have the line at seq {record.at_seq} that the fork was made from. {_AGAIN}")
+    if json.dumps(messages) != json.dumps(prefix.state.messages):  # as text, since order and 1 against 1.0 count
+        raise BadData(f"the fork's messages are not those of seq {record.at_seq} in {parent}. {_AGAIN}")
+    for kind, manifests in granted.items():
+        for manifest in manifests:
+            if not prefix.holdings.manifest(kind, name := manifest[kind.key]).items() <= manifest.items():
+                raise BadData(f"the parent did not hold this {kind.noun} '{name}' at the fork point. {_AGAIN}")
+
+
+def _opening_words(messages: list[Message]) -> str:
+    content = messages[0].get("content") if messages else ""
+    if isinstance(content, list):
+        return "\n".join(str(block["text"]) for block in content if isinstance(block, dict) and "text" in block)
+    return content if isinstance(content, str) else ""

@@ -1,0 +1,53 @@
+"""The model that a harness's spec names, and how a fork changes it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from recorderd_format.errors import BadData
+from recorderd_journal.options import section
+from recorderd_journal.snapshot import SPEC_FILE, parse_spec
+
+
+def declared_model(settings: Mapping[str, Any], otherwise: str = ":") -> tuple[str, str]:
+    """Provider and model, from `model: {provider, id}`. `otherwise` fills in what the spec leaves out."""
+    provider, _, model = otherwise.partition(":")
+    named = section(settings, "model")
+    return str(named.get("provider") or provider), str(named.get("id") or model)
+
+
+def bare_spec(name: object, ran: str) -> str:
+    """For a run that was started with a name alone."""
+    provider, model = declared_model({}, ran)
+    return yaml.safe_dump({"name": name, "model": {"provider": provider, "id": model}}, sort_keys=False)
+
+
+def check_model(settings: Mapping[str, Any], provider: str, model: str) -> None:
+    """There is no catalogue of the world's models. A spec can list its own under `models`."""
+    if not re.fullmatch(r"[\w.-]*", provider) or not re.fullmatch(r"\w[\w.:/@+\[\]-]{0,255}", model):
+        raise BadData(f"unknown model {model!r} of the provider {provider!r}: that is not how either is spelled")
+    known = settings.get("models")
+    if isinstance(known, list) and model not in known and f"{provider}:{model}" not in known:
+        raise BadData(f"unknown model '{model}': {SPEC_FILE} lists {', '.join(map(str, known))}")
+
+
+def with_model(spec: str, changes: Mapping[str, str]) -> str:
+    """The spec with another `id` or `provider`. Where it can, it changes those words alone, so comments survive."""
+    node = _child(yaml.compose(spec, yaml.SafeLoader), "model")
+    places = {key: _child(node, key) for key in changes}
+    spans = {key: (node.start_mark.index, node.end_mark.index) for key, node in places.items() if node}
+    if len(spans) == len(changes) and all(re.match(r"""[\w"']""", spec[start:end]) for start, end in spans.values()):
+        for key in sorted(spans, key=spans.__getitem__, reverse=True):
+            start, end = spans[key]
+            spec = spec[:start] + yaml.safe_dump([changes[key]], default_flow_style=True)[1:-2] + spec[end:]
+        return spec
+    settings = parse_spec(spec)
+    settings["model"] = {**section(settings, "model"), **changes}
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+def _child(node: yaml.Node | None, key: str) -> yaml.Node | None:
+    pairs = node.value if isinstance(node, yaml.MappingNode) else []
+    return next((value for name, value in reversed(pairs) if name.value == key), None)

@@ -1,0 +1,62 @@
+"""Where a resumed run parted from its parent: first in what it was given, then in what it did."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from recorderd_journal.reading import StrPath, Walk
+
+Step = dict[str, Any]
+
+# What counts as behaviour. Call ids, times and costs differ between any two runs.
+_BEHAVIOUR = {
+    "model_response": ("text", "tool_calls"),
+    "tool_call": ("name", "input"),
+    "tool_result": ("name", "is_error", "content"),
+    "guardrail_triggered": ("guardrail", "kind"),
+    "verification_result": ("verifier", "passed"),
+    "run_finished": ("status", "output"),
+}
+_REQUEST = ("system", "tools", "messages")
+_SHOWN_CHARS = 200
+
+
+def divergence(parent: StrPath, forked_at_seq: int, arm: StrPath) -> dict[str, Any] | None:
+    """`changed` names what differed in the first request. `parent` and `fork` are the first steps that differ, if any.
+
+    None if either journal lacks the call.
+    """
+    old, new = _steps(parent, forked_at_seq), _steps(arm, 0)
+    old_request, new_request = next(old, None), next(new, None)
+    if not old_request or not new_request:
+        return None
+    changed = [part for part in old_request if old_request[part] != new_request[part]]
+    for old_step, new_step in zip(chain(old, [None]), chain(new, [None]), strict=False):
+        if not old_step or not new_step or (old_step["type"], old_step["did"]) != (new_step["type"], new_step["did"]):
+            break
+    return {"changed": changed, "parent": _shown(old_step), "fork": _shown(new_step)}
+
+
+def _steps(path: StrPath, start: int) -> Iterator[Step]:
+    """The request of the first model call from `start` on, then each thing that the run did."""
+    model, begun = None, False
+    for entry in Walk(path):
+        if begun:
+            if fields := _BEHAVIOUR.get(entry.type):
+                payload = entry.payload
+                yield {"seq": entry.seq, "type": entry.type, "did": {name: payload.get(name) for name in fields}}
+        elif entry.type == "run_started":
+            model = "{provider}:{model}".format_map({"provider": "", "model": "", **entry.payload})
+        elif entry.type == "model_swap":
+            model = entry.payload.get("to")
+        elif entry.type == "model_call" and entry.seq >= start and not (payload := entry.payload).get("inline"):
+            begun = True
+            yield {"model": model, **{part: payload.get(f"{part}_hash") for part in _REQUEST}}
+
+
+def _shown(step: Step | None) -> Step | None:
+    if step is None:
+        return None
+    told = json.dumps({name: value for name, value in step["did"].items() if value not in ("", [])}, ensure_ascii=False)
+    return {"seq": step["seq"], "type": step["type"], "summary": told[:_SHOWN_CHARS]}

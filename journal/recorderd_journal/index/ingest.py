@@ -1,0 +1,175 @@
+"""Bring the tables up to date with the journals and ledgers on disk, reading only what changed."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from recorderd_durable.linefile import LineReader
+from recorderd_format.errors import BadData
+from recorderd_journal.folder import SUFFIX
+from recorderd_journal.index import ledger, schema
+from recorderd_journal.index.digest import DIGESTED, Digest, digest
+from recorderd_journal.index.values import text
+from recorderd_journal.reading import Walk, with_forks
+
+Stamp = tuple[bytes, int, int]  # a journal's path, size and time of change
+
+_TAIL = 64  # the bytes by which a ledger is known to be the one that was read before
+
+
+class Ingest:
+    def __init__(self, db: sqlite3.Connection, trace_dir: Path) -> None:
+        self._db = db
+        self._trace_dir = trace_dir
+
+    def is_due(self) -> bool:
+        if not schema.is_current(self._db):
+            return True
+        folders = self._folders()
+        read = {folder: size for folder, size, _ in self._ledgers_read()}
+        if self._ledger_was_replaced() or any(_ledger_size(folder) != read.get(folder, 0) for folder in folders):
+            return True
+        return _stamps(folders) != self._stamps_read()
+
+    def update(self, *, afresh: bool = False) -> None:
+        """One transaction. Whoever had to wait for it finds nothing left to do."""
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            if afresh or not schema.is_current(self._db) or self._ledger_was_replaced():
+                schema.start_afresh(self._db)
+            folders: list[Path] = []
+            touched: set[str] = set()
+            while folders != (folders := self._folders()):  # a ledger can name further folders
+                for folder in folders:
+                    touched.update(self._read_ledger(folder))
+            self._read_journals(folders, touched)
+
+    def _folders(self) -> list[Path]:
+        named = [self._trace_dir, *(row[0] for row in self._db.execute("SELECT trace_dir FROM far_forks").fetchall())]
+        return sorted({folder for trace_dir in named for folder in with_forks(trace_dir) if folder.is_dir()})
+
+    def _stamps_read(self) -> set[Stamp]:
+        return set(self._db.execute("SELECT path, size, changed FROM journals"))
+
+    def _ledgers_read(self) -> list[tuple[Path, int, bytes]]:
+        return [(Path(os.fsdecode(name)), end, tail) for name, end, tail in self._db.execute("SELECT * FROM ledgers")]
+
+    def _ledger_was_replaced(self) -> bool:
+        return any(_ledger_tail(folder, read_to) != tail for folder, read_to, tail in self._ledgers_read())
+
+    def _read_ledger(self, folder: Path) -> Iterator[str]:
+        """Yields the runs that it says were pruned."""
+        key = os.fsencode(folder)
+        read_to = (self._db.execute("SELECT read_to FROM ledgers WHERE folder = ?", [key]).fetchone() or [0])[0]
+        for kind, value, end in ledger.entries(folder, read_to):
+            try:
+                if kind == "pruned":
+                    run_id = value["runs"][0]["run_id"]
+                    value["runs"][0]["trace_dir"] = text(str(folder))
+                    self._db.execute("REPLACE INTO pruned VALUES (?, ?)", (run_id, json.dumps(value)))
+                    yield run_id
+                elif kind == "metrics":
+                    self._insert("metrics", schema.METRICS, value)
+                elif kind == "fork":
+                    self._db.execute("REPLACE INTO far_forks VALUES (:folder, :trace_dir)", value)
+            except (LookupError, TypeError, sqlite3.ProgrammingError):
+                raise ledger.damaged(folder, read_to) from None
+            read_to = end
+        if read_to:
+            self._db.execute("REPLACE INTO ledgers VALUES (?, ?, ?)", (key, read_to, _ledger_tail(folder, read_to)))
+
+    def _read_journals(self, folders: list[Path], touched: set[str]) -> None:
+        """`touched` gathers the runs whose row may have to come from another copy, or from what pruning kept."""
+        on_disk, read = _stamps(folders), self._stamps_read()
+        for path, _, _ in read - on_disk:
+            touched.update(self._db.execute("SELECT run_id FROM journals WHERE path = ?", [path]).fetchone())
+            self._db.execute("DELETE FROM journals WHERE path = ?", [path])
+        for stamp in sorted(on_disk - read):
+            rows = _digest_file(stamp[0])
+            run_id = rows["runs"][0]["run_id"] if rows else None
+            self._db.execute("INSERT INTO journals VALUES (?, ?, ?, ?)", (*stamp, run_id))
+            if rows and self._best_copy(rows["runs"][0]["run_id"]) == stamp[0]:
+                self._put(rows)
+                touched.discard(run_id)
+        for run_id in sorted(filter(None, touched)):
+            if copy := self._best_copy(run_id):
+                rows = _digest_file(copy)
+            else:
+                kept = self._db.execute("SELECT digest FROM pruned WHERE run_id = ?", [run_id]).fetchone()
+                rows = json.loads(kept[0]) if kept else None
+            self._drop(run_id)
+            if rows:
+                self._put(rows)
+
+    def _best_copy(self, run_id: str) -> bytes | None:
+        """Of the files that claim to be a run: the one named after it, then the longest."""
+        copies = self._db.execute("SELECT path, size FROM journals WHERE run_id = ?", [run_id]).fetchall()
+        own_name = f"/{run_id}{SUFFIX}".encode()
+        return max(copies, key=lambda copy: (copy[0].endswith(own_name), copy[1], copy[0]))[0] if copies else None
+
+    def _drop(self, run_id: str) -> None:
+        if found := self._db.execute("SELECT id FROM runs WHERE run_id = ?", [run_id]).fetchone():
+            self._db.execute("DELETE FROM runs WHERE id = ?", found)
+            for table in schema.PARTS:
+                self._db.execute(f"DELETE FROM {table} WHERE run = ?", found)
+
+    def _put(self, rows: Digest) -> None:
+        run = rows["runs"][0]
+        self._drop(run["run_id"])
+        run["model"] = run["effective_model"] or run["requested_model"] or run["model_path"]
+        number = self._db.execute(_insertion("runs", schema.RUNS), [run[name] for name in schema.RUNS]).lastrowid
+        rows["texts"] = [{**run, "folded_task": (run["task"] or "").casefold(), "steps": json.dumps(run["steps"])}]
+        for table, columns in schema.PARTS.items():
+            if rows[table]:
+                self._insert(table, ("run", *columns), ({**row, "run": number} for row in rows[table]))
+
+    def _insert(self, table: str, columns: tuple[str, ...], rows: Iterable[Mapping[str, Any]]) -> None:
+        self._db.executemany(_insertion(table, columns), ([row[name] for name in columns] for row in rows))
+
+
+@cache
+def _insertion(table: str, columns: tuple[str, ...]) -> str:
+    return f"INSERT OR IGNORE INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+
+
+def _stamps(folders: Sequence[Path]) -> set[Stamp]:
+    stamps, suffix = set(), SUFFIX.encode()
+    for folder in folders:
+        with suppress(FileNotFoundError), os.scandir(os.fsencode(folder)) as found:
+            for entry in found:
+                if entry.name.endswith(suffix) and entry.is_file():
+                    try:
+                        status = entry.stat()
+                    except FileNotFoundError:  # pruned this instant
+                        continue
+                    stamps.add((entry.path, status.st_size, status.st_ctime_ns))
+    return stamps
+
+
+def _ledger_size(folder: Path) -> int:
+    path = folder / ledger.LEDGER
+    return path.stat().st_size if path.exists() else 0
+
+
+def _ledger_tail(folder: Path, end: int) -> bytes:
+    if not _ledger_size(folder):
+        return b""
+    with LineReader(folder / ledger.LEDGER) as reader:
+        return reader.read(max(0, end - _TAIL), min(end, _TAIL))
+
+
+def _digest_file(path: bytes) -> Digest | None:
+    walk = Walk(os.fsdecode(path))
+    events = (walk.event() if entry.type in DIGESTED or walk.lines == 1 else {"type": entry.type} for entry in walk)
+    try:
+        rows = digest(events)
+    except (FileNotFoundError, BadData, RecursionError):  # gone, or no journal; `trace` says what is wrong with it
+        return None
+    if rows:
+        rows["runs"][0].update(trace_path=text(walk.path), trace_dir=text(os.path.dirname(walk.path)))
+    return rows

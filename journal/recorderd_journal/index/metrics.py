@@ -1,0 +1,152 @@
+"""Numbers that an evaluator attaches to a run. Once recorded, one never changes."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from recorderd_format import limits_forks as limits
+from recorderd_format.errors import BadData
+from recorderd_journal.hashes import content_key
+from recorderd_journal.index import ledger
+from recorderd_journal.index.store import Row, Store, conditions
+from recorderd_journal.reading import StrPath
+
+_NAME = r"^[A-Za-z][A-Za-z0-9_.-]{0,127}$(?!\n)"
+
+
+class Metric(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    """A number measured of a run."""
+
+    run_id: Annotated[str, Meta(min_length=1, max_length=200)]
+    name: Annotated[str, Meta(pattern=_NAME)]
+    value: float
+    direction: Literal["maximize", "minimize"]
+    unit: Annotated[str, Meta(min_length=1, max_length=64)]
+    source: Annotated[str, Meta(min_length=1, max_length=128)]
+    scope: Literal["case", "run", "eval"] = "run"
+    metadata: dict[str, Any] = {}
+    idempotency_key: Annotated[str, Meta(min_length=1, max_length=200)] | None = None
+
+
+def metric_schema() -> Row:
+    return {**msgspec.json.schema(Metric)["$defs"]["Metric"], "additionalProperties": False}
+
+
+def checked(given: Metric | Mapping[str, Any]) -> Row:
+    """The row that a metric is stored as."""
+    fields = msgspec.structs.asdict(given) if isinstance(given, Metric) else dict(given)
+    for name in ("run_id", "name", "direction", "unit", "source", "scope"):
+        if isinstance(value := fields.get(name), str):
+            fields[name] = value.strip().lower() if name in ("direction", "scope") else value.strip()
+    try:
+        row = msgspec.structs.asdict(msgspec.convert(fields, Metric))
+        row["metadata"] = json.dumps(row["metadata"], allow_nan=False, sort_keys=True, separators=(",", ":"))
+        msgspec.json.encode(row)  # refuses half a surrogate pair, as SQLite would later
+    except (ValueError, TypeError, msgspec.ValidationError) as error:
+        raise BadData(f"not a metric: {error}") from None
+    if not math.isfinite(row["value"]):
+        raise BadData("not a metric: its value must be finite")
+    if len(row["metadata"]) > limits.METRIC_METADATA_BYTES:
+        raise BadData(f"a metric's metadata may take {limits.METRIC_METADATA_BYTES:,} bytes as JSON; this takes more")
+    slot = {name: row[name] for name in ("run_id", "name", "source", "scope")}
+    return {**row, "idempotency_key": row["idempotency_key"] or f"metric_{content_key(slot)}"}
+
+
+def read_metrics(path: StrPath) -> list[Row]:
+    """The checked rows of a file that has one JSON object a line."""
+    rows, room = [], limits.METRIC_IMPORT_BYTES
+    with Path(path).open("rb") as file:
+        data = file.read(room + 1)
+    if len(data) > room:
+        raise BadData(f"{path} is larger than {room // limits.MIB} MiB; import it in parts")
+    try:
+        lines = data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    except UnicodeDecodeError:
+        raise BadData(f"{path} is not UTF-8; save it as UTF-8") from None
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                rows.append(checked(msgspec.json.decode(line, type=dict[str, Any])))
+            except msgspec.DecodeError as error:
+                raise BadData(f"{path}, line {number}: each line must be one JSON object ({error})") from None
+            except BadData as error:
+                raise BadData(f"{path}, line {number}: {error}") from None
+    return rows
+
+
+def record(store: Store, harness: str | None, rows: list[Row]) -> Row:
+    """All of the rows or none. With no harness named, it is that of the first row's run."""
+    # Holding the ledger keeps any other batch from slipping in between the check and the write.
+    with ledger.Ledger(store.trace_dir) as kept, store.current():
+        key = store.harness_key(harness) if harness or not rows else _harness_of(store, rows[0]["run_id"])
+        new = _new_among(store, key, rows)
+        if new:
+            recorded_at = ledger.now()
+            kept.add("metrics", [[{"harness_key": key, "recorded_at": recorded_at, **row} for row in new]])
+    return {"harness_key": key, "received": len(rows), "inserted": len(new), "duplicates": len(rows) - len(new)}
+
+
+def _harness_of(store: Store, run_id: str) -> str:
+    for run in store.rows("SELECT harness_key FROM runs WHERE run_id = :run_id", run_id=run_id):
+        return str(run["harness_key"])
+    raise BadData(f"there is no run '{run_id}' in {store.trace_dir}, so no metric was recorded")
+
+
+def _new_among(store: Store, key: str, rows: Iterable[Row]) -> list[Row]:
+    new: dict[str, Row] = {}
+    lookup = f"SELECT {', '.join(Metric.__struct_fields__)} FROM metrics WHERE idempotency_key = :key"
+    for row in rows:
+        if _harness_of(store, row["run_id"]) != key:
+            raise BadData(f"run '{row['run_id']}' is not of the harness '{key}', so no metric was recorded")
+        own_key = row["idempotency_key"]
+        [earlier] = store.rows(lookup, key=own_key) or [new.setdefault(own_key, row)]
+        if differing := [name for name in row if row[name] != earlier[name]]:
+            raise BadData(
+                f"the key '{own_key}' ({row['name']} of {row['run_id']}) is taken by a metric with another "
+                f"{' and '.join(differing)}, so none was recorded; give a repeated observation its own idempotency_key"
+            )
+    return list(new.values())
+
+
+_OF_RUNS = {
+    "run_id": "run_id = :run_id",
+    "model": "model = :model",
+    "since": "finished_at >= :since",
+    "until": "finished_at <= :until",
+}
+_OF_METRICS = {**_OF_RUNS, "name": "name = :name", "source": "source = :source", "scope": "scope = :scope"}
+
+
+def listing(store: Store, key: str, limit: int, **filters: str | None) -> Row:
+    """The aggregates cover every metric that passes the filters, whatever the limit."""
+    # LEFT: a metric outlives a journal that was deleted by hand.
+    chosen = f"""FROM metrics LEFT JOIN runs USING (run_id)
+        WHERE metrics.harness_key = :key AND {conditions(_OF_METRICS, filters)}"""
+    metrics = store.rows(
+        f"""SELECT metrics.id, idempotency_key, run_id, name, value, direction, unit, source, scope, recorded_at,
+            finished_at AS run_finished_at, harness_version_hash AS behavior_hash, model, metadata
+        {chosen} ORDER BY finished_at DESC, metrics.id DESC LIMIT :limit""",
+        key=key,
+        limit=limit,
+        **filters,
+    )
+    for metric in metrics:
+        metric["metadata"] = msgspec.json.decode(metric["metadata"])
+    aggregates = store.rows(
+        f"""WITH population AS (SELECT count(*) AS size FROM runs WHERE harness_key = :key AND
+            {conditions(_OF_RUNS, filters)})
+        SELECT name, source, scope, unit, direction, count(*) AS sample_count,
+            count(DISTINCT run_id) AS observed_run_count,
+            iif(scope = 'eval', count(*), (SELECT size FROM population)) AS population_count,
+            iif(scope = 'eval', 0, (SELECT size FROM population) - count(DISTINCT runs.id)) AS missing_value_count,
+            avg(value) AS mean, min(value) AS min, max(value) AS max
+        {chosen} GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5""",
+        key=key,
+        **filters,
+    )
+    return {"harness_key": key, "metrics": metrics, "aggregates": aggregates}

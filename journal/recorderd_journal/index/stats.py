@@ -1,0 +1,145 @@
+"""How a harness does, version by version. A run whose model an operator swapped is no sample of its version."""
+
+from recorderd_format.errors import BadData
+from recorderd_journal.index.schema import RUN_COLUMNS
+from recorderd_journal.index.store import Row, Store
+
+ENOUGH_RUNS = 5  # on each side of a comparison
+_TOP = 10  # failure signatures of each kind
+_RECENT = 5
+
+_ALL_RUNS = "harness_key = :key"
+_SAMPLES = "harness_key = :key AND harness_version_hash = :version AND NOT off_spec_swap"
+_FIGURES = """count(*) AS runs, sum(status = 'success') AS successes, avg(status = 'success') AS success_rate,
+    avg(cost_usd) AS avg_cost_usd"""
+_NO_SAMPLES = {"runs": 0, "successes": 0, "success_rate": 0.0, "avg_cost_usd": 0.0, "avg_turns": 0.0}
+
+
+def summary(store: Store, key: str, *, include_swapped: bool = False) -> Row:
+    [name] = store.rows(f"SELECT harness_name, max(started_at) FROM runs WHERE {_ALL_RUNS}", key=key)
+    [totals] = store.rows(
+        f"""SELECT count(*) AS total_runs, avg(status = 'success') AS success_rate, avg(cost_usd) AS avg_cost_usd,
+        avg(turns) AS avg_turns FROM runs WHERE {_ALL_RUNS}""",
+        key=key,
+    )
+    paths = store.rows(
+        f"""SELECT harness_version_hash AS version, model_path, {_FIGURES} FROM runs
+        WHERE {_ALL_RUNS} AND instr(model_path, '>') GROUP BY 1, 2 ORDER BY runs DESC, 1, 2""",
+        key=key,
+    )
+    return {
+        "harness_key": key,
+        "harness_name": name["harness_name"] or key,
+        **totals,
+        "versions": versions(store, key, include_swapped=include_swapped),
+        "failure_signatures": _most_frequent(_failures(store, _ALL_RUNS, key=key)),
+        "playbooks": _playbooks(store, key),
+        "model_paths": paths,
+        "recent_failures": _recent_failures(store, key),
+        # hiveloom's labels of real-world outcomes are in no journal; record such things as metrics.
+        "outcomes": {
+            "harness_key": key,
+            "labelled_runs": 0,
+            "successes": 0,
+            "failures": 0,
+            "outcome_success_rate": 0.0,
+        },
+    }
+
+
+def versions(store: Store, key: str, *, include_swapped: bool = False) -> list[Row]:
+    by_version: dict[str, Row] = {}
+    for group in store.rows(
+        f"""SELECT harness_version_hash AS version, off_spec_swap AND :hold_out AS held_out, {_FIGURES},
+        avg(turns) AS avg_turns FROM runs WHERE {_ALL_RUNS} GROUP BY 1, 2""",
+        key=key,
+        hold_out=not include_swapped,
+    ):
+        row = by_version.setdefault(group["version"], {"version": group["version"], **_NO_SAMPLES, "swapped_runs": 0})
+        row.update({"swapped_runs": group["runs"]} if group.pop("held_out") else group)
+    return sorted(by_version.values(), key=lambda row: -row["runs"])
+
+
+def compare(store: Store, key: str, left: str, right: str) -> Row:
+    known = versions(store, key)
+    sides = [_version_named(store, known, name) for name in (left, right)]
+    failures = [_failures(store, _SAMPLES, key=key, version=side["version"]) for side in sides]
+    before, after = ({verdict["feedback"] for verdict in side["verdicts"]} for side in failures)
+    return {
+        "harness_key": key,
+        "left": {**sides[0], "failures": _most_frequent(failures[0])},
+        "right": {**sides[1], "failures": _most_frequent(failures[1])},
+        "delta": {name: sides[1][name] - sides[0][name] for name in _NO_SAMPLES if name != "successes"},
+        "fixed_failures": sorted(before - after),
+        "new_failures": sorted(after - before),
+        "underpowered": any(side["runs"] < ENOUGH_RUNS for side in sides),
+    }
+
+
+def _version_named(store: Store, known: list[Row], name: str) -> Row:
+    """By the start of its hash, or by one of its runs."""
+    run = store.rows("SELECT harness_version_hash FROM runs WHERE run_id = :name", name=name)
+    start = run[0]["harness_version_hash"] if run else name.strip().lower()
+    matches = [row for row in known if row["version"] == start]
+    matches = matches or [row for row in known if start and row["version"].startswith(start)]
+    if len(matches) != 1:
+        problem = "starts several versions" if matches else "is no version of this harness, and no run of one"
+        raise BadData(f"'{name}' {problem}; choose from {', '.join(row['version'] for row in matches or known)}")
+    return matches[0]
+
+
+def _failures(store: Store, scope: str, **values: str) -> dict[str, list[Row]]:
+    queries = {
+        "verdicts": f"""SELECT signature AS feedback, count(DISTINCT run) AS count, min(feedback) AS example
+            FROM verifications CROSS JOIN runs ON id = run WHERE signature != '' AND {scope}
+            GROUP BY signature ORDER BY 2 DESC, 1""",
+        "guardrails": f"""SELECT guardrail, kind, count(*) AS count FROM guardrails CROSS JOIN runs ON id = run
+            WHERE {scope} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2""",
+        "statuses": f"""SELECT status, count(*) AS count FROM runs WHERE {scope} AND status != 'success'
+            GROUP BY 1 ORDER BY 2 DESC, 1 DESC""",
+    }
+    return {kind: store.rows(query, **values) for kind, query in queries.items()}
+
+
+def _most_frequent(failures: dict[str, list[Row]]) -> dict[str, list[Row]]:
+    return {kind: rows[:_TOP] for kind, rows in failures.items()}
+
+
+def _playbooks(store: Store, key: str) -> list[Row]:
+    """A run counts once for a playbook, however often it went in."""
+    return store.rows(
+        f"""SELECT playbook, sum(used) AS runs,
+            coalesce(avg(status = 'success') FILTER (WHERE used), 0.0) AS success_rate, sum(refusals) AS refusals,
+            coalesce(avg(cost_usd) FILTER (WHERE used), 0.0) AS avg_cost_usd,
+            coalesce(avg(turns) FILTER (WHERE used), 0.0) AS avg_turns
+        FROM (SELECT run, playbook, max(entered) AS used, sum(NOT entered) AS refusals FROM playbooks GROUP BY 1, 2)
+        CROSS JOIN runs ON id = run WHERE {_ALL_RUNS} GROUP BY playbook ORDER BY 2 DESC, 1""",
+        key=key,
+    )
+
+
+def _recent_failures(store: Store, key: str) -> list[Row]:
+    failures = store.rows(
+        f"""SELECT id, {RUN_COLUMNS} FROM runs JOIN texts ON run = id WHERE id IN (
+            SELECT id FROM runs WHERE {_ALL_RUNS} AND status != 'success' ORDER BY finished_at DESC, run_id LIMIT :most
+        ) ORDER BY finished_at DESC, run_id""",
+        key=key,
+        most=_RECENT,
+    )
+    for failure in failures:
+        run = failure.pop("id")
+        failure["failed_verifications"] = store.rows(
+            "SELECT verifier, feedback FROM verifications WHERE run = :run AND signature != ''", run=run
+        )
+        failure["guardrail_triggers"] = store.rows(
+            "SELECT guardrail, kind, reason FROM guardrails WHERE run = :run", run=run
+        )
+    return failures
+
+
+def friction_summary(store: Store, key: str) -> Row:
+    figures = """count(*) AS events, count(DISTINCT run) AS runs, count(*) FILTER (WHERE recovered) AS recovered,
+        count(*) FILTER (WHERE NOT recovered) AS unrecovered FROM friction CROSS JOIN runs ON id = run"""
+    [totals] = store.rows(f"SELECT {figures} WHERE {_ALL_RUNS}", key=key)
+    categories = store.rows(f"SELECT category, {figures} WHERE {_ALL_RUNS} GROUP BY 1 ORDER BY 2 DESC, 1", key=key)
+    return {**totals, "categories": categories}

@@ -1,0 +1,108 @@
+"""The database of one trace folder and its forks."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from recorderd_durable import files
+from recorderd_format import limits_forks as limits
+from recorderd_format.errors import BadData, RecorderdError
+from recorderd_journal.folder import ROOT_MARKER, SUFFIX
+from recorderd_journal.fork.layout import original_trace_dir
+from recorderd_journal.index.ingest import Ingest
+from recorderd_journal.reading import StrPath
+
+DATABASE = "index.sqlite"
+
+Row = dict[str, Any]
+
+
+class Store:
+    """In a folder that cannot be written, or is no trace folder, the tables live in memory."""
+
+    def __init__(self, trace_dir: StrPath) -> None:
+        self.trace_dir = original_trace_dir(Path(trace_dir).resolve())
+        if not self.trace_dir.is_dir():
+            raise BadData(f"there is no trace folder {trace_dir}; run an agent with a journal first, or name another")
+        self._path = self.trace_dir / DATABASE
+        self._db = self._connect()
+
+    def _connect(self) -> sqlite3.Connection:
+        has_journals = (self.trace_dir / ROOT_MARKER).exists() or any(self.trace_dir.glob(f"*{SUFFIX}"))
+        on_disk = has_journals and os.access(self.trace_dir, os.W_OK)
+        if on_disk and not os.path.lexists(self._path):
+            files.create(self._path, b"")  # private, as the journals are
+        on_disk = on_disk and os.access(self._path, os.W_OK) and not self._path.is_symlink()
+        return sqlite3.connect(self._path if on_disk else ":memory:", limits.INDEX_WAIT_SECONDS, isolation_level=None)
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def current(self, *, afresh: bool = False) -> Iterator[None]:
+        """Take in what changed, then hold the tables still for the queries in the block."""
+        try:
+            try:
+                self._update(afresh)
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+                    raise
+                self.close()
+                self._path.unlink(missing_ok=True)
+                self._db = self._connect()
+                self._update(afresh)
+            with self._db:
+                self._db.execute("BEGIN")
+                yield
+        except sqlite3.Error as error:
+            raise RecorderdError(f"{self._path}: {error}; the file is only a cache, and can be deleted") from error
+        except UnicodeEncodeError as error:
+            raise BadData(f"{error.object!r} is not UTF-8 text") from None
+
+    def _update(self, afresh: bool) -> None:
+        ingest = Ingest(self._db, self.trace_dir)
+        if afresh or ingest.is_due():
+            ingest.update(afresh=afresh)
+
+    def rows(self, query: str, /, **values: object) -> list[Row]:
+        cursor = self._db.execute(query, values)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor]
+
+    def harness_key(self, harness: str | None) -> str:
+        """The key of the harness that has this id or name, or of the only one that there is."""
+        known = self.rows("SELECT DISTINCT harness_key AS key, harness_name AS name FROM runs")
+        keys = {row["key"] for row in known if row["key"] == harness}
+        keys = keys or {row["key"] for row in known if harness in (None, row["name"])}
+        if len(keys) == 1:
+            return str(keys.pop())
+        if not known:
+            raise BadData(f"{self.trace_dir} holds no runs")
+        choices = sorted({row["key"] if keys and harness else row["name"] for row in known})
+        problem = "runs of several harnesses" if keys else f"no run of the harness '{harness}'"
+        raise BadData(f"{self.trace_dir} holds {problem}; name one of: {', '.join(choices)}")
+
+
+def conditions(tests: Mapping[str, str], values: Mapping[str, object]) -> str:
+    """The SQL of the tests whose value was given."""
+    return " AND ".join(test for name, test in tests.items() if values[name] is not None) or "1"
+
+
+def period(since: str | None, until: str | None) -> dict[str, str | None]:
+    """Both bounds as journals spell times. One without a zone is UTC, and a day is the whole of it."""
+
+    def bound(given: str | None, rest_of_day: timedelta) -> str | None:
+        if given is None:
+            return None
+        try:
+            moment = datetime.fromisoformat(given := given.strip().upper())
+            moment += rest_of_day if len(given) <= len("2026-08-01") else timedelta()
+            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat()
+        except (ValueError, OverflowError):
+            raise BadData(f"'{given}' is no time; write it like 2026-08-01 or 2026-08-01T09:30:00Z") from None
+
+    return {"since": bound(since, timedelta()), "until": bound(until, timedelta(days=1, microseconds=-1))}

@@ -1,0 +1,75 @@
+"""Fork a run, and go on from the fork in your own agent loop."""
+
+import os
+from pathlib import Path
+
+from recorderd_format.errors import BadData
+from recorderd_hook.settings import default_data_dir
+from recorderd_journal.folder import DEFAULT_TRACE_DIR
+from recorderd_journal.fork.create import Fork, create_fork
+from recorderd_journal.fork.prefix import ForkPoint, list_points
+from recorderd_journal.fork.reenter import Resumed as Resumed
+from recorderd_journal.fork.reenter import open_fork
+from recorderd_journal.fork.trust import TrustStore
+from recorderd_journal.index import pruned_at
+from recorderd_journal.reading import StrPath, find_run, trace_dir_of
+
+FORK_VARIABLE = "HIVE_FORK"
+
+
+def trusted_folders() -> TrustStore:
+    """The user's own, whatever `HIVE_RECORDER_DIR` says: that may be the daemon's."""
+    return TrustStore(Path(default_data_dir(), "trusted"))
+
+
+def _journal(run: StrPath, trace_dir: StrPath | None) -> Path:
+    folder = trace_dir_of(trace_dir or os.environ.get("HIVE_JOURNAL") or DEFAULT_TRACE_DIR)
+    if path := find_run(os.fspath(run), folder):
+        return path
+    if when := pruned_at(folder, os.fspath(run)):
+        raise BadData(f"the journal of run '{run}' was pruned at {when}")
+    raise BadData(f"'{run}' is no file, and no run in {folder}")
+
+
+def fork_points(run: StrPath, *, trace_dir: StrPath | None = None) -> list[ForkPoint]:
+    """The model calls at which a run can be forked. `run` is its id, or its journal's path."""
+    return list_points(_journal(run, trace_dir))
+
+
+def fork(
+    run: StrPath,
+    *,
+    at: int | None = None,
+    name: str | None = None,
+    model: str | None = None,
+    provider: str | None = None,
+    directory: StrPath | None = None,
+    source: StrPath | None = None,
+    allow_drift: bool = False,
+    trace_dir: StrPath | None = None,
+) -> Fork:
+    """Make a fork at the last model call at or before the seq `at`. A refusal raises `BadData` and leaves no fork.
+
+    It goes in `directory`, or else under its `name` in the harness, whose folder `source` names if need be.
+    """
+    return create_fork(
+        _journal(run, trace_dir),
+        trusted_folders(),
+        at=at,
+        name=name,
+        directory=directory,
+        source=source,
+        model=model,
+        provider=provider,
+        allow_drift=allow_drift,
+    )
+
+
+def resume(fork: StrPath | None = None) -> Resumed:
+    """Open a fork: by default the one that `recorderd journal resume` started this program for. Runs none of its code.
+
+    Raises `BadData` if its messages, spills or notes are not what the parent's journal says.
+    """
+    if not (fork := fork or os.environ.get(FORK_VARIABLE)):
+        raise BadData("name the fork's folder, or start this program with `recorderd journal resume FORK -- COMMAND`")
+    return open_fork(fork)

@@ -1,0 +1,111 @@
+"""The run index's answers, for a person. Plain text: importing rich would take longer than any query."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from recorderd_format.text import counted, printable
+from recorderd_journal.index.stats import ENOUGH_RUNS
+
+Row = dict[str, Any]
+
+_WIDEST = 100
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def table(heading: str, rows: Iterable[Sequence[object]], title: str = "") -> None:
+    """`heading` names the columns, with commas between. Without rows, nothing is printed."""
+    lines = [[_cell(value) for value in row] for row in rows]
+    if not lines:
+        return
+    lines.insert(0, heading.split(", "))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    text = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    click.echo(f"\n{title}\n{text}" if title else text)
+
+
+def _cell(value: object) -> str:
+    text = "-" if value in (None, "") else f"{value:.6g}" if isinstance(value, float) else str(value)
+    text = printable(" ".join(text.split()))
+    return text if len(text) <= _WIDEST else text[: _WIDEST - 3] + "..."
+
+
+def columns(rows: Iterable[Row], names: str) -> list[list[object]]:
+    """Times are cut to the second."""
+    timed = ("started_at", "created_at", "timestamp")
+    return [[str(row.get(n) or "")[:19] if n in timed else row.get(n) for n in names.split()] for row in rows]
+
+
+def _figures(row: Row) -> list[str]:
+    return [f"{row['success_rate']:.0%}", f"${row['avg_cost_usd']:.4f}", f"{row['avg_turns']:.1f}"]
+
+
+def _version(row: Row) -> list[object]:
+    return [row["version"], row["runs"], *(_figures(row) if row["runs"] else [None] * 3), row["swapped_runs"]]
+
+
+_VERSION = "version, runs, success, mean cost, mean turns, held out"
+
+
+def print_stats(stats: Row) -> None:
+    success, cost, turns = _figures(stats)
+    say(f"{stats['harness_name']}: {counted(stats['total_runs'], 'run')}, {success} success")
+    say(f"A run takes {turns} turns and costs {cost} on average.")
+    table(_VERSION, map(_version, stats["versions"]), "By version")
+    if held_out := sum(row["swapped_runs"] for row in stats["versions"]):
+        say(
+            f"Held out: {counted(held_out, 'run')} whose model was swapped, and so did not run the harness as declared."
+        )
+    paths = [
+        [row["version"], row["runs"], f"{row['success_rate']:.0%}", row["model_path"]] for row in stats["model_paths"]
+    ]
+    table("version, runs, success, model path", paths, "Runs that changed model")
+    playbooks = [[row["playbook"], row["runs"], *_figures(row), row["refusals"]] for row in stats["playbooks"]]
+    table("playbook, runs, success, mean cost, mean turns, refusals", playbooks, "By playbook")
+    failures = stats["failure_signatures"]
+    table("runs, feedback", columns(failures["verdicts"], "count feedback"), "Failed checks")
+    table("times, kind, guardrail", columns(failures["guardrails"], "count kind guardrail"), "Guardrails")
+    table("run, status, reason", columns(stats["recent_failures"], "run_id status reason"), "Latest without success")
+    if friction := stats.get("friction"):
+        names = "category events runs recovered unrecovered"
+        table(names.replace(" ", ", "), columns(friction["categories"], names), "Friction")
+
+
+def print_comparison(comparison: Row) -> None:
+    left, right, delta = comparison["left"], comparison["right"], comparison["delta"]
+    changes = [
+        f"{100 * delta['success_rate']:+.0f} points",
+        f"{delta['avg_cost_usd']:+.4f}",
+        f"{delta['avg_turns']:+.1f}",
+    ]
+    change = ["change", f"{delta['runs']:+}", *(changes if left["runs"] and right["runs"] else [None] * 3), None]
+    table(_VERSION, [_version(left), _version(right), change])
+    for word, signatures in (("Stopped", comparison["fixed_failures"]), ("Started", comparison["new_failures"])):
+        for signature in signatures:
+            say(f"{word}: {signature}")
+    if comparison["underpowered"]:
+        say(f"Underpowered: with fewer than {ENOUGH_RUNS} runs on a side, the change may well be chance.")
+
+
+def print_lineage(lineage: Row) -> None:
+    if (oldest := (lineage["ancestors"] or [{}])[-1]).get("missing"):
+        say(f"Descends from {oldest['run_id']}, which is not in this index.")
+    for node in lineage["tree"]:
+        indent = "    " * node["depth"]
+        name = f"[{node['directory'].rpartition('/')[2]}]" if node["directory"] else ""
+        origin = f"from seq {node['forked_at_seq']}" if node["lineage_kind"] == "fork" else node["lineage_kind"]
+        status = node["status"].replace("not_resumed", "not resumed")
+        words = [node["run_id"], name, status, node["harness_version_hash"], node["model_path"], origin]
+        say(indent + "  ".join(filter(None, [*words, node["trace_pruned_at"] and "(journal pruned)"])))
+        if diverged := node["diverged"]:
+            say(f"{indent}  first request differs in: {', '.join(diverged['changed']) or 'nothing'}")
+            if not (diverged["parent"] or diverged["fork"]):
+                say(f"{indent}  did just what its parent did")
+                continue
+            for side, step in (("parent", diverged["parent"]), ("fork", diverged["fork"])):
+                told = f"seq {step['seq']} {step['type']} {step['summary']}" if step else "nothing more"
+                say(f"{indent}  {side + ':':7} {told}")
