@@ -32,7 +32,7 @@ class Sandbox(TypedDict):
 class Closed(TypedDict):
     name: str
     id: str
-    records: list[dict[str, Any]]  # each as `recorderd verify --json` prints it
+    records: list[dict[str, Any]]  # file, ok, first_failure, entries and summary, as in `verify --json`
     missing: list[str]  # the statements and tokens that did not come in time
     warnings: list[str]
 

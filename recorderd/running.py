@@ -1,6 +1,7 @@
 """Runs a command under a recorder of its own, as if the command had been started directly."""
 
 import dataclasses
+import json
 import os
 import select
 import signal
@@ -18,7 +19,6 @@ from recorderd.daemon import listening
 from recorderd.daemon.config import Config, read_admission
 from recorderd.keys import Keyring
 from recorderd_durable import files
-from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import RecorderdError
 from recorderd_hook import fingerprint_key
 from recorderd_hook.settings import SOCKET_NAME
@@ -139,7 +139,7 @@ def _last_word(lifeline: socket.socket, tell: Tell) -> dict[str, Any] | None:
         if not select.select([lifeline], [], [], 2)[0]:
             tell("closing the records, and waiting up to 10 s for their statements and tokens")
         with lifeline.makefile("rb") as reader:
-            report: dict[str, Any] = parse(reader.read())
+            report: dict[str, Any] = json.load(reader)
             return report
     return None
 
@@ -155,7 +155,7 @@ def _be_daemon(
         report = _escort(config, keyring, scratch, listener, lifeline)
         lifeline.setblocking(True)
         with suppress(BrokenPipeError):
-            lifeline.sendall(canonical(report))
+            lifeline.sendall(json.dumps(report).encode())
     except BaseException:
         import traceback
 

@@ -1,11 +1,19 @@
 """What an orchestrator, or the user of `run`, is told about records that have just been closed."""
 
+import os
+from pathlib import Path
 from typing import Any
 
-from recorderd.audit import check_record
+from recorderd.audit import Demands, check_record
 from recorderd.folder import DataFolder
+
+# Statements and tokens were checked as they came, and whose to trust is the auditor's to say.
+_LINES_ALONE = Demands(statements=Path(os.devnull), timestamps=Path(os.devnull))
 
 
 def outcomes(folder: DataFolder, names: list[str]) -> list[dict[str, Any]]:
-    """The checker's own verdicts, as `verify --json` prints them. It must not fork, since the daemon has threads."""
-    return [check_record(folder.records / name, parallel=False).as_json() for name in names]
+    """The checker's word on each record's lines. It must not fork, since the daemon has threads."""
+    verdicts = (check_record(folder.records / name, _LINES_ALONE, parallel=False).as_json() for name in names)
+    return [
+        {key: verdict[key] for key in ("file", "ok", "first_failure", "entries", "summary")} for verdict in verdicts
+    ]

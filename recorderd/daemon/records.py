@@ -75,8 +75,13 @@ class Records:
             return record
         self._make_room()
         record = reopening.reopen(self._config.folder, name, self._keyring, self._uid)
+        try:
+            tails = torn.unnoted(self._config.folder, name)
+        except OSError:
+            record.file.close()
+            raise
         self._admit(record)
-        self._note_torn_tails(record)
+        self._note(record, tails)
         return record
 
     def supersede(self, name: str) -> None:
@@ -184,8 +189,8 @@ class Records:
             fields["fp_purpose"], _ = fingerprinter(admission.policy["purpose"])
         return fields
 
-    def _note_torn_tails(self, record: Record) -> None:
-        tails, was_closed_by = torn.unnoted(self._config.folder, record.name), record.closed_by
+    def _note(self, record: Record, tails: list[torn.TornTail]) -> None:
+        was_closed_by = record.closed_by
         for tail in tails:
             log.warning("a torn tail was set aside", record=record.name, file=tail.kind, bytes=tail.size)
             record.add({"event": names.TORN_TAIL}, {names.TORN_FILE: tail.kind, names.TORN_BYTES: tail.size})

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import need, run, wait_for
+from recorderd.folder import DataFolder
+from recorderd.keys import Keyring
+from tests.support import RECORDERD, need, run, wait_for
 from tests.support.daemon import Daemon, labels, lines_of, message, verdict
 
 SYSCALLS = "openat newfstatat flock pread64 write fdatasync fsync ftruncate link unlink rename mkdir fchmod".split()
@@ -44,9 +46,11 @@ class Trial:
             answers.append(self._try(sent))
             if not answers[-1].get("ok"):
                 break
-        tracer.terminate()
+        self.killed = not self._try({"ping": True})["ok"]
+        if not self.killed:
+            tracer.terminate()
         tracer.wait()
-        if "" in [answer.get("error") for answer in answers] or "killed by SIGKILL" in self.trace.read_text():
+        if self.killed:
             assert daemon.process.wait(10) == -signal.SIGKILL, daemon.log.read_text()
             daemon.start()
 
@@ -104,7 +108,7 @@ def test_a_fault_at_any_step_loses_and_doubles_nothing(processes, folder, fault)
             trial.play()
         trial.trace.unlink()
         trace = trial.play("-e", f"inject={call}:{fault}:when={nth}")
-        hit += "INJECTED" in trace or "killed by SIGKILL" in trace
+        hit += "INJECTED" in trace or trial.killed
     assert hit == len(places) > 40
 
 
@@ -122,7 +126,7 @@ def test_no_answer_is_sent_before_the_line_and_its_name_are_synced(processes, fo
         elif call == "write" and path.startswith(("socket:", "UNIX")):
             assert not unsynced
             answers += 1
-    assert answers == len(SCRIPT)
+    assert answers == len(SCRIPT) + 1  # and the ping
 
 
 @pytest.mark.parametrize("command", ["init", "rotate"])
@@ -134,13 +138,8 @@ def test_a_kill_while_making_keys_leaves_no_half_key(folder, command):
         if command == "rotate":
             run("cp", "-a", folder / "first", data)
         strace = ["strace", "-qq", "-y", "-o", folder / "trace", "-e", "trace=write,link,rename,fsync", *tampering]
-        return data, run(*strace, *recorderd_command, "keys", command, "--pq", "--dir", data).returncode
+        return data, run(*strace, RECORDERD, "keys", command, "--pq", "--dir", data).returncode
 
-    from recorderd.folder import DataFolder
-    from recorderd.keys import Keyring
-    from tests.support import RECORDERD
-
-    recorderd_command = [RECORDERD]
     old = Keyring(DataFolder(folder / "first"), pq=True).current().identity
     traced(0)
     data, _ = traced(1)

@@ -6,8 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from recorderd.folder import DataFolder
+from recorderd.keys import Keyring
 from recorderd_format import names
 from recorderd_format.fingerprint import key_that_proves
+from recorderd_format.lines import format_time, sign_line
 from tests.support import SHARED, recorderd, run, second_checker, wait_for
 from tests.support.daemon import Daemon, labels, lines_of, message, verdict
 
@@ -232,11 +235,7 @@ def test_a_socket_path_of_any_length_works(processes, folder):
     wait_for(lambda: daemon.events() == ["RecorderKey", "Stop", "Seal"])
 
 
-def test_a_clock_that_steps_back_is_noted(daemon, monkeypatch):
-    from recorderd.folder import DataFolder
-    from recorderd.keys import Keyring
-    from recorderd_format.lines import format_time, sign_line
-
+def test_a_clock_that_steps_back_is_noted(daemon):
     daemon.send("Ping")
     daemon.stop()
     last = daemon.lines()[-1]

@@ -1,0 +1,110 @@
+"""A small orchestrator. Run it as root, from an installation that other users can read:
+
+    sudo python examples/orchestrator.py /var/tmp/fleet
+
+It starts a daemon under one user, and two bubblewrap sandboxes with no network under another. Then it checks each
+record as an auditor would. The witness and the authority run here too; in earnest they are other parties'.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from recorderd.control import Control, Sandbox
+
+RECORDER_UID, AGENT_UID = 61001, 61002
+BIN = Path(sys.executable).parent
+
+ADMISSIONS = {
+    "reader": {"purpose": "Summarise the notes.", "tools": ["Read"], "paths": ["**"]},
+    "builder": {"purpose": "Build it.", "tools": ["Read", "Bash"], "paths": ["**"], "hosts": ["*.example.org"]},
+}
+
+
+def reported(event: str, **fields: Any) -> str:
+    """A shell command that tells the hook of an event, as an agent runtime does."""
+    payload = {"session_id": "job", "hook_event_name": event, "cwd": "/work", **fields}
+    return f"echo {shlex.quote(json.dumps(payload))} | recorderd-hook"
+
+
+# Both agents do the same, which only the builder's admission allows.
+AGENT = [
+    reported("SessionStart", source="startup"),
+    reported("PreToolUse", tool_name="Read", tool_input={"file_path": "notes.txt"}, tool_use_id="1"),
+    reported("PreToolUse", tool_name="Bash", tool_input={"command": "curl https://pkg.example.org"}, tool_use_id="2"),
+]
+
+
+def as_user(uid: int) -> dict[str, Any]:
+    return {"user": uid, "group": uid, "extra_groups": [], "cwd": "/"}
+
+
+@contextmanager
+def serving(*arguments: str | Path, **options: Any) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen([BIN / "recorderd", *arguments], stdout=subprocess.PIPE, text=True, **options) as server:
+        try:
+            yield server
+        finally:
+            server.terminate()
+
+
+@contextmanager
+def fleet(home: Path) -> Iterator[Control]:
+    (home / "recorder").mkdir(parents=True)
+    os.chown(home / "recorder", RECORDER_UID, RECORDER_UID)
+    with ExitStack() as servers:
+        urls = {}
+        for party in ("witness", "tsa"):
+            server = servers.enter_context(serving(party, "serve", "--listen", "127.0.0.1:0", "--dir", home / party))
+            assert server.stdout
+            urls[f"HIVE_{party.upper()}_URL"] = server.stdout.readline().split()[1]
+        daemon = servers.enter_context(serving("serve", "--dir", home / "recorder", env=urls, **as_user(RECORDER_UID)))
+        control = Control(home / "recorder/control.sock")
+        while not os.path.exists(control.socket) and daemon.poll() is None:
+            time.sleep(0.05)
+        yield control
+
+
+def confined(sandbox: Sandbox, script: str) -> subprocess.Popen[str]:
+    """Of the recorder, only the sandbox's own hook folder is mounted."""
+    readable = {"/usr", "/bin", "/lib", "/lib64", sys.prefix}
+    command = [
+        *("bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev"),
+        *(word for path in sorted(readable) for word in ("--ro-bind-try", path, path)),
+        *("--tmpfs", "/work", "--chdir", "/work", "--bind", sandbox["hook_dir"], "/run/hook"),
+        *("sh", "-c", script),
+    ]
+    environment = {
+        "PATH": f"{BIN}:/usr/bin:/bin",
+        "HIVE_RECORDER_SOCKET": "/run/hook/recorderd.sock",
+        "HIVE_HOOK_DIR": "/run/hook",
+        "HIVE_PROJECT_DIR": "/work",
+    }
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, **as_user(AGENT_UID))
+
+
+def verify(home: Path, record: str) -> int:
+    pins = "--key", "recorder/keys/key.json", "--witness-key", "witness/witness.json", "--ca-file", "tsa/root.pem"
+    return subprocess.run([BIN / "recorderd", "verify", "--strict", *pins, record], cwd=home, check=False).returncode
+
+
+def main(home: Path) -> int:
+    with fleet(home) as control:
+        sandboxes = [control.open(name, admission=policy, uid=AGENT_UID) for name, policy in ADMISSIONS.items()]
+        for agent in [confined(sandbox, "; ".join(AGENT)) for sandbox in sandboxes]:
+            agent.communicate()
+        closed = [control.close(sandbox["name"]) for sandbox in sandboxes]
+    statuses = {each["name"]: [verify(home, record["file"]) for record in each["records"]] for each in closed}
+    print(f"verify exited {statuses}")
+    return 0 if statuses == {"reader": [3], "builder": [0]} else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]).absolute()) if len(sys.argv) == 2 else __doc__)

@@ -1,0 +1,40 @@
+import asyncio
+import os
+import sys
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+import click
+
+from recorderd import logs
+from recorderd.demo.story import Story
+from recorderd_format.errors import BadData
+
+
+@click.command()
+@click.option(
+    "-o", "--output", metavar="DIR", type=click.Path(path_type=Path), help="Keep the files in this new folder."
+)
+def demo(output: Path | None) -> None:
+    """Record a captured Claude Code session, check it, and catch two forgeries. All of it stays on this machine."""
+    if output:
+        output.mkdir(parents=True, exist_ok=True)
+        if any(output.iterdir()):
+            raise BadData(f"{output} is not empty; name a new folder")
+    with (
+        nullcontext(output) if output else tempfile.TemporaryDirectory(prefix="recorderd-demo-") as folder,
+        open(os.devnull, "w") as unheard,
+    ):
+        logs.configure(unheard)
+        story = Story(
+            Path(folder).absolute(),
+            heading=lambda text: click.secho(f"\n{text}\n", bold=True),
+            say=lambda text: click.secho(text, dim=True),
+        )
+        wrong = asyncio.run(story.tell())
+    if wrong:
+        click.secho(f"\nThe demo went wrong: {'; '.join(wrong)}.", fg="red", bold=True)
+        sys.exit(1)
+    click.secho("\nThe honest record passed, and both forgeries were caught.", fg="green", bold=True)
+    click.echo(f"Next: recorderd ls {output / 'data'}" if output else "Next: recorderd run -- claude")

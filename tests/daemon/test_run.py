@@ -1,0 +1,151 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from recorderd.folder import DataFolder, is_record
+from tests.support import HOOK, PAYLOADS, RECORDERD, recorderd, wait_for
+from tests.support.authority import AuthorityServer
+from tests.support.daemon import labels, lines_of, verdict
+from tests.support.witness import Witness
+
+
+def hook(event, session="s", **fields):
+    """A shell command."""
+    return f"echo '{json.dumps({'session_id': session, 'hook_event_name': event, **fields})}' | {HOOK}"
+
+
+def write(path, session="s"):
+    return hook("PreToolUse", session, tool_name="Write", tool_input={"file_path": path}, tool_use_id="1", cwd="/")
+
+
+def record(session="s"):
+    return DataFolder().records / f"{session}.jsonl"
+
+
+def events(session="s"):
+    return [line["event"] for line in lines_of(record(session))]
+
+
+@pytest.fixture
+def policy(folder):
+    (folder / "policy.json").write_text('{"tools": ["Write"], "paths": ["/srv/**"]}')
+    return folder / "policy.json"
+
+
+def test_the_command_keeps_its_streams_and_status_and_the_user_hears_what_fell_outside(policy):
+    script = f"cat; {write('/srv/a')}; {write('/etc/passwd')}; exit 7"
+    done = recorderd("run", "--admission", policy, "--", "sh", "-c", script, input="in")
+    assert (done.returncode, done.stdout) == (7, "in")
+    assert str(record()) in done.stderr
+    assert "2 calls, 1 outside" in done.stderr
+    assert "line 3: Write: /etc/passwd" in done.stderr
+    assert labels(lines_of(record())[-2]) == {"closed_by": "run"}
+    assert list(DataFolder().runs.iterdir()) == []
+
+
+@pytest.mark.parametrize(("command", "status"), [("no-such-command", 127), ("/etc/passwd", 126)])
+def test_a_command_that_cannot_start_gives_a_shells_status(command, status):
+    done = recorderd("run", "--", command)
+    assert (done.returncode, f"cannot run {command}" in done.stderr) == (status, True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_a_signal_is_passed_on_and_ends_run_as_it_ended_the_command(processes, number):
+    running = processes.start(
+        RECORDERD, "run", "sh", "-c", f"{hook('SessionStart')}; echo; exec sleep 60", stdout=subprocess.PIPE
+    )
+    running.stdout.readline()
+    running.send_signal(number)
+    assert running.wait(30) == -number
+    assert events()[-2:] == ["SessionEnd", "Seal"]
+
+
+def test_the_command_has_the_terminal_and_gets_a_ctrl_c_once(processes):
+    counter = (
+        "import signal, sys, time; seen = []; signal.signal(2, lambda *_: seen.append(1));"
+        "print('ready', sys.stdin.isatty(), flush=True)\n"
+        "while not seen: time.sleep(0.01)\ntime.sleep(0.3); sys.exit(len(seen))"
+    )
+    ours, theirs = pty.openpty()
+    command = "setsid", "--ctty", RECORDERD, "run", sys.executable, "-c", counter
+    running = processes.start(*command, stdin=theirs, stdout=theirs, stderr=theirs)
+    with open(ours, "r+b", buffering=0) as terminal:
+        assert b"ready True" in terminal.readline()
+        terminal.write(b"\x03")
+        assert running.wait(30) == 1
+    os.close(theirs)
+
+
+def test_the_record_is_closed_when_run_and_the_command_are_both_killed(processes):
+    running = processes.start(RECORDERD, "run", "sh", "-c", f"{hook('SessionStart')}; sleep 60", start_new_session=True)
+    wait_for(events)
+    os.killpg(running.pid, signal.SIGKILL)
+    wait_for(lambda: events()[-1] == "Seal")
+    verdict(record())
+
+
+def test_the_command_is_still_recorded_after_run_alone_is_killed(processes):
+    script = f"{hook('SessionStart')}; kill -9 $PPID; sleep 0.5; {hook('Stop')}"
+    assert processes.start(RECORDERD, "run", "sh", "-c", script).wait(30) == -signal.SIGKILL
+    wait_for(lambda: events()[1:] == ["SessionStart", "Stop", "Seal", "SessionEnd", "Seal"])
+
+
+def test_nothing_is_lost_when_the_daemon_dies(processes):
+    script = f"{hook('SessionStart')}; echo $$; read go; {hook('Stop')}; echo junk | {HOOK}"
+    running = processes.start(RECORDERD, "run", "sh", "-c", script, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    command = running.stdout.readline().decode().strip()
+    (daemon,) = set(Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text().split()) - {command}
+    os.kill(int(daemon), signal.SIGKILL)
+    running.communicate(b"\n", timeout=30)
+    assert events()[1:] == ["SessionStart", "Stop", "Seal", "recorderd.Lost", "SessionEnd", "Seal"]
+
+
+def test_two_runs_at_once_share_a_key_and_keep_their_admissions_and_a_resume_goes_on(processes, folder, policy):
+    (folder / "wide.json").write_text('{"tools": ["*"], "paths": ["/**"]}')
+    runs = [
+        processes.start(
+            RECORDERD, "run", "--admission", file, "sh", "-c", f"{write('/x', name)}; read go", stdin=subprocess.PIPE
+        )
+        for name, file in (("a", policy), ("b", folder / "wide.json"))
+    ]
+    wait_for(lambda: events("a") and events("b"))
+    for running in runs:
+        running.communicate(b"\n", timeout=30)
+    recorderd("run", "--admission", policy, "sh", "-c", hook("SessionStart", "a", source="resume"))
+
+    assert [recorderd("verify", record(name), "--key", DataFolder().key_json).returncode for name in "ab"] == [3, 0]
+    assert events("a")[2:] == ["PreToolUse", "SessionEnd", "Seal", "SessionStart", "SessionEnd", "Seal"]
+
+
+def test_a_run_passes_a_strict_check_at_once_for_every_captured_claude_code_session(processes, folder):
+    witness, authority = Witness(processes, folder / "witness"), AuthorityServer(processes, folder / "authority")
+    captured = sorted(PAYLOADS.glob("claude-code-*.jsonl"))
+    for payloads in captured:
+        data = DataFolder(folder / payloads.stem)
+        env = {"HIVE_WITNESS_URL": witness.url, "HIVE_TSA_URL": authority.url, "HIVE_RECORDER_DIR": data.root}
+        with payloads.open("rb") as stdin:
+            done = recorderd("run", HOOK, "--stream", stdin=stdin, env=env)
+        assert f"timestamp authority {authority.url}; HIVE_TSA_URL=off" in done.stderr
+        records = [path for path in data.records.iterdir() if is_record(path.name)]
+        pins = "--key", data.key_json, "--witness-key", witness.key, "--ca-file", authority.root_pem
+        checked = recorderd("verify", "--strict", *pins, *records)
+        assert checked.returncode == 0, checked.stdout + checked.stderr
+    assert len(captured) == 12
+
+
+def test_the_demo_passes_the_honest_record_and_catches_both_forgeries(folder):
+    done = recorderd(
+        "demo", "-o", folder / "demo", env={"HIVE_ADMISSION": "/nowhere", "HIVE_RECORDER_DIR": folder / "mine"}
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [line for line in done.stdout.splitlines() if line.startswith("exit")] == [
+        f"exit status {n}" for n in (3, 1, 1)
+    ]
+    assert "recorderd:   line 31: Write: /home/dev/outside.txt" in done.stdout
+    assert not (folder / "mine").exists()
