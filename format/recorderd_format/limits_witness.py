@@ -7,6 +7,7 @@ from recorderd_format.limits import KIB, MIB
 WITNESS_REQUEST_BYTES = 4 * KIB  # a request's body; a longer one gets 413
 WITNESS_RATE = 20_000  # requests a second from one address, unless --rate-limit says otherwise; then 429
 WITNESS_CONNECTIONS = 4096  # open at once; one more closes the connection that has been quiet longest
+WITNESS_HANDSHAKE_SECONDS = 5.0  # for TLS; then the connection is closed
 WITNESS_OPEN_PAGES = 256  # pages of listings on their way out; one more cuts off the oldest
 WITNESS_WAITING = 10_000  # requests waiting for a commit; more get 503
 WITNESS_PAGE_ENTRIES = 2000  # in one page of a listing; the rest follow under `next`

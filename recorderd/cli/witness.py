@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from recorderd.cli.audit_options import Command, json_option, span_options
 from recorderd.cli.listening import address, serve_until_stopped
 from recorderd.folder import DataFolder
 from recorderd_format import limits_witness as limits
 
 if TYPE_CHECKING:
     from recorderd_witness.memory import Memory
-
-Command = Callable[..., None]
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -103,9 +102,8 @@ def serve(
 
 def _reads_memory(command: Command) -> click.Command:
     for option in (
-        click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line."),
-        click.option("--until", metavar="TIME", help="Up to this time (ISO 8601, UTC unless it says)."),
-        click.option("--since", metavar="TIME", help="From this time."),
+        json_option,
+        span_options,
         click.option("--key", metavar="KEY|FILE", help="Only this recorder: its key or key.json."),
         _database,
         _folder,
@@ -151,18 +149,15 @@ def _list(
     folder: Path,
     database: str | None,
     key: str | None,
-    since: str | None,
-    until: str | None,
+    span: tuple[int | None, int | None],
     as_json: bool,
 ) -> None:
     import asyncio
 
     from recorderd_witness.memory import open_memory
-    from recorderd_witness.questions import moment
     from recorderd_witness.settings import read_recorder_keys
 
     keys: list[str | None] = [*sorted(read_recorder_keys([key]))] if key else [None]
-    span = moment(since, "--since"), moment(until, "--until")
 
     async def show() -> None:
         shown = 0

@@ -18,7 +18,7 @@ from tests.support.processes import free_port
 class Postgres:
     """A context manager. Each `database()` is the URL of a new, empty one."""
 
-    def __init__(self):
+    def __init__(self, port=None):
         servers = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres")) or [shutil.which("postgres")]
         if not servers[-1]:
             pytest.skip("needs PostgreSQL")
@@ -30,7 +30,7 @@ class Postgres:
             os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
             self._as_owner |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         self._numbers = itertools.count()
-        self.port = free_port()
+        self.port = port or free_port()
         self._client = "-h", "127.0.0.1", "-p", self.port, "-U", "witness"
 
     def __enter__(self):
@@ -53,7 +53,7 @@ class Postgres:
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait(30)
 
-    def database(self):
-        name = f"memory{next(self._numbers)}"
+    def database(self, name=None):
+        name = name or f"memory{next(self._numbers)}"
         run(self._bin / "createdb", *self._client, name, check=True)
         return f"postgresql://witness@127.0.0.1:{self.port}/{name}"

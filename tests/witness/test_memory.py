@@ -175,7 +175,7 @@ def test_a_replica_with_another_key_or_none_is_refused(processes, folder, postgr
 
 
 def test_while_postgresql_is_down_nothing_is_signed_and_nothing_is_lost(processes, folder, postgres, key):
-    witness = Witness(processes, folder / "witness", "--database", postgres.database())
+    witness = Witness(processes, folder / "witness", "--database", postgres.database(), stderr=subprocess.PIPE)
     first = witness.post(head_of(key), key)[2]
     postgres.crash()
     try:
@@ -184,7 +184,9 @@ def test_while_postgresql_is_down_nothing_is_signed_and_nothing_is_lost(processe
     finally:
         postgres.start()
     assert witness.post(head_of(key), key)[2] == first
-    assert witness.ask("/health")[0] == 200
+    assert (witness.ask("/health")[0], witness.stop()) == (200, 0)
+    failed, recovered = witness.process.stderr.read().splitlines()
+    assert "cannot remember" in failed and "remembering again" in recovered
 
 
 def test_while_sqlite_cannot_write_nothing_is_signed(processes, folder, key):

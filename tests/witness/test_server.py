@@ -59,8 +59,8 @@ def test_a_wrong_setting_is_named(flags, env, cause):
     assert done.returncode == 2 and cause in done.stderr and "hunter2" not in done.stderr
 
 
-def test_reading_a_folder_without_a_memory_says_so(folder):
-    done = recorderd("witness", "sessions", "--dir", folder)
+def test_reading_where_there_is_no_memory_says_so(folder, store):
+    done = recorderd("witness", "sessions", "--dir", folder, *store)
     assert done.returncode == 2 and "holds no witness's memory" in done.stderr
 
 

@@ -10,8 +10,6 @@ from recorderd_format.replies import retry_later, without_password
 from recorderd_tsa.messages import QUERY_TYPE, query
 from recorderd_tsa.token import check_token
 
-DEFAULT_URL = "http://timestamp.digicert.com"
-
 
 async def stamp(http: aiohttp.ClientSession, url: str, digest: bytes) -> bytes:
     """One try. The whole response, checked but for its chain: which roots to trust is the auditor's choice."""

@@ -54,9 +54,11 @@ class Postgres:
     async def open(cls, url: str, *, create: bool) -> Self:
         seconds = limits.WITNESS_DATABASE_SECONDS
         try:
-            pool = await asyncpg.create_pool(url, min_size=1, max_size=4, timeout=seconds, server_settings=_SESSION)
-            if create:
-                await pool.execute(_SETUP, timeout=seconds)
+            # With a minimum, the pool would log a traceback for each of its own attempts to reconnect.
+            pool = await asyncpg.create_pool(url, min_size=0, max_size=4, timeout=seconds, server_settings=_SESSION)
+            await pool.execute(_SETUP if create else "SELECT FROM recorderd_witness", timeout=seconds)
+        except asyncpg.UndefinedTableError:
+            raise BadData("that database holds no witness's memory") from None
         except ValueError:  # its message may quote the password
             raise BadData("the database's URL should be like postgresql://user:password@host:5432/name") from None
         except _FAILURES as error:

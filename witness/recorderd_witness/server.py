@@ -1,5 +1,6 @@
 """Start and stop a witness."""
 
+import asyncio
 import logging
 import os
 import ssl
@@ -11,6 +12,7 @@ from aiohttp import web
 from yarl import URL
 
 from recorderd_durable import files
+from recorderd_format import limits_witness as limits
 from recorderd_format.errors import BadData
 from recorderd_witness.endpoints import Endpoints
 from recorderd_witness.guards import CrowdedServer
@@ -40,11 +42,19 @@ async def serving(folder: str | os.PathLike[str], settings: Settings | None = No
         )
         runner = web.ServerRunner(server, shutdown_timeout=2)
         await runner.setup()
+        listener = await asyncio.get_running_loop().create_server(
+            server,
+            settings.host,
+            settings.port,
+            backlog=1024,
+            ssl=tls,
+            ssl_handshake_timeout=limits.WITNESS_HANDSHAKE_SECONDS if tls else None,
+        )
         try:
-            await web.TCPSite(runner, settings.host, settings.port, ssl_context=tls, backlog=1024).start()
-            scheme = "https" if tls else "http"
-            yield str(URL.build(scheme=scheme, host=settings.host, port=runner.addresses[0][1], path=PATH))
+            port = listener.sockets[0].getsockname()[1]
+            yield str(URL.build(scheme="https" if tls else "http", host=settings.host, port=port, path=PATH))
         finally:
+            listener.close()
             await runner.cleanup()
             await endpoints.commits.finish()
 

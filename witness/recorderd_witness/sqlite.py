@@ -16,6 +16,7 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 PRAGMA wal_autocheckpoint = 4000;
+PRAGMA cache_size = -65536;
 BEGIN IMMEDIATE;
 {TABLES.format(text="text NOT NULL", layout="WITHOUT ROWID")}
 CREATE TRIGGER IF NOT EXISTS recorderd_follow_session AFTER INSERT ON recorderd_statements BEGIN
