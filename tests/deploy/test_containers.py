@@ -1,0 +1,189 @@
+"""Without a container engine: each file is checked by its own tool, and its commands run with its users and mounts."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import urllib.request
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from tests.deploy.box import Box, as_user, terminate_innermost
+from tests.support import ROOT, need, recorderd, run, wait_for
+from tests.support.authority import AuthorityServer
+from tests.support.daemon import lines_of
+from tests.support.postgres import Postgres
+from tests.support.witness import announced
+
+DEPLOY = ROOT / "deploy"
+
+
+class Image:
+    """A stage of the Dockerfile, with the test's installation in place of the one that it builds."""
+
+    def __init__(self, stage, programs, folder):
+        text = (DEPLOY / "Dockerfile").read_text().replace("\\\n", " ")
+        text = text.partition(f" AS {stage}\n")[2].partition("\nFROM ")[0]
+
+        def said(instruction):
+            return re.findall(rf"^{instruction} (.*)$", text, re.M)
+
+        self.env = dict(pair.replace("$PATH", "/usr/bin").split("=") for pair in said("ENV"))
+        self.uid, self.gid = map(int, said("USER")[0].split(":"))
+        self.entrypoint, self.command = (json.loads((said(name) or ["[]"])[0]) for name in ("ENTRYPOINT", "CMD"))
+        made = re.findall(r"install -d -o \S+ -g \S+ -m (\d+) ([^&\n]+)", text)
+        self.folders = {path: int(mode, 8) for mode, paths in made for path in paths.split()}
+        (bin_ := folder / f"{stage}-bin").mkdir(0o755, exist_ok=True)
+        for name, target in [*((p.name, p) for p in programs.glob("recorderd*")), ("python", "/usr/bin/python3")]:
+            (bin_ / name).unlink(missing_ok=True)
+            (bin_ / name).symlink_to(target)
+        (hosts := folder / "hosts").write_text("127.0.0.1 localhost witness postgres recorderd-witness\n")
+        self.mounts = [
+            (programs.parent, programs.parent, False),
+            (bin_, self.env["PATH"].partition(":")[0], False),
+            (hosts, "/etc/hosts", False),
+        ]
+        for source, target in (shlex.split(copy) for copy in said("COPY") if not copy.startswith("--from")):
+            (bin_ / os.path.basename(target)).write_bytes((ROOT / source).read_bytes())
+            (bin_ / os.path.basename(target)).chmod((ROOT / source).stat().st_mode)
+
+    def words(self, mounts, env, user=None):
+        """What goes before a command, to run it in a container of this image."""
+        box = Box([*self.mounts, *mounts], {**self.env, **env})
+        return [*box.prefix, *as_user(*user or (self.uid, self.gid))]
+
+
+@pytest.fixture
+def postgres(own_network):
+    with Postgres(port=5432) as server:
+        server.database("witness")
+        yield server
+
+
+def assert_closed_and_strictly_good(records, key_json, witness_key, authority):
+    [record] = [path for path in records.glob("sample-*.jsonl") if len(path.suffixes) == 1]
+    events = [line["event"] for line in lines_of(record)]
+    assert events[1:5] == ["Admission", "SessionStart", "PreToolUse", "PostToolUse"]
+    pins = "--key", key_json, "--witness-key", witness_key, "--ca-file", authority.root_pem
+    asking = "--ask-witness", "http://127.0.0.1:8787/v1/witness"
+    checked = recorderd("verify", "--strict", *pins, *asking, "--admission", DEPLOY / "admission.json", record)
+    assert checked.returncode == 0, checked.stdout + checked.stderr
+    assert "another user" in checked.stdout
+
+
+def test_the_compose_file_is_valid_and_its_services_make_a_strictly_good_record(postgres, programs, processes, folder):
+    need("docker-compose")
+    authority = AuthorityServer(processes, folder / "tsa")
+    given = {"POSTGRES_PASSWORD": "secret", "HIVE_TSA_URL": authority.url}
+    config = run("docker-compose", "-f", DEPLOY / "compose.yaml", "config", env=given, check=True)
+    services = yaml.safe_load(config.stdout)["services"]
+
+    def container(name):
+        service, mounts = services[name], []
+        image = Image(service["build"].get("target", "recorderd"), programs, folder)
+        for volume in service["volumes"]:
+            if isinstance(volume, dict):  # as later versions print it
+                volume = f"{volume['source']}:{volume['target']}:{'ro' if volume.get('read_only') else 'rw'}"
+            source, target, mode = volume.split(":")
+            if not (folder / source).exists():  # a new volume is like the image's folder
+                (folder / source).mkdir(image.folders[target])
+                os.chown(folder / source, image.uid, image.gid)
+            mounts.append((folder / source, target, mode == "rw"))
+        words = image.words(mounts, service.get("environment", {}))
+        return words, [*image.entrypoint, *service.get("command", image.command)]
+
+    def up(name):
+        words, command = container(name)
+        process = processes.start(*words, *command, stdout=subprocess.PIPE, text=True)
+        wait_for(lambda: run(*words, *services[name]["healthcheck"]["test"][1:]).returncode == 0)
+        return process
+
+    witness, recorder = up("witness"), up("recorder")
+    words, command = container("agent")
+    run(*words, *command, check=True)
+    assert run(*words, "ls", "/var/lib", "/run/recorderd/control.sock").stdout.split() == ["/var/lib:", "hook"]
+    terminate_innermost(recorder)
+    assert recorder.wait(60) == 0
+    data = folder / "records"
+    assert_closed_and_strictly_good(data / "records", data / "keys/key.json", announced(witness, 2)["key"], authority)
+
+
+def manifests():
+    return [one for path in sorted(DEPLOY.glob("kubernetes/*.yaml")) for one in yaml.safe_load_all(path.read_text())]
+
+
+@pytest.mark.parametrize("version", ["1.29", "1.37"])
+def test_the_manifests_fit_kubernetes_schemas(version):
+    assert [kubernetes_validate.validate(one, version, strict=True) for one in manifests()] == [version] * 6
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate({**manifests()[0], "spec": {"misspelt": 1}}, version, strict=True)
+
+
+class Pod:
+    """Its volumes as the kubelet makes them."""
+
+    def __init__(self, kind, name, secrets, programs, folder):
+        self.spec = next(one for one in manifests() if one["kind"] == kind)["spec"]["template"]["spec"]
+        self.name, self.folder, self._secrets, self._programs = name, folder / name, secrets, programs
+        self._group = self.spec["securityContext"]["fsGroup"]
+        maps = {one["metadata"]["name"]: one["data"] for one in manifests() if one["kind"] == "ConfigMap"}
+        for volume in self.spec["volumes"]:
+            (path := self.folder / volume["name"]).mkdir(parents=True)
+            os.chown(path, 0, self._group)
+            path.chmod(0o2775 if "persistentVolumeClaim" in volume else 0o2777)
+            held = secrets[volume["secret"]["secretName"]] if "secret" in volume else {}
+            for file, text in (maps[volume["configMap"]["name"]] if "configMap" in volume else held).items():
+                (path / file).write_text(text)
+                (path / file).chmod(volume.get("secret", {}).get("defaultMode", 0o644))
+
+    def container(self, spec, **changed):
+        image = Image(spec["image"].removesuffix(":latest").removeprefix("recorderd-"), self._programs, self.folder)
+        env = {}
+        for variable in spec["env"]:
+            if secret := variable.get("valueFrom", {}).get("secretKeyRef"):
+                env[variable["name"]] = self._secrets[secret["name"]][secret["key"]]
+            else:
+                env[variable["name"]] = re.sub(r"\$\((\w+)\)", lambda m: env[m[1]], variable.get("value", self.name))
+        mounts = [
+            (self.folder / mount["name"] / mount.get("subPath", ""), mount["mountPath"], not mount.get("readOnly"))
+            for mount in spec["volumeMounts"]
+        ]
+        user = spec["securityContext"]["runAsUser"], spec["securityContext"]["runAsGroup"], self._group
+        return image.words(mounts, {**env, **changed}, user), [*image.entrypoint, *spec.get("args", image.command)]
+
+
+def test_the_sidecar_closes_its_records_when_the_pod_stops(postgres, programs, processes, folder):
+    authority = AuthorityServer(processes, folder / "tsa")
+    recorderd("keys", "init", "--dir", folder / "made", check=True)
+    keys = folder / "made/keys"
+    secrets = {
+        "recorderd-keys": {name: (keys / name).read_text() for name in ("recorder-ed25519.pem", "key.json")},
+        "recorderd-fingerprint": {"fingerprint.key": "11" * 32},
+        "recorderd-witness": {"witness.seed": "22" * 32, "database-url": "postgresql://witness@postgres/witness"},
+    }
+    replica = Pod("Deployment", "witness-0", secrets, programs, folder)
+    [spec] = replica.spec["containers"]
+    words, command = replica.container(spec)
+    witness_key = announced(processes.start(*words, *command, stdout=subprocess.PIPE, text=True), 2)["key"]
+    for probe in ("readinessProbe", "livenessProbe"):
+        url = f"http://127.0.0.1:{spec['ports'][0]['containerPort']}{spec[probe]['httpGet']['path']}"
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).close()
+
+    pod = Pod("Job", "agent-x7k2p", secrets, programs, folder)
+    [sidecar], [agent] = pod.spec["initContainers"], pod.spec["containers"]
+    assert sidecar["restartPolicy"] == "Always"
+    assert {mount["name"] for mount in agent["volumeMounts"]}.isdisjoint({"keys", "records", "control"})
+    inside, command = pod.container(sidecar, HIVE_TSA_URL=authority.url)
+    recorder = processes.start(*inside, *command)
+    wait_for(lambda: run(*inside, *sidecar["startupProbe"]["exec"]["command"]).returncode == 0)
+    words, command = pod.container(agent)
+    run(*words, *command, check=True)
+    assert "Read-only" in run(*words, "rm", "-f", "/run/recorderd/recorderd.sock").stderr
+    terminate_innermost(recorder)
+    assert recorder.wait(60) == 0
+    data = pod.folder / "records" / pod.name
+    assert_closed_and_strictly_good(data / "records", keys / "key.json", witness_key, authority)
+    assert not list(data.rglob("*.pem"))
