@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from recorderd_format import limits_journal as limits
 from recorderd_journal.fold import Message, strip_internal
-from recorderd_journal.hashes import RequestHasher, payload_hash
+from recorderd_journal.hashes import RequestHasher, hashed
 from recorderd_journal.values import plain
 
 if TYPE_CHECKING:
@@ -42,14 +42,15 @@ class Conversation:
         self.messages: list[Message] = []
         self._hasher = RequestHasher()
         self._given = b""  # the messages as the caller last gave them, to see at C speed that they only grew
-        self._system: bytes | None = _exact("")
-        self._tools: bytes | None = b""
+        self._given_system: bytes | None = _exact("")
+        self._given_tools: bytes | None = b""
+        self._system, self._tools = hashed(""), hashed([])
         self._known = True
         self._allowance = limits.JOURNAL_REPEATED_BYTES
 
     def forget(self) -> None:
         """Lines were lost, so the next request is written whole."""
-        self._system = self._tools = None
+        self._given_system = self._given_tools = None
         self._known = False
 
     def strip(self) -> int:
@@ -95,13 +96,16 @@ class Conversation:
         counts = {"method": method, "messages_before": before, "messages_after": len(messages)}
         return [("context_compaction", {"messages": messages}, counts)]
 
-    def frame(self, system: str | list[Any], tools: list[Any]) -> "tuple[list[Draft], dict[str, str]]":
-        """Events for a system prompt or tools that changed, and the hashes of the request."""
+    def frame(self, system: object, tools: Sequence[object]) -> "list[Draft]":
+        """Events for a system prompt or tools that changed."""
         drafts: list[Draft] = []
-        if (exact := _exact(system)) != self._system:
-            self._system = exact
-            drafts.append(("context_system", system_fields(system), {"hash": payload_hash(system)}))
-        if (exact := _listed(tools)) != self._tools:
-            self._tools = exact
-            drafts.append(("context_tools", {"tools": tools}, {"hash": payload_hash(tools)}))
-        return drafts, self._hasher.hashes(system, tools)
+        if (given := _listed([system])) != self._given_system:
+            self._given_system, self._system = given, hashed(now := plain(system))
+            drafts.append(("context_system", system_fields(now), {"hash": self._system.hash}))
+        if (given := _listed(tools)) != self._given_tools:
+            self._given_tools, self._tools = given, hashed(now := plain(list(tools)))
+            drafts.append(("context_tools", {"tools": now}, {"hash": self._tools.hash}))
+        return drafts
+
+    def hashes(self) -> dict[str, str]:
+        return self._hasher.with_hashed(self._system, self._tools)

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 # At the start of a word, or after an escaped line break. This also keeps the search linear.
 _START = r"(?:(?<![\w-])|(?<=\\[nrt]))"
-_SETTINGS = ("KEY=", "TOKEN=", "SECRET=", "PASSWORD=")
+_SETTING = "(?:(?:API|ACCESS|SECRET|PRIVATE)_KEY|TOKEN|SECRET|PASSWORD)"
 
 # Where a pattern has the group `secret`, that part alone is removed.
 _SHAPES = {
@@ -26,7 +26,7 @@ _SHAPES = {
     ("ation: Basic ",): r"[Aa]uthorization: Basic (?P<secret>[A-Za-z0-9+/=]{8,})",
     ("@",): r"://[^\s/:@]{0,256}:(?P<secret>[^\s/@$<{][^\s/]{0,256})@",
     ("secret_access_key",): r"secret_access_key ?[=:] ?(?P<secret>[A-Za-z0-9+/]{40})",
-    _SETTINGS: r"(?:_KEY|TOKEN|SECRET|PASSWORD)=\\?[\"']?(?P<secret>[^\s\"'\\$<(\[{;,]{8,256}+)(?![(\[])",
+    ("KEY=", "TOKEN=", "SECRET=", "PASSWORD="): _SETTING + r"=\\?[\"']?(?P<secret>[^\s\"'\\$<(\[{;,]{8,256}+)(?![(\[])",
 }
 _WORDS = [word.encode() for words in _SHAPES for word in words if word != "@"]
 

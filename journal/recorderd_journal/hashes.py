@@ -3,15 +3,26 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 _spaced = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 _compact = json.JSONEncoder(sort_keys=True, check_circular=False, separators=(",", ":")).encode
 _BATCH = 256  # messages encoded at once, so that a long conversation is never held twice
 
 
+class Hashed(NamedTuple):
+    text: bytes
+    hash: str
+
+
+def hashed(value: object) -> Hashed:
+    text = _spaced(value).encode()
+    return Hashed(text, hashlib.sha256(text).hexdigest()[:12])
+
+
 def payload_hash(value: object) -> str:
     """H: names a system prompt, a tool list or a request."""
-    return hashlib.sha256(_spaced(value).encode()).hexdigest()[:12]
+    return hashed(value).hash
 
 
 def content_key(value: object) -> str:
@@ -37,13 +48,15 @@ class RequestHasher:
 
     def hashes(self, system: object, tools: object) -> dict[str, str]:
         """The four hashes of a `model_call`."""
-        system_text, tools_text = _spaced(system).encode(), _spaced(tools).encode()
+        return self.with_hashed(hashed(system), hashed(tools))
+
+    def with_hashed(self, system: Hashed, tools: Hashed) -> dict[str, str]:
         messages, request = self._messages.copy(), self._request.copy()
         messages.update(b"]")
-        request.update(b'], "system": %b, "tools": %b}' % (system_text, tools_text))
+        request.update(b'], "system": %b, "tools": %b}' % (system.text, tools.text))
         return {
-            "system_hash": hashlib.sha256(system_text).hexdigest()[:12],
-            "tools_hash": hashlib.sha256(tools_text).hexdigest()[:12],
+            "system_hash": system.hash,
+            "tools_hash": tools.hash,
             "messages_hash": messages.hexdigest()[:12],
             "request_hash": request.hexdigest()[:12],
         }

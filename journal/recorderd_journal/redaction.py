@@ -6,6 +6,7 @@ from recorderd_format import limits_journal as limits
 from recorderd_format.errors import BadData
 from recorderd_format.native import Scanner, quote
 from recorderd_journal.credentials import may_hold_credential, shapes_for
+from recorderd_journal.escapes import Unescaped
 from recorderd_journal.folder import REDACTED
 from recorderd_journal.met import SHORTEST, Met
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     Payload = dict[str, Any]
 
 _parse = Scanner().parse
+_QUOTINGS = 4
 _SCHEMA_WORDS = ("type", "required", "format", "$ref", "$schema")  # a tool's schema needs these as they are
 _SCHEMA_VALUES = ("default", "const", "enum", "examples")
 
@@ -39,8 +41,8 @@ class Redactor:
         )
 
     def may_sweep(self, encoded: bytes) -> bool:
-        """The same for `sweep`. JSON inside a string can spell a secret in many ways, but each needs a backslash."""
-        return bool(self.met) and (b"\\\\" in encoded or any(self.met.spans(encoded)))
+        """The same for `sweep`. Quoted text can spell a secret in many ways, but each needs a backslash."""
+        return bool(self.met) and (b"\\\\" in encoded or b"\\ud" in encoded or any(self.met.spans(encoded)))
 
     def apply(self, payload: Payload) -> Payload:
         tools = payload.get("tools")
@@ -80,7 +82,7 @@ class Redactor:
 
     def _sweep(self, value: Any) -> Any:
         if type(value) is str:
-            return self._scrub(_within_json(value, self._sweep) if "\\" in value else value)
+            return self._scrub(value)
         if type(value) is list:
             return [self._sweep(item) for item in value]
         if type(value) is dict:
@@ -115,7 +117,7 @@ class Redactor:
                 pending += value
             elif type(value) in (str, int) and len(text := str(value)) >= SHORTEST and text not in REDACTED:
                 for spelling in _spellings(text):
-                    self.met.add(spelling.encode("utf-8", "surrogatepass"))
+                    self.met.add(spelling)
                 if (inner := _json_in(text)) is not None:
                     pending.append(inner)
         return REDACTED
@@ -139,8 +141,11 @@ class Redactor:
         if len(text) < SHORTEST or not self.met:
             return text
         data = text.encode("utf-8", "surrogatepass")
-        kept = _between(list(self.met.spans(data)))
-        return REDACTED.join([data[start:end].decode("utf-8", "surrogatepass") for start, end in kept])
+        spans = list(self.met.spans(data))
+        if b"\\" in data:
+            bare = Unescaped(data)
+            spans += [(bare.original(start), bare.original(end)) for start, end in self.met.spans(bare.text)]
+        return REDACTED.join([data[start:end].decode("utf-8", "surrogatepass") for start, end in _between(spans)])
 
 
 def _are_tools(value: Any) -> bool:
@@ -199,12 +204,14 @@ def _within_json(text: str, change: Callable[[Any], Any]) -> str:
     return json.dumps(changed, ensure_ascii=text.isascii())
 
 
-def _spellings(secret: str) -> set[str]:
-    """As it is, and as JSON or Python quotes it, once and twice."""
-    found = {secret, secret.strip() if len(secret.strip()) >= SHORTEST else secret}
-    if not (secret.isascii() and secret.isprintable()) or any(map(secret.__contains__, "\"'\\")):
+def _spellings(secret: str) -> list[bytes]:
+    """As it is, as an event's JSON holds it, and as it reads once escapes are undone."""
+    forms = {secret, secret.strip()}
+    forms |= {quote(form)[1:-1] for form in forms}
+    if "\\" in secret:  # undoing its own backslashes could leave it too short to be known
         import json
 
-        for _ in range(2):
-            found |= {quoted(text)[1:-1] for text in found for quoted in (quote, json.dumps, repr)}
-    return found
+        for _ in range(_QUOTINGS):
+            forms |= {quoted(form)[1:-1] for form in forms for quoted in (quote, json.dumps)}
+    bare = Unescaped(secret.strip().encode("utf-8", "surrogatepass")).text
+    return [bare, *(form.encode("utf-8", "surrogatepass") for form in forms)]

@@ -17,6 +17,7 @@ from recorderd_durable.linefile import LineFile, LineReader
 from recorderd_format import limits_journal as limits
 from recorderd_format.errors import BadData
 from recorderd_journal import folder
+from recorderd_journal.index import mark_pruned
 from recorderd_journal.rules import Retention, read_rules
 
 _DAY = 86_400
@@ -96,14 +97,6 @@ def _delete(run: _Run) -> bool:
     return True
 
 
-def _keep_rows(root: Path, paths: list[Path]) -> None:
-    try:
-        from recorderd_journal.index import mark_pruned
-    except ModuleNotFoundError:  # a hook installed without dependencies has no index
-        return
-    mark_pruned(root, paths)
-
-
 def prune(
     trace_dir: str | os.PathLike[str], retention: Retention, *, dry_run: bool = False, keep: Collection[str] = ()
 ) -> dict[str, Any]:
@@ -130,7 +123,7 @@ def prune(
                     run.reasons, count, size = reasons, count - 1, size - run.size
     selected = [run for run in runs if run.reasons]
     if selected and not dry_run:
-        _keep_rows(root, [run.path for run in selected])
+        mark_pruned(root, [run.path for run in selected])
     return {
         "root": str(root),
         "policy": vars(retention),

@@ -12,16 +12,23 @@ from enum import Enum
 from os import PathLike, fsdecode
 from typing import Any
 
+import msgspec
+
 from recorderd_format import limits_journal as limits
 
-_AS_THEY_ARE = frozenset((str, int, bool, type(None)))
+_AS_THEY_ARE = frozenset((str, bool, type(None)))
+_DOUBLE_BITS = 1024  # a larger integer is null in the canonical form
 _AS_TEXT = ("decimal", "fractions", "uuid", "ipaddress")  # modules, which need not be imported to be recognised
+_encode = msgspec.json.Encoder().encode
 _text = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 def encode(value: object) -> bytes:
     """A plain value as JSON that reads back the same, key order and the kind of each number included."""
-    return _text(value).encode("utf-8", "backslashreplace")
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:  # half a surrogate pair
+        return json.dumps(value).encode()
 
 
 def as_text(value: object) -> str:
@@ -41,6 +48,8 @@ def _plain(value: Any, above: list[int]) -> Any:
         return value if math.isfinite(value) else _text(value)
     if kind in _AS_THEY_ARE:
         return value
+    if kind is int:
+        return value if value.bit_length() < _DOUBLE_BITS else hex(value)
     if id(value) in above:
         return {"$omitted": "cycle"}
     if len(above) >= limits.API_NESTING:

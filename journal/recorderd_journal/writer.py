@@ -97,7 +97,9 @@ class Journal:
             "resumed": lineage is not None,
             "history_turns": len(messages),
             "locked": True,  # tells retention that without its lock this run is over
-            "confinement": find_confinement(plain(confinement or section(harness.settings, "confinement"))),
+            "confinement": find_confinement(
+                self._redact(plain(confinement or section(harness.settings, "confinement")))
+            ),
             **({"lineage": self.lineage} if lineage else {}),
         }
         content = self._redact({"input": plain(input), "harness": {**snapshot, "files": {}, "version_hash": ""}})
@@ -147,23 +149,23 @@ class Journal:
         aside: bool = False,
     ) -> None:
         """Hand over a request whole, before sending it. One `aside`, such as for a summary, leaves the fold alone."""
-        system, tools = plain(system or ""), plain(list(tools or ()))
+        system, tools = system or "", tools or ()
         with self._lock:
             self._phase = "compaction" if aside else "act"
             own = {"turn": self.turn, "phase": self._phase, "num_messages": len(messages)}
             if aside:
-                sent = [plain(message) for message in messages]
-                own |= {"inline": True, **RequestHasher(sent).hashes(system, tools)}
-                request = {**system_fields(system), "messages": sent, "tools": tools}
+                sent, prompt, offered = [plain(message) for message in messages], plain(system), plain(list(tools))
+                own |= {"inline": True, **RequestHasher(sent).hashes(prompt, offered)}
+                request = {**system_fields(prompt), "messages": sent, "tools": offered}
                 self._write([("model_call", request, own)], sync=True)
                 return
             if model and model != self.model:
                 self.model_swap(model, source="request")
-            drafts = self._conversation.advance(messages)
-            framing, hashes = self._conversation.frame(system, tools)
-            drafts += framing
+            drafts = self._conversation.advance(messages) + self._conversation.frame(system, tools)
             head = self._appender.upcoming_seq() + len(drafts) - 1 if drafts else self._context_head
-            self._write([*drafts, ("model_call", {}, {**own, "context_head": head, **hashes})], sync=True)
+            self._write(
+                [*drafts, ("model_call", {}, {**own, "context_head": head, **self._conversation.hashes()})], sync=True
+            )
 
     @harmless
     def model_response(

@@ -8,7 +8,7 @@ from typing import Any
 from agents import Agent, AgentHookContext, RunContextWrapper, RunHooks, Tool, default_tool_error_function
 
 from recorderd.api.async_session import AsyncSession, synchronous
-from recorderd.api.session import NOTHING, Session, ToolCall, off_loop
+from recorderd.api.session import NOTHING, Session, ToolCall
 
 
 class RecordingHooks(RunHooks[Any]):
@@ -21,14 +21,16 @@ class RecordingHooks(RunHooks[Any]):
         handed_off, self._handing_off = self._handing_off, False
         if not handed_off and context.turn_input:
             last = context.turn_input[-1]
-            await off_loop(lambda: self._session.prompt(last.get("content", last)))
+            await self._session.worker.run(lambda: self._session.prompt(last.get("content", last)))
 
     async def on_handoff(self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
         self._handing_off = True
-        await off_loop(lambda: self._session.event("Handoff", {"from": from_agent.name, "to": to_agent.name}))
+        await self._session.worker.run(
+            lambda: self._session.event("Handoff", {"from": from_agent.name, "to": to_agent.name})
+        )
 
     async def on_agent_end(self, context: AgentHookContext[Any], agent: Agent[Any], output: Any) -> None:
-        await off_loop(lambda: self._session.stop(output))
+        await self._session.worker.run(lambda: self._session.stop(output))
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
         # The SDK tells hooks neither the id nor the input of its shell, patch and computer tools.
@@ -37,7 +39,7 @@ class RecordingHooks(RunHooks[Any]):
             arguments = json.loads(arguments or "{}")
         call = self._session.tool(tool.name, arguments, id=call_id)
         self._calls[tool.name, call_id].append(call)
-        await off_loop(call.start)
+        await self._session.worker.run(call.start)
 
     async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object) -> None:
         key = tool.name, getattr(context, "tool_call_id", None)
@@ -49,4 +51,4 @@ class RecordingHooks(RunHooks[Any]):
             if isinstance(result, str) and result == default_tool_error_function(context, Exception()):
                 call.error = result
             call.result = result
-            await off_loop(call.end)
+            await self._session.worker.run(call.end)

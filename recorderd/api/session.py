@@ -3,7 +3,8 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import cached_property
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
@@ -17,6 +18,7 @@ from recorderd_journal.harmless import harmless
 from recorderd_journal.values import as_text, plain
 
 if TYPE_CHECKING:
+    from recorderd.api.worker import Worker
     from recorderd_journal.writer import Journal
 
 NOTHING: Any = object()  # an absent value has no fingerprint, while None has one
@@ -38,9 +40,11 @@ def _path(value: str | os.PathLike[str] | None) -> str | None:
     return None if value is None else os.fspath(value) and os.path.abspath(value)
 
 
-@harmless
 def _current_folder() -> str:
-    return os.getcwd()
+    try:
+        return os.getcwd()
+    except OSError:  # the agent removed it
+        return ""
 
 
 class Session:
@@ -66,10 +70,17 @@ class Session:
             project_dir=_path(options.get("project_dir")),
             journal=trace_dir,
         )
-        settings.project_dir = settings.project_dir or _current_folder() or ""
+        settings.project_dir = settings.project_dir or _current_folder()
         self._reporter = Reporter(settings)
         self._lock = threading.RLock()
         self._opened = self._closed = self._in_turn = False
+
+    @cached_property
+    def worker(self) -> "Worker":
+        """Through it, async code calls this session's methods without blocking its loop."""
+        from recorderd.api.worker import Worker
+
+        return Worker()
 
     def open(self) -> None:
         """Start the record. A `with` block or the first event does this too."""
@@ -187,20 +198,8 @@ class ToolCall:
         self.end(error)
 
     async def __aenter__(self) -> Self:
-        await off_loop(self.start)
+        await self._session.worker.run(self.start)
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        await off_loop(lambda: self.end(error))
-
-
-async def off_loop(work: Callable[[], object]) -> None:
-    """Wait for the recorder in a thread. A task that is cancelled meanwhile still gets its event recorded."""
-    import asyncio
-
-    try:
-        waiting = asyncio.get_running_loop().run_in_executor(None, work)
-    except RuntimeError:  # the loop is shutting down, or is not asyncio's
-        work()
-    else:
-        await asyncio.shield(waiting)
+        await self._session.worker.run(lambda: self.end(error))

@@ -115,6 +115,7 @@ def _ascii_json(value: object) -> bytes:
 
 def _materialize(path: Path, seq: int, as_json: bool) -> None:
     gc.disable()  # it would scan the growing conversation again and again, and find nothing
+    click.get_current_context().call_on_close(gc.enable)
     found = materialize(path, seq)
     state = found.state
     if as_json:
@@ -136,7 +137,8 @@ def _summary(path: Path) -> dict[str, Any]:
     rows = digest(iter_events(path))
     if not rows:
         raise BadData(f"{path} is no journal: it holds no event of a run")
-    parts = {"verifications": rows["verifications"], "guardrail_triggers": rows["guardrails"]}
+    checks = [{name: row[name] for name in ("seq", "verifier", "passed", "feedback")} for row in rows["verifications"]]
+    parts = {"verifications": checks, "guardrail_triggers": rows["guardrails"]}
     return {**rows["runs"][0], "trace_path": str(path.absolute()), **parts, "friction": rows["friction"]}
 
 

@@ -1,0 +1,111 @@
+"""The real `anthropic` package, against a scripted server on loopback."""
+
+import gzip
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import anthropic
+import pytest
+
+from recorderd import Journal, materialize
+from tests.journal.support import calls, payloads, user
+from tests.runtimes.model import anthropic as events_of
+
+TOOLS = [{"name": "add", "description": "Adds.", "input_schema": {"type": "object"}}]
+SYSTEM = [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}]
+ASKING = {"model": "small", "max_tokens": 9, "system": SYSTEM, "tools": TOOLS}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.bodies.append(body)
+        step = self.server.steps.pop(0)
+        events = list(events_of("" if step == 529 else step, body))
+        if body.get("stream"):
+            text = "".join(
+                f"event: {event['type']}\ndata: {json.dumps(event, ensure_ascii=False)}\n\n" for event in events
+            )
+        else:
+            block = {"type": "text", "text": step} if isinstance(step, str) else events[1]["content_block"]
+            usage = {"input_tokens": 10, "output_tokens": 5}
+            text = json.dumps({**events[0]["message"], **events[-2]["delta"], "content": [block], "usage": usage})
+        self.send_response(529 if step == 529 else 200)
+        self.send_header("content-type", "text/event-stream" if body.get("stream") else "application/json")
+        self.send_header("content-encoding", "gzip")
+        self.send_header("retry-after-ms", "1")
+        self.end_headers()
+        self.wfile.write(gzip.compress(text.encode()))
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.steps, server.bodies = [[("add", {"a": 1.0})], "Zwei ✓"], []
+        server.client = {"base_url": f"http://127.0.0.1:{server.server_port}", "api_key": "none"}
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def assert_journaled(journal, server):
+    found = [materialize(journal.path, seq) for seq in calls(journal.path)]
+    sent = [{part: body[part] for part in ("system", "messages", "tools")} for body in server.bodies]
+    assert json.dumps([call.state.as_request() for call in found]) == json.dumps(sent)
+    assert all(call.faithful for call in found)
+    answers = payloads(journal.path, "model_response")
+    assert [(a["text"], a["tool_calls"], a["stop_reason"]) for a in answers] == [
+        ("", ["add"], "tool_use"),
+        ("Zwei ✓", [], "end_turn"),
+    ]
+    (finished,) = payloads(journal.path, "run_finished")
+    assert list(finished["execution"]["usage"].values()) == [20, 10, 0, 0]
+    assert (finished["model_path"], payloads(journal.path, "context_compaction")) == ("anthropic:small", [])
+
+
+def streamed(messages, /, **request):
+    with messages.stream(**request) as stream:
+        return stream.get_final_message()
+
+
+def unread_at_first(messages, /, **request):
+    with messages.with_streaming_response.create(**request) as response:
+        return response.parse()
+
+
+@pytest.mark.parametrize("beta", [False, True])
+@pytest.mark.parametrize("ask", [lambda messages, /, **request: messages.create(**request), streamed, unread_at_first])
+def test_one_line_journals_exactly_what_the_server_received(folder, server, ask, beta):
+    messages = [user("1 + 1?")]
+    with Journal("h", trace_dir=folder) as journal:
+        client = journal.wrap(anthropic.Anthropic(**server.client))
+        for _ in range(2):
+            answer = ask(client.beta.messages if beta else client.messages, messages=messages, **ASKING)
+            messages += [{"role": "assistant", "content": answer.content}, user("2")]
+    assert_journaled(journal, server)
+
+
+async def test_the_async_client_is_journaled_too(folder, server):
+    with Journal("h", trace_dir=folder) as journal:
+        client = journal.wrap(anthropic.AsyncAnthropic(**server.client))
+        first = await client.messages.create(messages=[user("1 + 1?")], **ASKING)
+        messages = [user("1 + 1?"), {"role": "assistant", "content": first.content}]
+        async with client.messages.stream(messages=messages, **ASKING) as stream:
+            assert [text async for text in stream.text_stream] == ["Zwei ✓"]
+    assert_journaled(journal, server)
+
+
+def test_a_retry_is_one_call_a_count_none_and_an_abandoned_stream_is_still_an_answer(folder, server):
+    server.steps = [529, "one", "count", "two"]
+    with Journal("h", trace_dir=folder) as journal:
+        client = journal.wrap(anthropic.Anthropic(**server.client))
+        client.messages.create(messages=[user("a")], **ASKING)
+        client.messages.count_tokens(messages=[user("a")], model="small")
+        with client.messages.create(messages=[user("a")], stream=True, **{**ASKING, "model": "large"}) as stream:
+            next(iter(stream))
+    assert (len(calls(journal.path)), len(payloads(journal.path, "model_response"))) == (2, 2)
+    assert payloads(journal.path, "run_finished")[0]["model_path"] == "anthropic:small>anthropic:large"
