@@ -181,7 +181,7 @@ def _appearing_whole(target: Path) -> Iterator[Path]:
         yield draft
         files.publish_dir(draft, target)
     except OSError as error:
-        if error.filename2 == target:  # another fork got there first
+        if error.filename2 == str(target):  # another fork got there first
             raise taken from None
         raise
     finally:

@@ -1,0 +1,128 @@
+"""Against hiveloom 1.3.0: the answers that it gave, and the program itself."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import recorderd
+from tests.forks.support import THEIRS, TRACES, answer, converse, refusal, their_harness, writable_copy
+from tests.support import run
+
+pytestmark = pytest.mark.interop
+
+OF_ONE_MACHINE = ("friction_id", "trace_path", "recorded_at")
+
+
+def theirs(name):
+    return json.loads((THEIRS / name).read_text())
+
+
+def comparable(value):
+    if isinstance(value, dict):
+        return {key: comparable(item) for key, item in value.items() if key not in OF_ONE_MACHINE}
+    if isinstance(value, list):
+        return [comparable(item) for item in value]
+    return float(f"{value:.12g}") if isinstance(value, float) else value  # sums depend on their order
+
+
+def answers_by_run():
+    found = {path.name.split(".")[0]: theirs(path.name) for path in THEIRS.glob("*.answers.json")}
+    assert len(found) == 20
+    return found
+
+
+@pytest.fixture
+def books(folder, monkeypatch):
+    monkeypatch.chdir(their_harness(folder, "books"))
+
+
+def test_fork_lists_lineage_and_friction_equal_theirs(books):
+    for run_id, answers in answers_by_run().items():
+        assert answer("fork", run_id, "--list") == answers["fork_list"]["json"], run_id
+        lineage = answer("lineage", run_id)
+        friction = answer("friction", "list", lineage["run"]["harness_key"])["friction"]
+        assert comparable([row for row in friction if row["run_id"] == run_id]) == comparable(answers["friction"])
+        del lineage["tree"]
+        if run_id != "run_u2028":  # hiveloom cannot read the lines that hold U+2028
+            assert comparable(lineage) == comparable(answers["lineage"]["json"]), run_id
+
+
+def test_stats_friction_and_metrics_equal_theirs(books):
+    for asked in (theirs("stats.books.json"), theirs("friction_list.books.json"), *theirs("metrics.json")[1:]):
+        argv = ["books" if word.endswith("/books") else word for word in asked["argv"]]
+        if asked["exit"]:
+            assert "metric_11b28e9674f7e659ca791723830f72d2" in refusal(*argv)
+        else:
+            assert comparable(answer(*argv)) == comparable(asked["json"])
+
+
+def test_the_metric_schema_asks_what_theirs_does():
+    ours, expected = answer("metrics", "schema")["schema"], theirs("metrics.json")[0]["json"]["schema"]
+    assert (ours["required"], list(ours["properties"])) == (expected["required"], list(expected["properties"]))
+
+
+def test_every_fork_holds_the_messages_that_the_provider_received(books, folder):
+    refused = {"run_broken_edited", "run_broken_removed", "run_summary", "run_unchained"}
+    for run_id in answers_by_run().keys() - {"run_redaction"}:
+        journal, elsewhere = THEIRS / f"{run_id}.jsonl", ("--from", folder)
+        if run_id in refused:
+            refusal("fork", journal, *elsewhere)
+            continue
+        wire = theirs(f"{run_id}.wire.json")
+        for point in recorderd.fork_points(journal):
+            copy = shutil.copy(journal, folder)
+            made = recorderd.fork(copy, at=point.seq, source=folder)
+            assert recorderd.resume(made.directory).messages == wire[str(point.seq)]["messages"], (run_id, point)
+
+
+def test_our_forks_equal_theirs_but_keep_inherited_spills(folder, monkeypatch):
+    monkeypatch.chdir(their_harness(folder, "ledger"))
+    inherited = yaml.safe_load((THEIRS / "forks/probe/fork.yaml").read_text())["spill_manifest"]
+    for name in ("probe", "probe2"):
+        asked = theirs(f"forks/{name}.answer.json")
+        made = answer(*asked["argv"])
+        same = asked["json"].keys() - {"directory", "warnings", "trust_inherited"}
+        assert {key: made[key] for key in same} == {key: asked["json"][key] for key in same}
+        ours, expected = Path(made["directory"]), THEIRS / "forks" / name
+        assert (ours / "harness.yaml").read_text() == (expected / "harness.yaml").read_text()
+        record = yaml.safe_load((ours / "fork.yaml").read_text())
+        assert record["spill_manifest"] == inherited
+        for key, value in yaml.safe_load((expected / "fork.yaml").read_text()).items():
+            assert key.startswith(("created", "spill")) or record[key] == value
+
+
+def test_hiveloom_resumes_our_fork_of_its_run(folder):
+    ledger = their_harness(folder, "ledger")
+    made = recorderd.fork("run_spill_notes", at=45, trace_dir=ledger)
+    calls = [("read_tool_result", {"handle": "tr_0d14e7be72655adf"}), ("notes", {"action": "read", "name": "plan"})]
+    script = [
+        {"blocks": [{"type": "tool_use", "id": name, "name": name, "input": given} for name, given in calls]},
+        {"blocks": [{"type": "text", "text": '{"total": 241.0}'}]},
+    ]
+    (folder / "script").write_text(json.dumps(script))
+    settings = {"HOME": folder, "HIVELOOM_HOME": folder / "home", "SCRIPT": folder / "script", "WIRE": folder / "wire"}
+    hiveloom = Path(sys.executable).with_name("hiveloom")
+    done = run(hiveloom, "run", made.directory, "--resume", "--approve", "--json", env=settings, cwd=folder)
+    assert done.returncode == 0, done.stdout + done.stderr
+    first, second = (json.loads(line)["messages"] for line in (folder / "wire").read_text().splitlines())
+    assert first == theirs("run_spill_notes.wire.json")["45"]["messages"]
+    spill, note = second[-1]["content"]
+    assert not spill["is_error"] and "v1: sum rows" in note["content"]
+    arms = answer("lineage", "run_spill_notes", "--trace-dir", ledger)["tree"]
+    assert [arm["status"] for arm in arms if arm["directory"] == str(made.directory)] == ["success"]
+
+
+def test_we_resume_its_fork(folder):
+    ledger = their_harness(folder, "ledger")
+    resumed = recorderd.resume(writable_copy(THEIRS / "forks/probe", ledger / ".hiveloom/forks/probe"))
+    assert resumed.parent == ledger / TRACES / "run_spill_notes.jsonl"
+    assert resumed.messages == theirs("run_spill_notes.wire.json")["45"]["messages"]
+    with resumed.start_journal() as journal:
+        assert journal.notes.read("plan") == "v1: sum rows" and journal.spills.read("tr_9a3cef66e520c75d")
+        converse(journal, resumed.messages, "done")
+    lineage = recorderd.read_events(journal.path)[0]["payload"]["lineage"]
+    assert lineage == recorderd.read_events(THEIRS / "run_fork1.jsonl")[0]["payload"]["lineage"]
