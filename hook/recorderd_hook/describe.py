@@ -73,7 +73,7 @@ class _Description:
             self._partial = True
         else:
             self._fingerprints(desc, fingerprinter)
-        message = {"session_id": self._session(), "desc": desc}
+        message: dict[str, Any] = {"session_id": self._session(), "desc": desc}
         if name == names.PRE_TOOL_USE:
             from recorderd_hook.touched import touched
 

@@ -1,32 +1,44 @@
-"""Register the hook with agent runtimes: for one command (`launch`), or for good (`install`)."""
+"""Register the hook with an agent runtime: for one command (`launch`), or for good (`installing`)."""
 
-import json
-import sys
-from dataclasses import dataclass, field
+import dataclasses
 from pathlib import Path
 
+from recorderd.runtimes.claude_code import ClaudeCode
+from recorderd.runtimes.codex import Codex
+from recorderd.runtimes.gemini import Gemini
+from recorderd.runtimes.runtime import Launch, Runtime
+from recorderd_format.errors import BadData
 from recorderd_hook.precedence import RUN_VARIABLE
+from recorderd_hook.reporter import POLICY_IN_PROJECT
+from recorderd_hook.settings import parse_arguments
 
-__all__ = ["Launch", "launch"]
+__all__ = ["RUNTIMES", "Launch", "Runtime", "launch", "named"]
+
+RUNTIMES: tuple[Runtime, ...] = (ClaudeCode(), Codex(), Gemini())
 
 
-@dataclass(frozen=True)
-class Launch:
-    argv: list[str]
-    env: dict[str, str] = field(default_factory=dict)
-    policy: Path | None = None
-    notes: list[str] = field(default_factory=list)
+def named(name: str) -> Runtime:
+    for runtime in RUNTIMES:
+        if name.lower() in (runtime.name, runtime.program):
+            return runtime
+    raise BadData(f"unknown runtime {name!r}: choose one of {', '.join(runtime.name for runtime in RUNTIMES)}")
 
 
 def launch(command: list[str], hook_arguments: list[str], scratch: Path) -> Launch:
-    if Path(command[0]).name != "claude":
+    """How to start `command` so that its hooks get `hook_arguments`. `scratch` is a private folder for that time."""
+    runtime = next((runtime for runtime in RUNTIMES if runtime.program == Path(command[0]).name), None)
+    if runtime is None:
         return Launch(command)
-    hook = str(Path(sys.executable).with_name("recorderd-hook"))
-    handler = {"type": "command", "command": hook, "args": ["--via=run", *hook_arguments], "timeout": 30}
-    events = "SessionStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure Stop SubagentStop SessionEnd"
-    settings = scratch / "settings.json"
-    hooks = {event: [{"hooks": [handler]}] for event in events.split()}
-    settings.write_text(json.dumps({"disableAllHooks": False, "hooks": hooks}))
-    policy = Path(".claude/hive-admission.json").absolute()
-    argv = [command[0], "--settings", str(settings), *command[1:]]
-    return Launch(argv, {RUN_VARIABLE: "claude-code"}, policy if policy.exists() else None)
+    managed = runtime.installed("managed")
+    pinned = managed and managed.option("--socket")
+    if managed and not pinned and managed.program_exists:  # it takes its settings from `run`'s environment
+        planned = Launch(command)
+    else:  # a later argument wins; these keep a project's `env` from setting what `run` has not
+        planned = runtime.launch(command, ["--journal=", "--fingerprint=", *hook_arguments], scratch)
+    policy = Path(parse_arguments(hook_arguments)[0].project_dir, POLICY_IN_PROJECT).absolute()
+    return dataclasses.replace(
+        planned,
+        env={RUN_VARIABLE: scratch.name},
+        policy=policy if policy.exists() or policy.is_symlink() else None,
+        notes=[f"the managed hooks also report this session to {pinned}"] if pinned else [],
+    )

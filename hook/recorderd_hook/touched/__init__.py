@@ -144,10 +144,6 @@ def _is_dataset(text: str) -> bool:
 
 
 def _read_command(command: str, found: Found) -> None:
-    if "*** Begin Patch" in command and "apply_patch" in command:  # Codex CLI applies these itself
-        from recorderd_hook.touched.paths import read_patch
-
-        read_patch(command, found)
     plain = command.encode("ascii", "replace").replace(b"\\\n", b"").translate(None, b"'\"\\")
     if "$'" not in command and not any(sign.encode() in plain for sign in _SIGNS_OF_A_HOST):
         programs = NETWORK_PROGRAMS.keys() & plain.translate(_WORD_BREAKS).decode().split()

@@ -1,0 +1,76 @@
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from recorderd import policies
+from recorderd.audit.words import outside_words
+from recorderd.cli.controlling import as_json
+from recorderd.daemon.config import read_admission
+from recorderd_durable import files
+from recorderd_format.errors import BadData
+from recorderd_format.text import counted, printable
+from recorderd_hook.reporter import POLICY_IN_PROJECT
+
+_RECORD = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.group()
+def admission() -> None:
+    """Write and check the policy of what an agent may touch."""
+
+
+@admission.command()
+@click.option("--from", "record", type=_RECORD, metavar="RECORD", help="Admit just what this record's calls used.")
+@click.option("-o", "--output", default=POLICY_IN_PROJECT, show_default=True, metavar="FILE", help="Or - to print it.")
+def init(record: Path | None, output: str) -> None:
+    """Write a first policy: any tool, the project's files, and no host."""
+    text, calls = policies.starter(record)
+    if output == "-":
+        click.echo(text, nl=False)
+    else:
+        files.make_dir(files.parent(output), 0o755)
+        if not files.create(output, text, 0o644):
+            raise BadData(f"{output} exists; edit it, or name another file with -o")
+        click.echo(f"Wrote {printable(output)}. Read it through, and fill in its purpose.")
+    _say_unscoped(calls)
+
+
+@admission.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@click.argument("record", type=_RECORD, required=False)
+@as_json
+def check(file: str, record: Path | None, as_json: bool) -> None:
+    """Check the policy FILE, and list the calls of RECORD that would fall outside it.
+
+    Exits 0, or 1 if the policy is bad, or 3 if a call would fall outside.
+    """
+    try:
+        policy = read_admission(file)
+    except BadData as error:
+        click.echo(json.dumps({"ok": False, "error": str(error)}) if as_json else printable(f"Refused: {error}"))
+        sys.exit(1)
+    calls = policies.would_flag(policy, record) if record else policies.Calls()
+    outside = calls.outside
+    if as_json:
+        tried = {"calls": calls.count, "calls_unscoped": calls.unscoped, "calls_outside": outside.count}
+        found = {**tried, "outside_admission": outside.first} if record else {}
+        click.echo(json.dumps({"ok": True, "policy_sha256": policy.sha256, "scope": policy.lists, **found}))
+    else:
+        lines = [f"{file} is sound."] + [
+            f"  {kind}: {', '.join(globs) or 'none'}" for kind, globs in policy.lists.items()
+        ]
+        if record:
+            lines.append(f"{outside.count:,} of {counted(calls.count, 'call')} would fall outside.")
+            lines += [
+                f"  line {c['seq']}: {c['tool']}: {'; '.join(outside_words(c['outside']))}" for c in outside.first
+            ]
+        click.echo("\n".join(map(printable, lines)))
+        _say_unscoped(calls)
+    sys.exit(3 if outside.count else 0)
+
+
+def _say_unscoped(calls: policies.Calls) -> None:
+    if calls.unscoped:
+        click.echo("The record has no admission, so it names only tools: no paths, hosts or datasets.", err=True)

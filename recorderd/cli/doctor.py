@@ -1,0 +1,48 @@
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from recorderd.cli.controlling import as_json
+from recorderd.cli.recording import data_folder, path_setting, setting
+from recorderd.daemon.config import DEFAULT_AUTHORITY, url_list
+from recorderd.doctor import examine
+from recorderd_format.text import counted, printable
+from recorderd_hook.settings import Settings
+
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+
+
+@click.command()
+@as_json
+@data_folder
+@path_setting("--socket", "HIVE_RECORDER_SOCKET", "The daemon's socket, where no installed hook names one.")
+@path_setting("--hook-dir", "HIVE_HOOK_DIR", "The hooks' folder, where no installed hook names one.", "DIR")
+@setting("--witness-url", "HIVE_WITNESS_URL", "Witnesses to try, comma separated.", metavar="URLS", default="")
+@setting(
+    "--tsa-url",
+    "HIVE_TSA_URL",
+    "Timestamp authorities to try, comma separated, or `off`.",
+    metavar="URLS",
+    default=DEFAULT_AUTHORITY,
+    show_default=True,
+)
+def doctor(
+    as_json: bool, dir: Path | None, socket: Path | None, hook_dir: Path | None, witness_url: str, tsa_url: str
+) -> None:
+    """Say whether recording works here, and how to mend it. Exits 1 if there is a problem."""
+    given = Settings(socket=str(socket or ""), hook_dir=str(hook_dir or ""), data_dir=str(dir or ""))
+    findings = []
+    for finding in examine(given, url_list(witness_url), url_list(tsa_url)):
+        findings.append(finding)
+        if not as_json:
+            click.echo(click.style(finding.status.ljust(9), _COLOURS[finding.status]) + printable(finding.message))
+            if finding.mend:
+                click.echo(" " * 9 + printable(finding.mend))
+    problems = sum(finding.status == "problem" for finding in findings)
+    if as_json:
+        click.echo(json.dumps({"ok": not problems, "findings": [finding._asdict() for finding in findings]}))
+    else:
+        click.echo(f"\n{counted(problems, 'problem')} to mend." if problems else "\nRecording works.")
+    sys.exit(1 if problems else 0)

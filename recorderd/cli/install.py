@@ -1,0 +1,88 @@
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import click
+
+from recorderd import runtimes
+from recorderd.cli.recording import Command, data_folder, path_setting, setting
+from recorderd.runtimes import installing
+from recorderd_format.text import printable
+
+_SHARED: list[Callable[[Command], Command]] = [
+    click.argument("runtime", required=False),
+    click.option("--user", is_flag=True, help="In your own settings, for every project. The default."),
+    click.option("--project", is_flag=True, help="In the settings of the project in this folder."),
+    click.option("--managed", is_flag=True, help="In the machine's settings, for every user. Needs root."),
+    click.option("--service", is_flag=True, help="The daemon as a systemd service under its own user. Needs root."),
+    click.option("--dry-run", is_flag=True, help="Show the changes, and make none."),
+]
+
+
+def shared_options(command: Command) -> Command:
+    for option in reversed(_SHARED):
+        command = option(command)
+    return command
+
+
+def scope_of(runtime: str | None, service: bool, **scopes: bool) -> str:
+    chosen = [name for name, given in scopes.items() if given]
+    if len(chosen) > 1:
+        raise click.UsageError("give only one of --user, --project and --managed")
+    if not runtime and (chosen or not service):
+        raise click.UsageError(f"name a runtime: {', '.join(known.name for known in runtimes.RUNTIMES)}")
+    return chosen[0] if chosen else "user"
+
+
+def show(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(printable(line.expandtabs()))
+
+
+@click.command()
+@shared_options
+@path_setting("--socket", "HIVE_RECORDER_SOCKET", "The daemon's socket. Without one, hooks start your own daemon.")
+@path_setting("--hook-dir", "HIVE_HOOK_DIR", "Where hooks keep the fingerprint key and the spool.", "DIR")
+@setting(
+    "--journal",
+    "HIVE_JOURNAL",
+    "Also keep the content: in DIR, or else in the data folder.",
+    metavar="[DIR]",
+    is_flag=False,
+    flag_value="-",
+)
+@setting(
+    "--fingerprint",
+    "HIVE_FINGERPRINT",
+    "Whether each value has a fingerprint key of its own.",
+    type=click.Choice(["per-value", "single"], case_sensitive=False),
+)
+@data_folder
+def install(
+    runtime: str | None,
+    service: bool,
+    dry_run: bool,
+    socket: Path | None,
+    hook_dir: Path | None,
+    journal: str | None,
+    fingerprint: str | None,
+    dir: Path | None,
+    **scopes: bool,
+) -> None:
+    """Record every session of RUNTIME: claude-code, codex or gemini.
+
+    The hooks go into the runtime's settings, of which all else is kept, and a test event is recorded. The settings
+    given here are written into the hooks, so to change one, install again.
+    """
+    scope = scope_of(runtime, service, **scopes)
+    chosen = runtimes.named(runtime) if runtime else None
+    if service:
+        from recorderd import service as system
+
+        show(system.install(dry_run=dry_run))
+        socket = socket or system.SOCKET
+    if chosen:
+        given = {"--socket": socket, "--hook-dir": hook_dir, "--fingerprint": fingerprint, "--dir": dir}
+        arguments = installing.hook_arguments(
+            scope, {**given, "--journal": installing.journal_dir(journal, scope, dir)}
+        )
+        show(installing.install(chosen, scope, arguments, dry_run=dry_run))

@@ -1,0 +1,8 @@
+from typing import Literal, NamedTuple
+
+
+class Finding(NamedTuple):
+    check: Literal["hooks", "socket", "keys", "spool", "policy", "witness", "authority", "clock"]
+    status: Literal["ok", "warning", "problem"]  # a problem keeps events from being recorded or vouched for as asked
+    message: str
+    mend: str | None = None

@@ -1,0 +1,53 @@
+"""Which runtimes have the hook, and whether they will run it."""
+
+import shutil
+from collections.abc import Iterator
+
+from recorderd.doctor.finding import Finding
+from recorderd.runtimes import RUNTIMES, Runtime
+from recorderd.runtimes.runtime import Installed
+from recorderd_format.errors import BadData
+from recorderd_hook.settings import Settings, parse_arguments
+
+
+def examine(given: Settings) -> tuple[list[Finding], list[Settings]]:
+    """Also the settings of each hook that records."""
+    found: list[Finding] = []
+    used: list[Settings] = []
+    for runtime in RUNTIMES:
+        try:
+            if installed := runtime.recording():
+                settings = parse_arguments(installed.arguments)[0] if installed.arguments else given
+                found += _installed(runtime, installed, settings, given)
+                used.append(settings)
+            elif shutil.which(runtime.program):
+                mend = f"Run `recorderd install {runtime.name}`."
+                found.append(Finding("hooks", "warning", f"{runtime.title} is here, and has no hooks.", mend))
+        except (BadData, OSError) as error:
+            found.append(Finding("hooks", "problem", f"{error}.", f"Mend the file, or {runtime.title} ignores it."))
+    if not used:
+        found.append(
+            Finding(
+                "hooks",
+                "problem" if given.on_demand else "warning",
+                "No runtime has the hooks, so only `recorderd run` and the Python API record.",
+                "Run `recorderd install claude-code`, or the same for codex or gemini.",
+            )
+        )
+    return found, used
+
+
+def _installed(runtime: Runtime, hooks: Installed, settings: Settings, given: Settings) -> Iterator[Finding]:
+    again = f"Run `recorderd install {runtime.name} --{hooks.scope}` again."
+    problems = [
+        (f"{runtime.title} will not run the hooks: {cause}.", mend) for cause, mend in runtime.obstacles(hooks.scope)
+    ]
+    if not hooks.program_exists:
+        problems.append((f"{hooks.path} runs {hooks.program}, which is gone.", again))
+    if hooks.missing_events:
+        problems.append((f"{hooks.path} has no hook for {', '.join(hooks.missing_events)}.", again))
+    yield from (Finding("hooks", "problem", *problem) for problem in problems)
+    if not problems:
+        yield Finding("hooks", "ok", f"{runtime.title} has the hooks, in {hooks.path}.")
+    if not given.on_demand and settings.socket != given.socket:
+        yield Finding("hooks", "warning", f"They report to {settings.socket}, and not to {given.socket}.", again)
