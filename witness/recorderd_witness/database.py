@@ -13,11 +13,11 @@ CREATE TABLE IF NOT EXISTS recorderd_witness (
 CREATE TABLE IF NOT EXISTS recorderd_statements (
     recorder_key {text}, session_fp {text}, lines bigint NOT NULL, head {text}, at_ms bigint NOT NULL,
     req_sig {text}, sig {text},
-    PRIMARY KEY (recorder_key, session_fp, lines)) {layout};
+    PRIMARY KEY (recorder_key, session_fp, lines));
 CREATE TABLE IF NOT EXISTS recorderd_conflicts (
     recorder_key {text}, session_fp {text}, lines bigint NOT NULL, head {text}, at_ms bigint NOT NULL,
     req_sig {text},
-    PRIMARY KEY (recorder_key, session_fp, lines, head)) {layout};
+    PRIMARY KEY (recorder_key, session_fp, lines, head));
 CREATE TABLE IF NOT EXISTS recorderd_sessions (
     recorder_key {text}, session_fp {text}, first_ms bigint NOT NULL, last_ms bigint NOT NULL, lines bigint NOT NULL,
     PRIMARY KEY (recorder_key, session_fp)) {layout};

@@ -12,10 +12,12 @@ from recorderd_format.errors import BadData, Unreachable
 from recorderd_witness.database import TABLES, Row
 
 _SETUP = f"""
+-- Each statement changes a page or two of its own, so small pages halve what a commit writes.
+PRAGMA page_size = 2048;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
-PRAGMA wal_autocheckpoint = 4000;
+PRAGMA wal_autocheckpoint = 16000;
 PRAGMA cache_size = -65536;
 BEGIN IMMEDIATE;
 {TABLES.format(text="text NOT NULL", layout="WITHOUT ROWID")}
