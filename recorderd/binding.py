@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from recorderd.audit import Demands, check_record, read_lines
-from recorderd.audit.pins import read_file
-from recorderd.folder import DataFolder
+from recorderd.audit.disclosure import fingerprint_keys
 from recorderd.naming import base_session, record_session
-from recorderd_format import limits, names
+from recorderd_format import names
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
-from recorderd_format.fingerprint import fingerprint, parse_key, value_key
+from recorderd_format.fingerprint import fingerprint, value_key
 from recorderd_format.successions import Identity
 from recorderd_format.text import counted
-from recorderd_hook.settings import Settings
 from recorderd_journal import reported
+from recorderd_journal.appender import GAP
 from recorderd_journal.folder import REDACTED
 from recorderd_journal.reading import Chain, Walk, find_run, run_id_of, trace_dir_of
 
@@ -45,8 +44,10 @@ class JournalValues:
         self._groups: defaultdict[tuple[str, str, str], dict[bytes, Candidate]] = defaultdict(dict)
         self._by_fingerprint: dict[tuple[tuple[str, str, str], bytes], dict[str, Candidate]] = {}
         self._heads: list[tuple[int, str]] = []
+        self._has_gaps = False  # it is a summary, or lost events, so a value that it lacks is no sign of an edit
         walk = Walk(path)
         for entry in walk:
+            self._has_gaps |= walk.chain.ok and (entry.type == GAP or entry.seq >= walk.lines)
             self._heads.append((walk.lines, walk.head))
             if entry.type in reported.KINDS:
                 payload = entry.payload
@@ -84,6 +85,8 @@ class JournalValues:
             return "missing", None
         if expected in index:
             return "checked", index[expected].value
+        if self._has_gaps and not group[1] and group[0] != names.JOURNAL_HEAD and not index[""].redacted:
+            return "missing", None
         return "redacted" if index[""].redacted else "mismatch", index[""].value
 
     def _candidates(self, line: Line, field: str) -> tuple[tuple[str, str, str], dict[bytes, Candidate]]:
@@ -155,12 +158,13 @@ def check_binding(journal: Path, record: Path, keys: Sequence[Identity] = (), ke
             heads.setdefault(expected, line["seq"])
     if not heads:
         raise BadData(f"{record} has no JournalHead, so it vouches for no journal; the first is made at a Stop")
-    key = _fingerprint_key(record, opening, key_file)
+    owners_keys = fingerprint_keys(record, key_file)
 
     walk, count, vouched = Walk(journal), len(heads), 0
     for _ in walk:
         if heads and walk.chain.ok:
-            for found in _fingerprints(key, {"run_id": run_id, "lines": walk.lines, "head": walk.head}):
+            head = {"run_id": run_id, "lines": walk.lines, "head": walk.head}
+            for found in (found for key in owners_keys for found in _fingerprints(key, head)):
                 if heads.pop(found, None) is not None:
                     vouched = walk.lines
     chain = walk.chain
@@ -171,13 +175,3 @@ def check_binding(journal: Path, record: Path, keys: Sequence[Identity] = (), ke
             f"edited, cut or chained again{'' if vouched else ', or the fingerprint key is another'}"
         )
     return Binding(chain, count, vouched, sorted(heads.values()))
-
-
-def _fingerprint_key(record: Path, opening: Line, given: Path | None) -> bytes:
-    if sandbox := opening.get("labels", {}).get(names.SANDBOX_ID):
-        usual = DataFolder(record.absolute().parent.parent).sandbox_key(sandbox)
-    else:
-        usual = Path(Settings().key_file)
-    if not (given or usual.is_file()):
-        raise BadData(f"there is no fingerprint key at {usual}; name it with --fingerprint-key")
-    return read_file(given or usual, limits.KIB, parse_key)

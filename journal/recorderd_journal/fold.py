@@ -108,7 +108,8 @@ def materialize(path: StrPath, seq: int) -> Materialized:
         if entry.seq == seq:
             break
     else:
-        raise BadData(f"{path} has no event with seq {seq}")
+        damage = "" if walk.chain.ok else f"; it is {walk.chain.summary()}"
+        raise BadData(f"{path} has no event with seq {seq}{damage}")
     payload = entry.payload
     state = state.at(entry.type, payload)
     if entry.type == "model_call" and "messages_hash" in payload:

@@ -36,7 +36,7 @@ class Redaction:
     ) -> None:
         if not isinstance(credentials, bool):
             raise BadData("redact.credentials must be true or false")
-        self.keys = {key.strip().casefold() for key in _texts("keys", keys)}
+        self.keys = {form for key in _texts("keys", keys) for form in _forms(key.strip().casefold())}
         self.paths = [_steps(path.strip()) for path in _texts("paths", paths)]
         self.patterns = [_compiled(pattern) for pattern in _texts("patterns", patterns)]
         self.credentials = credentials
@@ -104,6 +104,15 @@ def _texts(name: str, values: object) -> Sequence[str]:
     if not isinstance(values, list | tuple) or not all(isinstance(value, str) and value.strip() for value in values):
         raise BadData(f"redact.{name} must be a list of strings, none of them empty")
     return values
+
+
+def _forms(key: str) -> list[str]:
+    """An accent can be a character of its own or part of its letter, and nobody can see which."""
+    if key.isascii():
+        return [key]
+    from unicodedata import normalize
+
+    return [normalize("NFC", key), normalize("NFD", key)]
 
 
 def _steps(path: str) -> Steps:

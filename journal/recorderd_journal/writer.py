@@ -196,9 +196,22 @@ class Journal:
             self._emit("model_response", {"text": plain(text)}, plain(own))
 
     @harmless
-    def model_swap(self, model: str, *, provider: str = "", reason: str = "", source: str = "operator") -> None:
-        """The run goes on with another model, which is sent none of the last one's thinking."""
+    def model_swap(
+        self,
+        model: str,
+        *,
+        provider: str = "",
+        reason: str = "",
+        source: str = "operator",
+        messages: Sequence[object] | None = None,
+    ) -> None:
+        """The run goes on with another model, which is sent none of the last one's thinking.
+
+        Give the conversation as it stands in `messages`, and the journal keeps the latest answer's thinking too.
+        """
         with self._lock:
+            if messages is not None:
+                self._write(self._conversation.advance(messages))
             if not self.model:  # the first to be named
                 self._execution.models_used[0] |= {"model": model, "provider": provider or self.provider}
                 return

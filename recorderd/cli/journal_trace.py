@@ -28,7 +28,7 @@ _GIST_FIELDS = "status phase verifier passed guardrail to name input prompt cont
 @click.option("--verify", is_flag=True, help="Check the hash chain.")
 @click.option("--record", type=_FILE, help="With --verify: also check the journal against this signed record.")
 @click.option("--key", "keys", multiple=True, metavar="KEY", help="With --record: pin its recorder's key.json or key.")
-@click.option("--fingerprint-key", type=_FILE, help="With --record. Default: the one that your hook uses.")
+@click.option("--fingerprint-key", type=_FILE, help="With --record. Default: the data folder's, or the sandbox's.")
 @click.option("--materialize", "-m", "seq", type=int, metavar="SEQ", help="Print the request as of this event.")
 @json_option
 def trace(

@@ -35,7 +35,7 @@ def read(file_path: str) -> str:
 def assert_one_good_one_bad(daemon, session="s"):
     assert [event for event in told(daemon.record(session)) if event != "JournalHead"] == ONE_GOOD_ONE_BAD
     asked = [line for line in daemon.lines(session) if line["event"] == "PreToolUse"]
-    assert [(line["tool"]["use_id"], line.get("outside", {}).get("paths", [])) for line in asked] == [
+    assert [(line["tool"]["use_id"], line["scope"]["outside"]["paths"]) for line in asked] == [
         ("c1", []),
         ("c2", ["/etc/shadow"]),
     ]
@@ -80,9 +80,9 @@ async def test_an_openai_tool_whose_input_is_withheld_counts_as_outside_and_a_ha
         "PreToolUse local_shell",
         "PostToolUse local_shell",
     ]
-    assert [
-        bool(line.get("outside", {}).get("paths", [])) for line in daemon.lines() if line["event"] == "PreToolUse"
-    ] == [True]
+    assert [bool(line["scope"]["outside"]["paths"]) for line in daemon.lines() if line["event"] == "PreToolUse"] == [
+        True
+    ]
 
 
 @pytest.mark.parametrize("awaited", [False, True])

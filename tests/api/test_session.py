@@ -10,7 +10,8 @@ import pytest
 
 import recorderd
 from recorderd import AsyncSession, Journal, Session
-from tests.api.support import assert_bound, holds, told
+from recorderd.binding import journal_values
+from tests.api.support import assert_bound, holds, key_of, told
 from tests.journal.support import payloads, user
 from tests.support import run
 
@@ -34,7 +35,7 @@ def test_a_block_records_the_call_before_it_runs_and_its_outcome_after(daemon):
     assert holds(daemon, "s", "PostToolUse", "input", {"file_path": "src/a.py"})
     assert holds(daemon, "s", "PostToolUse", "response", None)
     assert holds(daemon, "s", "PostToolUseFailure", "error", "KeyError: 'no'")
-    outside = [line.get("outside", {}).get("paths", []) for line in daemon.lines() if line["event"] == "PreToolUse"]
+    outside = [line["scope"]["outside"]["paths"] for line in daemon.lines() if line["event"] == "PreToolUse"]
     assert outside == [[], [str(daemon.socket.with_name("secret"))], []]
     assert not any("recorderd.partial" in line.get("labels", ()) for line in daemon.lines())
 
@@ -55,6 +56,13 @@ def test_one_call_feeds_the_journal_and_the_record(daemon, folder):
     assert holds(daemon, "s", "JournalFork", "event_fields", lineage)
     assert [(end["status"], end["output"]) for end in payloads(journal.path, "run_finished")] == [("max_turns", "Done")]
     assert_bound(daemon, "s", journal.path)
+
+
+def test_what_a_summary_leaves_out_is_missing_and_no_mismatch(daemon, folder):
+    with Session(journal=Journal("h", input="one", trace_dir=folder, run_id="s", level="summary")) as session:
+        session.prompt("two")
+    values, prompts = journal_values(folder, "s"), [line for line in daemon.lines() if "prompt" in line.get("fp", ())]
+    assert [values.find(line, "prompt", key_of(daemon)) for line in prompts] == [("checked", "one"), ("missing", None)]
 
 
 def test_a_folder_journals_as_the_hook_does(daemon, folder):

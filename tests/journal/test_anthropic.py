@@ -89,6 +89,17 @@ def test_one_line_journals_exactly_what_the_server_received(folder, server, ask,
     assert_journaled(journal, server)
 
 
+def test_iterators_and_files_in_a_request_are_journaled_as_they_were_sent(folder, server):
+    (folder / "a.png").write_bytes(b"\x89PNG")
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": folder / "a.png"}}
+    with Journal("h", trace_dir=folder) as journal:
+        client = journal.wrap(anthropic.Anthropic(**server.client))
+        for _ in range(2):
+            client.messages.create(**{**ASKING, "tools": iter(TOOLS)}, messages=iter([user(iter([image]))]))
+    assert server.bodies[0]["messages"][0]["content"][0]["source"]["data"] == "iVBORw=="
+    assert_journaled(journal, server)
+
+
 async def test_the_async_client_is_journaled_too(folder, server):
     with Journal("h", trace_dir=folder) as journal:
         client = journal.wrap(anthropic.AsyncAnthropic(**server.client))

@@ -11,6 +11,7 @@ from recorderd import read_events, verify_chain
 from recorderd.binding import journal_values
 from recorderd_format.fingerprint import parse_key
 from tests.journal.support import answer, chained, command, everything_in, payloads, types
+from tests.runtimes.machine import Machine
 from tests.support import HOOK, PAYLOADS, run
 from tests.support.daemon import Daemon, lines_of
 
@@ -131,6 +132,24 @@ def test_journaling_costs_the_hook_no_slow_import(daemon):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "recorderd_journal.redaction" in imported
     assert not imported & {"re", "json", "typing", "pathlib", "dataclasses", "msgspec", "collections"}
+
+
+def test_a_real_session_under_run_is_journaled_bound_and_shown(folder):
+    session = "11111111-1111-4111-8111-111111111111"
+    claude = ["claude", "-p", "[script:main] Go", "--allowedTools", "Bash", "--session-id", session]
+    script = [
+        [("Bash", {"command": "echo plain-$((6*7))"})],
+        [("Bash", {"command": "echo TOKEN=hush-hush-42"})],
+        "Done",
+    ]
+    with Machine(folder) as machine:
+        machine.run("recorderd", "run", "--journal", "--", *claude, scripts={"main": script})
+        data = "/home/dev/.local/state/recorderd"
+        record = f"{data}/records/{session}.jsonl"
+        assert "the record vouches" in machine.run("recorderd", "journal", "trace", session, "--record", record).stdout
+        shown = machine.run("recorderd", "show", record, "--journal", f"{data}/journal").stdout
+    assert "plain-42" in shown and "not checkable" in shown and "mismatch" not in shown.lower()
+    assert b"hush-hush-42" not in everything_in(machine.data)
 
 
 @pytest.fixture(params=["", "single"])

@@ -23,6 +23,7 @@ def redacted(folder, payload, **rules):
     ("rules", "payload", "expected"),
     [
         ({"keys": ["Email"]}, {"a": [{"EMAIL": {"x": 1}, "b": 2}]}, {"a": [{"EMAIL": R, "b": 2}]}),
+        ({"keys": ["pre\u0301nom"]}, {"Prénom": 1}, {"Prénom": R}),
         ({"keys": ["pin"]}, {"a": '{"pin": 12, "b": 1}'}, {"a": f'{{"pin": "{R}", "b": 1}}'}),
         ({"keys": ["pin"]}, {"a": "got {'pin': 'x y'} back"}, {"a": f"got {{'pin': '{R}'}} back"}),
         ({"keys": ["pin"]}, {"a": '{ "b" :1}'}, {"a": '{ "b" :1}'}),

@@ -84,6 +84,15 @@ def test_the_file_grows_linearly(folder, moving_cache_marker):
     assert size(200) < 11 * size(20)
 
 
+def test_a_swap_keeps_the_thinking_that_it_drops_from_the_fold(folder):
+    thinking = {"role": "assistant", "content": [{"type": "thinking", "signature": "x"}]}
+    with Journal("h", trace_dir=folder, model="a") as journal:
+        journal.model_swap("b", messages=[user("a"), thinking])
+        journal.model_call(messages=[user("a")])
+    assert types(journal.path)[1:5] == ["context_append", "context_append", "model_swap", "model_call"]
+    assert materialize(journal.path, 4).state.messages == [user("a")]
+
+
 def test_context_head_names_the_last_context_event(folder):
     with Journal("h", trace_dir=folder) as journal:
         journal.model_call(system="s", messages=[user("a")])
