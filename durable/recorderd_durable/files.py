@@ -6,6 +6,8 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     StrPath = str | os.PathLike[str]
 
 sync_data = getattr(os, "fdatasync", os.fsync)  # macOS has only the second
@@ -43,7 +45,7 @@ def write_all(descriptor: int, data: bytes) -> None:
         written += os.write(descriptor, memoryview(data)[written:])
 
 
-def replace(path: StrPath, data: bytes, mode: int = 0o600) -> None:
+def replace(path: StrPath, data: bytes | Iterable[bytes], mode: int = 0o600) -> None:
     """A crash leaves the old content or the new."""
     draft = _draft(path, data, mode)
     try:
@@ -88,14 +90,15 @@ def publish_dir(draft: StrPath, path: StrPath) -> None:
     sync_path(parent(path))
 
 
-def _draft(path: StrPath, data: bytes, mode: int) -> str:
+def _draft(path: StrPath, data: bytes | Iterable[bytes], mode: int) -> str:
     draft = draft_name(path)
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         os.fchmod(descriptor, mode)
-        write_all(descriptor, data)
+        for chunk in [data] if isinstance(data, bytes) else data:
+            write_all(descriptor, chunk)
         os.fsync(descriptor)  # before it gets its name, or a power cut could leave the name with no content
-    except OSError:
+    except BaseException:
         os.unlink(draft)
         raise
     finally:

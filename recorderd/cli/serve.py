@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from recorderd.cli.listening import address
 from recorderd.cli.recording import path_setting, setting, with_config
 from recorderd.daemon.config import Config
 
@@ -14,15 +15,6 @@ def _loopback(_: click.Context, __: click.Parameter, host: str) -> str:
     except ValueError:
         pass
     raise click.BadParameter("HTTP cannot tell who sent an event, so it is served on a loopback address alone")
-
-
-def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
-    if not text:
-        return None
-    host, _colon, port = text.rpartition(":")
-    if not port.isdecimal() or not 0 < int(port) < 65536:
-        raise click.BadParameter("write a port, or HOST:PORT")
-    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 @click.command()
@@ -37,7 +29,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
 )
 @setting("--port", "HIVE_RECORDERD_PORT", "Also take POST /v1/event.", type=click.IntRange(1, 65535), metavar="PORT")
 @setting("--host", "HIVE_RECORDERD_HOST", "Its address.", default="127.0.0.1", metavar="HOST", callback=_loopback)
-@setting("--metrics", "HIVE_RECORDER_METRICS", "Serve /metrics and /health.", metavar="[HOST:]PORT", callback=_address)
+@setting("--metrics", "HIVE_RECORDER_METRICS", "Serve /metrics and /health.", metavar="[HOST:]PORT", type=address)
 @setting("--close-on-exit", "HIVE_CLOSE_ON_EXIT", "Close open records when stopped, as a sidecar should.", is_flag=True)
 @click.option("--on-demand", is_flag=True, hidden=True)
 @setting(
