@@ -78,7 +78,7 @@ def resume(fork: str, command: tuple[str, ...], trusting: bool, as_json: bool) -
     folder = (named if named.is_dir() and not Path(fork, layout.FORK_FILE).exists() else Path(fork)).resolve()
     resumed, trusted = api.resume(folder), api.trusted_folders()
     if resumed.parent is None:
-        click.echo("Warning: the parent's journal is gone, so the fork's messages were not checked", err=True)
+        click.echo("Warning: the parent's journal was not found, so the fork's messages were not checked", err=True)
     if trusting or (command and folder not in trusted and _agrees(folder, command)):
         trusted.add(folder)
     if command:

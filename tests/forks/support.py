@@ -1,14 +1,11 @@
 """Small harnesses and runs, written by the real writer, and the commands that read them."""
 
-import hashlib
 import json
 import shutil
 import subprocess
 
-from click.testing import CliRunner
-
 import recorderd
-from recorderd.cli.main import main
+from tests.journal.support import chained, command
 from tests.support import SHARED
 
 THEIRS = SHARED / "data/journals"
@@ -55,16 +52,13 @@ def write_run(harness, run_id="run", status="success", *, feedback=None, **optio
 
 def rewrite(path, change):
     """Change a journal's events and chain it again, as whoever hands one over can."""
-    events, previous, lines = recorderd.read_events(path), "", []
+    events = recorderd.read_events(path)
     change(events)
-    for event in events:
-        lines.append(json.dumps({**event, "prev": previous}))
-        previous = hashlib.sha256(lines[-1].encode()).hexdigest()
-    path.write_text("\n".join(lines) + "\n")
+    path.write_bytes(chained(events))
 
 
 def journal_command(*args, status=0):
-    done = CliRunner().invoke(main, ["journal", *map(str, args)], catch_exceptions=False)
+    done = command(*args)
     assert done.exit_code == status, done.output
     return done
 

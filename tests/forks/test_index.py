@@ -3,6 +3,7 @@ import os
 import shutil
 import sqlite3
 import stat
+import sys
 from contextlib import closing
 
 import pytest
@@ -23,11 +24,11 @@ from tests.forks.support import (
     start,
     write_run,
 )
-from tests.support import RECORDERD
+from tests.support import RECORDERD, run
 
 
 def run_ids(*words):
-    return [run["run_id"] for run in answer("search", *words)["runs"]]
+    return [found["run_id"] for found in answer("search", *words)["runs"]]
 
 
 def everything():
@@ -76,6 +77,19 @@ def test_commands_that_race_to_build_the_index_agree(harness, processes):
         write_run(harness, f"run{number}")
     racing = [processes.start(RECORDERD, "journal", "stats", "--json", stdout=-1) for _ in range(4)]
     assert [json.load(process.stdout)["total_runs"] for process in racing] == [30] * 4
+
+
+def test_a_folder_that_cannot_be_written_can_be_queried(harness):
+    traces = write_run(harness).parent
+    run("chmod", "-R", "a=rX", harness / ".hiveloom", check=True)
+    query = (
+        "import os; from recorderd import RunIndex; os.getuid() or os.setuid(65534);"
+        "print(RunIndex().stats()['total_runs'])"
+    )
+    done = run(sys.executable, "-c", query)
+    run("chmod", "-R", "u+w", harness, check=True)
+    assert done.stdout == "1\n", done.stderr
+    assert not (traces / "index.sqlite").exists()
 
 
 def test_search_matches_words_as_text_in_any_case(harness):

@@ -67,11 +67,12 @@ def test_record_takes_only_finite_numbers_and_json_objects(more):
 
 
 def test_a_file_reads_the_same_however_it_was_saved(harness):
-    path = saved(harness, {})
+    path = saved(harness, {"source": "év"})
     answer("metrics", "import", path)
-    typed = json.dumps({**RECALL, "direction": "Maximize", "unit": " ratio "})
+    typed = json.dumps({**RECALL, "direction": "Maximize", "unit": " ratio ", "source": "e\u0301v"})
     path.write_bytes(f"\ufeff\r\n {typed} \r\n\r\n{typed}".encode())
     assert answer("metrics", "import", path)["duplicates"] == 2
+    assert "holds no metrics" in refusal("metrics", "import", saved(harness))
     path.write_bytes(typed.encode("utf-16"))
     assert "save it as UTF-8" in refusal("metrics", "import", path)
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -42,7 +43,8 @@ def checked(given: Metric | Mapping[str, Any]) -> Row:
     fields = msgspec.structs.asdict(given) if isinstance(given, Metric) else dict(given)
     for name in ("run_id", "name", "direction", "unit", "source", "scope"):
         if isinstance(value := fields.get(name), str):
-            fields[name] = value.strip().lower() if name in ("direction", "scope") else value.strip()
+            value = unicodedata.normalize("NFC", value.strip())  # or two sources that look alike would be kept apart
+            fields[name] = value.lower() if name in ("direction", "scope") else value
     try:
         row = msgspec.structs.asdict(msgspec.convert(fields, Metric))
         row["metadata"] = json.dumps(row["metadata"], allow_nan=False, sort_keys=True, separators=(",", ":"))
@@ -76,6 +78,8 @@ def read_metrics(path: StrPath) -> list[Row]:
                 raise BadData(f"{path}, line {number}: each line must be one JSON object ({error})") from None
             except BadData as error:
                 raise BadData(f"{path}, line {number}: {error}") from None
+    if not rows:
+        raise BadData(f"{path} holds no metrics")
     return rows
 
 
