@@ -36,6 +36,7 @@ from recorderd_journal.reading import run_id_of
 def fork(run: str, only_list: bool, trace_dir: Path, as_json: bool, **options: Any) -> None:
     """Make a folder from which RUN, a run's id or a journal file, goes on at one of its model calls."""
     gc.disable()  # a long conversation is many objects and no cycles
+    click.get_current_context().call_on_close(gc.enable)
     journal = journal_of(run, trace_dir)
     if only_list:
         _list(journal, as_json)

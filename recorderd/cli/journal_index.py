@@ -1,5 +1,6 @@
 """The `recorderd journal` commands that ask the run index."""
 
+import gc
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -45,6 +46,7 @@ def _located(harness: str | None, trace_dir: Path) -> tuple[str | None, Path]:
 
 @contextmanager
 def _index_of(harness: str | None, trace_dir: Path) -> Iterator[tuple[RunIndex, str | None]]:
+    gc.freeze()  # or each collection, and the last at exit, would walk all that was imported
     harness, trace_dir = _located(harness, trace_dir)
     with RunIndex(trace_dir) as index:
         yield index, harness
@@ -109,7 +111,7 @@ def _at_most_one(harness: tuple[str, ...]) -> str | None:
 @_common
 def lineage(run: str, trace_dir: Path, as_json: bool) -> None:
     """Show the tree of forks that RUN belongs to, and where each arm first parted from its parent."""
-    with RunIndex(trace_dir) as index:
+    with _index_of(None, trace_dir) as (index, _):
         _answer(index.lineage(run), as_json, tables.print_lineage)
 
 

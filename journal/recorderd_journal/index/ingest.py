@@ -1,10 +1,11 @@
 """Bring the tables up to date with the journals and ledgers on disk, reading only what changed."""
 
 import json
+import marshal
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from recorderd_journal.index.digest import DIGESTED, Digest, digest
 from recorderd_journal.index.values import text
 from recorderd_journal.reading import Walk, with_forks
 
-Stamp = tuple[bytes, int, int]  # a journal's path, size and time of change
+Listing = dict[str, list[tuple[str, int, int]]]  # by folder, each journal's name, size and time of change
 
 _TAIL = 64  # the bytes by which a ledger is known to be the one that was read before
 
@@ -34,7 +35,7 @@ class Ingest:
         read = {folder: size for folder, size, _ in self._ledgers_read()}
         if self._ledger_was_replaced() or any(_ledger_size(folder) != read.get(folder, 0) for folder in folders):
             return True
-        return _stamps(folders) != self._stamps_read()
+        return self._db.execute("SELECT * FROM listing").fetchone() != (_packed(_listing(folders)),)
 
     def update(self, *, afresh: bool = False) -> None:
         """One transaction. Whoever had to wait for it finds nothing left to do."""
@@ -52,9 +53,6 @@ class Ingest:
     def _folders(self) -> list[Path]:
         named = [self._trace_dir, *(row[0] for row in self._db.execute("SELECT trace_dir FROM far_forks").fetchall())]
         return sorted({folder for trace_dir in named for folder in with_forks(trace_dir) if folder.is_dir()})
-
-    def _stamps_read(self) -> set[Stamp]:
-        return set(self._db.execute("SELECT path, size, changed FROM journals"))
 
     def _ledgers_read(self) -> list[tuple[Path, int, bytes]]:
         return [(Path(os.fsdecode(name)), end, tail) for name, end, tail in self._db.execute("SELECT * FROM ledgers")]
@@ -85,7 +83,14 @@ class Ingest:
 
     def _read_journals(self, folders: list[Path], touched: set[str]) -> None:
         """`touched` gathers the runs whose row may have to come from another copy, or from what pruning kept."""
-        on_disk, read = _stamps(folders), self._stamps_read()
+        listing = _listing(folders)
+        self._db.execute("REPLACE INTO listing (rowid, packed) VALUES (1, ?)", [_packed(listing)])
+        on_disk = {
+            (os.fsencode(f"{folder}/{name}"), size, changed)
+            for folder, journals in listing.items()
+            for name, size, changed in journals
+        }
+        read = set(self._db.execute("SELECT path, size, changed FROM journals"))
         for path, _, _ in read - on_disk:
             touched.update(self._db.execute("SELECT run_id FROM journals WHERE path = ?", [path]).fetchone())
             self._db.execute("DELETE FROM journals WHERE path = ?", [path])
@@ -137,18 +142,26 @@ def _insertion(table: str, columns: tuple[str, ...]) -> str:
     return f"INSERT OR IGNORE INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 
-def _stamps(folders: Sequence[Path]) -> set[Stamp]:
-    stamps, suffix = set(), SUFFIX.encode()
+def _listing(folders: Sequence[Path]) -> Listing:
+    """Every query pays for this, once for each journal. Going by a descriptor spares the kernel the whole path."""
+    listing: Listing = {}
     for folder in folders:
-        with suppress(FileNotFoundError), os.scandir(os.fsencode(folder)) as found:
-            for entry in found:
-                if entry.name.endswith(suffix) and entry.is_file():
+        with suppress(FileNotFoundError), ExitStack() as stack:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            journals = listing[os.fspath(folder)] = []
+            for entry in stack.enter_context(os.scandir(descriptor)):
+                if entry.name.endswith(SUFFIX) and entry.is_file():
                     try:
                         status = entry.stat()
                     except FileNotFoundError:  # pruned this instant
                         continue
-                    stamps.add((entry.path, status.st_size, status.st_ctime_ns))
-    return stamps
+                    journals.append((entry.name, status.st_size, status.st_ctime_ns))
+    return listing
+
+
+def _packed(listing: Listing) -> bytes:
+    return marshal.dumps(listing, 2)  # the last version whose bytes depend on the values alone
 
 
 def _ledger_size(folder: Path) -> int:

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-VERSION = 1
+VERSION = 2
 
 # In the order of the JSON. Where `runs` lacks one, `texts` has it: long values would slow every scan of `runs`.
 RUN_COLUMNS = (
@@ -32,6 +32,7 @@ METRICS = (
 _STATEMENTS = (
     "CREATE TABLE journals (path BLOB PRIMARY KEY, size, changed, run_id) WITHOUT ROWID",
     "CREATE INDEX journals_by_run ON journals (run_id)",
+    "CREATE TABLE listing (packed)",  # the same in one value, which is quicker to compare
     "CREATE TABLE ledgers (folder BLOB PRIMARY KEY, read_to, tail)",
     "CREATE TABLE pruned (run_id PRIMARY KEY, digest)",
     "CREATE TABLE far_forks (folder PRIMARY KEY, trace_dir)",

@@ -105,4 +105,7 @@ def period(since: str | None, until: str | None) -> dict[str, str | None]:
         except (ValueError, OverflowError):
             raise BadData(f"'{given}' is no time; write it like 2026-08-01 or 2026-08-01T09:30:00Z") from None
 
-    return {"since": bound(since, timedelta()), "until": bound(until, timedelta(days=1, microseconds=-1))}
+    start, end = bound(since, timedelta()), bound(until, timedelta(days=1, microseconds=-1))
+    if start and end and start > end:
+        raise BadData("--since is after --until")
+    return {"since": start, "until": end}
