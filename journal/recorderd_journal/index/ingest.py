@@ -35,7 +35,7 @@ class Ingest:
         read = {folder: size for folder, size, _ in self._ledgers_read()}
         if self._ledger_was_replaced() or any(_ledger_size(folder) != read.get(folder, 0) for folder in folders):
             return True
-        return self._db.execute("SELECT * FROM listing").fetchone() != (_packed(_listing(folders)),)
+        return self._db.execute("SELECT * FROM listing").fetchall() != [(_packed(_listing(folders)),)]
 
     def update(self, *, afresh: bool = False) -> None:
         """One transaction. Whoever had to wait for it finds nothing left to do."""
