@@ -38,6 +38,8 @@ psql postgres://u:pw@db.example/x                          => db.example
 psql 'postgres://u:p#w?@db.example/x'                      => db.example
 psql 'postgres://user:pass/word@db.example/x'              => ?
 psql 'postgresql://a:1,b:2/x?host=c'                       => a b c
+run 'postgres://out.example#@ok.example'                   => out.example ok.example
+lynx 'https://ok.example"@out.example'                     => ok.example out.example
 psql postgres:///local                                     =>
 run --db=jdbc:mysql://db.example:3306/x                    => db.example
 run redis://:pw@cache:6379/0 mongodb+srv://u:p@m.example   => cache m.example
@@ -105,6 +107,7 @@ eval "ssh a"; su - u -c 'ssh b'; watch -n 1 ssh c          => a b c
 bash <<E⏎ssh a⏎E⏎echo ssh b | sh; sh <<< 'ssh c'           => a b c
 cat <<E⏎$(ssh a)⏎ssh no⏎E⏎ssh b                            => a b
 cat <<-'E'⏎$(ssh no)⏎E⏎ssh b                               => b
+x="$(cat <<E⏎E not yet⏎ssh no⏎E)"; ssh h                  => h
 echo $((1 << 2)); ((a << 1))⏎ssh h                         => h
 find . -name x -exec scp {} h: \;                          => h
 docker exec -it box curl a; kubectl exec pod -- curl b     => a b

@@ -10,8 +10,7 @@ if TYPE_CHECKING:
 
     from recorderd_hook.settings import Settings
 
-# Each runtime's module here, with its `Adapter`. Claude Code needs none of its own.
-MODULES = {"claude-code": __name__, "codex": f"{__name__}.codex", "gemini": f"{__name__}.gemini"}
+NAMES = ("claude-code", "codex", "gemini")  # each has a module here, with its `Adapter`
 
 
 class Adapter:
@@ -28,11 +27,11 @@ class Adapter:
         return {**event, "project_dir": project_of(event, settings.hook_dir)}
 
     def reshape(self, payload: dict[str, Any], settings: Settings) -> dict[str, Any] | None:
-        return payload
+        raise NotImplementedError
 
 
 def adapter(name: str) -> Adapter:
-    if name not in MODULES:
-        raise BadData(f"unknown runtime {name!r}: choose one of {', '.join(MODULES)}")
-    found: Adapter = __import__(MODULES[name], fromlist=["Adapter"]).Adapter()
+    if name not in NAMES:
+        raise BadData(f"unknown runtime {name!r}: choose one of {', '.join(NAMES)}")
+    found: Adapter = __import__(f"{__name__}.{name.replace('-', '_')}", fromlist=["Adapter"]).Adapter()
     return found

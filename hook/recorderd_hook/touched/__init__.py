@@ -41,7 +41,7 @@ NETWORK_PROGRAMS = {
     }.items()
     for program in programs.split()
 }
-_SIGNS_OF_A_HOST = ("://", "git@", "/dev/tcp/", "/dev/udp/", "_proxy=", "_PROXY=", "PGHOST=")
+_SIGNS_OF_A_HOST = (b"://", b"git@", b"/dev/tcp/", b"/dev/udp/", b"_proxy=", b"_PROXY=", b"PGHOST=")
 _WORD_BREAKS = bytes.maketrans(b";&|()<>`/={}$", b" " * 13)
 
 
@@ -144,11 +144,17 @@ def _is_dataset(text: str) -> bool:
 
 
 def _read_command(command: str, found: Found) -> None:
-    plain = command.encode("ascii", "replace").replace(b"\\\n", b"").translate(None, b"'\"\\")
-    if "$'" not in command and not any(sign.encode() in plain for sign in _SIGNS_OF_A_HOST):
-        programs = NETWORK_PROGRAMS.keys() & plain.translate(_WORD_BREAKS).decode().split()
-        if not programs or (programs == {"git"} and ":" not in command and "clone" not in command):
-            return
-    from recorderd_hook.touched.commands import read_command
+    if _may_name_a_host(command):
+        from recorderd_hook.touched.commands import read_command
 
-    read_command(command, found)
+        read_command(command, found)
+
+
+def _may_name_a_host(command: str) -> bool:
+    """A quick look, past the quotes that could break up a program's name."""
+    plain = command.encode("ascii", "replace").replace(b"\\\n", b"").translate(None, b"'\"\\")
+    if "$'" in command or any(sign in plain for sign in _SIGNS_OF_A_HOST):
+        return True
+    programs = {name.encode() for name in NETWORK_PROGRAMS if name != "git" or b":" in plain or b"clone" in plain}
+    pieces = (plain[at : at + limits.MIB + 32] for at in range(0, len(plain), limits.MIB))
+    return any(not programs.isdisjoint(piece.translate(_WORD_BREAKS).split()) for piece in pieces)

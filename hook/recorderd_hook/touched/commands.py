@@ -152,6 +152,7 @@ class Reader:
         return False
 
     def _find(self, words: list[str]) -> None:
+        self.found.spend(len(words))
         inner: list[str] | None = None
         for word in [*words, ";"]:
             if inner is None:

@@ -37,7 +37,7 @@ def read_field(kind: str, text: str, found: Found) -> None:
     """The value of an input field that is meant to hold a path, an address or a host."""
     text = text.strip(_C0_AND_SPACE)
     if kind == "path" and not scheme_of(text):
-        found.paths[text.partition("?")[0]] = None
+        found.paths[text] = None
     elif text.startswith("//") or not text.startswith(("/", "./", "../", "?", "#")):  # else it is relative to a host
         read_address(text, found)
 
@@ -57,6 +57,8 @@ def read_text(text: str, found: Found, *, vague: bool = True) -> None:
     """The URLs in any text. With `vague`, one whose host cannot be told is named by the marker."""
     if "://" not in text:
         return
+    if "@" in text and (scheme := scheme_of(text)) and " " not in text:  # a user name may hold what ends a URL in text
+        _read_url(scheme, text[len(scheme) + 1 :], found, vague=False)
     ends = text.encode("ascii", "replace").translate(_URL_ENDS)
     at = end = 0
     while (at := text.find("://", at + 1)) > 0:
@@ -115,8 +117,10 @@ def _read_url(scheme: str, rest: str, found: Found, *, vague: bool) -> None:
 
 def _read_service_url(kinds: list[str], rest: str, found: Found, *, vague: bool) -> None:
     known = not _NETWORK.isdisjoint(kinds)
-    # libpq and its like let a password hold "?" and "#".
-    authority = _before(rest, "/") if "@" in _before(rest, "/").partition("?")[0] else _before(rest, "/?#")
+    # libpq and its like let a password hold "#", and libpq "?" too. Other parsers end the host there.
+    strict = _before(rest, "/?#")
+    found.hosts.update(_hosts_of(strict) if known and "@" not in strict else ())
+    authority = _before(rest, "/?")
     if kinds[0].startswith("postgres"):
         authority = _before(rest, "/")
         for option in rest.partition("?")[2].split("&", limits.TOUCHED_ENTRIES):

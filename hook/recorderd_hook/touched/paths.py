@@ -27,9 +27,10 @@ def resolve(found: Found, patterns: list[str], cwd: str, root: str) -> set[str]:
     places = _Places(found, root)
     if not patterns:
         for path in found.paths:
-            places.add(cwd, path)
+            for spelling in {path, path.strip()}:  # some runtimes trim it
+                places.add(cwd, spelling)
         return places.named
-    for base in list(found.paths) or ["."]:
+    for base in {*found.paths, *map(str.strip, found.paths)} or {"."}:
         for pattern in patterns:
             for alternative in _alternatives(pattern, found):
                 if not places.has_room(alternative + base):
@@ -58,7 +59,7 @@ class _Places:
     def add(self, cwd: str, path: str, *, only_links: bool = False) -> None:
         if not path.isascii():  # a runtime opens U+FFFD in place of a lone surrogate
             path = path.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-        full = os.path.join(cwd, _expanded(path.strip()))
+        full = os.path.join(cwd, _expanded(path))
         written = _normal(full)
         if not _is_path(written):
             self._found.whole = False
@@ -67,7 +68,7 @@ class _Places:
             return
         name = self._name(written)
         if not only_links:
-            self.named.add(name)
+            self.named.add(_without_query(name))
         # The kernel follows a link before it takes the ".." after it; a runtime that tidies the path first does not.
         for spelling in {full, written} if ".." in full else {written}:
             reached = self._name(os.path.realpath(os.fsdecode(spelling.encode())))
@@ -75,7 +76,7 @@ class _Places:
             if not _is_path(reached):
                 self._found.whole = False
             elif reached != name:
-                self.named.add(reached)
+                self.named.add(_without_query(reached))
 
     def _name(self, path: str) -> str:
         for root in self._roots:
@@ -93,6 +94,12 @@ def _expanded(path: str) -> str:
 def _normal(path: str) -> str:
     # `normpath` keeps two leading slashes, and in 3.11 it can stop at a NUL.
     return "/" + os.path.normpath(path.replace("\0", "\n")).lstrip("/")
+
+
+def _without_query(path: str) -> str:
+    """A tool's `path` may be a URL's, with a token after the "?"."""
+    before, mark, query = path.partition("?")
+    return before + mark if "=" in query else path
 
 
 def _is_path(text: str) -> bool:

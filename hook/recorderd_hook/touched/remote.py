@@ -54,26 +54,28 @@ def _connect(places: list[str], given: Arguments, reader: Reader) -> None:
     """Name `[user@]host`s or URLs, and whatever ssh's options put before, behind or in place of them."""
     found = reader.found
     settings: dict[str, str] = {}
-    for option in given.values("o"):
+    for option in [
+        f"proxyjump {value}" if name == "J" else value for name, value in given.options if name in ("J", "o")
+    ]:
         parts = option.replace("=", " ", 1 if "=" in "".join(option.split(None, 2)[:1]) else 0).split(None, 1)
         if len(parts) == 2:
             settings.setdefault(parts[0].lower(), parts[1].lstrip("= \t").strip('" '))  # the first one counts
+    host = UNKNOWN
     for place in places:
         found.spend()
-        host = place.rpartition("@")[2]
-        if "hostname" in settings:
-            hosts.add(settings["hostname"][:1024].replace("%h", host[:1024]), found)
-        elif hosts.scheme_of(place) and "://" in place:
+        if "://" in place and hosts.scheme_of(place) and "hostname" not in settings:
             hosts.read_address(place, found)
-        else:
-            hosts.add(host, found)
-    for jumps in [*given.values("J"), settings.get("proxyjump", "")]:
-        for jump in jumps.split(",") if jumps.lower() not in ("", "none") else ():
-            found.spend()
+            continue
+        host = place.rpartition("@")[2]
+        host = host.removeprefix("ssh://").partition(":")[0] if "://" in place else host
+        host = settings.get("hostname", "%h")[:256].replace("%h", host[:256])
+        hosts.add(host, found)
+    for jump in settings.get("proxyjump", "").split(","):
+        found.spend()
+        if jump.lower() not in ("", "none"):
             hosts.read_address(jump if "://" in jump else jump.rpartition("@")[2], found)
     if command := settings.get("proxycommand"):
         found.spend(command.count("%h"))
-        host = settings.get("hostname", places[0].rpartition("@")[2] if places else UNKNOWN)
         reader.script(command.replace("%h", host[:256]))
     for forward in given.values("L", "W"):
         _forward(forward, reader)

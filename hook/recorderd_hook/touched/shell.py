@@ -141,19 +141,22 @@ class Script:
     def _read_documents(self) -> None:
         documents, self._documents = self._documents, []
         for command, last_line, indent, expands in documents:
-            start = end = self._at
-            while self._at < len(self._text):
-                self._found.spend()
-                line = self._text[self._at : self._find("\n")].lstrip(indent)
-                if line.startswith(last_line + ")"):  # bash takes this for the end of a substitution too
-                    self._at = self._find(last_line + ")") + len(last_line)
-                    break
-                self._at = min(self._find("\n") + 1, len(self._text))
-                if line == last_line:
-                    break
-                end = self._at
-            body = self._text[start:end]
+            body = self._document(last_line, indent)
             command.inputs.append(self._inner(body)._in_quotes("") if expands else body)
+
+    def _document(self, last_line: str, indent: str) -> str:
+        text, start = self._text, self._at
+        while (at := self._find(last_line)) < len(text):
+            self._found.spend()
+            line = max(text.rfind("\n", self._at, at) + 1, self._at)
+            self._at = at + len(last_line)
+            # bash also lets the bracket of a substitution follow.
+            if not text[line:at].strip(indent) and text[self._at : self._at + 1] in ("", "\n", ")"):
+                self._at += text.startswith("\n", self._at)
+                return text[start:line]
+            self._at = min(self._find("\n") + 1, len(text))
+        self._at = len(text)
+        return text[start:]
 
     def _inner(self, text: str) -> Script:
         return Script(text, self._found, self._variables, self._commands, self._depth + 1)
