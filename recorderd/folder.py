@@ -7,6 +7,10 @@ from pathlib import Path
 from recorderd_format import names
 from recorderd_hook.settings import SOCKET_NAME, default_data_dir
 
+# In a folder under `runs/`
+RUN_LOCK = "run.lock"
+RUN_POLICY = "admission.json"
+
 _COMPANIONS = (names.STATEMENTS_SUFFIX, names.TIMESTAMPS_SUFFIX)
 
 
@@ -25,6 +29,10 @@ class DataFolder:
         self.log = self.root / "recorderd.log"
         self.socket = self.root / SOCKET_NAME
         self.control = self.root / "control.sock"
+
+    def let_others_through(self) -> None:
+        """So that they reach what is meant for them. All else in the folder is private by its own mode."""
+        self.root.chmod(self.root.stat().st_mode | 0o011)
 
     def sandbox_key(self, sandbox_id: str) -> Path:
         """The recorder's copy of a sandbox's fingerprint key. The id may come from a record, so it is not trusted."""

@@ -1,6 +1,5 @@
 """Runs a command under a recorder of its own, as if the command had been started directly."""
 
-import dataclasses
 import json
 import os
 import select
@@ -17,8 +16,11 @@ from typing import Any, NamedTuple, NoReturn
 from recorderd import runtimes
 from recorderd.daemon import listening
 from recorderd.daemon.config import Config, read_admission
+from recorderd.folder import RUN_LOCK, RUN_POLICY
 from recorderd.keys import Keyring
 from recorderd_durable import files
+from recorderd_durable.lock import Lock
+from recorderd_format.canonical import canonical
 from recorderd_format.errors import RecorderdError
 from recorderd_hook import fingerprint_key
 from recorderd_hook.settings import SOCKET_NAME
@@ -50,10 +52,14 @@ def run(config: Config, command: list[str], *, journal: Path | None, tell: Tell)
         files.make_dir(folder)
     scratch = Path(tempfile.mkdtemp(dir=config.folder.runs, prefix=""))
     try:
+        Lock(scratch / RUN_LOCK)  # held until this process and the daemon have both gone
         launch, environment = _plan(config, command, scratch, journal)
-        if launch.policy and not config.admission:
-            config = dataclasses.replace(config, admission=read_admission(launch.policy))
+        admission = config.admission
+        if launch.policy and not admission:
+            admission = read_admission(launch.policy)
             tell(f"the admission is {launch.policy}")
+        if admission:
+            files.create(scratch / RUN_POLICY, canonical(admission.policy))
         listener = listening.bind(scratch / SOCKET_NAME, 0o600)
     except BaseException:
         rmtree(scratch)

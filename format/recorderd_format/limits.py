@@ -31,6 +31,7 @@ OPEN_RECORDS = 16_384  # the one idle longest is closed, and opened again when n
 CONNECTIONS = 8_192  # past this or either of the next two, the one idle longest of the greediest client is closed
 USER_CONNECTIONS = 2_048
 SANDBOX_CONNECTIONS = 128
+HTTP_CONNECTIONS = 256  # on each HTTP port; the oldest is closed
 UNANSWERED_MESSAGES = 256  # on one connection; reading pauses
 BUFFERED_BYTES = 32 * MIB  # unfinished messages over all connections; the largest is closed
 UNWRITTEN_BYTES = 16 * MIB  # lines that wait for the disk; reading pauses

@@ -50,7 +50,9 @@ def _descriptors() -> int:
 class Core:
     def __init__(self, config: Config, keyring: Keyring) -> None:
         # Shared out so that records, connections and sandboxes cannot take each other's, nor the clients' last few.
-        spare = max(_descriptors() - 128, 40)
+        descriptors = _descriptors()
+        self.most_http = min(descriptors // 32, limits.HTTP_CONNECTIONS)
+        spare = max(descriptors - 2 * self.most_http - 128, 40)
         records, connections = min(limits.OPEN_RECORDS, spare * 11 // 20), min(limits.CONNECTIONS, spare // 4)
         self.most_sandboxes = spare - records - connections
         self.recorder = Recorder(config, keyring, records)

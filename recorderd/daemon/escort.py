@@ -9,12 +9,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from recorderd.daemon.config import LAG_SECONDS, Config
+from recorderd.daemon.config import LAG_SECONDS, Config, read_admission
 from recorderd.daemon.core import Core
 from recorderd.daemon.draining import drain
 from recorderd.daemon.outcomes import outcomes
 from recorderd.daemon.sources import Roster, Source
+from recorderd.folder import RUN_LOCK, RUN_POLICY
 from recorderd.keys import Keyring
+from recorderd_durable.lock import Lock
+from recorderd_format.errors import BadData
+from recorderd_hook.settings import SPOOL_NAME
+
+_ROSTER = "records"
 
 
 async def escort(
@@ -22,23 +28,44 @@ async def escort(
 ) -> dict[str, Any]:
     """Record until the lifeline says that the command has ended, then close its records. With none, only close."""
     core = Core(config, keyring)
-    source = Source(config.folder.fingerprint_key, config.admission, roster=Roster(scratch / "records"))
+    source = _source(config, scratch)
     try:
         if listener and lifeline:
             # A signal for all of a session is the command's to act on; this process follows when that has ended.
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, signal.SIG_IGN)
+            await _close_abandoned(core, config)
             await core.listen(listener, source)
             await _command_ended(lifeline)
         await core.stop_taking()
-        await drain(core.recorder, source, scratch, os.geteuid())
-        written = await core.recorder.end_all(source, "run")
-        shutil.rmtree(scratch, ignore_errors=True)
+        written = await _close(core, source, scratch)
         await core.come_to_rest()
         missing = await core.recorder.vouching.settle(LAG_SECONDS, written)
     finally:
         await core.recorder.vouching.close()
     return {"records": outcomes(config.folder, written), "missing": missing}
+
+
+def _source(config: Config, scratch: Path) -> Source:
+    admission = read_admission(scratch / RUN_POLICY) if (scratch / RUN_POLICY).exists() else None
+    source = Source(config.folder.fingerprint_key, admission, roster=Roster(scratch / _ROSTER))
+    source.recall_use(config.folder.records)
+    return source
+
+
+async def _close(core: Core, source: Source, scratch: Path) -> list[str]:
+    await drain(core.recorder, source, scratch, os.geteuid())
+    written = await core.recorder.end_all(source, "run")
+    shutil.rmtree(scratch, ignore_errors=True)
+    return written
+
+
+async def _close_abandoned(core: Core, config: Config) -> None:
+    """Finish the runs that a power cut ended. A run that is alive holds its folder's lock."""
+    for scratch in config.folder.runs.iterdir():
+        if any((scratch / name).exists() for name in (_ROSTER, SPOOL_NAME)):
+            with suppress(OSError, BadData), Lock(scratch / RUN_LOCK):
+                await _close(core, _source(config, scratch), scratch)
 
 
 async def _command_ended(lifeline: socket.socket) -> None:

@@ -4,16 +4,15 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import structlog
 
 from recorderd.daemon import torn
+from recorderd.daemon.claims import Claim, Errand, Turns
 from recorderd.daemon.record import Batch
 from recorderd.daemon.tally import Durations
 from recorderd.folder import DataFolder
 from recorderd_format.errors import BadData, Unreachable
-from recorderd_format.signing import SigningKey
 from recorderd_format.statements import Head
 
 log = structlog.get_logger()
@@ -22,42 +21,6 @@ _FIRST_PAUSE = 0.1
 _HURRIED_PAUSE = 0.5  # while somebody waits
 _LONGEST_ASKED_PAUSE = 300
 _JUNK_IN_A_ROW = 8  # fewer may be about those records alone, and must not hold up the others
-
-
-@dataclass(eq=False, slots=True)
-class Claim:
-    """The durable head of a record, for as long as the record is open or some party has yet to vouch for it."""
-
-    name: str
-    key: SigningKey
-    head: Head
-    errands: list["Errand"] = field(default_factory=list)
-    waiters: list[tuple[int, Callable[[], None], asyncio.TimerHandle]] = field(default_factory=list)
-    released: bool = False
-    inherited: bool = False  # an earlier daemon marked it, and the parties have yet to be told
-
-
-@dataclass(eq=False, slots=True)
-class Errand:
-    """What one party has vouched for of one record, and what it should."""
-
-    party: "Party"
-    claim: Claim
-    covered: int = 0
-    wanted: int = 0
-    wanted_since: float = 0
-    wanted_at: float = 0  # the latest time
-    first: bool = False  # goes before the others
-    flying: bool = False
-    refused: bool = False  # the party will never vouch for the head that is `covered`
-    timer: asyncio.TimerHandle | None = None
-    due: float = 0
-    failures: int = 0
-    paced_until: float = 0
-
-    @property
-    def done(self) -> bool:
-        return self.covered >= self.wanted
 
 
 class Party(ABC):
@@ -75,8 +38,7 @@ class Party(ABC):
         self._folder = folder
         self._on_progress = on_progress
         self._loop = asyncio.get_running_loop()
-        self._first: dict[Errand, None] = {}
-        self._later: dict[Errand, None] = {}
+        self._first, self._later = Turns(), Turns()
         self._flights: set[asyncio.Task[None]] = set()
         self._in_a_row = 0
         self._pause: asyncio.TimerHandle | None = None
@@ -100,7 +62,7 @@ class Party(ABC):
     async def close(self) -> None:
         for flight in self._flights:
             flight.cancel()
-        self._first, self._later = {}, {}
+        self._first, self._later = Turns(), Turns()
         await asyncio.gather(*self._flights, return_exceptions=True)
 
     def want(self, errand: Errand, delay: float = 0, *, first: bool = False) -> None:
@@ -128,8 +90,8 @@ class Party(ABC):
         if errand.timer:
             errand.timer.cancel()
             errand.timer = None
-        self._first.pop(errand, None)
-        self._later.pop(errand, None)
+        self._first.discard(errand)
+        self._later.discard(errand)
 
     def _queue(self, errand: Errand, delay: float) -> None:
         """Never later than it is queued for already."""
@@ -140,7 +102,7 @@ class Party(ABC):
             pass
         elif delay <= 0 or errand in self._later:
             self._unqueue(errand)
-            (self._first if errand.first else self._later)[errand] = None
+            (self._first if errand.first else self._later).add(errand)
             self._launch()
         elif not errand.timer or due < errand.due:
             self._unqueue(errand)
@@ -152,8 +114,7 @@ class Party(ABC):
             queue = self._first or self._later
             if not queue:
                 return
-            errand = next(iter(queue))
-            del queue[errand]
+            errand = queue.take()
             if not self.still_worth(errand):
                 errand.wanted = errand.covered
                 self._loop.call_soon(self._on_progress, errand.claim)
@@ -175,6 +136,8 @@ class Party(ABC):
         try:
             if line := await self.ask(errand, head):
                 await asyncio.to_thread(self._store, errand.claim.name, line)
+                if errand.claim.source:
+                    errand.claim.source.used_bytes += len(line) + 1
         except Exception as error:  # whatever a party sends, the queue goes on
             errand.first |= first
             errand.due = time.monotonic() + self._failed(errand, error)

@@ -1,7 +1,7 @@
 """One open record: its chain, and the lines that wait for the disk."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from recorderd.keys import Keys
 from recorderd_durable.linefile import LineFile
@@ -9,6 +9,9 @@ from recorderd_format import names
 from recorderd_format.admission import Labels
 from recorderd_format.lines import Line, format_time, now_ms, sign_line
 from recorderd_format.scope import Scope, is_outside
+
+if TYPE_CHECKING:
+    from recorderd.daemon.sources import Source
 
 Waiter = Callable[[OSError | None], None]
 
@@ -52,6 +55,7 @@ class Record:
         "policy_sha256",
         "scope",
         "session",
+        "source",
         "time_ms",
         "used_at",
         "writing",
@@ -72,6 +76,7 @@ class Record:
         self.writing: Batch | None = None
         self.broken = False  # a write failed, so the chain in memory is ahead of the file
         self.used_at = 0.0
+        self.source: Source | None = None  # of its latest event
 
     @property
     def at_rest(self) -> bool:

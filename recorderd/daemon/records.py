@@ -62,7 +62,7 @@ class Records:
         starts = bool(message.desc and message.desc.event == names.SESSION_START and message.desc.source != "compact")
         if not record or record.broken or starts:
             record = self._current[owner, session] = self._find(source, owner, session, message.policy, starts)
-        record.used_at = time.monotonic()
+        record.used_at, record.source = time.monotonic(), source
         self.open.move_to_end(record.name)
         return record
 
@@ -150,7 +150,10 @@ class Records:
 
     def _owner_of(self, session: str) -> Owner | None:
         name = naming.file_name(session)
-        return self.open[name].owner if name in self.open else reopening.owner_of(f"{self._dir}/{name}", self._uid)
+        if name in self.open:
+            return self.open[name].owner
+        opener = reopening.opener_of(f"{self._dir}/{name}", self._uid)
+        return opener[0] if opener else None
 
     def _link_to(self, session: str) -> Labels:
         name = naming.file_name(session)

@@ -1,6 +1,8 @@
 """Reads the two ends of a stored record, which is all that it takes to go on with it."""
 
+import errno
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 from recorderd.daemon import torn
@@ -27,6 +29,19 @@ class Unusable(Exception):
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
+
+
+@contextmanager
+def _or_damaged() -> Iterator[None]:
+    """For what no retry would mend: bad lines, or a file that someone has made read-only or replaced."""
+    try:
+        yield
+    except (BadData, KeyError, TypeError):
+        raise Unusable("damaged") from None
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.ELOOP, errno.EISDIR):
+            raise Unusable("damaged") from None
+        raise
 
 
 class _Signer:
@@ -74,33 +89,28 @@ def _owner(first: Line, own_uid: int) -> Owner:
     return Owner(labels[names.MODE], labels.get(names.UID), labels.get(names.SANDBOX_ID))
 
 
-def owner_of(path: str, own_uid: int) -> Owner | None:
-    """None when line 0 is too damaged to say."""
-    with LineReader(path) as file:
-        try:
-            return _owner(_parsed(next(_filled(file.forwards()), b"")), own_uid)
-        except BadData:
-            return None
+def opener_of(path: str, own_uid: int) -> tuple[Owner, str] | None:
+    """A record's owner and session. None when line 0 is too damaged to say."""
+    with suppress(Unusable), _or_damaged(), LineReader(path) as file:
+        first = _parsed(next(_filled(file.forwards()), b""))
+        return _owner(first, own_uid), str(first["session"])
+    return None
 
 
 def last_sound_line(path: str) -> Line | None:
-    with LineReader(path) as file:
-        try:
-            signer = _Signer(file)
-        except BadData:
-            return None
+    with suppress(Unusable), _or_damaged(), LineReader(path) as file:
+        signer = _Signer(file)
         for text in islice(_filled(file.backwards()), _SOUGHT_LINES):
-            try:
+            with suppress(BadData):
                 return signer.checked(text)
-            except BadData:
-                continue
     return None
 
 
 def reopen(folder: DataFolder, name: str, keyring: Keyring, own_uid: int) -> Record:
     """The record, locked and mended. One that is `Unusable` is left exactly as it was."""
     try:
-        file = LineFile(f"{folder.records}/{name}", create=False, wait=_MOMENT)
+        with _or_damaged():
+            file = LineFile(f"{folder.records}/{name}", create=False, wait=_MOMENT)
     except Busy:
         raise Unusable("busy") from None
     try:
@@ -111,7 +121,7 @@ def reopen(folder: DataFolder, name: str, keyring: Keyring, own_uid: int) -> Rec
 
 
 def _resume(folder: DataFolder, name: str, file: LineFile, keyring: Keyring, own_uid: int) -> Record:
-    try:
+    with _or_damaged():
         signer = _Signer(file)
         ends = [signer.checked(text) for text in islice(_filled(file.backwards()), 2)][::-1]
         if len(ends) == 2 and not _follows(ends[1], ends[0]):
@@ -123,16 +133,15 @@ def _resume(folder: DataFolder, name: str, file: LineFile, keyring: Keyring, own
         admission = second if second and second["event"] == names.ADMISSION else None
         scope = Scope(admission["scope"]) if admission else None
         last, time_ms, session = ends[-1], parse_time(ends[-1].get("t")), signer.first["session"]
-    except (BadData, KeyError, TypeError):
-        raise Unusable("damaged") from None
     keys = keyring.find(signer.identity)
     if not keys:
         raise Unusable("keys")
 
+    with _or_damaged():
+        torn.mend_companions(folder, name)
     if unfinished:
         file.append(b"\n")
     torn.set_aside(folder, name, file, "record")
-    torn.mend_companions(folder, name)
 
     record = Record(file, name, session, _owner(signer.first, own_uid), keys)
     record.scope, record.policy_sha256 = scope, admission.get("policy_sha256") if admission else None

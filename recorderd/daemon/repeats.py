@@ -50,7 +50,7 @@ class Repeats:
                 with LineReader(f"{self._records_dir}/{file_name(earlier)}") as file:
                     known, first = _ids(file.backwards()) | known, next(file.forwards(), b"")
                     parse(first)
-            except (FileNotFoundError, BadData):
+            except (FileNotFoundError, PermissionError, BadData):
                 break
         self._known[record] = known
         self._grown(len(known))

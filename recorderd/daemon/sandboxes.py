@@ -173,9 +173,10 @@ class Sandboxes:
         key = fingerprint_key.load_or_make(sandbox.source.fingerprint_key)
         if (hook_dir / "fingerprint.key").exists():
             return
+        files.make_dir(hook_dir.parent, 0o711)
         files.make_dir(hook_dir)
-        for folder in (hook_dir.parent, *([self._folder.root] if hook_dir.is_relative_to(self._folder.root) else [])):
-            folder.chmod(folder.stat().st_mode | 0o011)
+        if hook_dir.is_relative_to(self._folder.root):
+            self._folder.let_others_through()
         _let_write(hook_dir, sandbox.stored.terms.uid)
         files.replace(hook_dir / "fingerprint.key", key.hex().encode(), 0o444)
 

@@ -45,8 +45,10 @@ class Doors:
 
 
 def serve(config: Config, doors: Doors) -> None:
-    os.umask(0o027)
+    os.umask(0o022)  # every mode is chosen where the file is made
     keyring = prepare(config)
+    if doors.readers or (doors.socket and doors.socket.is_relative_to(config.folder.root)):
+        config.folder.let_others_through()
     if doors.readers:
         _let_read(config.folder, doors.readers)
     run_loop(_Service(config, doors).live(keyring))
@@ -54,7 +56,6 @@ def serve(config: Config, doors: Doors) -> None:
 
 def _let_read(folder: DataFolder, group: str) -> None:
     """Every secret is a file of mode 0600, so passing through `keys/` reaches `key.json` alone."""
-    folder.root.chmod(folder.root.stat().st_mode | 0o011)
     listening.give_to_group(folder.keys, group)
     folder.keys.chmod(0o710)
     if folder.records.stat().st_gid != listening.group_id(group):
@@ -111,10 +112,12 @@ class _Service:
         if doors.idle_seconds is None:
             await self._open_control(core, held, entrances)
         if doors.http:
-            await entrances.enter_async_context(web.serving(web.events_app(core.recorder, self._source), *doors.http))
+            await entrances.enter_async_context(
+                web.serving(web.events_app(core.recorder, self._source), doors.http, core.most_http)
+            )
         if doors.metrics:
             await held.enter_async_context(
-                web.serving(web.metrics_app(core.connections, self._sandboxes), *doors.metrics)
+                web.serving(web.metrics_app(core.connections, self._sandboxes), doors.metrics, core.most_http)
             )
         await core.listen(events, self._source)
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from recorderd.daemon.record import Owner
+from recorderd.daemon.reopening import opener_of
 from recorderd.folder import companion
+from recorderd.naming import base_session
 from recorderd_durable.linefile import LineFile, LineReader
 from recorderd_format import names
 from recorderd_format.admission import Admission, Labels
@@ -84,13 +86,18 @@ class Source:
         return {**self.labels, **{name: value for name, value in own.items() if value is not None}}
 
     def recall_use(self, records: Path) -> None:
-        """After a restart, take the bytes used and the last event's time from the files."""
+        """After a restart, take the bytes used and the last event's time and sender from the files."""
+        latest = 0.0, ""
         for name in self.roster or ():
             paths = (companion(records / name, suffix) for suffix in _SUFFIXES)
             found = [os.stat(path) for path in paths if os.path.exists(path)]
             self.used_bytes += RECORD_OVERHEAD + sum(status.st_size for status in found)
             if found:
-                self.last_event_at = max(self.last_event_at or 0, found[0].st_mtime)
+                latest = max(latest, (found[0].st_mtime, name))
+        if latest[1]:
+            self.last_event_at = latest[0]
+            if opener := opener_of(f"{records}/{latest[1]}", os.geteuid()):
+                self.last_sender = opener[0], base_session(opener[1])
 
 
 _SUFFIXES = (names.RECORD_SUFFIX, names.STATEMENTS_SUFFIX, names.TIMESTAMPS_SUFFIX)

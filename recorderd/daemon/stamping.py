@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
+from recorderd.daemon.claims import Claim, Errand
 from recorderd.daemon.config import LAG_SECONDS
-from recorderd.daemon.parties import Claim, Errand, Party
+from recorderd.daemon.parties import Party
 from recorderd.daemon.record import Batch
 from recorderd.folder import DataFolder, companion
 from recorderd_durable.linefile import LineReader

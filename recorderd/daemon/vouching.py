@@ -6,16 +6,20 @@ starts finds what is owed without reading every record.
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
+from recorderd.daemon.claims import Claim, Errand
 from recorderd.daemon.config import Config
-from recorderd.daemon.parties import Claim, Errand, Party
-from recorderd.daemon.record import Batch, Record
+from recorderd.daemon.parties import Party
+from recorderd.daemon.record import Batch, Owner, Record
 from recorderd_durable import files
 from recorderd_format import limits
 from recorderd_format.lines import session_fp
 from recorderd_format.statements import Head
+
+_FEW = 8  # records of one owner; when the queues are full, those with more give way first
 
 
 class Vouching:
@@ -24,6 +28,7 @@ class Vouching:
         self._wait = config.witness_wait_ms / 1000
         self._loop = asyncio.get_running_loop()
         self.claims: dict[str, Claim] = {}  # by file name
+        self._held: Counter[Owner] = Counter()
         self.parties: list[Party] = []
         # Imported only if needed: the HTTP library is most of a daemon's start-up.
         if config.witnesses:
@@ -47,7 +52,8 @@ class Vouching:
             claim.released = False
             return
         head = Head(record.keys.key.public_key, session_fp(record.session), 0, "")
-        claim = self.claims[record.name] = Claim(record.name, record.keys.key, head)
+        claim = self.claims[record.name] = Claim(record.name, record.keys.key, head, record.owner)
+        self._held[record.owner] += 1
         claim.errands = [Errand(party, claim) for party in self.parties]
         try:
             os.close(os.open(f"{self._marks}/{record.name}", os.O_CREAT | os.O_EXCL, 0o600))
@@ -60,6 +66,7 @@ class Vouching:
         if not (claim := self.claims.get(record.name)):
             return
         claim.head = Head(claim.head.recorder_key, claim.head.session_fp, batch.count, batch.head)
+        claim.source = record.source
         for errand in claim.errands:
             if claim.inherited:
                 errand.party.resume(errand, closed=bool(record.closed_by))
@@ -72,11 +79,18 @@ class Vouching:
             return
         claim.released = True
         self._progress(claim)
-        if name in self.claims and (claim.inherited or len(self.claims) > limits.AWAITED_RECORDS):
+        crowding = len(self.claims) > limits.AWAITED_RECORDS * (1 if self._held[claim.owner] > _FEW else 2)
+        if name in self.claims and (claim.inherited or crowding):
             self._left_on_disk |= not claim.inherited
-            del self.claims[name]
-            for errand in claim.errands:
-                errand.party.forget(errand)
+            self._drop(claim)
+
+    def _drop(self, claim: Claim) -> None:
+        del self.claims[claim.name]
+        self._held[claim.owner] -= 1
+        if not self._held[claim.owner]:
+            del self._held[claim.owner]
+        for errand in claim.errands:
+            errand.party.forget(errand)
 
     def left_over(self) -> Iterator[str]:
         """The marked records that are in no queue, while there is room for them."""
@@ -121,7 +135,7 @@ class Vouching:
                 then()
         finished = claim.released and not claim.inherited and all(e.done and not e.refused for e in claim.errands)
         if finished and self.claims.get(claim.name) is claim:
-            del self.claims[claim.name]
+            self._drop(claim)
             self.unmark(claim.name)
 
     def backlogs(self) -> dict[Party, int]:

@@ -1,8 +1,9 @@
 """The daemon's two optional HTTP listeners: the format's own event transport, and metrics with a health check."""
 
+import asyncio
 import ipaddress
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from itertools import accumulate
 
 from aiohttp import web
@@ -114,11 +115,18 @@ def metrics_app(connections: Connections, sandboxes: Sandboxes | None) -> web.Ap
 
 
 @asynccontextmanager
-async def serving(app: web.Application, host: str, port: int) -> AsyncIterator[None]:
+async def serving(app: web.Application, address: tuple[str, int], most_connections: int) -> AsyncIterator[None]:
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=limits.WITNESS_WAIT_MS / 1000)
     await runner.setup()
+
+    def connection() -> asyncio.Protocol:
+        assert runner.server
+        for oldest in runner.server.connections[: 1 - most_connections]:
+            oldest.force_close()
+        return runner.server()
+
     try:
-        await web.TCPSite(runner, host, port).start()
-        yield
+        with closing(await asyncio.get_running_loop().create_server(connection, *address)):
+            yield
     finally:
         await runner.cleanup()

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import structlog
 
-from recorderd.daemon.parties import Claim, Errand, Party
+from recorderd.daemon.claims import Claim, Errand
+from recorderd.daemon.parties import Party
 from recorderd.daemon.record import Batch
 from recorderd.folder import DataFolder
 from recorderd_format import names

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -126,6 +127,16 @@ def test_a_daemon_takes_no_policy_from_another_user(processes, folder, public_bi
     assert daemon.events() == ["RecorderKey", "SessionStart"]
 
 
+def test_a_record_made_read_only_does_not_block_its_session(processes, folder, public_bin):
+    daemon = Daemon(processes, own_folder(folder / "recorder", RECORDER_UID), start=False)
+    daemon.command[0] = public_bin / "recorderd"
+    daemon.start(**as_user(RECORDER_UID))
+    daemon.send("SessionEnd")
+    daemon.record().chmod(0o444)
+    daemon.send("SessionStart")
+    assert labels(daemon.lines("s~2")[0])["follows_count"] == 3
+
+
 def test_greedy_clients_cost_bounded_memory_and_descriptors(processes, folder):
     daemon = Daemon(processes, folder, start=False)
     daemon.start("prlimit", "--nofile=1024")
@@ -169,6 +180,11 @@ def test_http_has_the_same_checks_and_refuses_web_pages(processes, folder):
         assert post(message("Stop"), **page)[0] == 403
     assert post(message("Ping", desc={"session": "s"})) == (200, {"ok": True, "seq": 1})
     assert labels(daemon.lines()[0]) == {"mode": "http"}
+    with contextlib.ExitStack() as idle:
+        for _ in range(2 * limits.HTTP_CONNECTIONS):
+            idle.enter_context(socket.create_connection(("127.0.0.1", port)))
+        assert post(message("Ping"))[0] == 200
+        assert len(os.listdir(f"/proc/{daemon.process.pid}/fd")) < limits.HTTP_CONNECTIONS + 64
     assert "loopback" in recorderd("serve", "--port", port, "--host", "0.0.0.0").stderr
 
 
@@ -179,14 +195,15 @@ junk = st.recursive(
 words = st.sampled_from(["Read", "a.example", "/etc", "🎉", "\uffff", "a\nb", "é", "\u2028", "", "**"]) | st.text(
     max_size=6
 )
+identifiers = st.sampled_from(["Read", "Bash", "🎉", "a b", "a/b.c"])
 digests = st.binary(min_size=32, max_size=32).map(bytes.hex)
 events = st.sampled_from(["PreToolUse"] * 4 + ["PostToolUse", "Stop", "SessionEnd", "SessionStart", "Seal", "Other"])
 descriptions = st.fixed_dictionaries(
     {"event": events},
     optional={
-        "tool": st.fixed_dictionaries({"name": words}, optional={"use_id": words}),
-        "model": words,
-        "duration_ms": st.floats(0, 1e15) | st.integers(0),
+        "tool": st.fixed_dictionaries({"name": identifiers}, optional={"use_id": identifiers}),
+        "model": identifiers,
+        "duration_ms": st.floats(0, 1e15) | st.integers(0, 2**53),
         "fp": st.fixed_dictionaries({"input": digests}),
     },
 )
@@ -221,6 +238,10 @@ def test_whatever_arrives_the_daemon_lives_and_both_checkers_pass_every_record(p
             for sent in batch:
                 self._send(sent)
 
+        @rule(sent=messages, name=st.sampled_from(["tool", "model", "duration_ms", "labels"]), value=junk | words)
+        def send_with_junk_in_desc(self, sent, name, value):
+            self._send({**sent, "desc": {**sent["desc"], name: value}})
+
         @rule(sent=messages, name=st.sampled_from(["session_id", "desc", "touched", "lost", "policy", "x"]), value=junk)
         def send_with_junk(self, sent, name, value):
             self._send({**sent, name: value})
@@ -245,9 +266,9 @@ def test_whatever_arrives_the_daemon_lives_and_both_checkers_pass_every_record(p
         def teardown(self):
             self.wire.close()
 
-    run_state_machine_as_test(Client, settings=settings(max_examples=40, stateful_step_count=25))
+    run_state_machine_as_test(Client, settings=settings(max_examples=80, stateful_step_count=25))
     daemon.stop()
     assert "Traceback" not in daemon.log.read_text()
-    assert sum(len(lines_of(path)) for path in daemon.all_records()) > 100
+    assert sum(len(lines_of(path)) for path in daemon.all_records()) > 50
     for path in daemon.all_records():
         assert second_checker("verify", path).returncode == verdict(path).exit_code

@@ -32,6 +32,13 @@ def events(session="s"):
     return [line["event"] for line in lines_of(record(session))]
 
 
+def daemon_of(running):
+    """The child of `run` that is not its command, which has printed its own process id."""
+    command = running.stdout.readline().decode().strip()
+    (daemon,) = set(Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text().split()) - {command}
+    return int(daemon)
+
+
 @pytest.fixture
 def policy(folder):
     (folder / "policy.json").write_text('{"tools": ["Write"], "paths": ["/srv/**"]}')
@@ -99,11 +106,22 @@ def test_the_command_is_still_recorded_after_run_alone_is_killed(processes):
 def test_nothing_is_lost_when_the_daemon_dies(processes):
     script = f"{hook('SessionStart')}; echo $$; read go; {hook('Stop')}; echo junk | {HOOK}"
     running = processes.start(RECORDERD, "run", "sh", "-c", script, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    command = running.stdout.readline().decode().strip()
-    (daemon,) = set(Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text().split()) - {command}
-    os.kill(int(daemon), signal.SIGKILL)
+    os.kill(daemon_of(running), signal.SIGKILL)
     running.communicate(b"\n", timeout=30)
     assert events()[1:] == ["SessionStart", "Stop", "Seal", "recorderd.Lost", "SessionEnd", "Seal"]
+
+
+def test_the_next_run_closes_one_that_a_power_cut_ended(processes, policy):
+    script = f"{hook('SessionStart')}; echo $$; read go; {write('/etc/passwd')}"
+    command = RECORDERD, "run", "--admission", policy, "sh", "-c", script
+    running = processes.start(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    daemon = daemon_of(running)
+    running.kill()
+    os.kill(daemon, signal.SIGKILL)
+    running.communicate(b"\n", timeout=30)
+    assert recorderd("run", "true").returncode == 0
+    assert events()[2:] == ["SessionStart", "PreToolUse", "SessionEnd", "Seal"]
+    assert verdict(record()).exit_code == 3
 
 
 def test_two_runs_at_once_share_a_key_and_keep_their_admissions_and_a_resume_goes_on(processes, folder, policy):

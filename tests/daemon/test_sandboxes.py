@@ -152,11 +152,10 @@ def test_past_its_bytes_a_sandbox_is_refused_and_that_is_counted_once(daemon, co
     ]
     daemon.hook("\n".join(map(json.dumps, payloads)).encode(), "--stream", env=hook_env(opened))
     daemon.restart()
-    ask(opened, message("Ping"))  # the first after a restart may be let in, to learn which record counts the rest
     assert ask(opened, message("Ping"))["counted"]
     lines = only_record(control.close("a"))
     kept, lost = sum(line["event"] == "Ping" for line in lines), sum(labels(line).get("lost", 0) for line in lines)
-    assert (kept + lost, 5 < kept < 20) == (102, True)
+    assert (kept + lost, 5 < kept < 20) == (101, True)
 
 
 def test_past_its_rate_a_sandbox_waits_and_others_do_not(control):

@@ -10,9 +10,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from recorderd.control import Control
 from tests.support import recorderd, wait_for
 from tests.support.authority import AuthorityServer
-from tests.support.daemon import Daemon, labels, lines_of, message
+from tests.support.daemon import Daemon, Wire, labels, lines_of, message
 from tests.support.processes import free_port
 from tests.support.witness import Witness
 
@@ -213,3 +214,21 @@ def test_metrics_count_what_happened(processes, folder, witness):
     assert {name: seen[f"{name}_total"] for name in expected} == expected
     assert seen["sync_seconds_count"] == 2
     assert seen["vouch_lag_seconds_count"] >= 1
+
+
+def test_a_sandbox_with_many_sessions_does_not_keep_another_from_its_timestamp(processes, folder, scripted):
+    asked, hold = [], threading.Event()
+
+    def slow(query):
+        hold.wait(30)
+        asked.append(query)
+        return 503, {}, b""
+
+    daemon = Daemon(processes, folder, env={"HIVE_TSA_URL": scripted(slow)})
+    for name, sessions in (("greedy", 50), ("modest", 1)):
+        with Wire(Control(daemon.control).open(name)["socket"]) as wire:
+            assert all(wire.ask(message("SessionStart", f"{name}{number}"))["ok"] for number in range(sessions))
+    hold.set()
+    head = bytes.fromhex(daemon.lines("modest0")[-1]["hash"])
+    wait_for(lambda: len(asked) > 7 or any(head in query for query in asked))
+    assert any(head in query for query in asked[:8])

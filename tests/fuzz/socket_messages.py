@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the socket's parser: `python tests/fuzz/socket_messages.py -max_total_time=60`.
+"""Coverage-guided fuzzing of the socket's parser: `python -m tests.fuzz.socket_messages -max_total_time=60`.
 
 Needs atheris. Whatever is accepted must give a line that JSON can carry, with the scope check that a checker finds.
 """
