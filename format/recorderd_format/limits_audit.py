@@ -6,7 +6,8 @@ from recorderd_format.limits import KIB, MIB
 # The checker
 KEY_FILE_BYTES = 16 * MIB  # a key file with its successions; a larger one is refused
 LINE_NESTING = 64  # arrays and objects in a line; a deeper one fails FORMAT
-OUTCOME_WINDOW = 20_000  # a call that has no outcome this many calls and events later counts as having none
+OPEN_CALL_BYTES = 8 * MIB  # of calls that wait for an outcome at once; past it the oldest counts as having none
+TIMELINE_BYTES = 8 * MIB  # of lines between a call and its outcome; past it `show` and CSV give each a row of its own
 LISTED = 5_000  # entries in each list of a verdict; further ones are counted, and `show` names them
 LISTED_CHARS = 8 * MIB  # of touched names in a verdict's list of calls outside; further calls are counted
 UNPINNED_WITNESSES = 16  # for one record; statements of further ones are checked and not counted

@@ -7,14 +7,13 @@ from recorderd.audit.demands import Demands
 from recorderd.audit.summary import Summary
 from recorderd.audit.vouching import Memory, statement_voucher
 from recorderd_format.errors import RecorderdError
-from recorderd_format.lines import session_fp
 from recorderd_witness.client import Session, WitnessClient, http_session
 
 
 def memories(summary: Summary, demands: Demands) -> list[Memory]:
     async def memory(client: WitnessClient) -> Memory:
         try:
-            statements = await client.statements(summary.public_key or "", session_fp(summary.session))
+            statements = await client.statements(summary.public_key or "", summary.session_fp)
             key = statements[0].witness_key if statements else await client.key()
         except RecorderdError as error:
             return Memory(client.url, None, [], str(error))

@@ -1,7 +1,7 @@
 """Checks one record: reads its files, feeds the gates, and gathers the verdict."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import starmap
@@ -15,12 +15,15 @@ from recorderd.audit.failure import GATES, Failure, Gate, Kind
 from recorderd.audit.gates import Batch, Opening, check_lines, opened_record
 from recorderd.audit.reading import BLOCK_BYTES, Blocks
 from recorderd.audit.summary import Summary
-from recorderd.audit.timeline import Facts, Step, Timeline
+from recorderd.audit.tally import Evidence, Voucher
+from recorderd.audit.timeline import Facts, Pairing, Step, Timeline
 from recorderd.audit.verdict import Verdict
-from recorderd.audit.vouching import Evidence, Memory, Voucher
+from recorderd.audit.vouching import Memory
 from recorderd.folder import companion
+from recorderd_format import limits_audit as limits
 from recorderd_format import names
 
+_Checked = tuple[int, Failure | None, str | None, list[Facts]]  # lines, their first failure and its line, their facts
 _TOKEN_BLOCK_BYTES = BLOCK_BYTES // 4
 _SHOWN_BYTES = 2000  # of a failed line
 
@@ -31,8 +34,9 @@ def check_record(
     *,
     parallel: bool = True,
     on_step: Callable[[Step], None] | None = None,
+    hold: float = limits.TIMELINE_BYTES,
 ) -> Verdict:
-    """`parallel=False` never forks. `on_step` sees the record's steps, in order, before the verdict is known.
+    """`parallel=False` never forks. `on_step` sees the steps of a `Timeline` with that `hold`, before the verdict.
 
     Raises `OSError` if a file cannot be read; whatever is in the files gives a verdict.
     """
@@ -48,7 +52,11 @@ def check_record(
 
         vouched = bool(statements or tokens or memories or demands.witnesses_needed or demands.require_timestamp)
         verdict = Verdict(os.fspath(path), 0, summary, [], {}, Evidence(), Evidence(), bool(demands.keys))
-        _check_lines(verdict, opening, batches, demands, ledger if vouched else None, parallel, on_step)
+        timeline = Timeline(on_step, hold) if on_step else None
+        checked = spread(partial(_checked, opening, demands), batches, parallel=parallel)
+        _gather(verdict, checked, [reader for reader in (timeline, ledger if vouched else None) if reader])
+        if timeline:
+            timeline.finish()
         verdict.unfinished_bytes = record.unfinished
         if not verdict.failures:
             verdict.failures += _incomplete(verdict, demands)
@@ -74,36 +82,27 @@ def unreadable(path: str, error: OSError) -> Verdict:
     return Verdict(path, 0, Summary(Opening([])), [failure], idle, Evidence(), Evidence())
 
 
-def _check_lines(
-    verdict: Verdict,
-    opening: Opening,
-    batches: Iterable[Batch],
-    demands: Demands,
-    ledger: Ledger | None,
-    parallel: bool,
-    on_step: Callable[[Step], None] | None,
-) -> None:
-    def check(batch: Batch) -> tuple[int, Failure | None, bytes, list[Facts]]:
-        failure, facts = check_lines(opening, demands, batch)
-        shown = batch.raws[(failure.line or 0) - batch.start][:_SHOWN_BYTES] if failure else b""
-        return len(batch.raws), failure, shown, facts
+def _checked(opening: Opening, demands: Demands, batch: Batch) -> _Checked:
+    failure, facts = check_lines(opening, demands, batch)
+    raw = batch.raws[(failure.line or 0) - batch.start] if failure else b""
+    # A file that is no record could be a secret, and a report would show it.
+    shown = raw[:_SHOWN_BYTES].decode(errors="replace") if opening.key and raw else None
+    return len(batch.raws), failure, shown, facts
 
-    def take(step: Step) -> None:
-        summary.add_step(step)
-        if on_step:
-            on_step(step)
 
-    summary, timeline = verdict.summary, Timeline(take)
-    for count, failure, raw, facts in spread(check, batches, parallel=parallel):
+def _gather(verdict: Verdict, batches: Iterable[_Checked], readers: Sequence[Ledger | Timeline]) -> None:
+    pairing = Pairing(verdict.summary.add_step)
+    for count, failure, shown, facts in batches:
         verdict.entries += count
         if failure and (verdict.ok or failure.rank() < verdict.failures[0].rank()):
-            verdict.failures, verdict.failed_line = [failure], raw.decode(errors="replace")
+            verdict.failures, verdict.failed_line = [failure], shown
         lines = list(starmap(Step, facts))
-        summary.add_lines(lines)
-        timeline.add(lines)
-        if ledger:
-            ledger.add(lines)
-    timeline.finish()
+        verdict.summary.add_lines(lines)
+        pairing.add(lines)
+        for reader in readers:
+            reader.add(lines)
+    pairing.give_up()
+    verdict.summary.finish()
     if not verdict.entries:
         verdict.failures = [Failure(Gate.FORMAT, Kind.UNREADABLE, "the file is empty, or has no whole line")]
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from recorderd.audit.tally import Evidence
 from recorderd.audit.timeline import Step
 from recorderd.audit.verdict import Verdict
-from recorderd.audit.vouching import Evidence
 from recorderd_format import names
 from recorderd_format.lines import format_time
 

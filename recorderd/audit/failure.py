@@ -26,7 +26,7 @@ class Kind(StrEnum):
     CONTRADICTION = "contradiction"  # the evidence disagrees with itself or with a pin
     UNREADABLE = "unreadable"
     UNSUPPORTED = "unsupported"
-    CLOCK = "clock"  # the recorder's clock is ahead of those who vouch for it
+    CLOCK = "clock"  # the recorder's clock disagrees with those who vouch for it
     GAP = "gap"  # evidence is missing or came late
 
 
@@ -34,8 +34,14 @@ _ADVICE = {
     Kind.CONTRADICTION: "Do not rely on this record. Keep this copy, and ask its owner for the original files.",
     Kind.UNREADABLE: "Make sure that this file is a record. If it is, it was damaged: ask its owner for the original.",
     Kind.UNSUPPORTED: "This is no sign of tampering. Check the record with the tool that wrote it.",
-    Kind.CLOCK: "A clock was wrong, or lines were dated ahead. Ask the owner for the machine's time log.",
+    Kind.CLOCK: "Do not rely on this record's times. Ask the owner for the machine's time log.",
     Kind.GAP: "Ask the owner for the missing evidence, or for the recorder's log of that time.",
+}
+# At a record's opening these gates compare it with what the checker brought, which may be the wrong thing.
+_OF_A_PIN = {
+    Gate.KEY_PIN: "If the recorder's key was rotated, add --follow-successions. Otherwise do not rely on this record.",
+    Gate.PQ_SIGNATURE: "If it predates the ML-DSA key, pin the Ed25519 key alone. Otherwise do not rely on it.",
+    Gate.ADMISSION: "If --admission names the session's very policy, do not rely on this record.",
 }
 
 
@@ -54,9 +60,7 @@ class Failure(NamedTuple):
 
     @property
     def next_step(self) -> str:
-        if self.gate == Gate.KEY_PIN and self.why.endswith("not pinned"):
-            return "If the recorder's key was rotated, add --follow-successions. Otherwise another party wrote this."
-        return self.advice or _ADVICE[self.kind]
+        return self.advice or (self.line in (0, 1) and _OF_A_PIN.get(self.gate)) or _ADVICE[self.kind]
 
     def as_json(self) -> dict[str, Any]:
         return {"gate": self.gate, "why": self.why, "kind": self.kind, "line": self.line, "next": self.next_step}

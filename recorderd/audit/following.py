@@ -9,7 +9,7 @@ from recorderd.audit.failure import Failure
 from recorderd.audit.gates import check_lines, opened_record
 from recorderd.audit.reading import Blocks, Source
 from recorderd.audit.summary import Summary
-from recorderd.audit.timeline import Step, Timeline
+from recorderd.audit.timeline import Pairing, Step
 
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 2.5  # after the end, for stragglers and the last statements
@@ -31,23 +31,22 @@ class _Growing:
 
 
 def follow(path: str, demands: Demands, on_step: Callable[[Step], None]) -> Failure | None:
-    """`on_step` sees a call when it is asked, and again with its outcome.
+    """`on_step` sees each line: a call when it is asked, and its outcome as a step of its own.
 
     Returns once the session is closed, or with the failure of a line, which is not shown.
     """
     with open(path, "rb", buffering=0) as file:
         growing = _Growing(file)
         opening, batches = opened_record(Blocks(growing))
-        summary, timeline = Summary(opening), Timeline(lambda _: None)
+        summary, pairing = Summary(opening), Pairing(lambda _: None)
         for batch in batches:
             failure, facts = check_lines(opening, demands, batch)
             lines = [line for line in starmap(Step, facts) if not failure or line.seq < (failure.line or 0)]
             summary.add_lines(lines)
             growing.closed = summary.closed
             for line in lines:
-                timeline.add([line])
-                call = timeline.answered
-                on_step(call if call and call.outcome is line else line)
+                pairing.add([line])
+                on_step(line)
             if failure:
                 return failure
     return None

@@ -177,7 +177,7 @@ def check_lines(opening: Opening, demands: Demands, batch: Batch) -> tuple[Failu
         at.number = number
         try:
             line, at.text = read_entry(raw)
-            facts.append(_facts(line, at.number))
+            facts.append(_facts(line, at.number, len(at.text)))
         except BadData as error:
             kind = Kind.UNSUPPORTED if isinstance(error, Unsupported) else Kind.UNREADABLE
             failures.append(Failure(Gate.FORMAT, kind, f"line {at.number}: {error}", at.number))
@@ -190,7 +190,7 @@ def check_lines(opening: Opening, demands: Demands, batch: Batch) -> tuple[Failu
     return min(failures, key=Failure.rank, default=None), facts
 
 
-def _facts(line: AnyEntry, number: int) -> Facts:
+def _facts(line: AnyEntry, number: int, size: int) -> Facts:
     tool, agent, scope, labels = line.tool, line.agent, line.scope, line.labels
     if labels:
         labels.pop(names.DELIVERY_ID, None)
@@ -210,6 +210,7 @@ def _facts(line: AnyEntry, number: int) -> Facts:
         line.duration_ms,
         line.model,
         line.reason or line.source,
+        size,
     )
 
 

@@ -74,7 +74,7 @@ def hand_over(records: Sequence[str], output: Path, demands: Demands) -> list[Ou
 
 
 def _look(check: Check) -> tuple[Outline, list[str]]:
-    verdict = check(None)
+    verdict = check()
     return Outline.of(verdict), list(verdict.witnesses.counted)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from recorderd.audit.survey import Check, Span
+from recorderd.audit.survey import Check, Outline, Span
 from recorderd.audit.timeline import Step
 from recorderd.audit.words import label_text
 from recorderd_format.globs import Globs
@@ -54,15 +54,15 @@ class Filters:
             )
         )
 
-    def row(self, check: Check) -> tuple[bool, dict[str, Any]]:
-        """Whether the record fits, and its row."""
+    def row(self, check: Check) -> tuple[Outline, dict[str, Any] | None]:
+        """The record's outline, and its row if it fits."""
         fitting = not self.of_calls
 
         def look(step: Step) -> None:
             nonlocal fitting
             fitting = fitting or self.fits_call(step)
 
-        verdict = check(look if self.of_calls else None)
+        verdict = check(on_step=look if self.of_calls else None)
         summary, covered = verdict.summary, verdict.witnesses.furthest
         first_ms, last_ms = summary.started_ms or 0, summary.last.at_ms if summary.last else 0
         row = {
@@ -77,6 +77,6 @@ class Filters:
             "witnessed": "no" if not covered else "yes" if covered == verdict.entries else "partly",
             "intact": verdict.ok,
             "first_failure": verdict.first_failure and verdict.first_failure.as_json(),
-            "warnings": verdict.warnings,
         }
-        return fitting and self.fits_session(first_ms, last_ms, summary.labels | summary.own_labels), row
+        fitting = fitting and self.fits_session(first_ms, last_ms, summary.labels | summary.own_labels)
+        return Outline.of(verdict), row if fitting else None

@@ -31,7 +31,7 @@ _GATES = {
     Gate.CHAIN_ORDER: "No line was removed, added or moved",
     Gate.ENTRY_HASH: "No line was edited",
     Gate.SIGNATURE: "The recorder signed every line",
-    Gate.PQ_SIGNATURE: "Every line has a post-quantum signature",
+    Gate.PQ_SIGNATURE: "Post-quantum signatures hold",
     Gate.SEAL: "The seals fit the lines before them",
     Gate.ADMISSION: "No call outside the admission is hidden",
     Gate.WITNESS: "Witnesses saw these very lines",
@@ -85,7 +85,7 @@ class Chapter:
             fails = failed_at is not None and any(line.seq == failed_at for line in step.lines())
             yield (
                 "broken" if fails else "outside" if step.outside else "",
-                step.seq,
+                f"{step.seq}, {step.outcome.seq}" if step.outcome else step.seq,
                 format_time(step.at_ms)[11:19],
                 words.title(step),
                 step.agent and (step.agent[1] or step.agent[0] or "unnamed"),

@@ -1,13 +1,14 @@
 """What a record says happened."""
 
 from collections import Counter
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from recorderd.audit.gates import Opening
 from recorderd.audit.timeline import OUTCOMES, Step
 from recorderd_format import limits_audit as limits
 from recorderd_format import names
-from recorderd_format.lines import format_time
+from recorderd_format.lines import format_time, session_fp
 
 T = TypeVar("T")
 
@@ -33,14 +34,17 @@ class Summary:
     def __init__(self, opening: Opening) -> None:
         first, admission = opening.line, opening.admission
         self.session = first.session
+        self.session_fp = session_fp(first.session)
         self.public_key = first.public_key
         self.recorder = first.recorder
         self.labels = {**((admission and admission.labels) or {}), **(first.labels or {})}
-        self.admission = admission and {
-            "scope": opening.lists,
-            "labels": admission.labels,
-            "policy_sha256": admission.policy_sha256,
-        }
+        self.admission: dict[str, Any] | None = None
+        if admission:
+            self.admission = {
+                "scope": opening.lists,
+                "labels": admission.labels,
+                "policy_sha256": admission.policy_sha256,
+            }
         self.model: object = None
         self.started_ms: int | None = None
         self.last: Step | None = None
@@ -127,6 +131,10 @@ class Summary:
         self.completed += 1
         if outcome.tool in self.tools_completed or len(self.tools_completed) < limits.LISTED:
             self.tools_completed[outcome.tool[: limits.NAME_CHARS]] += 1
+
+    def finish(self) -> None:
+        for calls in (self.without_outcome, self.input_changed, self.outside):
+            calls.first.sort(key=itemgetter("seq"))
 
     def marks(self, label: str) -> Listed[tuple[int, object]]:
         return self.marked.get(label) or Listed()

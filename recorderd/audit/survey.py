@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, NamedTuple, TypeVar
 
 from recorderd.audit.check import check_record, unreadable
@@ -12,8 +12,7 @@ from recorderd.audit.cores import spread
 from recorderd.audit.demands import Demands
 from recorderd.audit.failure import Failure, Kind
 from recorderd.audit.finding import files_in, owner_of
-from recorderd.audit.reading import BLOCK_BYTES, first_line
-from recorderd.audit.timeline import Step
+from recorderd.audit.reading import BLOCK_BYTES, first_line, read_lines
 from recorderd.audit.verdict import Verdict
 from recorderd.folder import is_record
 from recorderd_format.errors import RecorderdError
@@ -21,7 +20,7 @@ from recorderd_format.lines import session_fp
 
 T = TypeVar("T")
 Span = tuple[int | None, int | None]
-Check = Callable[[Callable[[Step], None] | None], Verdict]  # checks one record, showing its steps to the argument
+Check = Callable[..., Verdict]  # checks one record, and takes `check_record`'s `on_step` and `hold`
 
 _LONG_BYTES = 16 * BLOCK_BYTES  # a longer record gets all the cores to itself
 
@@ -30,9 +29,9 @@ def survey(paths: Iterable[str], demands: Demands, look: Callable[[Check], T]) -
     """What `look` makes of each record, in order. It may run in another process, so its result should be small."""
 
     def one(path: str, parallel: bool) -> T:
-        def check(on_step: Callable[[Step], None] | None) -> Verdict:
+        def check(**options: Any) -> Verdict:
             try:
-                return check_record(path, demands, parallel=parallel, on_step=on_step)
+                return check_record(path, demands, parallel=parallel, **options)
             except (PermissionError, FileNotFoundError) as error:
                 return unreadable(path, error)
 
@@ -68,6 +67,8 @@ class Outline(NamedTuple):
     failures: list[Failure]
     counts: dict[str, int]
     warnings: list[str]
+    identity: tuple[str | None, str]  # the key and the session
+    head: str | None
 
     @classmethod
     def of(cls, verdict: Verdict) -> "Outline":
@@ -82,7 +83,10 @@ class Outline(NamedTuple):
             "keys_in_reach": not summary.keys_out_of_reach,
         }
         counts = {name: int(count) for name, count in counts.items()}
-        return cls(verdict.file, verdict.exit_code, verdict.kind, verdict.failures, counts, verdict.warnings)
+        found = verdict.exit_code, verdict.kind, verdict.failures, counts, verdict.warnings
+        return cls(
+            verdict.file, *found, (summary.public_key, summary.session), summary.last.hash if summary.last else None
+        )
 
 
 @dataclass
@@ -93,7 +97,9 @@ class Totals:
     counts: Counter[str] = field(default_factory=Counter)
     missing: list[dict[str, Any]] = field(default_factory=list)
     unanswered: list[str] = field(default_factory=list)  # why a witness's sessions could not be listed
+    forks: list[tuple[str, str]] = field(default_factory=list)  # two files that tell one session differently
     warnings: dict[str, None] = field(default_factory=dict)
+    _longest: dict[object, tuple[int, str, str | None]] = field(default_factory=dict)
 
     def add(self, outline: Outline) -> None:
         self.records += 1
@@ -102,6 +108,17 @@ class Totals:
         self.warnings |= dict.fromkeys(outline.warnings)
         if outline.kind:
             self.kinds[outline.kind] += 1
+        elif os.path.isfile(outline.file):
+            self._compare(outline)
+
+    def _compare(self, outline: Outline) -> None:
+        """Of two copies of one record, the shorter must be the start of the longer."""
+        copy = outline.counts["lines"], outline.file, outline.head
+        if (other := self._longest.setdefault(outline.identity, copy)) is not copy:
+            (lines, shorter, head), longer = sorted((other, copy))
+            self._longest[outline.identity] = longer
+            if next(islice(read_lines(longer[1]), lines - 1, None), {}).get("hash") != head:
+                self.forks.append((shorter, longer[1]))
 
     @property
     def intact(self) -> int:
@@ -109,14 +126,14 @@ class Totals:
 
     @property
     def exit_code(self) -> int:
-        return 1 if self.kinds or self.missing or self.unanswered else 3 if self.with_outside else 0
+        return 1 if self.kinds or self.forks or self.missing or self.unanswered else 3 if self.with_outside else 0
 
     def as_json(self) -> dict[str, Any]:
         totals = {
             "records": self.records,
             "intact": self.intact,
             "with_calls_outside": self.with_outside,
-            "contradictions": self.kinds[Kind.CONTRADICTION],
+            "contradictions": self.kinds[Kind.CONTRADICTION] + len(self.forks),
             "gaps": self.kinds[Kind.GAP],
             "clock_faults": self.kinds[Kind.CLOCK],
             "unreadable": self.kinds[Kind.UNREADABLE],
@@ -124,7 +141,7 @@ class Totals:
             "missing": len(self.missing),
             **self.counts,
         }
-        found = {"totals": totals, "missing": self.missing, "unanswered": self.unanswered}
+        found = {"totals": totals, "missing": self.missing, "forks": self.forks, "unanswered": self.unanswered}
         return {"ok": self.exit_code != 1, "exit_code": self.exit_code, **found}
 
     def look_for_missing(self, folders: Sequence[str], others: Sequence[str], demands: Demands, span: Span) -> None:

@@ -1,6 +1,6 @@
 """A record's lines as steps, with each outcome joined to its call."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -32,7 +32,10 @@ class Step(msgspec.Struct, gc=False):
     duration_ms: object
     model: object
     cause: object  # a session's `source` or `reason`
+    size: int  # of the line's body
     outcome: "Step | None" = None
+    answers: int | None = None  # of an outcome: its call's seq
+    shown: bool = False  # of an outcome: a `Timeline` has handed it over with its call
 
     @property
     def is_call(self) -> bool:
@@ -84,6 +87,7 @@ class Step(msgspec.Struct, gc=False):
             "tool": self.tool,
             "use_id": self.use_id,
             "result": self.result,
+            "call_seq": self.seq if self.is_call else self.answers,
             "outcome_seq": self.outcome and self.outcome.seq,
             "duration_ms": self.took_ms,
             "touched": self.touched,
@@ -91,51 +95,68 @@ class Step(msgspec.Struct, gc=False):
         }
 
 
-class Timeline:
-    """Hands each step to `take`, in the record's order, once its outcome is known."""
+class Pairing:
+    """Joins outcomes to their calls. `settle` gets each step once nothing more can be learnt of it."""
 
-    def __init__(self, take: Callable[[Step], None]) -> None:
-        self._take = take
-        self.answered: Step | None = None  # the call that got its outcome last
-        self._held: deque[Step] = deque()
-        self._open: dict[object, list[Step]] = {}
+    def __init__(self, settle: Callable[[Step], None]) -> None:
+        self._settle = settle
+        self._open: OrderedDict[object, list[Step]] = OrderedDict()
+        self._size = 0
 
-    def add(self, steps: Iterable[Step]) -> None:
-        held = self._held
-        for step in steps:
-            if step.event == names.PRE_TOOL_USE:
-                self._open.setdefault(_pairing(step), []).append(step)
-            elif step.event in OUTCOMES and (call := self._close(step)):
-                call.outcome, self.answered = step, call
-                continue
-            held.append(step)
-            if len(held) > limits.OUTCOME_WINDOW:
-                self._release()
-        while held and (held[0].outcome or held[0].event != names.PRE_TOOL_USE):
-            self._take(held.popleft())
+    def add(self, lines: Iterable[Step]) -> None:
+        for line in lines:
+            key = line.use_id or (line.tool, line.input)  # some runtimes give no call id
+            if line.event == names.PRE_TOOL_USE:
+                self._open.setdefault(key, []).append(line)
+                self._size += line.size
+            elif line.event in OUTCOMES and key in self._open:
+                call = self._close(key)
+                call.outcome, line.answers = line, call.seq
+                self._settle(call)
+            else:
+                self._settle(line)
+        self.give_up(limits.OPEN_CALL_BYTES)
 
-    def finish(self) -> None:
-        while self._held:
-            self._release()
+    def give_up(self, keeping: int = 0) -> None:
+        """Settle the oldest open calls as having no outcome."""
+        while self._size > keeping:
+            self._settle(self._close(next(iter(self._open))))
 
-    def _release(self) -> None:
-        step = self._held.popleft()
-        if step.is_call and not step.outcome:
-            self._close(step)
-        self._take(step)
-
-    def _close(self, step: Step) -> Step | None:
-        """The oldest open call that `step` pairs with."""
-        key = _pairing(step)
-        calls = self._open.pop(key, None)
-        if not calls:
-            return None
+    def _close(self, key: object) -> Step:
+        calls = self._open[key]
         call = calls.pop(0)
-        if calls:
-            self._open[key] = calls
+        if not calls:
+            del self._open[key]
+        self._size -= call.size
         return call
 
 
-def _pairing(step: Step) -> object:
-    """Some runtimes give no call id."""
-    return step.use_id or (step.tool, step.input)
+class Timeline:
+    """Hands paired lines to `take` in the record's order, holding back what follows a call until its outcome is in.
+
+    Once `hold` bytes wait, the call is handed over as it is, and any outcome later as a step of its own.
+    """
+
+    def __init__(self, take: Callable[[Step], None], hold: float) -> None:
+        self._take = take
+        self._hold = hold
+        self._held: deque[Step] = deque()
+        self._size = 0
+
+    def add(self, lines: list[Step]) -> None:
+        self._held += lines
+        self._size += sum(line.size for line in lines)
+        self._release(self._hold)
+
+    def finish(self) -> None:
+        self._release(0)
+
+    def _release(self, hold: float) -> None:
+        held = self._held
+        while held and (self._size > hold or held[0].outcome or not held[0].is_call):
+            step = held.popleft()
+            self._size -= step.size
+            if step.outcome:
+                step.outcome.shown = True
+            if not step.shown:
+                self._take(step)

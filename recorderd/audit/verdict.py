@@ -5,7 +5,7 @@ from typing import Any
 
 from recorderd.audit.failure import GATES, Failure, Gate, Kind
 from recorderd.audit.summary import Summary
-from recorderd.audit.vouching import Evidence
+from recorderd.audit.tally import Evidence
 
 
 @dataclass

@@ -26,7 +26,7 @@ CLOSERS = {
     "stragglers": "after events that followed the end",
 }
 KINDS = {
-    Kind.CONTRADICTION: "the evidence contradicts itself or a pin",
+    Kind.CONTRADICTION: "the record was changed, or is not the one expected",
     Kind.UNREADABLE: "this is no readable record",
     Kind.UNSUPPORTED: "this form of record is not supported",
     Kind.CLOCK: "the clocks disagree",
@@ -93,9 +93,15 @@ def missing(session: Mapping[str, Any]) -> str:
     return f"a session of {counted(session['count'], 'line')} that a witness saw {span} ({session['session_fp']})"
 
 
+def forked(files: tuple[str, str]) -> str:
+    return f"{files[0]} and {files[1]} tell one session in two ways, so the key's holder rewrote one of them"
+
+
 def marks(step: Step) -> list[str]:
     """What is worth a reader's notice in a step, apart from what fell outside."""
-    found = ["input changed"] if step.input_changed else ["no call"] if step.event in OUTCOMES else []
+    found = ["input changed"] if step.input_changed else []
+    if step.event in OUTCOMES:
+        found.append("no call" if step.answers is None else f"outcome of line {step.answers}")
     for line in step.lines():
         if line.labels:
             found += [say(line.labels[name]) for name, say in _MARKS.items() if name in line.labels]
@@ -160,7 +166,7 @@ def notes(verdict: Verdict) -> Iterator[str]:
         if listed.count:
             yield f"{counted(listed.count, noun)} {what} ({_at(listed)})."
     for seq, closer in summary.marks(names.CLOSED_BY).first[-3:]:
-        yield f"The recorder closed the session {CLOSERS.get(str(closer), closer)} (line {seq}); the runtime did not."
+        yield f"The recorder closed the session {CLOSERS.get(str(closer), closer)} (line {seq})."
 
 
 def _origin(summary: Summary) -> Iterator[str]:
@@ -214,8 +220,7 @@ def not_checked(verdict: Verdict, demands: Demands, remembered: bool) -> Iterato
 
 def warnings(record: str, demands: Demands) -> Iterator[str]:
     folder = os.path.dirname(os.path.abspath(record))
-    for file in demands.key_files:
-        if beside(folder, file):
-            yield f"{file} lies beside the record. If they came together it proves nothing: get the key another way."
+    if near := ", ".join(str(file) for file in demands.key_files if beside(folder, file)):
+        yield f"A pinned key lies beside the record ({near}). If they came together, it proves nothing."
     if not demands.keys and os.path.exists(key := os.path.join(os.path.dirname(record), "key.json")):
         yield f"{key} lies beside the record and is no pin: a key counts only when --key names it."

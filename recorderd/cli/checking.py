@@ -76,6 +76,8 @@ def print_failed(outlines: Iterable[Outline], *, err: bool = False) -> None:
 def print_missing(totals: Totals, *, err: bool = False) -> None:
     for session in totals.missing:
         say(f"MISSING: {words.missing(session)}", "red", err=err)
+    for fork in totals.forks:
+        say(f"FAILED: {words.forked(fork)}", "red", err=err)
     for why in totals.unanswered:
         say(f"FAILED: no list of sessions: {why}", "red", err=err)
 

@@ -57,6 +57,7 @@ def export(
         checking.print_json({"output": str(output), **totals.as_json(), "exit_code": int(failed)})
     else:
         checking.print_failed(outlines, err=not output)
+        checking.print_missing(totals, err=not output)
         if output:
             checking.say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
     sys.exit(int(failed))

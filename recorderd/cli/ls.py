@@ -37,12 +37,12 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: str | None, a
     if os.path.isdir(folder):
         totals.look_for_missing([folder], records, demands, span)
     rows, hidden = [], []
-    for fits, row in with_progress(survey(records, demands, Filters(span, **filters).row), len(records)):
-        totals.warnings |= dict.fromkeys(row.pop("warnings"))
-        if fits:
+    for outline, row in with_progress(survey(records, demands, Filters(span, **filters).row), len(records)):
+        totals.add(outline)
+        if row:
             rows.append(row)
-        elif not row["intact"]:
-            hidden.append(row["file"])
+        elif outline.kind:
+            hidden.append(outline.file)
     rows.sort(key=lambda row: row["started"] or "")
 
     if as_json:
@@ -55,10 +55,10 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: str | None, a
     print_missing(totals, err=True)
     if hidden:  # what such a record says of itself is no reason to overlook it
         say(f"Not listed, and FAILED: {words.some(hidden, len(hidden))}", "red", err=True)
-    if failed := len(hidden) + sum(not row["intact"] for row in rows):
+    if failed := totals.kinds.total():
         say(f"{counted(failed, 'record')} failed the check; `recorderd verify` says why.", "red", err=True)
     print_warnings(totals.warnings)
-    sys.exit(1 if failed else totals.exit_code)
+    sys.exit(int(totals.exit_code == 1))
 
 
 def _print_table(rows: list[dict[str, Any]]) -> None:

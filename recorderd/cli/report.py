@@ -1,16 +1,17 @@
 """`recorderd report`."""
 
+import math
 import os
 import sys
 from pathlib import Path
 
 import click
 
-from recorderd.audit import Demands, check_record
+from recorderd.audit import Demands, Verdict
 from recorderd.audit.disclosure import Disclosure
 from recorderd.audit.finding import find_record, find_records
 from recorderd.audit.page import Chapter, render
-from recorderd.audit.survey import Outline, Span, Totals
+from recorderd.audit.survey import Check, Outline, Span, Totals, survey
 from recorderd.audit.timeline import Step
 from recorderd.audit.values import Disclosed
 from recorderd.cli import audit_options as options
@@ -43,9 +44,7 @@ def report(
     folders = [name for name in named if os.path.isdir(name)]
     totals.look_for_missing(folders, records, demands, span)
     disclosed, chapters, outlines = Disclosed(map(Disclosure.read, disclosures)), [], []
-    for record in checking.with_progress(records, len(records)):
-        steps: list[Step] = []
-        verdict = check_record(record, demands, on_step=steps.append)
+    for verdict, steps in checking.with_progress(survey(records, demands, _whole), len(records)):
         values = {step.seq: found for step in steps if (found := disclosed.values(step))}
         chapters.append(Chapter(verdict, steps, values))
         outlines.append(Outline.of(verdict))
@@ -66,3 +65,8 @@ def report(
         checking.say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
     checking.print_warnings(totals.warnings)
     sys.exit(int(failed))
+
+
+def _whole(check: Check) -> tuple[Verdict, list[Step]]:
+    steps: list[Step] = []
+    return check(on_step=steps.append, hold=math.inf), steps

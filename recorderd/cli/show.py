@@ -107,8 +107,7 @@ class _Text:
         self._agent: tuple[str, str] | None = None
 
     def step(self, step: Step, values: Sequence[Value]) -> None:
-        line = (self._follow and step.outcome) or step
-        day, time = format_time(line.at_ms)[:-1].split("T")
+        day, time = format_time(step.at_ms)[:-1].split("T")
         if day != self._day:
             self._print(f"{'LINE':>6}  {day} UTC")
         if step.agent and step.agent != self._agent:
@@ -118,15 +117,23 @@ class _Text:
         nest, marks = "│ " if step.agent else "", words.marks(step)
         what, details = nest + words.title(step), [f"[{mark}]" for mark in marks]
         if step.is_tool:
-            took, result = step.took_ms, "asked" if self._follow and line.is_call else step.result
+            took, result = step.took_ms, "asked" if self._follow and step.is_call else step.result
             what = f"{what:20} {result:10} {'' if took is None else words.duration(took):>8}"
             if step.outside:
                 details.insert(0, f"OUTSIDE: {', '.join(words.outside_words(step.outside))}")
             details += words.inside_names(step)
         elif step.cause:
             what += f" ({step.cause})"
-        colour = "yellow" if step.outside else "magenta" if marks else None if step.is_tool else "bright_black"
-        self._print(f"{line.seq:6}  {time}  {what}  {'  '.join(details)}".rstrip(), colour)
+        colour = (
+            "yellow"
+            if step.outside
+            else "magenta"
+            if marks and step.answers is None
+            else None
+            if step.is_tool
+            else "bright_black"
+        )
+        self._print(f"{step.seq:6}  {time}  {what}  {'  '.join(details)}".rstrip(), colour)
         for value in values:
             self._print(f"{'':22}{nest}  {value.field} ({value.proof}): {value.text}", _PROOF_COLOURS[value.proof])
 

@@ -59,7 +59,7 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: str |
         raise BadData("--since and --until bound what --ask-witness lists for a folder; `recorderd ls` filters by time")
 
     def look(check: Check) -> tuple[Outline, Any]:
-        verdict = check(None)
+        verdict = check()
         return Outline.of(verdict), verdict.as_json() if as_json else None if folders else verdict
 
     results, notable = survey(records, demands, look), []
@@ -76,6 +76,8 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: str |
             notable.append(outline)
     if folders:
         print_json(totals.as_json()) if as_json else _print_totals(totals, notable, demands)
+    else:
+        checking.print_missing(totals, err=as_json)
     sys.exit(totals.exit_code)
 
 
@@ -96,6 +98,8 @@ def _print_totals(totals: Totals, notable: list[Outline], demands: Demands) -> N
     for kind, text in _KINDS.items():
         if totals.kinds[kind] or kind in (Kind.CONTRADICTION, Kind.GAP):
             say(f"  {totals.kinds[kind]:,} {text}")
+    if totals.forks:
+        say(f"  {len(totals.forks):,} contradicted by another copy")
     if totals.missing or (demands.ask_witness and not totals.unanswered):
         say(f"  {len(totals.missing):,} missing")
     mishaps = (f"{counted(counts[name], noun)} {what}." for name, (noun, what) in _MISHAPS.items() if counts[name])
