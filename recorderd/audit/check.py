@@ -122,7 +122,7 @@ def _incomplete(verdict: Verdict, demands: Demands) -> list[Failure]:
 
 def _idle(verdict: Verdict, opening: Opening) -> dict[Gate, str]:
     idle = {
-        Gate.PQ_SIGNATURE: not opening.pq_key and "the record has no ML-DSA key",
+        Gate.PQ_SIGNATURE: not opening.pq_key and "not signed with ML-DSA",
         Gate.ADMISSION: not opening.admission and "the record has no admission",
         Gate.WITNESS: not verdict.witnesses.counted and "no statements",
         Gate.TIMESTAMP: not verdict.timestamps.counted

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+from recorderd_format.errors import RecorderdError
+
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
@@ -26,17 +28,20 @@ def spread(work: Callable[[Job], Result], jobs: Iterable[Job], *, parallel: bool
     if len(first) < _WORTH_FORKING or (cores := core_count()) == 1:
         yield from map(work, chain(first, jobs))
         return
-    from concurrent.futures import Future, ProcessPoolExecutor
+    from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
     from multiprocessing import get_context
 
     running: deque[Future[Result]] = deque()
-    with ProcessPoolExecutor(cores, get_context("fork"), _start, (work,)) as pool:
-        for job in chain(first, jobs):
-            running.append(pool.submit(_run, job))
-            if len(running) >= _AHEAD * cores:
+    try:
+        with ProcessPoolExecutor(cores, get_context("fork"), _start, (work,)) as pool:
+            for job in chain(first, jobs):
+                running.append(pool.submit(_run, job))
+                if len(running) >= _AHEAD * cores:
+                    yield running.popleft().result()
+            while running:
                 yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+    except BrokenExecutor:
+        raise RecorderdError("one of the checker's processes was killed, so there is no verdict; try again") from None
 
 
 def _start(work: Callable[[Any], Any]) -> None:

@@ -25,6 +25,8 @@ def find_record(name: str, data_dir: str | None) -> str:
     if os.path.isdir(name):
         raise BadData(f"{name} is a folder: name one record. `recorderd ls` lists them")
     if os.path.exists(name):
+        if not os.access(name, os.R_OK):
+            raise BadData(f"this user may not read {name}")
         return name
     folder = os.fspath(DataFolder(data_dir).root)
     sessions = {path: _session(path) for path in files_in(folder) if is_record(path)} if os.path.isdir(folder) else {}

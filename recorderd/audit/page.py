@@ -31,7 +31,7 @@ _GATES = {
     Gate.CHAIN_ORDER: "No line was removed, added or moved",
     Gate.ENTRY_HASH: "No line was edited",
     Gate.SIGNATURE: "The recorder signed every line",
-    Gate.PQ_SIGNATURE: "Post-quantum signatures hold",
+    Gate.PQ_SIGNATURE: "Post-quantum signatures",
     Gate.SEAL: "The seals fit the lines before them",
     Gate.ADMISSION: "No call outside the admission is hidden",
     Gate.WITNESS: "Witnesses saw these very lines",

@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ from recorderd_format.text import counted, printable
 
 T = TypeVar("T")
 COLOURS = {0: "green", 3: "yellow", 1: "red"}
+_PIECES_A_WRITE = 4096
 _GATE_COLOURS = {"PASS": "green", "FAIL": "red", "NONE": None}
 
 
@@ -28,7 +30,8 @@ def write_output(path: Path, chunks: Iterable[str], mode: int = 0o644) -> None:
         raise BadData(f"{path} is not a file to write over; choose another name")
     if not path.parent.is_dir():
         raise BadData(f"there is no folder {path.parent} to write {path.name} in")
-    files.replace(path, b"".join(chunk.encode() for chunk in chunks), mode)
+    pieces = iter(chunks)
+    files.replace(path, iter(lambda: "".join(islice(pieces, _PIECES_A_WRITE)).encode(), b""), mode)
 
 
 def with_progress(results: Iterable[T], total: int) -> Iterable[T]:
