@@ -13,7 +13,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _WORTH_FORKING = 4  # jobs
-_AHEAD = 3  # jobs in flight for each process
+_AHEAD = 6  # jobs that wait for a free process
 _work: Callable[[Any], Any]
 
 
@@ -36,7 +36,7 @@ def spread(work: Callable[[Job], Result], jobs: Iterable[Job], *, parallel: bool
         with ProcessPoolExecutor(cores, get_context("fork"), _start, (work,)) as pool:
             for job in chain(first, jobs):
                 running.append(pool.submit(_run, job))
-                if len(running) >= _AHEAD * cores:
+                if len(running) >= cores + _AHEAD:
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
@@ -24,6 +25,7 @@ from recorderd_format.lines import format_time, now_ms
 from recorderd_format.text import counted, printable
 
 PAGE_ROWS = 100
+_FLAG = re.compile(r"(--[a-z-]+)")
 _NAMES_SHOWN = 24  # of each kind, beside the admission; the table has them all
 _GATES = {
     Gate.FORMAT: "The file is a record of one session",
@@ -109,7 +111,13 @@ def render(
     environment = jinja2.Environment(
         autoescape=True, finalize=_as_text, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters |= {"counted": counted, "number": "{:,}".format, "moment": _moment, "labels": words.label_words}
+    environment.filters |= {
+        "counted": counted,
+        "number": "{:,}".format,
+        "moment": _moment,
+        "flags": _FLAG.split,
+        "labels": words.label_words,
+    }
     return environment.from_string(template).generate(
         chapters=chapters,
         totals=totals,
