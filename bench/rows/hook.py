@@ -37,6 +37,9 @@ def _payload(runtime: str, cwd: Path, tool: str | None = None, **given: Any) -> 
     name, event, captured_tool = _CAPTURED[runtime]
     lines = map(json.loads, (PAYLOADS / f"{name}.jsonl").read_bytes().split(b"\n"))
     fields = next(line for line in lines if (line["hook_event_name"], line.get("tool_name")) == (event, captured_tool))
+    if runtime == "codex" and "content" in given:
+        added = given["content"].replace("\n", "\n+")
+        given = {"command": f"*** Begin Patch\n*** Add File: app.py\n+{added}\n*** End Patch\n"}
     given = given if tool else {**fields["tool_input"], **given}
     fields |= {"cwd": str(cwd), "tool_name": tool or captured_tool, "tool_input": given}
     return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()

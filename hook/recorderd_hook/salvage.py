@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from recorderd_format import limits
+from recorderd_format import limits_runtimes as limits
 from recorderd_format.errors import BadData
 from recorderd_format.native import Scanner
 
@@ -76,7 +76,7 @@ def _nested(text: str, at: int) -> tuple[Any, int]:
     """A value, read with a stack of our own."""
     outermost: list[Any] = []
     stack: list[Any] = [outermost]
-    while True:
+    for _ in range(limits.NESTED_VALUES):
         parent = stack[-1]
         if type(parent) is dict:
             name, at = _name(text, at)
@@ -103,6 +103,7 @@ def _nested(text: str, at: int) -> tuple[Any, int]:
         if not text.startswith(",", at):
             raise BadData("not JSON")
         at += 1
+    raise _TooDeep
 
 
 def _end_of_nesting(text: str, at: int) -> int:

@@ -35,10 +35,11 @@ def launch(command: list[str], hook_arguments: list[str], scratch: Path) -> Laun
         planned = Launch(command)
     else:  # a later argument wins; these keep a project's `env` from setting what `run` has not
         planned = runtime.launch(command, ["--journal=", "--fingerprint=", *hook_arguments], scratch)
-    policy = Path(parse_arguments(hook_arguments)[0].project_dir, POLICY_IN_PROJECT).absolute()
+    settings = parse_arguments(hook_arguments)[0]
+    policy = Path(settings.project_dir, POLICY_IN_PROJECT).absolute()
     return dataclasses.replace(
         planned,
-        env={RUN_VARIABLE: scratch.name},
+        env={RUN_VARIABLE: scratch.name, "HIVE_JOURNAL": settings.journal},  # set, so that no `.env` file can set it
         policy=policy if policy.exists() or policy.is_symlink() else None,
         notes=[f"the managed hooks also report this session to {pinned}"] if pinned else [],
     )

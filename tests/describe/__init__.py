@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 from recorderd.daemon.messages import read_message
 from recorderd_format import limits, names
 from recorderd_format.canonical import canonical
-from recorderd_format.scope import is_dataset, is_host
 from recorderd_format.fingerprint import Fingerprinter
+from recorderd_format.scope import is_dataset, is_host
 from recorderd_hook.describe import describe
 
 KEY = bytes(range(32))

@@ -77,7 +77,7 @@ def test_what_hooks_remember_is_bounded_and_holds_no_content(translate, folder, 
     monkeypatch.setattr(limits, "OPEN_CALLS", 4)
     for number in range(200):
         translate("gemini", "BeforeTool", session=str(number // 10), tool_name="t", tool_input="secret")
-    kept = [path for path in folder.glob("sessions/*/*")]
+    kept = list(folder.glob("sessions/*/*"))
     assert 0 < len(kept) <= 8 * (4 + 1)
     assert "secret" not in json.dumps([(path.name, path.read_text()) for path in kept])
 

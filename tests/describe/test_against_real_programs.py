@@ -15,7 +15,8 @@ from tests.support import need, run
 
 NAMES = [
     *"out.example Out.EXAMPLE ok.example_x.out.example myhost out.example. a-1.b2.example %6Fut.example".split(),
-    *"bücher.example BÜCHER.example faß.example ｏｕｔ．example 例え。example o\u00adut.example ΣΊΣΥΦΟς.example".split(),
+    *"bücher.example BÜCHER.example faß.example ｏｕｔ．example 例え。example o\u00adut.example".split(),
+    "ΣΊΣΥΦΟς.example",
     *"192.0.2.1 0xc0.0.2.1 0300.0.513 3221225985 [2001:db8::1] [2001:DB8:0:0::1] [::ffff:192.0.2.1]".split(),
 ]
 USERS = [
@@ -60,7 +61,8 @@ def agree(named, reached, text):
 def test_the_host_of_nodes_url_is_named():
     need("node")
     texts = urls(3000, ["http://", "HTTPS://", "https:", "https:/", "ws:///", "https:\\\\", " ht\ttps://"])
-    script = "console.log(JSON.stringify(JSON.parse(fs.readFileSync(0)).map(u => { try { return new URL(u).hostname } catch {} })))"
+    script = """const host = url => { try { return new URL(url).hostname } catch {} }
+        console.log(JSON.stringify(JSON.parse(fs.readFileSync(0)).map(host)))"""
     parsed = [
         pair
         for pair in zip(texts, json.loads(run("node", "-e", script, input=json.dumps(texts)).stdout), strict=True)

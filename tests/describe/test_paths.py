@@ -87,11 +87,21 @@ def test_a_patch_names_its_files_and_none_of_its_lines(project):
     assert call("apply_patch", {"command": patch})["touched"]["hosts"] == []
 
 
-@pytest.mark.parametrize("path", ["secret/" * 15000, "secret" * 100, "a secret\nof two lines", "secret\0"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "secret/" * 15000,
+        "secret" * 100,
+        "a secret\nof two lines",
+        "secret\0",
+        "secret\0/../b",
+        "~" + "secret" * 20 + "\0",
+    ],
+)
 def test_what_is_no_path_is_left_out_and_makes_the_call_partial(path):
-    message = call("Read", {"file_path": path})
+    message = call("Read", {"file_path": path, "path": "other"})
     assert message["partial"]
-    assert message["touched"]["paths"] == []
+    assert message["touched"]["paths"] == ["other"]
 
 
 def test_padding_a_path_does_not_hide_it():

@@ -9,7 +9,7 @@ import pytest
 
 from recorderd.runtimes import named
 from tests.runtimes import sessions
-from tests.runtimes.machine import HOME
+from tests.runtimes.machine import HOME, PROJECT
 from tests.runtimes.sessions import POLICY, START, bash, calls, claude, codex, events, gemini, one_call, records
 from tests.support import ROOT, recorderd, second_checker
 from tests.support.daemon import lines_of, verdict
@@ -155,6 +155,17 @@ def test_a_runtime_that_the_agent_starts_under_run_is_recorded_by_the_installed_
     machine.run(*RUN, *claude("outer"), scripts={"outer": [[bash("sh ../nested.sh")], "Done."], **one_call("claude")})
 
     assert [calls(record) for record in records(machine.data)] == [(1, 1, 0)] * 2
+
+
+@pytest.mark.parametrize("runtime", START)
+def test_a_project_install_alone_records(machine, runtime):
+    config = machine.home / ".codex/config.toml"
+    config.write_text(config.read_text() + f'[projects."{PROJECT}"]\ntrust_level = "trusted"\n')
+    assert "will not run" not in machine.run("recorderd", "install", runtime, "--project").stdout
+
+    machine.run(*START[runtime]("one"), scripts=one_call(runtime))
+
+    assert [calls(record) for record in records(machine.data)] == [(1, 1, 0)]
 
 
 def test_run_says_what_gemini_needs_first(machine):

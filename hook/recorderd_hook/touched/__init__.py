@@ -42,24 +42,17 @@ NETWORK_PROGRAMS = {
     for program in programs.split()
 }
 _SIGNS_OF_A_HOST = (b"://", b"git@", b"/dev/tcp/", b"/dev/udp/", b"_proxy=", b"_PROXY=", b"PGHOST=")
+_LONG = 64 * limits.KIB
 _WORD_BREAKS = bytes.maketrans(b";&|()<>`/={}$", b" " * 13)
 
 
 def touched(event: dict[str, Any], project_dir: str) -> tuple[dict[str, list[str]], bool]:
     """The `touched` of a `PreToolUse`, and whether that is all."""
-    found, patterns, paths = Found(), [], set()
+    found = Found()
     try:
-        try:
-            patterns = _read_call(event.get("tool_name"), event.get("tool_input"), found)
-        except TooMuch:
-            found.whole = False
-        if found.paths or patterns:
-            from recorderd_hook.touched.paths import resolve
-
-            root, cwd = _folder(project_dir or event.get("project_dir")), _folder(event.get("cwd"))
-            paths = resolve(found, patterns, cwd or root or os.getcwd(), root)
-    except (OSError, UnicodeError, RecursionError, MemoryError):  # the call is still recorded, and counts as outside
-        found.whole = False
+        paths = gather(event, project_dir, found)
+    except Exception:  # whatever went wrong, the call is still recorded, and counts as outside
+        paths, found.whole = set(), False
     lists, room = {}, limits.TOUCHED_BYTES
     for kind, entries in (("hosts", found.hosts), ("paths", paths), ("datasets", found.datasets)):
         kept = []
@@ -71,6 +64,20 @@ def touched(event: dict[str, Any], project_dir: str) -> tuple[dict[str, list[str
         if kept or kind != "datasets":
             lists[kind] = kept
     return lists, found.whole
+
+
+def gather(event: dict[str, Any], project_dir: str, found: Found) -> set[str]:
+    """Fills `found`, and returns its paths as they are recorded."""
+    try:
+        patterns = _read_call(event.get("tool_name"), event.get("tool_input"), found)
+    except TooMuch:
+        patterns, found.whole = [], False
+    if not found.paths and not patterns:
+        return set()
+    from recorderd_hook.touched.paths import resolve
+
+    root, cwd = _folder(project_dir or event.get("project_dir")), _folder(event.get("cwd"))
+    return resolve(found, patterns, cwd or root or os.getcwd(), root)
 
 
 def _folder(value: object) -> str:
@@ -144,7 +151,8 @@ def _is_dataset(text: str) -> bool:
 
 
 def _read_command(command: str, found: Found) -> None:
-    if _may_name_a_host(command):
+    # The parser steps over a long here-document faster than its words can be looked at.
+    if (len(command) > _LONG and "<<'" in command[:_LONG]) or _may_name_a_host(command):
         from recorderd_hook.touched.commands import read_command
 
         read_command(command, found)

@@ -17,9 +17,12 @@ _ALTERNATIVES = 64
 
 def read_patch(patch: str, found: Found) -> None:
     """The files of one of Codex CLI's patches. It trims a line before it looks for a header."""
-    for line in patch.split("\n"):
-        if "*** " in line and (line := line.strip()).startswith("*** ") and line.startswith(_PATCH_HEADERS, 4):
-            found.paths[line.partition(":")[2].strip()] = None
+    end = 0
+    while (at := patch.find("*** ", end)) >= 0:
+        found.spend()
+        start, end = patch.rfind("\n", end, at) + 1, patch.find("\n", at) % (len(patch) + 1)
+        if not patch[start:at].strip() and patch.startswith(_PATCH_HEADERS, at + 4):
+            found.paths[patch[at:end].partition(":")[2].strip()] = None
 
 
 def resolve(found: Found, patterns: list[str], cwd: str, root: str) -> set[str]:
@@ -49,7 +52,7 @@ class _Places:
         self.named: set[str] = set()
         self._found = found
         self._room = 2 * limits.TOUCHED_BYTES  # each part of a path costs a system call
-        self._roots = [_normal(root), os.path.realpath(root)] if root else []
+        self._roots = [_normal(root), _real(root)] if root else []
 
     def has_room(self, text: str) -> bool:
         self._room -= len(text) + 1
@@ -61,7 +64,7 @@ class _Places:
             path = path.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
         full = os.path.join(cwd, _expanded(path))
         written = _normal(full)
-        if not _is_path(written):
+        if "\0" in full or not _is_path(written):
             self._found.whole = False
             return
         if not self.has_room(full):
@@ -71,8 +74,7 @@ class _Places:
             self.named.add(_without_query(name))
         # The kernel follows a link before it takes the ".." after it; a runtime that tidies the path first does not.
         for spelling in {full, written} if ".." in full else {written}:
-            reached = self._name(os.path.realpath(os.fsdecode(spelling.encode())))
-            reached = os.fsencode(reached).decode(errors="replace") if not reached.isprintable() else reached
+            reached = self._name(_real(spelling))
             if not _is_path(reached):
                 self._found.whole = False
             elif reached != name:
@@ -88,12 +90,15 @@ class _Places:
 
 
 def _expanded(path: str) -> str:
-    return os.path.expanduser(path) if path.startswith("~") and path[:64].isprintable() else path
+    return os.path.expanduser(path) if path.startswith("~") and path.partition("/")[0].isprintable() else path
 
 
 def _normal(path: str) -> str:
-    # `normpath` keeps two leading slashes, and in 3.11 it can stop at a NUL.
-    return "/" + os.path.normpath(path.replace("\0", "\n")).lstrip("/")
+    return "/" + os.path.normpath(path).lstrip("/")  # `normpath` keeps two leading slashes
+
+
+def _real(path: str) -> str:
+    return os.path.realpath(path.encode()).decode(errors="replace")  # as bytes, whatever the locale
 
 
 def _without_query(path: str) -> str:

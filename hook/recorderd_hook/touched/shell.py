@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _NAME = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 _NAME_CHARS = 64
-_CHARS_A_STEP = 256  # copying this much costs about what reading one word does
+_CHARS_A_STEP = 256  # of a variable's value, since a few assignments can double it again and again
 _UNQUOTED = bytes.maketrans(b"\t\n;&|()<>'\"\\$`", b" " * 14)
 _QUOTED = bytes.maketrans(b' "\\$`', b"_    ")
 _DECLARATIONS = ("export", "local", "declare", "readonly", "typeset")
@@ -46,7 +46,7 @@ class Script:
     """Appends to `commands` as it reads, so that they are there even if it stops with `TooMuch`."""
 
     def __init__(self, text: str, found: Found, variables: dict[str, str], commands: list[Command], depth: int) -> None:
-        found.spend(1 + len(text) // _CHARS_A_STEP)
+        found.spend(1 + len(text) // (8 * _CHARS_A_STEP))
         self._text = text
         self._found = found
         self._variables = variables
