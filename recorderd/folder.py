@@ -23,6 +23,7 @@ class DataFolder:
         self.fingerprint_key = self.keys / "fingerprint.key"
         self.torn = self.root / "torn"  # what crashes left of a last line
         self.unvouched = self.root / "unvouched"  # marks records that may still lack a statement or token
+        self.closed = self.root / "closed"  # marks records that were closed, so that they can be moved away
         self.sandboxes = self.root / "sandboxes"
         self.runs = self.root / "runs"
         self.bad_policies = self.root / "bad-policies"  # for each project whose policy was refused: its path and why

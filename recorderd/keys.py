@@ -148,7 +148,7 @@ class Keyring:
             if named or _has_records(self._folder):
                 raise BadData(
                     f"{home / PEM} is missing, though this folder has been in use. "
-                    "Restore it from a backup, or start with a new data folder."
+                    "Restore it from a backup; or, if the keys are kept elsewhere (--keys), use that folder."
                 )
             files.create(home / PEM, _new_pem())
         if twice and not named.get("pq_public_key"):

@@ -82,8 +82,10 @@ def run(config: Config, command: list[str], *, journal: Path | None, tell: Tell)
             os.waitpid(daemon, 0)
     if report is None:
         tell(f"the recorder stopped early (see {config.folder.log}); taking in what the hooks have spooled")
-        files.make_dir(scratch)
-        report = _escort(config, keyring, scratch, None, None)
+        try:
+            report = _escort(config, keyring, scratch, None, None)
+        except OSError as error:
+            report = {"records": [], "missing": [f"the events in {scratch}, until the next run can write ({error})"]}
     return Ended(status, report["records"], report["missing"])
 
 

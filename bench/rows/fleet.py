@@ -97,11 +97,11 @@ def _acknowledgements(sockets: list[str]) -> list[float]:
 
 
 def _flood(path: str) -> None:
-    """As much as the socket takes, on 32 connections."""
+    """As much as the socket takes, on 32 connections, each event in a new session: that costs the daemon most."""
     connections = [load.connect(path) for _ in range(32)]
-    burst = b"".join(load.call("flood", number) for number in range(100))
     while True:
         for connection in connections:
+            burst = b"".join(load.call(os.urandom(8).hex(), number) for number in range(20))
             try:
                 connection.send(burst, socket.MSG_DONTWAIT)
             except BlockingIOError:
@@ -110,4 +110,4 @@ def _flood(path: str) -> None:
                 connection.recv(1 << 20, socket.MSG_DONTWAIT)
             except BlockingIOError:
                 pass
-        time.sleep(0.001)
+        time.sleep(0.01)

@@ -54,6 +54,7 @@ SUCCESSOR_REASONS = {
     "owner": "another user or sandbox has used this session id",
     "damaged": "the earlier record has a damaged line",
     "witness": "a witness knows another head of the earlier record",
+    "moved": "the earlier record was moved out of the data folder",
     "busy": "another daemon had the earlier record open",
 }
 

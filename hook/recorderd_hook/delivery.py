@@ -6,8 +6,7 @@ import os
 import time
 
 from recorderd_format import limits
-from recorderd_format.canonical import canonical, parse
-from recorderd_format.errors import BadData
+from recorderd_format.canonical import canonical
 from recorderd_hook.client import Client
 from recorderd_hook.settings import LOSSES_NAME, SOCKET_NAME, SPOOL_NAME
 
@@ -20,6 +19,14 @@ if TYPE_CHECKING:
 
 _AT_ONCE = 128  # spooled messages sent before their answers are read; they share the daemon's syncs
 _REST_SECONDS = 2.0  # after a daemon kept us waiting in vain, so that a stream does not wait for every event
+_LAST_PATIENCE = 2.0  # for a spool that another hook holds, when the daemon is away as well
+
+Sender = dict[str, str]
+
+
+def sender_of(message: dict[str, Any]) -> Sender:
+    """What leads to a message's record. An empty `session_id` stands for whichever session reports next."""
+    return {"session_id": "", **{name: message[name] for name in ("session_id", "policy") if name in message}}
 
 
 class Delivery:
@@ -29,9 +36,9 @@ class Delivery:
         self._client = Client(settings.socket, os.path.join(settings.hook_dir, SOCKET_NAME))
         self._spool_file = os.path.join(settings.hook_dir, SPOOL_NAME)
         self._losses_file = os.path.join(settings.hook_dir, LOSSES_NAME)
-        self._unspooled: dict[str, int] = {}  # losses that could not even be written down
+        self._unspooled: dict[str, dict[str, Any]] = {}  # losses that could not even be written down
         self._rest_until = 0.0
-        self.session_id = ""
+        self._sender = sender_of({})  # of the latest message
 
     @property
     def _spool(self) -> Spool:
@@ -41,7 +48,7 @@ class Delivery:
 
     def deliver(self, message: dict[str, Any], deadline: float) -> None:
         """Raises `OSError` only if the message was neither delivered nor spooled."""
-        self.session_id = message["session_id"]
+        self._sender = sender_of(message)
         message["id"] = os.urandom(12).hex()
         cut_off = False
         try:
@@ -54,25 +61,36 @@ class Delivery:
             self._rest_until = time.monotonic() + _REST_SECONDS
         except OSError as error:
             cut_off = isinstance(error, ConnectionResetError | BrokenPipeError)
-        try:
-            self._spool.add(message)
-        except OSError:
-            self._remember_loss(self.session_id)
-            raise
+        self._keep(message, deadline)
         if cut_off:  # the daemon is restarting, and this may be the session's last hook
             try:
                 self.flush(deadline)
             except OSError:
                 pass
 
-    def count_lost(self, session_id: str) -> None:
-        try:
-            self._spool.count_lost(session_id)
-        except OSError:
-            self._remember_loss(session_id)
+    def _keep(self, message: dict[str, Any], deadline: float) -> None:
+        """Being out of order, or past the deadline, is better than being lost."""
+        from contextlib import suppress  # not on the usual path
 
-    def _remember_loss(self, session_id: str) -> None:
-        self._unspooled[session_id] = self._unspooled.get(session_id, 0) + 1
+        with suppress(OSError):
+            return self._spool.add(message)
+        with suppress(OSError):
+            return self._send([canonical({**message, "late": True})], deadline, [])
+        try:
+            return self._spool.add(message, wait=_LAST_PATIENCE)
+        except OSError:
+            self._remember_loss()
+            raise
+
+    def count_lost(self) -> None:
+        """In the session last seen, or else in the next."""
+        try:
+            self._spool.count_lost(self._sender)
+        except OSError:
+            self._remember_loss()
+
+    def _remember_loss(self) -> None:
+        self._unspooled.setdefault(self._sender["session_id"], {**self._sender, "lost": 0})["lost"] += 1
 
     def pending(self) -> bool:
         return os.access(self._spool_file, os.F_OK) or os.access(self._losses_file, os.F_OK) or bool(self._unspooled)
@@ -80,9 +98,9 @@ class Delivery:
     def flush(self, deadline: float) -> None:
         """Deliver all that waits, or raise `OSError` having delivered some."""
         self._connect(deadline)
-        for session_id, count in list(self._unspooled.items()):
-            if session_id or self.session_id:
-                self._send([canonical({"session_id": session_id or self.session_id, "lost": count})], deadline, [])
+        for session_id, loss in list(self._unspooled.items()):
+            if session_id or self._sender["session_id"]:
+                self._send([canonical(loss if session_id else loss | self._sender)], deadline, [])
                 del self._unspooled[session_id]
         if not self.pending():
             return
@@ -90,7 +108,7 @@ class Delivery:
         with spool.delivering(wait=max(0, deadline - time.monotonic())):
             self._empty(spool, deadline)
             if os.access(self._losses_file, os.F_OK):
-                spool.queue_losses(self.session_id)
+                spool.queue_losses(self._sender)
                 self._empty(spool, deadline)
 
     def _empty(self, spool: Spool, deadline: float) -> None:
@@ -143,14 +161,9 @@ class Delivery:
             self._client.close()
 
     def _refused(self, line: bytes) -> None:
-        try:
-            message = parse(line)
-            if "lost" in message and message["session_id"] == self.session_id:
-                return  # counting a refused count would never end
-            session_id = message["session_id"] if "desc" in message else ""
-        except (BadData, KeyError, TypeError):
-            session_id = ""
-        self.count_lost(session_id if isinstance(session_id, str) else "")
+        """Counted in the session at hand, since the refused message's own id may be what is wrong with it."""
+        if b'"lost":' not in line:  # counting a refused count would never end
+            self.count_lost()
 
     def close(self) -> None:
         self._client.close()

@@ -9,6 +9,7 @@ import time
 
 from recorderd_durable import files
 from recorderd_durable.lock import Lock
+from recorderd_hook.reporter import complain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def start_daemon(data_dir: str, client: Client, deadline: float) -> None:
                 return
             except (FileNotFoundError, ConnectionRefusedError):
                 if daemon and daemon.poll() is not None:
+                    complain(f"the daemon did not start, so events are spooled; see {data_dir}/recorderd.log")
                     raise
             daemon = daemon or _spawn(os.path.abspath(data_dir))
             time.sleep(0.005)

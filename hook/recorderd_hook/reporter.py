@@ -84,20 +84,18 @@ class Reporter:
             complain("the event was neither delivered nor spooled", error)
 
     def _policy(self, event: dict[str, Any]) -> str | None:
-        if named := os.environ.get("HIVE_ADMISSION"):
-            return os.path.abspath(named)
+        policy = os.environ.get("HIVE_ADMISSION")
         project = self.settings.project_dir or event.get("project_dir")
-        if project and isinstance(project, str) and project.isprintable():
-            policy = os.path.abspath(os.path.join(project, POLICY_IN_PROJECT))
-            if os.path.lexists(policy):
-                return policy
-        return None
+        if not policy and project and os.path.lexists(in_project := os.path.join(project, POLICY_IN_PROJECT)):
+            policy = in_project
+        # A name that is not UTF-8 cannot be sent as it is. The daemon then finds no such file, and the record says so.
+        return os.fsencode(os.path.abspath(policy)).decode(errors="replace") if policy else None
 
     def lost(self, why: str, error: BaseException | None = None) -> None:
         """Count an event of which nothing can be said: in the session last seen, or else in the next."""
         complain(f"counted as lost: {why}", error)
         with self._lock:
-            self._delivery.count_lost(self._delivery.session_id)
+            self._delivery.count_lost()
 
     def flush(self, seconds: float = PATIENCE) -> bool:
         """Deliver what is spooled. False if some of it still waits."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from recorderd_format.native import sha256
+
 SOCKET_NAME = "recorderd.sock"
 SPOOL_NAME = "spool.jsonl"
 LOSSES_NAME = "lost.jsonl"
@@ -54,7 +56,9 @@ class Settings:
         self.socket = socket or os.path.join(self.data_dir, SOCKET_NAME)
 
         hook_dir = _setting(hook_dir, "HIVE_HOOK_DIR")
-        self.hook_dir = hook_dir or os.path.join(self.data_dir, "hook")
+        # A spool of its own for each socket, or one recorder's events would be delivered to another.
+        own = "hook" if self.on_demand else f"hook-{sha256(os.fsencode(os.path.abspath(socket))).hexdigest()[:12]}"
+        self.hook_dir = hook_dir or os.path.join(self.data_dir, own)
         self.key_file = os.path.join(hook_dir or os.path.join(self.data_dir, "keys"), "fingerprint.key")
 
 

@@ -10,13 +10,14 @@ from recorderd_durable.lock import Lock
 from recorderd_format import limits
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
+from recorderd_hook.delivery import Sender, sender_of
 from recorderd_hook.settings import LOSSES_NAME, SPOOL_NAME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_PATIENCE = 2.0  # the lock is held for one write and sync, but many hooks may queue for it
+_PATIENCE = 0.15  # for the lock, which is held for one write
 
 
 class Spool:
@@ -25,25 +26,25 @@ class Spool:
         self._messages = os.path.join(hook_dir, SPOOL_NAME)
         self._losses = os.path.join(hook_dir, LOSSES_NAME)
 
-    def add(self, message: dict[str, Any]) -> None:
+    def add(self, message: dict[str, Any], wait: float = _PATIENCE) -> None:
         """Keep a message, or count it as lost if the spool is full."""
-        line = canonical({**message, "late": True}) + b"\n"
-        with self._changing():
-            if not self._append(line, limits.SPOOL_BYTES):
-                self._count(message["session_id"], message.get("lost", 1))
+        with self._changing(wait):
+            if not self._append(canonical({**message, "late": True}) + b"\n", limits.SPOOL_BYTES):
+                self._count(sender_of(message))
+        self._sync()
 
-    def count_lost(self, session_id: str, count: int = 1) -> None:
-        """An empty `session_id` stands for whichever session reports next."""
+    def count_lost(self, sender: Sender) -> None:
         with self._changing():
-            self._count(session_id, count)
+            self._count(sender)
 
-    def queue_losses(self, session_id: str) -> None:
+    def queue_losses(self, current: Sender) -> None:
         """Turn the counts into messages. A crash in between leaves both, under one id, so they count once."""
         with self._changing():
             losses = self._read_losses()
-            for session in [session for session in losses if session or session_id]:
-                message = {**losses.pop(session), "session_id": session or session_id, "late": True}
+            for session in [session for session in losses if session or current["session_id"]]:
+                message = {**losses.pop(session), **({} if session else current), "late": True}
                 self._append(canonical(message) + b"\n", 2 * limits.SPOOL_BYTES)
+            self._sync()
             self._write_losses(losses)
 
     def delivering(self, wait: float) -> Lock:
@@ -65,7 +66,7 @@ class Spool:
                 files.replace(self._messages, rest, self._mode())
                 return
             if rest:
-                self._count("", 1)  # a hook died while it wrote this
+                self._count(sender_of({}))  # a hook died while it wrote this
             files.remove(self._messages)
 
     def backlog(self) -> tuple[int, int]:
@@ -76,9 +77,9 @@ class Spool:
         with LineReader(self._messages) as spool:
             return sum(1 for _ in spool.forwards()), lost
 
-    def _changing(self) -> Lock:
+    def _changing(self, wait: float = _PATIENCE) -> Lock:
         files.make_dir(self._folder)
-        return Lock(os.path.join(self._folder, "spool.lock"), _PATIENCE)
+        return Lock(os.path.join(self._folder, "spool.lock"), wait)
 
     def _mode(self) -> int:
         # A sandbox's folder belongs to the daemon, which reads the spool when the sandbox closes.
@@ -92,15 +93,22 @@ class Spool:
                 return False
             # A torn line is closed off: the daemon refuses it, and so it is counted as lost.
             spool.append(b"\n" + line if spool.torn_tail() else line)
-            spool.sync()
         return True
 
-    def _count(self, session_id: str, count: int) -> None:
+    def _sync(self) -> None:
+        """Apart from the write, so that hooks do not queue for each other's syncs."""
+        try:
+            files.sync_path(self._messages)
+            files.sync_path(self._folder)
+        except FileNotFoundError:
+            pass  # delivered already
+
+    def _count(self, sender: Sender) -> None:
         losses = self._read_losses()
-        if session_id not in losses and len(losses) >= limits.LOST_SESSIONS:
-            session_id = ""
-        message = losses.setdefault(session_id, {"session_id": session_id, "id": os.urandom(12).hex(), "lost": 0})
-        message["lost"] += count
+        if sender["session_id"] not in losses and len(losses) >= limits.LOST_SESSIONS:
+            sender = sender_of({})
+        message = losses.setdefault(sender["session_id"], {**sender, "id": os.urandom(12).hex(), "lost": 0})
+        message["lost"] += 1
         self._write_losses(losses)
 
     def _read_losses(self) -> dict[str, dict[str, Any]]:

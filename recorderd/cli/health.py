@@ -17,7 +17,7 @@ def health(control: Control, as_json: bool) -> None:
     try:
         state = control.health()
     except Unreachable as error:
-        state = {"ok": False, "error": str(error)}
+        state = {"ok": False, "error": f"{error} A daemon that a hook has started is checked by `recorderd doctor`."}
     lines = ["healthy" if state["ok"] else f"unhealthy: {state['error']}"] + [
         f"the {party['kind']} {party['url']} owes {counted(party['backlog'], 'record')}: {party['trouble']}"
         for party in state.get("parties", ())

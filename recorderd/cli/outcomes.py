@@ -3,31 +3,31 @@
 from collections.abc import Iterator
 from typing import Any
 
-from recorderd_format import names
 from recorderd_format.text import counted
 
 _SHOWN = 20
-_RESERVED = {names.PARTIAL_PATH: "(recorded only in part)", names.MALFORMED_NAME: "(a malformed name)"}
 
 
 def outcome_lines(records: list[dict[str, Any]], missing: list[str]) -> Iterator[str]:
+    from recorderd.audit import words
+
     for record in records:
         yield f"record {record['file']}"
         if failure := record["first_failure"]:
             yield f"  FAILS at {failure['gate']}: {failure['why']}"
             continue
         summary = record["summary"]
-        outside = summary["outside_admission"]
-        judged = f"{len(outside):,} outside the admission" if summary["admission"] else "no admission"
-        yield f"  {counted(summary['tool_calls_asked'], 'call')}, {judged}"
-        for call in outside[:_SHOWN]:
-            yield f"  line {call['seq']}: {call['tool']}: {_what(call['outside'])}"
-        if len(outside) > _SHOWN:
-            yield f"  and {len(outside) - _SHOWN:,} more, which `recorderd verify` lists"
+        outside, shown = summary["tool_calls_outside"], summary["outside_admission"][:_SHOWN]
+        facts = [
+            counted(summary["tool_calls_asked"], "call"),
+            f"{outside:,} outside the admission" if summary["admission"] else "no admission",
+            *(f"{counted(n, 'event')} {how}" for how in ("lost", "partial") if (n := summary[f"{how}_events"])),
+        ]
+        yield f"  {', '.join(facts)}"
+        for call in shown:
+            reached = words.outside_words(call["outside"])
+            yield f"  line {call['seq']}: {call['tool']}: {words.some(reached, len(reached))}"
+        if outside > len(shown):
+            yield f"  and {outside - len(shown):,} more, which `recorderd show` lists"
     for line in missing:
         yield f"missing: {line}"
-
-
-def _what(outside: dict[str, Any]) -> str:
-    reached = [_RESERVED.get(name, name) for kind in ("paths", "hosts", "datasets") for name in outside.get(kind, ())]
-    return ", ".join(["the tool itself"] * outside["tool"] + reached)

@@ -19,11 +19,15 @@ def setting(flag: str, variable: str, meaning: str, **more: Any) -> Callable[[Co
     return click.option(flag, envvar=variable, show_envvar=True, help=meaning, **more)
 
 
-def path_setting(flag: str, variable: str, meaning: str, metavar: str = "PATH") -> Callable[[Command], Command]:
-    def absolute(_: click.Context, __: click.Parameter, value: str | None) -> Path | None:
-        return Path(value).absolute() if value else None
+def absolute(text: str) -> Path:
+    """A click type. An unset shell variable must not pass for "none"."""
+    if not text:
+        raise click.BadParameter("the path is empty")
+    return Path(text).absolute()
 
-    return setting(flag, variable, meaning, metavar=metavar, callback=absolute)
+
+def path_setting(flag: str, variable: str, meaning: str, metavar: str = "PATH") -> Callable[[Command], Command]:
+    return setting(flag, variable, meaning, metavar=metavar, type=absolute)
 
 
 data_folder = path_setting("--dir", "HIVE_RECORDER_DIR", "The data folder; by default ~/.local/state/recorderd.", "DIR")

@@ -38,7 +38,7 @@ def run(config: Config, journal: bool, command: tuple[str, ...]) -> None:
         sys.exit(error.status)
     for line in outcome_lines(ended.records, ended.missing):
         _tell(line)
-    if not ended.records:
+    if not ended.records and not ended.missing:
         _tell("nothing was recorded, since the command sent no event")
     if ended.status < 0:  # end as it did, so that a shell's loop stops at a Ctrl-C
         with suppress(OSError):

@@ -1,11 +1,13 @@
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
 
 from recorderd.cli.controlling import as_json, with_control
 from recorderd.cli.outcomes import outcome_lines
+from recorderd.cli.recording import absolute
 from recorderd.control import Control
 from recorderd.daemon.config import LAG_SECONDS, read_admission
 from recorderd_format import limits
@@ -26,7 +28,7 @@ def _labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> di
 
 @sandbox.command("open")
 @click.argument("name")
-@click.option("--admission", metavar="FILE", help="Its policy; by default the daemon's own.")
+@click.option("--admission", metavar="FILE", type=absolute, help="Its policy; by default the daemon's own.")
 @click.option(
     "--label", "labels", metavar="K=V", multiple=True, callback=_labels, help="Stands in each of its records."
 )
@@ -35,7 +37,7 @@ def _labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> di
 @click.option("--max-bytes", type=int, metavar="N", help=f"Of records.  [default: {limits.SANDBOX_BYTES}]")
 @as_json
 @with_control
-def open_(control: Control, name: str, admission: str | None, as_json: bool, **terms: Any) -> None:
+def open_(control: Control, name: str, admission: Path | None, as_json: bool, **terms: Any) -> None:
     """Make a socket and a hook folder for one sandbox. Mount the folder, and set HIVE_HOOK_DIR to it."""
     opened = control.open(name, admission=read_admission(admission).policy if admission else None, **terms)
     plain = f"HIVE_RECORDER_SOCKET={opened['socket']}\nHIVE_HOOK_DIR={opened['hook_dir']}"

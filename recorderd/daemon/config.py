@@ -36,10 +36,12 @@ class Config:
         return [without_password(notice) for notice in told]
 
 
-def read_admission(path: str | os.PathLike[str]) -> Admission:
+def read_admission(path: str | os.PathLike[str], *, wait: bool = True) -> Admission:
+    """A running daemon must not `wait`: a pipe put in a policy's place would stop it for good."""
     try:
-        # Without O_NONBLOCK, a pipe put in a policy's place would stop a daemon for good.
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as policy:
+        with open(
+            path, "rb", opener=lambda name, flags: os.open(name, flags | (0 if wait else os.O_NONBLOCK))
+        ) as policy:
             return Admission.parse(policy.read(limits.POLICY_BYTES + 1) or b"")
     except OSError as error:
         raise BadData(f"the policy {path} cannot be read: {error.strerror}") from None

@@ -17,7 +17,7 @@ from recorderd.daemon.sources import Source
 from recorderd_format import limits
 
 _TURN = 16  # messages of one connection before the others get theirs
-_BYTES_A_MESSAGE = 4096  # a longer one counts as several against a rate
+_TURN_SECONDS = 0.002
 _GRACE_SECONDS = 0.25  # at the end, for a hook that has connected and not yet sent
 _encode = msgspec.json.Encoder().encode
 
@@ -224,9 +224,12 @@ class Connection(asyncio.Protocol):
     def _take_turn(self) -> bool:
         """True if the messages ran out, rather than the turn."""
         data, allowance = self._data, self.source.allowance
+        started = now = time.monotonic()
         for _ in range(_TURN):
             if not data:
                 return True
+            if now > started + _TURN_SECONDS:
+                break
             if self._unread or len(self._slots) >= limits.UNANSWERED_MESSAGES:
                 return False
             end = data.find(b"\n", self._searched)
@@ -234,7 +237,7 @@ class Connection(asyncio.Protocol):
                 self._searched = len(data)
                 return True
             size = len(data) if end < 0 else end + 1
-            if self._recorder.congested or (allowance and allowance.take(1 + size // _BYTES_A_MESSAGE)):
+            if self._recorder.congested or (allowance and allowance.used_up(now)):
                 # The more connections a client holds, the more rarely each wakes.
                 self._take_later(min(0.5, 0.005 * len(self._group or ())))
                 return False
@@ -245,6 +248,9 @@ class Connection(asyncio.Protocol):
             if not skipped and (message[:1] == b"{" or message.strip()):
                 self._slots.append(_Slot(self))
                 self._recorder.accept(message, self.source, self._owner, self._slots[-1])
+            before, now = now, time.monotonic()
+            if allowance:
+                allowance.charge(size, now - before)
         self._take_later(0)
         return False
 

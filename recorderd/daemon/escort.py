@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from recorderd_format.errors import BadData
 from recorderd_hook.settings import SPOOL_NAME
 
 _ROSTER = "records"
+_KEPT_SECONDS = 7 * 24 * 3600
 
 
 async def escort(
@@ -56,16 +58,23 @@ def _source(config: Config, scratch: Path) -> Source:
 async def _close(core: Core, source: Source, scratch: Path) -> list[str]:
     await drain(core.recorder, source, scratch, os.geteuid())
     written = await core.recorder.end_all(source, "run")
-    shutil.rmtree(scratch, ignore_errors=True)
+    # A child that the command left behind may yet run a hook, whose spool needs the same admission and key.
+    for path in scratch.iterdir():
+        if path.name not in (RUN_POLICY, RUN_LOCK, "fingerprint.key"):
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
     return written
 
 
 async def _close_abandoned(core: Core, config: Config) -> None:
-    """Finish the runs that a power cut ended. A run that is alive holds its folder's lock."""
+    """Finish what a power cut, or a hook after the end, left of earlier runs. One that is alive holds its lock."""
     for scratch in config.folder.runs.iterdir():
-        if any((scratch / name).exists() for name in (_ROSTER, SPOOL_NAME)):
-            with suppress(OSError, BadData), Lock(scratch / RUN_LOCK):
-                await _close(core, _source(config, scratch), scratch)
+        with suppress(OSError, BadData):
+            if {_ROSTER, SPOOL_NAME}.intersection(os.listdir(scratch)):
+                with Lock(scratch / RUN_LOCK):
+                    await _close(core, _source(config, scratch), scratch)
+            elif scratch.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                with Lock(scratch / RUN_LOCK):
+                    shutil.rmtree(scratch)
 
 
 async def _command_ended(lifeline: socket.socket) -> None:

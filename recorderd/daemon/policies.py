@@ -39,7 +39,7 @@ def terms_for(folder: DataFolder, source: Source, owner: Owner, policy: str | No
         return Terms(source.admission)
     complaint = folder.bad_policies / f"{sha256(policy.encode()).hexdigest()[:16]}.json"  # `doctor` reads these
     try:
-        admission = read_admission(policy)
+        admission = read_admission(policy, wait=False)
     except BadData as error:
         log.warning("every call of this session will count as outside", cause=str(error))
         with suppress(OSError):

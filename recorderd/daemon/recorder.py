@@ -1,6 +1,7 @@
 """The way of one message through the daemon: validate, check the scope, sign, append, sync, acknowledge."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -59,7 +60,7 @@ class Recorder:
         self.tally = Tally()
         self.committer = Committer(self.tally, self._durable)
         self.vouching = Vouching(config, lambda name: self.records.supersede(name))
-        self.records = Records(config, keyring, self.committer, most_records, self.vouching.expect, self._released)
+        self.records = Records(config, keyring, self.committer, most_records, self._opened, self._released)
         self.on_outside: Callable[[Record, Line], None] | None = None
         self._repeats = Repeats(str(config.folder.records))
         self._loop = asyncio.get_running_loop()
@@ -78,7 +79,10 @@ class Recorder:
             self.refuse(reply, str(error))
             return
         if message.ping:
-            reply.answer({"ok": True, "recorder": RECORDER, "mode": owner.mode, "time_ms": now_ms()})
+            told: Answer = {"ok": True, "recorder": RECORDER, "mode": owner.mode, "time_ms": now_ms()}
+            if owner.uid == os.geteuid() and not source.sandbox:
+                told |= {"witnesses": self.config.witnesses, "authorities": self.config.authorities}
+            reply.answer(told)
         else:
             self.write(message, source, owner, reply)
 
@@ -205,10 +209,14 @@ class Recorder:
             if self.on_outside:
                 self.on_outside(record, line)
         if record.closed_by and record.at_rest:
-            self.records.release(record)
+            self.records.closed(record)
+
+    def _opened(self, record: Record) -> None:
+        self._repeats.opened(record)
+        self.vouching.expect(record)
 
     def _released(self, record: Record) -> None:
-        self._repeats.forget(record)
+        self._repeats.released(record)
         self.vouching.released(record.name)
 
     async def catch_up(self) -> None:

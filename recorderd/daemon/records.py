@@ -19,6 +19,7 @@ from recorderd.daemon.reopening import Unusable
 from recorderd.daemon.sources import RECORD_OVERHEAD, Source
 from recorderd.keys import Keyring
 from recorderd.version import __version__
+from recorderd_durable import files
 from recorderd_durable.linefile import LineFile
 from recorderd_format import names
 from recorderd_format.admission import Admission, Labels
@@ -45,6 +46,8 @@ class Records:
     ) -> None:
         self._config = config
         self._dir = str(config.folder.records)
+        self._closed = str(config.folder.closed)
+        files.make_dir(self._closed)
         self._keyring = keyring
         self._committer = committer
         self._most = most
@@ -97,6 +100,8 @@ class Records:
         if not self._exists(stem):
             if not self._exists(session):
                 return begin(session, {})
+            if self._moved(session):
+                return begin(stem, {names.SUCCESSOR: "moved"})
             holder = self._owner_of(session)
             if holder != owner:
                 return begin(stem, {names.SUCCESSOR: "owner" if holder else "damaged"})
@@ -105,6 +110,8 @@ class Records:
         while self._exists(naming.generation(stem, number + 1)):
             number += 1
         latest = naming.generation(stem, number)
+        if self._moved(latest):
+            return begin(naming.generation(stem, number + 1), {names.SUCCESSOR: "moved", names.FOLLOWS: latest})
         try:
             record = self.named(naming.file_name(latest))
             self._demand_fit(record, source, owner, policy, starts)
@@ -142,11 +149,17 @@ class Records:
         name = naming.file_name(session)
         if self._sound(name):
             return True
-        try:
-            os.lstat(f"{self._dir}/{name}")
-        except FileNotFoundError:  # any other error must not pass for absence
-            return False
-        return True
+        return _is_there(f"{self._dir}/{name}") or _is_there(f"{self._closed}/{name}")
+
+    def _moved(self, session: str) -> bool:
+        name = naming.file_name(session)
+        return name not in self.open and not _is_there(f"{self._dir}/{name}")
+
+    def closed(self, record: Record) -> None:
+        """Witnesses remember the session, so a second chain under it would look like a forgery."""
+        with suppress(OSError):
+            os.close(os.open(f"{self._closed}/{record.name}", os.O_CREAT, 0o600))
+        self.release(record)
 
     def _owner_of(self, session: str) -> Owner | None:
         name = naming.file_name(session)
@@ -243,3 +256,11 @@ class Records:
             record.file.settle()
         record.file.close()
         self._on_release(record)
+
+
+def _is_there(path: str) -> bool:
+    try:
+        os.lstat(path)
+    except FileNotFoundError:  # any other error must not pass for absence
+        return False
+    return True

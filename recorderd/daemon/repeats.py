@@ -14,31 +14,47 @@ from recorderd_format.errors import BadData
 # Inside a string these quotes would be escaped, so neither can be planted in a path.
 _ID = re.compile(rb'[{,]"%s":"([0-9a-f]+)"' % re.escape(names.DELIVERY_ID).encode())
 _SEQ = re.compile(rb',"seq":(\d+)')
+_ENTRY = 8  # what a record's entry costs besides, in ids
 
 
 class Repeats:
-    """A record's ids are read from its end when its first late event comes, and kept up while it stays open."""
+    """A record's ids are read from its end when its first late event comes, and kept up from then on."""
 
     def __init__(self, records_dir: str) -> None:
         self._records_dir = records_dir
-        self._known: dict[Record, dict[str, int]] = {}
+        self._known: dict[str, dict[str, int]] = {}  # by file name, the least recently used first
+        self._left_at: dict[str, str] = {}  # the head of each of those that is not open
         self._size = 0
 
     def seq_of(self, record: Record, delivery_id: str, *, late: bool) -> int | None:
         # A first try is looked up too: it can be read after its own repeat, from a connection that was waiting.
-        known = self._known.get(record)
-        if known is None and late:
+        known = self._known.pop(record.name, None)
+        if known is not None:
+            self._known[record.name] = known
+        elif late:
             known = self._load(record)
         return known.get(delivery_id) if known else None
 
     def add(self, record: Record, delivery_id: str, seq: int) -> None:
-        known = self._known.get(record)
+        known = self._known.get(record.name)
         if known is not None:
             known[delivery_id] = seq
             self._grown(1)
 
-    def forget(self, record: Record) -> None:
-        self._size -= len(self._known.pop(record, ()))
+    def released(self, record: Record) -> None:
+        if record.broken or not record.at_rest:
+            self._forget(record.name)
+        elif record.name in self._known:
+            self._left_at[record.name] = record.head
+
+    def opened(self, record: Record) -> None:
+        if self._left_at.pop(record.name, None) != record.head:  # another daemon has added to it
+            self._forget(record.name)
+
+    def _forget(self, name: str) -> None:
+        self._left_at.pop(name, None)
+        if name in self._known:
+            self._size -= len(self._known.pop(name)) + _ENTRY
 
     def _load(self, record: Record) -> dict[str, int]:
         unwritten = [*(record.writing.lines if record.writing else ()), *record.batch.lines]
@@ -52,14 +68,14 @@ class Repeats:
                     parse(first)
             except (FileNotFoundError, PermissionError, BadData):
                 break
-        self._known[record] = known
-        self._grown(len(known))
+        self._known[record.name] = known
+        self._grown(len(known) + _ENTRY)
         return known
 
     def _grown(self, by: int) -> None:
         self._size += by
         while self._size > limits.REMEMBERED_IDS:
-            self.forget(next(iter(self._known)))
+            self._forget(next(iter(self._known)))
 
 
 def _ids(lines_backwards: Iterable[bytes]) -> dict[str, int]:

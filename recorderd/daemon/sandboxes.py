@@ -154,7 +154,7 @@ class Sandboxes:
             sandbox_id=home.name,
             labels=checked_labels(terms.labels),
             only_uid=terms.uid,
-            allowance=Allowance(terms.rate, burst=terms.rate),
+            allowance=Allowance(terms.rate),
             max_bytes=terms.max_bytes,
         )
         return _Sandbox(stored, source, home)
@@ -189,7 +189,7 @@ class Sandboxes:
         await drain(self._recorder, source, Path(sandbox.stored.hook_dir), uid)
         written = await self._recorder.end_all(source, "sandbox")
         warnings = []
-        if not written:
+        if not written and not any(self._folder.closed.joinpath(name).exists() for name in source.roster or ()):
             warnings.append(
                 f"the sandbox {name} sent nothing: check that its hooks are installed and its folder mounted"
             )

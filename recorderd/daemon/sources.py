@@ -16,21 +16,21 @@ from recorderd_format.admission import Admission, Labels
 
 
 class Allowance:
-    """A token bucket that holds `burst` and refills at `rate` a second."""
+    """A token bucket of messages. Its burst is small, since the other sandboxes wait while one is spent."""
 
     __slots__ = ("_at", "_burst", "_left", "_rate")
 
-    def __init__(self, rate: float, burst: float) -> None:
+    def __init__(self, rate: float) -> None:
+        burst = max(rate / 10, 1)
         self._rate, self._burst, self._left, self._at = rate, burst, burst, time.monotonic()
 
-    def take(self, cost: float = 1) -> float:
-        """Zero if it was taken, else the seconds until something can be."""
-        now = time.monotonic()
+    def used_up(self, now: float) -> bool:
         self._left, self._at = min(self._burst, self._left + (now - self._at) * self._rate), now
-        if self._left <= 0:
-            return (1 - self._left) / self._rate
-        self._left -= cost
-        return 0
+        return self._left <= 0
+
+    def charge(self, size: int, seconds: float) -> None:
+        """A message that is long, or keeps the daemon busy, counts as several."""
+        self._left -= 1 + size // 4096 + seconds // 0.0002
 
 
 class Roster:

@@ -87,6 +87,7 @@ def test_a_repeat_is_answered_and_not_written_even_after_a_restart_or_in_a_succe
     seq = daemon.send("Ping", id="a" * 24)
     assert daemon.send("Ping", id="a" * 24, late=True) == seq
     assert daemon.send("Ping", id="b" * 24, late=True) == daemon.send("Ping", id="b" * 24) == seq + 1
+    assert daemon.send("SessionEnd", "ended", id="c" * 24, late=True) == daemon.send("SessionEnd", "ended", id="c" * 24)
     daemon.kill()
     daemon.start()
     assert daemon.send("Ping", id="a" * 24, late=True) == seq

@@ -71,11 +71,11 @@ class Trial:
 
     def _attach(self, tampering):
         process_id = self.daemon.process.pid
+        self.trace.write_text("")
         tracing = ["-e", f"trace={','.join(SYSCALLS)}", *tampering]
         tracer = self.processes.start("strace", "-qq", "-y", "-o", self.trace, *tracing, "-p", process_id)
-        wait_for(lambda: f"TracerPid:\t{tracer.pid}" in Path(f"/proc/{process_id}/status").read_text())
-        self.daemon.process.send_signal(signal.SIGWINCH)  # harmless; once it is in the trace, strace is at work
-        wait_for(lambda: self.trace.exists() and "SIGWINCH" in self.trace.read_text())
+        # The signal is harmless; once it is in the trace, strace is at work.
+        wait_for(lambda: self.daemon.process.send_signal(signal.SIGWINCH) or "SIGWINCH" in self.trace.read_text())
         return tracer
 
     def _try(self, sent):
@@ -106,7 +106,6 @@ def test_a_fault_at_any_step_loses_and_doubles_nothing(processes, folder, fault)
     for call, nth in places:
         if fault == "signal=KILL":
             trial.play()
-        trial.trace.unlink()
         trace = trial.play("-e", f"inject={call}:{fault}:when={nth}")
         hit += "INJECTED" in trace or trial.killed
     assert hit == len(places) > 40

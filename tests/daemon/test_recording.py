@@ -142,6 +142,17 @@ def test_other_terms_start_a_successor_that_names_the_earlier_head(processes, fo
     verdict(daemon.record("s~2"))
 
 
+def test_a_session_whose_closed_record_was_moved_away_never_gets_a_second_chain(daemon, folder):
+    sessions = []
+    for _ in range(3):
+        daemon.send("SessionEnd")
+        (record,) = daemon.all_records()
+        sessions.append(lines_of(record)[0])
+        record.rename(folder / record.name)
+    assert len({first["session"] for first in sessions}) == 3
+    assert [labels(first).get("successor") for first in sessions] == [None, "moved", "moved"]
+
+
 def test_no_client_can_claim_a_successors_id(daemon):
     daemon.send("Ping", "s~2")
     assert lines_of(daemon.all_records()[0])[0]["session"] != "s~2"

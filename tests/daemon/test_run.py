@@ -51,9 +51,8 @@ def test_the_command_keeps_its_streams_and_status_and_the_user_hears_what_fell_o
     assert (done.returncode, done.stdout) == (7, "in")
     assert str(record()) in done.stderr
     assert "2 calls, 1 outside" in done.stderr
-    assert "line 3: Write: /etc/passwd" in done.stderr
+    assert "line 3: Write: path /etc/passwd" in done.stderr
     assert labels(lines_of(record())[-2]) == {"closed_by": "run"}
-    assert list(DataFolder().runs.iterdir()) == []
 
 
 @pytest.mark.parametrize(("command", "status"), [("no-such-command", 127), ("/etc/passwd", 126)])
@@ -124,6 +123,23 @@ def test_the_next_run_closes_one_that_a_power_cut_ended(processes, policy):
     assert verdict(record()).exit_code == 3
 
 
+def test_a_hook_that_fires_after_the_end_reaches_the_record_with_the_next_run(policy, folder):
+    script = (
+        f"{write('/etc/passwd')}; (until [ -e {folder}/go ]; do sleep 0.05; done; {write('/etc/passwd')}) >&- 2>&- &"
+    )
+    recorderd("run", "--admission", policy, "sh", "-c", script)
+    (folder / "go").touch()
+    wait_for(lambda: any(path.stat().st_size for path in DataFolder().runs.glob("*/spool.jsonl")))
+    recorderd("run", "true")
+    first, late = (line for line in lines_of(record()) if "tool" in line)
+    assert (late["fp"], late["scope"], labels(late)["late"]) == (first["fp"], first["scope"], True)
+
+
+@pytest.mark.parametrize("command", [["run", "--admission", "", "true"], ["sandbox", "open", "a", "--admission", ""]])
+def test_an_empty_admission_flag_is_an_error(command):
+    assert "is empty" in recorderd(*command).stderr
+
+
 def test_two_runs_at_once_share_a_key_and_keep_their_admissions_and_a_resume_goes_on(processes, folder, policy):
     (folder / "wide.json").write_text('{"tools": ["*"], "paths": ["/**"]}')
     runs = [
@@ -165,5 +181,5 @@ def test_the_demo_passes_the_honest_record_and_catches_both_forgeries(folder):
     assert [line for line in done.stdout.splitlines() if line.startswith("exit")] == [
         f"exit status {n}" for n in (3, 1, 1)
     ]
-    assert "recorderd:   line 31: Write: /home/dev/outside.txt" in done.stdout
+    assert "recorderd:   line 31: Write: path /home/dev/outside.txt" in done.stdout
     assert not (folder / "mine").exists()

@@ -55,7 +55,7 @@ def test_the_commands_open_list_watch_and_close(daemon, processes, folder):
     assert "s ago" in sandbox("ls").stdout
     assert "open already" in sandbox("open", "a").stderr
 
-    assert "line 3: Read: /etc/\\x1b[2J" in sandbox("close", "a").stdout
+    assert "line 3: Read: path /etc/\\x1b[2J" in sandbox("close", "a").stdout
     assert watch.wait(30) == 0
     first, *_, end, _ = daemon.lines()
     assert {"job": "7=", "sandbox": "a"}.items() <= labels(first).items()
@@ -95,6 +95,12 @@ def test_a_sandbox_that_sent_nothing_gets_a_record_that_says_so(control):
     closed = control.close("mute")
     assert [line["event"] for line in only_record(closed)[2:]] == ["recorderd.NothingSent", "SessionEnd", "Seal"]
     assert "sent nothing" in closed["warnings"][0]
+
+
+def test_a_sandbox_whose_record_was_moved_away_is_not_said_to_have_sent_nothing(daemon, control):
+    ask(control.open("a"), message("SessionEnd"))
+    daemon.record().unlink()
+    assert control.close("a")["records"] == daemon.all_records() == []
 
 
 def test_a_sandbox_goes_on_after_a_crash_even_if_its_folder_is_gone(daemon, control):

@@ -98,6 +98,15 @@ def test_a_line_that_a_dying_hook_tore_is_counted_as_lost(away):
     assert away.events()[1:] == ["One", "Two", "recorderd.Lost", "Three"]
 
 
+@pytest.mark.parametrize("obstacle", ["flock {hook_dir}/spool.lock", "prlimit --fsize=0"])
+def test_a_spool_that_cannot_be_written_costs_no_event_while_the_daemon_is_well(daemon, obstacle):
+    daemon.hook(payload("One"))
+    daemon.hook(b"junk")
+    run(*obstacle.format(hook_dir=daemon.hook_dir).split(), HOOK, input=json.dumps(payload("Two")), env=daemon.hook_env)
+    daemon.hook(payload("Three"))
+    assert daemon.events()[1:] == ["One", "Two", "recorderd.Lost", "Three"]
+
+
 def test_a_stream_finds_a_restarted_daemon_without_being_late(daemon, processes):
     hook = processes.start(HOOK, "--stream", env=daemon.hook_env, stdin=subprocess.PIPE, bufsize=0)
     hook.stdin.write(stream(payload("One")))
