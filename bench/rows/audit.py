@@ -42,18 +42,20 @@ def session(name: str, lines: int, pq: str | None = None) -> Forger:
 
 
 def _verifications(twice: bool) -> float:
-    """A second, on one core, over a message of a line's size."""
-    message, (public, secret) = os.urandom(640), bindings.crypto_sign_keypair()
-    signed, pq_key = bindings.crypto_sign(message, secret), PqSigningKey(os.urandom(32))
+    """A second, on one core. The messages differ, as lines do: a processor learns the branches of one that repeats."""
+    (public, secret), pq_key = bindings.crypto_sign_keypair(), PqSigningKey(os.urandom(32))
     pq_public = decode(pq_key.public_key, ml_dsa_65.PUBLIC_KEY_SIZE)
-    pq_signature = decode(pq_key.sign(message), ml_dsa_65.SIGNATURE_SIZE)
+    samples = [
+        (message, bindings.crypto_sign(message, secret), decode(pq_key.sign(message), ml_dsa_65.SIGNATURE_SIZE))
+        for message in (os.urandom(640) for _ in range(500))
+    ]
     done, started = 0, time.perf_counter()
     while (took := time.perf_counter() - started) < 1:
-        for _ in range(100):
+        for message, signed, pq_signature in samples:
             bindings.crypto_sign_open(signed, public)
             if twice:
                 ml_dsa_65.verify(pq_public, message, pq_signature)
-        done += 100
+        done += len(samples)
     return done / took
 
 
