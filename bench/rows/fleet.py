@@ -1,6 +1,7 @@
 """The daemon at scale: a million events, start-up beside old records, and 1,000 sandboxes with one flooding."""
 
 import multiprocessing
+import os
 import socket
 import statistics
 import time

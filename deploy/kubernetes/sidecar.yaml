@@ -39,7 +39,7 @@ spec:
           image: recorderd:latest
           imagePullPolicy: IfNotPresent
           restartPolicy: Always
-          args: [serve, --close-on-exit, --keys, /etc/recorderd/keys]
+          args: [serve, --close-on-exit, --drain, /var/lib/hook, --keys, /etc/recorderd/keys]
           env:
             - name: POD_NAME
               valueFrom:
@@ -53,6 +53,7 @@ spec:
             - {name: socket, mountPath: /run/recorderd}
             - {name: control, mountPath: /run/recorderd-control}
             - {name: records, mountPath: /var/lib/recorderd}
+            - {name: hook, mountPath: /var/lib/hook, readOnly: true}  # the spool, which goes with the pod
             - {name: keys, mountPath: /etc/recorderd/keys, readOnly: true}
             - {name: admission, mountPath: /etc/recorderd/policy, readOnly: true}
           startupProbe:  # the agent starts once this passes

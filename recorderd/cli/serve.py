@@ -31,6 +31,7 @@ def _loopback(_: click.Context, __: click.Parameter, host: str) -> str:
 @setting("--host", "HIVE_RECORDERD_HOST", "Its address.", default="127.0.0.1", metavar="HOST", callback=_loopback)
 @setting("--metrics", "HIVE_RECORDER_METRICS", "Serve /metrics and /health.", metavar="[HOST:]PORT", type=address)
 @setting("--close-on-exit", "HIVE_CLOSE_ON_EXIT", "Close open records when stopped, as a sidecar should.", is_flag=True)
+@path_setting("--drain", "HIVE_DRAIN_DIR", "When stopped, take in the spool of this hook folder first.", "DIR")
 @click.option("--on-demand", is_flag=True, hidden=True)
 @setting(
     "--idle-seconds",

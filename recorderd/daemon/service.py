@@ -15,6 +15,7 @@ import structlog
 from recorderd.daemon import control, listening, systemd
 from recorderd.daemon.config import LAG_SECONDS, Config
 from recorderd.daemon.core import Core, prepare, run_loop
+from recorderd.daemon.draining import drain
 from recorderd.daemon.sandboxes import Sandboxes
 from recorderd.daemon.sources import Roster, Source
 from recorderd.folder import DataFolder
@@ -42,6 +43,7 @@ class Doors:
     metrics: Address | None = None
     idle_seconds: float | None = None  # set for a daemon that a hook started
     close_on_exit: bool = False
+    drain: Path | None = None  # a hook's folder
 
 
 def serve(config: Config, doors: Doors) -> None:
@@ -186,6 +188,8 @@ class _Service:
         if self._sandboxes is not None and self._control:
             await self._control.finish()
             await self._sandboxes.count_refused()
+        if self._doors.drain:
+            await drain(core.recorder, self._source, self._doors.drain, os.geteuid())
         if self._source.roster:
             await core.recorder.end_all(self._source, "shutdown")
             if self._sandboxes:

@@ -182,8 +182,11 @@ def test_the_sidecar_closes_its_records_when_the_pod_stops(postgres, programs, p
     words, command = pod.container(agent)
     run(*words, *command, check=True)
     assert "Read-only" in run(*words, "rm", "-f", "/run/recorderd/recorderd.sock").stderr
+    spooled = '{"session_id": "cut-off", "hook_event_name": "Stop"}'
+    run(*words, "recorderd-hook", "--socket", "/nowhere", input=spooled, check=True)
     terminate_innermost(recorder)
     assert recorder.wait(60) == 0
     data = pod.folder / "records" / pod.name
+    assert '"recorderd.late":true' in (data / "records/cut-off.jsonl").read_text()
     assert_closed_and_strictly_good(data / "records", keys / "key.json", witness_key, authority)
     assert not list(data.rglob("*.pem"))
