@@ -17,7 +17,6 @@ from recorderd_format.fingerprint import fingerprint, value_key
 from recorderd_format.successions import Identity
 from recorderd_format.text import counted
 from recorderd_journal import reported
-from recorderd_journal.appender import GAP
 from recorderd_journal.folder import REDACTED
 from recorderd_journal.reading import Chain, Walk, find_run, run_id_of, trace_dir_of
 
@@ -44,32 +43,24 @@ class JournalValues:
         self._groups: defaultdict[tuple[str, str, str], dict[bytes, Candidate]] = defaultdict(dict)
         self._by_fingerprint: dict[tuple[tuple[str, str, str], bytes], dict[str, Candidate]] = {}
         self._heads: list[tuple[int, str]] = []
-        self._has_gaps = False  # it is a summary, or lost events, so a value that it lacks is no sign of an edit
         walk = Walk(path)
         for entry in walk:
-            self._has_gaps |= walk.chain.ok and (entry.type == GAP or entry.seq >= walk.lines)
             self._heads.append((walk.lines, walk.head))
             if entry.type in reported.KINDS:
                 payload = entry.payload
                 event, values = reported.recorded_as(entry.type, payload)
+                tags = payload["fp"] if isinstance(payload.get("fp"), dict) else {}
                 for field, value in values.items():
                     text = canonical(value)
-                    group = self._groups[_group(event, payload.get("id"), field)]
+                    group = self._groups[_group(event, payload.get("id") or tags.get(field), field)]
                     group[text] = Candidate(value, REDACTED.encode() in text)
         self.chain = walk.chain
 
-    def candidates(self, line: Line, field: str) -> list[Candidate]:
-        """What the journal holds that could be behind `line["fp"][field]`, or `line["fp_cwd"]` for the field `cwd`.
-
-        A tool call with an id has one or two; any other event has the values of all its namesakes, in order.
-        """
-        return list(self._candidates(line, field)[1].values())
-
     def find(self, line: Line, field: str, key: bytes) -> tuple[str, Any]:
-        """A verdict and a value, in constant time however long the session is. `key` is the fingerprint key.
+        """A verdict and a value for `line["fp"][field]`, or for `line["fp_cwd"]` as the field `cwd`, in constant time.
 
         `checked`: the value has the line's fingerprint. `redacted`: none has, but a rule changed one, so it is not
-        checkable. `mismatch`: none has, and none was redacted. `missing`: the journal has nothing for this field.
+        checkable. `mismatch`: the journal holds this very event, with another value. `missing`: it may not hold it.
         With `redacted` and `mismatch` the value is the journal's if it is clear which one is meant, else None.
         """
         group, held = self._candidates(line, field)
@@ -85,13 +76,18 @@ class JournalValues:
             return "missing", None
         if expected in index:
             return "checked", index[expected].value
-        if self._has_gaps and not group[1] and group[0] != names.JOURNAL_HEAD and not index[""].redacted:
-            return "missing", None
-        return "redacted" if index[""].redacted else "mismatch", index[""].value
+        if index[""].redacted:
+            return "redacted", index[""].value
+        # With neither id nor tag, an event that never reached the journal looks just like one that was edited. But an
+        # edit breaks the chain, or else the next `JournalHead`.
+        is_this_event = group[0] == line.get("event") and (group[1] or group[0] == names.JOURNAL_HEAD)
+        return ("mismatch", index[""].value) if is_this_event or not self.chain.ok else ("missing", None)
 
     def _candidates(self, line: Line, field: str) -> tuple[tuple[str, str, str], dict[bytes, Candidate]]:
         event, call = line.get("event", ""), line.get("tool", {}).get("use_id")
-        group = _group(event, call, field)
+        group = _group(event, call or reported.tag(line.get("fp", {}).get(field, "")), field)
+        if not call and group not in self._groups:  # a run's input has no tag, nor has anything of hiveloom's
+            group = _group(event, "", field)
         if field == "input" and group not in self._groups:  # hiveloom's results do not repeat the input
             group = _group(names.PRE_TOOL_USE, call, field)
         if (event, field) == (names.JOURNAL_HEAD, "event_fields") and group not in self._groups:
@@ -112,7 +108,7 @@ def _run_id(session: str) -> str:
 
 
 def journal_values(journal_dir: StrPath, session_id: str) -> JournalValues:
-    """Read the journal of a session, for `candidates(line, field)` and `find(line, field, key)`.
+    """Read the journal of a session, for `find(line, field, key)`.
 
     `journal_dir` is a trace folder, a harness or the journal's file. `session_id` is the record's `session` as it
     stands, a successor's included. Raises `BadData` if there is no such journal.

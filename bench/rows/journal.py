@@ -1,6 +1,7 @@
 """Reading and writing journals beside hiveloom, and what the journal costs the hook."""
 
 import json
+import random
 import statistics
 import subprocess
 import sys
@@ -16,8 +17,9 @@ from tests.support.processes import Processes
 EVENTS = 100_000
 
 # The same run through either writer. hiveloom's is driven as its own loop drives it; it does not sync.
+# `bare` writes the lines that ours wrote, ready-made, with the same syncs.
 WRITE = """
-import sys, time
+import os, sys, time
 side, folder, turns, runs = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
 system = "You total invoices. " * 100
 tools = [{"name": f"t{n}", "description": "A tool. " * 20, "input_schema": {"type": "object"}} for n in range(10)]
@@ -56,10 +58,24 @@ def theirs(run_id):
             messages.append(message)
     writer.emit("run_finished", status="success")
 
-if side == "ours":
+def bare(run_id):
+    file = os.open(f"{folder}/{run_id}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    for line, synced in lines:
+        os.write(file, line)
+        if synced:
+            os.fdatasync(file)
+    os.close(file)
+    sync_path(folder)
+
+if side != "theirs":
     from recorderd import Journal
+    from recorderd_durable.files import sync_path
+    ours(sample := f"r{time.time_ns()}")
+    synced = [b'"type":"%b"' % kind for kind in (b"run_started", b"model_call", b"run_finished")]
+    lines = [(line, any(kind in line for kind in synced)) for line in open(f"{folder}/{sample}.jsonl", "rb")]
 else:
     from hiveloom.logging.trace import TraceWriter, payload_hash
+    theirs(f"r{time.time_ns()}")
 started = time.perf_counter()
 for _ in range(runs):
     globals()[side](f"r{time.time_ns()}")
@@ -104,21 +120,22 @@ def reading(folder: Path) -> Iterator[Row]:
 def writing(folder: Path) -> Iterator[Row]:
     # In a short run the one sync a turn costs more than all of hiveloom's work.
     for turns, runs, target in ((20, 20, None), (200, 2, 0.5)):
-        pythons = {"ours": sys.executable, "theirs": peers() / "python"}
+        pythons = {"ours": sys.executable, "bare": sys.executable, "theirs": peers() / "python"}
         commands = [
             [python, "-c", WRITE, side, folder / side, str(turns), str(runs)] for side, python in pythons.items()
         ]
         rounds = [[float(subprocess.check_output(command)) for command in commands] for _ in range(3)]
-        seconds, peer = map(statistics.median, zip(*rounds, strict=True))
+        seconds, floor, peer = map(statistics.median, zip(*rounds, strict=True))
         work = f"Writer, a turn of a {turns}-turn run, synced and searched for credentials"
         yield Row(work, 1000 * seconds, "ms", "hiveloom's, with neither", 1000 * peer, at_most=target)
+        yield Row("The same", 1000 * seconds, "ms", "its bytes and syncs, bare", 1000 * floor)
 
 
-def hook_event(session: str, number: int) -> bytes:
-    secret = f" TOKEN=secret-{number:09}" if number % 100 == 1 else ""
+def hook_event(session: str, number: int, secrets: int = 0, output: str = "a line of output\n" * 50) -> bytes:
+    secret = "".join(f" TOKEN={random.Random(number + n).randbytes(12).hex()}" for n in range(secrets))
     call = {"tool_name": "Bash", "tool_input": {"command": f"make{secret}"}, "tool_use_id": f"c{number}"}
     event = {"session_id": session, "cwd": "/project", "hook_event_name": "PostToolUse", **call}
-    return json.dumps({**event, "tool_response": {"stdout": "a line of output\n" * 50}}).encode() + b"\n"
+    return json.dumps({**event, "tool_response": {"stdout": output}}).encode() + b"\n"
 
 
 def hooks(folder: Path) -> Iterator[Row]:
@@ -126,10 +143,19 @@ def hooks(folder: Path) -> Iterator[Row]:
         plain = Daemon(processes, folder).hook_env
         env = {**plain, "HIVE_JOURNAL": str(folder / "hooks")}
         for session, count in (("young", 9), ("old", 9_999)):
-            process([HOOK, "--stream"], b"".join(hook_event(session, number) for number in range(count)), env)()
-        young, old, off, floor = medians(
+            events = (hook_event(session, number, secrets=number % 100 == 1) for number in range(count))
+            process([HOOK, "--stream"], b"".join(events), env)()
+        process([HOOK], hook_event("secretive", 0, secrets=10_000), env)()
+        source = "".join(path.read_text() for path in sorted(Path(json.__file__).parents[1].glob("*.py")))[:1_000_000]
+        large, large_off = medians(
+            process([HOOK], hook_event("large", 0, output=source), env),
+            process([HOOK], hook_event("off", 0, output=source), plain),
+            times=10,
+        )
+        young, old, secretive, off, floor = medians(
             process([HOOK], hook_event("young", 0), env),
             process([HOOK], hook_event("old", 0), env),
+            process([HOOK], hook_event("secretive", 0), env),
             process([HOOK], hook_event("off", 0), plain),
             process(BARE_PYTHON),
             times=40,
@@ -137,6 +163,8 @@ def hooks(folder: Path) -> Iterator[Row]:
     yield Row("Hook with the journal on, 1 KB event", 1000 * young, "ms", "`python -c pass`", 1000 * floor)
     yield Row("The same", 1000 * young, "ms", "the journal off", 1000 * off)
     yield Row("Its 10,000th event, after 100 secrets", 1000 * old, "ms", "its 10th", 1000 * young, at_most=1.05)
+    yield Row("An event after 10,000 secrets", 1000 * secretive, "ms", "its 10th", 1000 * young)
+    yield Row("An event of 1 MB of source code", 1000 * large, "ms", "the journal off", 1000 * large_off)
 
 
 def rows(folder: Path) -> Iterator[Row]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
 
@@ -10,6 +11,9 @@ from recorderd_durable.linefile import LineFile
 from recorderd_format import limits_journal as limits
 from recorderd_format import names
 from recorderd_format.canonical import canonical
+from recorderd_format.errors import BadData
+from recorderd_format.fingerprint import Fingerprinter
+from recorderd_hook import fingerprint_key
 from recorderd_hook.describe import UNKNOWN, fingerprinted
 from recorderd_journal import folder, reported
 from recorderd_journal.appender import GAP, Appender
@@ -34,6 +38,8 @@ def journal_event(event: dict[str, Any], settings: Settings) -> list[dict[str, A
     run_id = reported.run_id_for(event.get("session_id") or UNKNOWN)
     envelope = {"run_id": run_id, "harness_name": settings.runtime, "harness_id": "", "harness_version_hash": ""}
     store = folder.run_store(trace_dir, run_id)
+    is_last = name == names.SESSION_END
+    draft = _finished(event, settings) if is_last else reported.draft(event, fingerprinted(event), _keyed(settings))
     folder.make_trace_dir(trace_dir)
     with _locked(folder.run_path(trace_dir, run_id)) as file:
         met = _met_so_far(store)
@@ -41,14 +47,21 @@ def journal_event(event: dict[str, Any], settings: Settings) -> list[dict[str, A
         torn = appender.resume()
         drafts = [] if appender.lines else [_started(event, settings)]
         drafts += [(GAP, {}, {"torn_bytes": torn})] if torn else []
-        drafts.append(_finished(event) if name == names.SESSION_END else reported.draft(event, fingerprinted(event)))
+        drafts.append(draft)
         events = appender.redact(drafts)
         if met and met.unsaved:
             _keep(met, store)
         appender.append(events, sync=name in reported.VOUCHED_AT)
-    if name == names.SESSION_END and retention:
+    if is_last and retention:
         _prune_later(trace_dir, run_id)
     return [reported.head_event(event.get("session_id"), appender.vouched())] if name in reported.VOUCHED_AT else []
+
+
+def _keyed(settings: Settings) -> Fingerprinter | None:
+    try:
+        return Fingerprinter(fingerprint_key.load_or_make(settings.key_file), single=settings.single_key)
+    except (OSError, BadData):  # the reporter says why
+        return None
 
 
 def _locked(path: str) -> LineFile:
@@ -61,20 +74,22 @@ def _locked(path: str) -> LineFile:
 
 def _started(event: dict[str, Any], settings: Settings) -> Draft:
     model, resumed = reported.identifier(event, "model"), event.get("source") == "resume"
-    own = {"input": "", "policy": "hooks", "model": model, "provider": settings.runtime, "resumed": resumed}
+    own = {"input": "", "policy": reported.HOOKS, "model": model, "provider": settings.runtime, "resumed": resumed}
     return "run_started", {}, own
 
 
-def _finished(event: dict[str, Any]) -> Draft:
-    """A runtime does not say whether its session did the job, so the status is neither success nor failure."""
-    _, content, own = reported.draft(event, {})
-    return "run_finished", content, {**own, "status": "ended", "reason": reported.identifier(event, "reason")}
+def _finished(event: dict[str, Any], settings: Settings) -> Draft:
+    """Only the Python API says whether its session did the job: it gives its status as the reason."""
+    _, content, own = reported.draft(event, {}, None)
+    reason = reported.identifier(event, "reason")
+    status, reason = (reason, "") if settings.runtime == reported.PYTHON_API and reason else (reported.ENDED, reason)
+    return "run_finished", content, {**own, "status": status, "reason": reason}
 
 
 def _met_so_far(store: str) -> Met:
     try:
         with open(os.path.join(store, _MET), "rb", buffering=0) as file:
-            return Met(file.read().split(b"\n")[:-1])
+            return Met(file.read().rpartition(b"\n")[0])
     except FileNotFoundError:
         return Met()
 
@@ -92,4 +107,5 @@ def _prune_later(trace_dir: str, run_id: str) -> None:
     """In a process of its own: a runtime gives its last hook a second, and waits for whoever holds its pipes."""
     command = [sys.executable, "-P", "-m", "recorderd_journal.retention", trace_dir, run_id]
     silence = [(os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_RDWR, 0) for descriptor in range(3)]
-    os.posix_spawn(sys.executable, command, os.environ, file_actions=silence, setsid=True)
+    pruner = os.posix_spawn(sys.executable, command, os.environ, file_actions=silence, setsid=True)
+    _thread.start_new_thread(os.waitpid, (pruner, 0))  # or a program with many sessions would gather zombies

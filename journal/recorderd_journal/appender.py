@@ -64,11 +64,10 @@ class Appender:
         redactor, encode = self._redactor, self._encode
         contents = [content for _, content, _ in drafts]
         texts = [encode(content) if content else b"" for content in contents]
-        for may_change, change in ((redactor.may_apply, redactor.apply), (redactor.may_sweep, redactor.sweep)):
-            for index, text in enumerate(texts):
-                if text and may_change(text):
-                    contents[index] = change(contents[index])
-                    texts[index] = encode(contents[index])
+        for change in (redactor.apply, redactor.sweep):
+            for index, (content, text) in enumerate(zip(contents, texts, strict=True)):
+                if text and (changed := change(content, text)) is not content and changed != content:
+                    contents[index], texts[index] = changed, encode(changed)
         return [
             (kind, b"%b,%b" % (encode(own)[:-1], text[1:]) if own and text else text or encode(own))
             for (kind, _, own), text in zip(drafts, texts, strict=True)

@@ -6,6 +6,7 @@ from bisect import bisect_left
 
 _CONTROLS = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"f": b"\f"}
 _DIGITS = {b"x": 2, b"u": 4, b"U": 8}
+_WORTH_SKIPPING = 2048  # bytes; searching fewer takes less time than starting another search
 
 
 class Unescaped:
@@ -41,6 +42,16 @@ class Unescaped:
         if high and 0xDC00 <= code < 0xE000:
             code = 0x10000 + ((high - 0xD800) << 10) + code - 0xDC00
         return chr(code).encode("utf-8", "surrogatepass"), count + 1
+
+    def around_escapes(self, reach: int) -> list[list[int]]:
+        """The stretches of `self.text` within `reach` of an escape. Everywhere else it reads as it was given."""
+        stretches: list[list[int]] = []
+        for place in self._here[1:]:
+            if stretches and place - reach <= stretches[-1][1] + _WORTH_SKIPPING:
+                stretches[-1][1] = place + reach
+            else:
+                stretches.append([max(0, place - reach), place + reach])
+        return stretches
 
     def original(self, place: int) -> int:
         """Where a place in `self.text` is in the text as it was given."""

@@ -87,6 +87,8 @@ class ContextState(msgspec.Struct):
 FOLDED = frozenset(
     "context_append context_compaction context_system context_tools context_rewound model_swap model_call".split()
 )
+MODEL_NAMED = "model_named"  # the model of a run that started without one; it is no swap
+NAMING_A_MODEL = ("model_swap", MODEL_NAMED)  # each under `to`
 
 
 class Materialized(msgspec.Struct):

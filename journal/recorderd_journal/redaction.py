@@ -5,7 +5,7 @@ from __future__ import annotations
 from recorderd_format import limits_journal as limits
 from recorderd_format.errors import BadData
 from recorderd_format.native import Scanner, quote
-from recorderd_journal.credentials import may_hold_credential, shapes_for
+from recorderd_journal.credentials import EVERY_SHAPE, patterns_for, shapes_in
 from recorderd_journal.escapes import Unescaped
 from recorderd_journal.folder import REDACTED
 from recorderd_journal.met import SHORTEST, Met
@@ -30,28 +30,26 @@ class Redactor:
     def __init__(self, rules: Redaction, met: Met | None = None) -> None:
         self._rules = rules
         self._any_rule = bool(rules.keys or rules.paths or rules.patterns)
+        self._shapes = EVERY_SHAPE  # of the credentials that the payload at hand could hold
         self.met = Met() if met is None else met
 
-    def may_apply(self, encoded: bytes) -> bool:
-        """False if `apply` would leave the payload with this JSON as it is."""
-        return (
-            self._any_rule
-            or (self._rules.credentials and may_hold_credential(encoded))
-            or encoded.count(b"[") + encoded.count(b"{") > limits.JOURNAL_NESTING
-        )
-
-    def may_sweep(self, encoded: bytes) -> bool:
-        """The same for `sweep`. Quoted text can spell a secret in many ways, but each needs a backslash."""
-        return bool(self.met) and (b"\\\\" in encoded or b"\\ud" in encoded or any(self.met.spans(encoded)))
-
-    def apply(self, payload: Payload) -> Payload:
+    def apply(self, payload: Payload, encoded: bytes = b"") -> Payload:
+        """With the payload's JSON in `encoded`, one that nothing can match is returned at once. So too in `sweep`."""
+        self._shapes = EVERY_SHAPE if self._rules.credentials else []
+        if encoded and self._shapes and not (self._any_rule and b"\\\\u00" in encoded):  # quoting can hide a word
+            self._shapes = shapes_in(encoded)
+        if encoded and not (self._any_rule or self._shapes) and _is_shallow(encoded):
+            return payload
         tools = payload.get("tools")
         applied: Payload = self._apply({**payload, "tools": []} if _are_tools(tools) else payload, self._rules.paths, 0)
         if _are_tools(tools):
             applied["tools"] = self._schema(tools, _below(self._rules.paths, "tools"), False, self._match)
         return applied
 
-    def sweep(self, payload: Payload) -> Payload:
+    def sweep(self, payload: Payload, encoded: bytes = b"") -> Payload:
+        # Quoted text can spell a secret in many ways, but each needs a backslash.
+        if not self.met or (encoded and not (b"\\\\" in encoded or b"\\ud" in encoded or any(self.met.spans(encoded)))):
+            return payload
         return {
             name: self._schema(value, [], False, self._scrub)
             if name == "tools" and _are_tools(value)
@@ -124,7 +122,7 @@ class Redactor:
 
     def _match(self, text: str) -> str:
         """Patterns all look at the same text, or one could cut up what another would have found."""
-        patterns = self._rules.patterns + (shapes_for(text) if self._rules.credentials and len(text) > 7 else [])
+        patterns = self._rules.patterns + (patterns_for(text, self._shapes) if len(text) > 7 else [])
         if self._rules.keys and ":" in text and any(map(text.casefold().__contains__, self._rules.keys)):
             patterns.append(_quoted_pair(self._rules.keys))
         if not patterns:
@@ -144,8 +142,15 @@ class Redactor:
         spans = list(self.met.spans(data))
         if b"\\" in data:
             bare = Unescaped(data)
-            spans += [(bare.original(start), bare.original(end)) for start, end in self.met.spans(bare.text)]
+            for stretch in bare.around_escapes(self.met.longest):
+                spans += [
+                    (bare.original(start), bare.original(end)) for start, end in self.met.spans(bare.text, *stretch)
+                ]
         return REDACTED.join([data[start:end].decode("utf-8", "surrogatepass") for start, end in _between(spans)])
+
+
+def _is_shallow(encoded: bytes) -> bool:
+    return encoded.count(b"[") + encoded.count(b"{") <= limits.JOURNAL_NESTING
 
 
 def _are_tools(value: Any) -> bool:

@@ -12,9 +12,14 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
+    from recorderd_format.fingerprint import Fingerprinter
     from recorderd_journal.appender import Draft
 
 HASHED_RUN = "session-"
+HOOKS = "hooks"  # the `policy` of a journal that is written an event at a time
+PYTHON_API = "python"  # its runtime, where a `Session` writes it
+# The statuses of such a session, after its end and before. Neither is a success or a failure.
+ENDED, OPEN = "ended", "open"
 VOUCHED_AT = (names.STOP, names.SESSION_END)
 
 _TYPES = {
@@ -43,7 +48,7 @@ def run_id_for(session_id: object) -> str:
     return HASHED_RUN + sha256(canonical(session_id)).hexdigest()[:32]
 
 
-def draft(event: Mapping[str, Any], values: Mapping[str, Any]) -> Draft:
+def draft(event: Mapping[str, Any], values: Mapping[str, Any], fingerprinter: Fingerprinter | None) -> Draft:
     """`values` are those of the event that get a fingerprint, by the fingerprint's name."""
     name = event["hook_event_name"] if names.is_client_event(event.get("hook_event_name")) else "Unknown"
     kind = _TYPES.get(name, "session_event")
@@ -57,7 +62,17 @@ def draft(event: Mapping[str, Any], values: Mapping[str, Any]) -> Draft:
         own |= {"is_error": name == names.POST_TOOL_USE_FAILURE, "artifacts": []}
     if agent := identifier(event, "agent_id"):
         own["agent_id"] = agent
+    if values and fingerprinter and not own.get("id"):
+        try:
+            own["fp"] = {label: tag(fingerprinter(value)[0]) for label, value in values.items()}
+        except RecursionError:  # the record has no fingerprint of it either
+            pass
     return kind, content, own
+
+
+def tag(fingerprint: str) -> str:
+    """Pairs an event that has no id with its line of the record, even once its value has been redacted."""
+    return fingerprint[:16]
 
 
 def identifier(event: Mapping[str, Any], field: str) -> str:

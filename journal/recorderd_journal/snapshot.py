@@ -1,6 +1,7 @@
 """The harness that ran: its spec, a manifest of its files, and the version hash over both."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,8 +11,13 @@ from typing import Any
 
 from recorderd_format import limits_journal as limits
 from recorderd_format.errors import BadData
+from recorderd_journal.folder import ROOT_MARKER
+from recorderd_journal.fork.layout import FORK_FILE
 
 SPEC_FILE = "harness.yaml"
+_SOURCES = "//"  # ends a name of which only `working_files` count, or running the harness would change its version
+_BUILT = ("__pycache__", "node_modules")
+_SIGNS_OF_STATE = ("pyvenv.cfg", FORK_FILE, ROOT_MARKER)  # a folder that holds one is no part of the harness
 
 
 def version_hash(spec: str, files: Mapping[str, bytes]) -> str:
@@ -38,13 +44,14 @@ def parse_spec(spec: str) -> dict[str, Any]:
     return document
 
 
+def listed(holder: object, key: str) -> list[Any]:
+    """The list under `key`, or an empty one whatever else is there."""
+    values = holder.get(key) if isinstance(holder, Mapping) else None
+    return values if isinstance(values, list) else []
+
+
 def named_files(document: Mapping[str, Any]) -> Iterator[str]:
     """The files and folders that a spec makes part of its behaviour. `files` lists any that no other key names."""
-
-    def listed(holder: object, key: str) -> list[Any]:
-        values = holder.get(key) if isinstance(holder, Mapping) else None
-        return values if isinstance(values, list) else []
-
     playbooks = listed(document, "playbooks")
     parts = [part for key in ("tools", "guardrails", "hooks") for part in listed(document, key)]
     parts += [part for holder in (document.get("verify"), *playbooks) for part in listed(holder, "validators")]
@@ -55,7 +62,8 @@ def named_files(document: Mapping[str, Any]) -> Iterator[str]:
                     yield value if key in ("schema_file", "prompt") else value.rsplit(":", 1)[0]
     yield from (name for name in map(str, listed(document, "extensions")) if name.endswith(".py"))
     yield from (f"skills/{name}/" for name in listed(document, "skills"))
-    yield from (f"{name}/" for name in listed(document, "files"))
+    own = document.get("files")
+    yield from (f"{name}{_SOURCES}" for name in ([own] if isinstance(own, str) else listed(document, "files")))
 
 
 def read_files(folder: str | PathLike[str], names: Iterable[str]) -> dict[str, bytes]:
@@ -63,10 +71,25 @@ def read_files(folder: str | PathLike[str], names: Iterable[str]) -> dict[str, b
     root, found = Path(folder).resolve(), {}
     for name in names:
         named = root / name
-        below = name.endswith("/") and named.resolve().is_relative_to(root)
-        for path in (named, *(named.rglob("*") if below else ())):
+        below: Iterable[Path] = ()
+        if name.endswith("/") and named.is_dir() and named.resolve().is_relative_to(root):
+            below = working_files(named) if name.endswith(_SOURCES) else named.rglob("*")
+        for path in (named, *(path for path in below if path not in (root / SPEC_FILE, root / FORK_FILE))):
             if (real := path.resolve()).is_relative_to(root) and real.is_file():
                 found[real.relative_to(root).as_posix()] = real.read_bytes()
+    return found
+
+
+def working_files(folder: Path) -> list[Path]:
+    """Files and links, without what is hidden or built. No link is followed."""
+    found: list[Path] = []
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or path.name in _BUILT:
+            continue
+        if path.is_symlink() or not path.is_dir() or not os.access(path, os.R_OK | os.X_OK):
+            found.append(path)
+        elif not any((path / sign).exists() for sign in _SIGNS_OF_STATE):
+            found += working_files(path)
     return found
 
 

@@ -15,7 +15,7 @@ from recorderd_journal.appender import Appender
 from recorderd_journal.confinement import confinement as find_confinement
 from recorderd_journal.conversation import Conversation, system_fields
 from recorderd_journal.execution import USAGE, Execution, status_after
-from recorderd_journal.fold import FOLDED
+from recorderd_journal.fold import FOLDED, MODEL_NAMED
 from recorderd_journal.harmless import harmless
 from recorderd_journal.hashes import RequestHasher
 from recorderd_journal.options import Options, section
@@ -214,6 +214,7 @@ class Journal:
                 self._write(self._conversation.advance(messages))
             if not self.model:  # the first to be named
                 self._execution.models_used[0] |= {"model": model, "provider": provider or self.provider}
+                self._emit(MODEL_NAMED, {}, {"to": f"{self.provider}:{self.model}"})
                 return
             own = {"from": f"{self.provider}:{self.model}", "to": f"{provider or self.provider}:{model}"}
             counts = {"turn": self.turn, "source": source, "blocks_dropped": self._conversation.strip()}
@@ -236,7 +237,7 @@ class Journal:
         return harmless(self.spills.fit)(text, name, {"id": id}) or text
 
     def run_tool(self, name: str, input: Mapping[str, Any]) -> str:
-        """Serve a call of one of `OWN_TOOLS`. A wrong one raises `BadData`, whose message is fit for the model."""
+        """Serve a call of one of `JOURNAL_TOOLS`. A wrong one raises `BadData`, whose message is fit for the model."""
         return own_tools.run(name, input, self.spills, self.notes, self.lessons)
 
     @harmless

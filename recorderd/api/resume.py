@@ -3,16 +3,15 @@
 import os
 from pathlib import Path
 
+from recorderd.api.finding import find_journal
 from recorderd_format.errors import BadData
 from recorderd_hook.settings import default_data_dir
-from recorderd_journal.folder import DEFAULT_TRACE_DIR
 from recorderd_journal.fork.create import Fork, create_fork
 from recorderd_journal.fork.prefix import ForkPoint, list_points
 from recorderd_journal.fork.reenter import Resumed as Resumed
 from recorderd_journal.fork.reenter import open_fork
 from recorderd_journal.fork.trust import TrustStore
-from recorderd_journal.index import pruned_at
-from recorderd_journal.reading import StrPath, find_run, trace_dir_of
+from recorderd_journal.reading import StrPath
 
 FORK_VARIABLE = "HIVE_FORK"
 
@@ -22,18 +21,9 @@ def trusted_folders() -> TrustStore:
     return TrustStore(Path(default_data_dir(), "trusted"))
 
 
-def _journal(run: StrPath, trace_dir: StrPath | None) -> Path:
-    folder = trace_dir_of(trace_dir or os.environ.get("HIVE_JOURNAL") or DEFAULT_TRACE_DIR)
-    if path := find_run(os.fspath(run), folder):
-        return path
-    if when := pruned_at(folder, os.fspath(run)):
-        raise BadData(f"the journal of run '{run}' was pruned at {when}")
-    raise BadData(f"'{run}' is no file, and no run in {folder}")
-
-
 def fork_points(run: StrPath, *, trace_dir: StrPath | None = None) -> list[ForkPoint]:
     """The model calls at which a run can be forked. `run` is its id, or its journal's path."""
-    return list_points(_journal(run, trace_dir))
+    return list_points(find_journal(run, trace_dir))
 
 
 def fork(
@@ -53,7 +43,7 @@ def fork(
     It goes in `directory`, or else under its `name` in the harness, whose folder `source` names if need be.
     """
     return create_fork(
-        _journal(run, trace_dir),
+        find_journal(run, trace_dir),
         trusted_folders(),
         at=at,
         name=name,

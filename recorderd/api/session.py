@@ -55,16 +55,18 @@ class Session:
     """
 
     def __init__(self, id: str | None = None, **options: Unpack[SessionOptions]) -> None:
+        if unknown := options.keys() - SessionOptions.__optional_keys__:  # a misspelt `socket` would record elsewhere
+            raise TypeError(f"Session() got an unexpected keyword argument {min(unknown)!r}")
         journal = options.get("journal")
         if journal is None or isinstance(journal, str | os.PathLike):
             self.journal: Journal | None = None
             trace_dir = _path(journal)
         else:
             self.journal, id, trace_dir = journal, journal.run_id, ""
-        self.id = id or os.urandom(16).hex()
+        self.id = str(id or os.urandom(16).hex())
         self._model = options.get("model") or (self.journal and self.journal.model)
         settings = Settings(
-            runtime="python",
+            runtime=reported.PYTHON_API,
             socket=_path(options.get("socket")),
             hook_dir=_path(options.get("hook_dir")),
             project_dir=_path(options.get("project_dir")),
@@ -118,7 +120,7 @@ class Session:
         event = self._complete({field: plain(value) for field, value in payload.items() if value is not NOTHING})
         self.open()
         if self.journal and not self.journal.finished:
-            self.journal.add(reported.draft(event, fingerprinted(event)))
+            self.journal.add(reported.draft(event, fingerprinted(event), self._reporter.fingerprinter))
         self._deliver(event)
 
     def close(self, output: object = NOTHING, *, status: str = "success", reason: str = "") -> None:

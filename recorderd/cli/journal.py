@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 
 import click
 
-from recorderd.folder import DataFolder
-from recorderd_format.errors import BadData, RecorderdError
+from recorderd.api.finding import find_journal, trace_dirs
+from recorderd_format.errors import RecorderdError
 from recorderd_format.text import printable
 from recorderd_journal.folder import DEFAULT_TRACE_DIR
-from recorderd_journal.reading import find_run, trace_dir_of
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
@@ -38,16 +37,9 @@ COMMANDS = {
 }
 
 
-def default_trace_dirs() -> list[Path]:
-    """The current folder's journals, and those of `run --journal` and `install --journal`."""
-    return [Path(DEFAULT_TRACE_DIR).absolute(), DataFolder().root / "journal"]
-
-
 def _trace_dir(_context: click.Context, _option: click.Parameter, given: str | None) -> Path:
-    if given:
-        return trace_dir_of(given).absolute()
-    defaults = default_trace_dirs()
-    return next((folder for folder in defaults if folder.is_dir()), defaults[0])
+    folders = trace_dirs(given)
+    return next((folder for folder in folders if folder.is_dir()), folders[0])
 
 
 def trace_dir_flags(*flags: str) -> Callable[[Decorated], Decorated]:
@@ -82,17 +74,7 @@ def echo_json(value: object) -> None:
 def journal_of(run: str, trace_dir: Path) -> Path:
     """The file of a run id or path. With no folder given, both default ones are searched."""
     given = click.get_current_context().get_parameter_source("trace_dir") != click.core.ParameterSource.DEFAULT
-    folders = [trace_dir] if given else default_trace_dirs()
-    if path := find_run(run, *folders):
-        return path
-    from recorderd_journal.index import pruned_at
-
-    for folder in folders:
-        if folder.is_dir() and (when := pruned_at(folder, run)):
-            raise BadData(f"the journal of run '{run}' was pruned at {when}")
-    raise BadData(
-        f"'{run}' is no file, and no run in {' or '.join(map(str, folders))}; name its folder with --trace-dir"
-    )
+    return find_journal(run, trace_dir if given else None)
 
 
 class Commands(click.Group):

@@ -40,8 +40,12 @@ def columns(rows: Iterable[Row], names: str) -> list[list[object]]:
     return [[str(row.get(n) or "")[:19] if n in timed else row.get(n) for n in names.split()] for row in rows]
 
 
+def _rate(row: Row) -> str:
+    return "-" if row["success_rate"] is None else f"{row['success_rate']:.0%}"
+
+
 def _figures(row: Row) -> list[str]:
-    return [f"{row['success_rate']:.0%}", f"${row['avg_cost_usd']:.4f}", f"{row['avg_turns']:.1f}"]
+    return [_rate(row), f"${row['avg_cost_usd']:.4f}", f"{row['avg_turns']:.1f}"]
 
 
 def _version(row: Row) -> list[object]:
@@ -53,16 +57,20 @@ _VERSION = "version, runs, success, mean cost, mean turns, held out"
 
 def print_stats(stats: Row) -> None:
     success, cost, turns = _figures(stats)
-    say(f"{stats['harness_name']}: {counted(stats['total_runs'], 'run')}, {success} success")
-    say(f"A run takes {turns} turns and costs {cost} on average.")
-    table(_VERSION, map(_version, stats["versions"]), "By version")
+    runs = f"{stats['harness_name']}: {counted(stats['total_runs'], 'run')}"
+    if stats["success_rate"] is None:
+        say(f"{runs}. Hooks do not tell whether a session succeeded, nor what it cost.")
+    else:
+        say(f"{runs}, {success} success")
+        if unjudged := stats.get("runs_without_verdict"):
+            say(f"The rate leaves out {counted(unjudged, 'session')} with no verdict.")
+        say(f"A run takes {turns} turns and costs {cost} on average.")
+        table(_VERSION, map(_version, stats["versions"]), "By version")
     if held_out := sum(row["swapped_runs"] for row in stats["versions"]):
         say(
             f"Held out: {counted(held_out, 'run')} whose model was swapped, and so did not run the harness as declared."
         )
-    paths = [
-        [row["version"], row["runs"], f"{row['success_rate']:.0%}", row["model_path"]] for row in stats["model_paths"]
-    ]
+    paths = [[row["version"], row["runs"], _rate(row), row["model_path"]] for row in stats["model_paths"]]
     table("version, runs, success, model path", paths, "Runs that changed model")
     playbooks = [[row["playbook"], row["runs"], *_figures(row), row["refusals"]] for row in stats["playbooks"]]
     table("playbook, runs, success, mean cost, mean turns, refusals", playbooks, "By playbook")
@@ -78,7 +86,7 @@ def print_stats(stats: Row) -> None:
 def print_comparison(comparison: Row) -> None:
     left, right, delta = comparison["left"], comparison["right"], comparison["delta"]
     changes = [
-        f"{100 * delta['success_rate']:+.0f} points",
+        None if delta["success_rate"] is None else f"{100 * delta['success_rate']:+.0f} points",
         f"{delta['avg_cost_usd']:+.4f}",
         f"{delta['avg_turns']:+.1f}",
     ]

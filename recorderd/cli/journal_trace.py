@@ -19,7 +19,7 @@ from recorderd_journal.reading import Chain, Walk, iter_events, run_id_of, verif
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _AT_ONCE = 512  # messages or lines in one write
 _GIST_CHARS = 100
-_GIST_FIELDS = "status phase verifier passed guardrail to name input prompt content text output reason event".split()
+_GIST_FIELDS = "status phase verifier passed guardrail to name content input prompt text output reason".split()
 
 
 @click.command()
@@ -151,7 +151,9 @@ def _show(path: Path, as_json: bool) -> None:
         version = f" @ {run['harness_version_hash']}" if run["harness_version_hash"] else ""
         totals = f"{counted(run['turns'], 'turn')}, ${run['cost_usd']:.4f}, {run['duration_seconds']:.2f} s"
         click.echo(printable(f"{run['run_id']}  {run['harness_name']}{version}  {run['status']}"))
-        click.echo(printable(f"{totals}; {run['reason']}" if run["reason"] else totals))
+        # Hooks know no totals.
+        if told := "; ".join(filter(None, [(run["turns"] or run["duration_seconds"]) and totals, run["reason"]])):
+            click.echo(printable(told))
         sys.stdout.writelines(f"{e.seq:5}  {printable(f'{e.type:20} {_gist(e.payload)}'.rstrip())}\n" for e in walk)
         sys.stdout.flush()
     if not walk.chain.ok or walk.chain.torn_bytes:
@@ -164,5 +166,5 @@ def _gist(payload: dict[str, Any]) -> str:
     shown = [payload[name] for name in _GIST_FIELDS if payload.get(name) not in (None, "")]
     if isinstance(message := payload.get("message"), dict):
         shown = [message.get("role"), message.get("content")]
-    gist = " ".join([str(value)[: _GIST_CHARS + 1] for value in shown[:2]])
+    gist = " ".join([str(value)[: _GIST_CHARS + 1] for value in shown[:2] or [payload.get("event", "")]])
     return gist if len(gist) <= _GIST_CHARS else gist[: _GIST_CHARS - 3] + "..."

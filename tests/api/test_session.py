@@ -4,6 +4,7 @@ import signal
 import socket
 import struct
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -157,3 +158,19 @@ def test_the_public_names_resolve_and_cost_nothing_until_used():
     assert all(getattr(recorderd, name) for name in dir(recorderd))
     loaded = run(sys.executable, "-c", "import recorderd, sys; print([m for m in sys.modules if 'recorderd' in m])")
     assert [name for name in eval(loaded.stdout) if name.startswith("recorderd")] == ["recorderd"]
+
+
+def test_a_session_journaled_to_a_folder_counts_with_its_own_status(daemon, folder):
+    for status in ("success", "verify_failed"):
+        Session(journal=folder / "t").close(status=status)
+    Session(journal=folder / "t").open()
+    with recorderd.RunIndex(folder / "t") as index:
+        assert (index.stats()["success_rate"], index.stats()["runs_without_verdict"]) == (0.5, 1)
+
+
+def test_an_id_may_be_a_uuid_and_a_misspelt_option_is_refused(daemon):
+    given = uuid.UUID(int=7)
+    Session(given).close()
+    assert told(daemon.record(str(given))) == ["SessionStart", "SessionEnd"]
+    with pytest.raises(TypeError, match="sokcet"):
+        AsyncSession(sokcet="elsewhere.sock")

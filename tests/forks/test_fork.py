@@ -243,7 +243,7 @@ def test_thinking_stays_for_its_own_model_alone(harness):
         converse(journal, [{"role": "user", "content": "Go."}], [THINKING, {"type": "text", "text": "a"}], "b")
     assert THINKING in recorderd.resume(recorderd.fork("run").directory).messages[1]["content"]
     made = recorderd.fork("run", name="other", model="large")
-    assert "only lab:small accepts" in made.warnings[0]
+    assert "only lab:small accepts" in str(made.warnings)
     assert recorderd.resume(made.directory).messages[1]["content"] == [{"type": "text", "text": "a"}]
 
 
@@ -299,3 +299,34 @@ def test_a_trace_folder_outside_the_harness_is_not_written_by_its_forks(harness,
     assert os.listdir(folder / "central/spill") == ["run"]
     recorderd.resume(made.directory).start_journal(run_id="child").finish()
     assert answer("lineage", "run", "--trace-dir", folder / "central")["forks"][0]["run_id"] == "child"
+
+
+def test_a_model_that_the_spec_does_not_name_gets_a_warning(harness):
+    write_run(make_harness(harness, SPEC + "playbooks: [{name: decide, model: large}]\n"))
+    made = [recorderd.fork("run", name=str(n), model=model) for n, model in enumerate(("lab:large", "lrage"))]
+    assert [fork.model_override["model"] for fork in made] == ["large", "lrage"]
+    assert ["only the provider can tell" in str(fork.warnings) for fork in made] == [False, True]
+
+
+def test_a_run_that_names_its_model_only_in_a_request_resumes_on_it(harness):
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": [THINKING]}]
+    with recorderd.Journal("bare", run_id="run") as journal:
+        journal.model_call(messages=messages, model="small")
+    resumed = recorderd.resume(recorderd.fork("run").directory)
+    assert (resumed.model, resumed.messages) == ("small", messages)
+    with resumed.start_journal() as journal:
+        journal.model_call(messages=messages, model="small")
+    assert answer("lineage", "run")["tree"][1]["diverged"]["changed"] == []
+
+
+@pytest.mark.parametrize("named", ["[.]", "[tool.py, lib]", "lib"])
+def test_running_a_harness_changes_neither_its_version_nor_what_a_fork_checks(harness, named):
+    make_harness(harness, SPEC.replace("[tool.py]", named))
+    (harness / "lib/__pycache__").mkdir(parents=True)
+    (harness / "lib/sums.py").write_text("pass")
+    before = recorderd.Harness.load(harness)
+    (harness / "lib/__pycache__/sums.pyc").write_text("built")
+    (harness / ".env").write_text("private")
+    write_run(harness)
+    assert "lib/sums.py" in before.files
+    assert recorderd.Harness.load(harness).version_hash == before.version_hash == recorderd.fork("run").version_hash

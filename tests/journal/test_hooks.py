@@ -46,6 +46,11 @@ def verdicts(daemon, record):
     return [(line["event"], name, values.find(line, name, key)[0]) for line, name in fields]
 
 
+def found_for(daemon, name, field):
+    values, key = journal_values(daemon.traces, "s"), parse_key(daemon.key_file.read_bytes())
+    return [values.find(line, field, key) for line in daemon.lines() if line["event"] == name]
+
+
 def against_record(daemon, *more):
     flags = ["--record", daemon.record(), "--fingerprint-key", daemon.key_file, *more]
     return answer("trace", daemon.traces / "s.jsonl", "--verify", *flags)
@@ -69,8 +74,38 @@ def test_a_redacted_value_is_not_checkable_and_an_edited_one_is_a_mismatch(daemo
     journal.write_text(journal.read_text().replace('"ls"', '"id"'))
     found = [verdict for _, field, verdict in verdicts(daemon, daemon.record()) if field == "input"]
     assert found == ["redacted", "mismatch", "checked"]
-    candidates = journal_values(daemon.traces, "s").candidates(daemon.lines()[1], "input")
-    assert candidates == [({"command": "API_TOKEN=[REDACTED] make"}, True)]
+    assert found_for(daemon, "PreToolUse", "input")[0] == ("redacted", {"command": "API_TOKEN=[REDACTED] make"})
+
+
+def test_each_event_without_an_id_is_paired_with_its_own_line(daemon):
+    prompts = ["one TOKEN=hush-hush-1", "two TOKEN=hush-hush-2", "three", "four"]
+    stream(daemon, *(event("UserPromptSubmit", prompt=prompt) for prompt in prompts))
+    del daemon.hook_env["HIVE_JOURNAL"]
+    daemon.hook(event("UserPromptSubmit", prompt="never journaled", cwd="/elsewhere"))
+    shown = [("redacted", f"{word} TOKEN=[REDACTED]") for word in ("one", "two")] + [("checked", "three")]
+    assert found_for(daemon, "UserPromptSubmit", "prompt") == [*shown, ("checked", "four"), ("missing", None)]
+    assert found_for(daemon, "UserPromptSubmit", "cwd")[-1] == ("missing", None)
+    journal = daemon.traces / "s.jsonl"
+    journal.write_text(journal.read_text().replace('"four"', '"five"'))
+    assert found_for(daemon, "UserPromptSubmit", "prompt") == [*shown, ("mismatch", "five"), ("missing", None)]
+
+
+def test_a_result_that_missed_the_journal_is_not_held_against_its_calls_input(daemon):
+    daemon.hook(call("PreToolUse", {"command": "ls"}))
+    del daemon.hook_env["HIVE_JOURNAL"]
+    daemon.hook(call("PostToolUse", {"command": "ls -l"}, tool_response=""))
+    assert found_for(daemon, "PostToolUse", "input") == [("missing", None)]
+
+
+def test_sessions_from_hooks_are_neither_successes_nor_failures(daemon):
+    stream(daemon, event("SessionStart"), event("SessionEnd", reason="other"), event("SessionStart", "under-way"))
+    stats = answer("stats", "-d", daemon.traces)[1]
+    assert (stats["total_runs"], stats["runs_without_verdict"], stats["success_rate"]) == (2, 2, None)
+    assert stats["recent_failures"] == stats["failure_signatures"]["statuses"] == []
+    assert [run["status"] for run in answer("search", "-d", daemon.traces)[1]["runs"]] == ["open", "ended"]
+    for query in (["stats"], ["compare", "s", "s"], ["trace", "s"]):
+        done = command(*query, "-d", daemon.traces)
+        assert (done.exit_code, "%" in done.stdout) == (0, False)
 
 
 @pytest.mark.parametrize("session", ["../../x", "a~b", "two words", "é" * 300])

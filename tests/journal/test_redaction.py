@@ -156,7 +156,27 @@ def test_stored_secrets_are_found_again_whether_few_or_many(secrets, between):
         first.add(secret)
     text = between.join(secrets)
     expected = {(at, at + len(s)) for s in secrets for at in range(len(text)) if text.startswith(s, at)}
-    assert set(Met(first.unsaved).spans(text)) == expected
+    assert set(Met(b"\n".join(first.unsaved)).spans(text)) == expected
+
+
+@pytest.mark.parametrize("others", [0, 600])
+def test_a_secret_is_found_wherever_it_stands_in_a_long_text(others):
+    met, secret = Met(), b"correct-horse-battery"
+    for known in (secret, *(b"%d@mail.example" % number for number in range(others))):
+        met.add(known)
+    again = Met(b"\n".join(met.unsaved))
+    for at in (0, *range(32_740, 32_780), 70_000):
+        assert list(again.spans(b"." * at + secret)) == [(at, at + len(secret))]
+
+
+def test_a_quoted_secret_is_found_among_far_apart_escapes(folder):
+    secret, gap = 'pässe "word" 1', "x" * 5000
+    with Journal("h", trace_dir=folder, redact=Redaction(keys=["password"])) as journal:
+        journal.tool_call("login", {"password": secret}, id="1")
+        journal.tool_result("login", gap.join([json.dumps(secret), "\\n", json.dumps(secret), secret]), id="1")
+        journal.tool_result("env", '{"line": "TOKEN\\u003dhush-hush-42"}', id="2")
+    results = [result["content"] for result in payloads(journal.path, "tool_result")]
+    assert results == [gap.join(['"[REDACTED]"', "\\n", '"[REDACTED]"', "[REDACTED]"]), '{"line": "TOKEN=[REDACTED]"}']
 
 
 def test_tool_schemas_stay_valid_and_lose_their_sample_values(folder):

@@ -19,7 +19,7 @@ from recorderd_journal.fork.harness_copy import HarnessCopy
 from recorderd_journal.fork.holdings import NOTES, SPILLS, Kind, Manifest
 from recorderd_journal.fork.prefix import ForkPoint, Prefix
 from recorderd_journal.fork.record import ForkRecord
-from recorderd_journal.fork.spec import bare_spec, check_model, declared_model, with_model
+from recorderd_journal.fork.spec import bare_spec, check_model, declared_model, is_named, with_model
 from recorderd_journal.fork.trust import TrustStore
 from recorderd_journal.hashes import RequestHasher
 from recorderd_journal.index import ledger
@@ -123,7 +123,8 @@ def _spec_for(
         return spec, None
     old_provider, old_model = declared_model(settings, ran)
     changes = {key: value.strip() for key, value in (("provider", provider), ("id", model)) if value is not None}
-    provider, model = changes.get("provider", old_provider), changes.get("id", old_model)
+    provider = changes.get("provider", old_provider)
+    model = changes.get("id", old_model).removeprefix(f"{provider}:")  # as `lineage` and `stats` print it
     check_model(settings, provider, model)
     override = {"from": f"{old_provider}:{old_model}", "provider": provider, "model": model}
     return with_model(spec, {**changes, "id": model}), override
@@ -150,6 +151,8 @@ def _model_warnings(prefix: Prefix, settings: Mapping[str, Any], override: dict[
     if (resumes_on := ":".join(chosen)) != prefix.model:
         if not override:
             yield f"this call went to {prefix.model}, and the fork will resume on {resumes_on} (see --model)"
+        elif not is_named(settings, *chosen):
+            yield f"{SPEC_FILE} has no `models` list, so only the provider can tell whether {resumes_on} exists"
         if strip_internal(prefix.state.messages)[1]:
             yield f"the prefix holds blocks that only {prefix.model} accepts; resuming on another model drops them"
 

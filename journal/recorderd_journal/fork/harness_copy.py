@@ -8,14 +8,12 @@ from typing import Any
 
 from recorderd_format import limits_forks as limits
 from recorderd_format.errors import BadData
-from recorderd_journal.folder import REDACTED, ROOT_MARKER
+from recorderd_journal.folder import REDACTED
 from recorderd_journal.fork.layout import FORK_FILE, STATE, inside, is_contained
-from recorderd_journal.snapshot import SPEC_FILE
+from recorderd_journal.snapshot import SPEC_FILE, working_files
 from recorderd_journal.stores import measure, to_bytes
 
 _OWN_FILES = (SPEC_FILE, FORK_FILE)
-_BUILT = ("__pycache__", "node_modules")
-_SIGNS_OF_STATE = ("pyvenv.cfg", FORK_FILE, ROOT_MARKER)  # a folder that holds one is no part of the harness
 
 
 class HarnessCopy:
@@ -77,7 +75,7 @@ class HarnessCopy:
         if not self._source or not (self._source / SPEC_FILE).is_file():
             return
         room = limits.FORK_EXTRA_TOTAL_BYTES
-        for origin in _working_files(self._source):
+        for origin in working_files(self._source):
             name = origin.relative_to(self._source)
             copy = self._draft / name
             if str(name) in _OWN_FILES or os.path.lexists(copy):
@@ -95,16 +93,3 @@ class HarnessCopy:
                     shutil.copy(origin, copy)
             except (BadData, PermissionError) as error:
                 self._warnings.append(f"{name} was left out: {error}")
-
-
-def _working_files(source: Path) -> list[Path]:
-    """Files and links. No link is followed."""
-    found: list[Path] = []
-    for path in sorted(source.iterdir()):
-        if path.name.startswith(".") or path.name in _BUILT:
-            continue
-        if path.is_symlink() or not path.is_dir() or not os.access(path, os.R_OK | os.X_OK):
-            found.append(path)
-        elif not any((path / sign).exists() for sign in _SIGNS_OF_STATE):
-            found += _working_files(path)
-    return found

@@ -12,6 +12,7 @@ from recorderd_format.errors import BadData
 from recorderd_journal import notes, spills
 from recorderd_journal.folder import REDACTED, SPILL
 from recorderd_journal.fork.layout import inside
+from recorderd_journal.snapshot import listed
 from recorderd_journal.stores import measure, read_bound, to_bytes
 
 Manifest = dict[str, Any]
@@ -42,11 +43,6 @@ SPILLS = Kind("spilled result", "handle", spills.HANDLE, ".", "inherited")
 NOTES = Kind("note", "name", notes.NAME, "notes", "notes-inherited")
 
 
-def _listed(holder: object, key: str) -> list[Any]:
-    values = holder.get(key) if isinstance(holder, Mapping) else None
-    return values if isinstance(values, list) else []
-
-
 class Holdings:
     """By name, the last event or manifest that told of each."""
 
@@ -64,11 +60,11 @@ class Holdings:
         elif event_type == "note_deleted":
             self.held[NOTES].pop(str(payload.get("name")), None)
         elif event_type == "spill_inherited":
-            self._inherit(SPILLS, _listed(payload, "handles"), _listed(self._lineage, "spill_manifest"))
-            self._inherited_spills.update(map(str, _listed(payload, "handles")))
+            self._inherit(SPILLS, listed(payload, "handles"), listed(self._lineage, "spill_manifest"))
+            self._inherited_spills.update(map(str, listed(payload, "handles")))
         else:
-            told = _listed(self._lineage, "notes_manifest") + _listed(payload, "notes")
-            self._inherit(NOTES, _listed(payload, "names"), told)
+            told = listed(self._lineage, "notes_manifest") + listed(payload, "notes")
+            self._inherit(NOTES, listed(payload, "names"), told)
 
     def _inherit(self, kind: Kind, names: list[Any], manifests: list[Any]) -> None:
         told = {str(manifest.get(kind.key)): manifest for manifest in manifests if isinstance(manifest, dict)}

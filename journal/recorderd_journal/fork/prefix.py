@@ -5,12 +5,12 @@ from typing import Any
 import msgspec
 
 from recorderd_format.errors import BadData
-from recorderd_journal.fold import FOLDED, ContextState
+from recorderd_journal.fold import FOLDED, NAMING_A_MODEL, ContextState
 from recorderd_journal.folder import is_run_id
 from recorderd_journal.fork.holdings import HELD, Holdings
 from recorderd_journal.reading import Entry, StrPath, Walk
 
-_REPLAYED = FOLDED | HELD
+_REPLAYED = FOLDED | HELD | {*NAMING_A_MODEL}
 
 NO_POINTS = (
     "holds no model calls, so there is nothing to fork. A journal written from hooks never has any, nor has one at "
@@ -83,7 +83,7 @@ class Prefix:
                 self.holdings.apply(entry.type, entry.payload)
                 continue
             self.state.apply(entry.type, entry.payload)
-            if entry.type == "model_swap":
+            if entry.type in NAMING_A_MODEL:
                 self.model = str(entry.payload.get("to"))
         waiting.clear()
 

@@ -8,7 +8,7 @@ import yaml
 
 from recorderd_format.errors import BadData
 from recorderd_journal.options import section
-from recorderd_journal.snapshot import SPEC_FILE, parse_spec
+from recorderd_journal.snapshot import SPEC_FILE, listed, parse_spec
 
 
 def declared_model(settings: Mapping[str, Any], otherwise: str = ":") -> tuple[str, str]:
@@ -28,9 +28,20 @@ def check_model(settings: Mapping[str, Any], provider: str, model: str) -> None:
     """There is no catalogue of the world's models. A spec can list its own under `models`."""
     if not re.fullmatch(r"[\w.-]*", provider) or not re.fullmatch(r"\w[\w.:/@+\[\]-]{0,255}", model):
         raise BadData(f"unknown model {model!r} of the provider {provider!r}: that is not how either is spelled")
-    known = settings.get("models")
-    if isinstance(known, list) and model not in known and f"{provider}:{model}" not in known:
+    if (known := settings.get("models")) is not None and not isinstance(known, list):
+        raise BadData(f"`models` in {SPEC_FILE} must be a list")
+    if known is not None and not is_named(settings, provider, model):
         raise BadData(f"unknown model '{model}': {SPEC_FILE} lists {', '.join(map(str, known))}")
+
+
+def is_named(settings: Mapping[str, Any], provider: str, model: str) -> bool:
+    """Whether the spec has this model: under `models`, as its own, or as a playbook's."""
+    own = declared_model(settings)
+    books = [book for book in listed(settings, "playbooks") if isinstance(book, Mapping)]
+    used = [own, *((book.get("model_provider") or own[0], book.get("model")) for book in books)]
+    return (provider, model) in used or any(
+        name in listed(settings, "models") for name in (model, f"{provider}:{model}")
+    )
 
 
 def with_model(spec: str, changes: Mapping[str, str]) -> str:

@@ -7,6 +7,7 @@ from recorderd_format import limits_forks as limits
 from recorderd_journal.folder import is_run_id
 from recorderd_journal.index.friction import WATCHED, Friction
 from recorderd_journal.index.values import amount, mapping, signature, text, whole
+from recorderd_journal.reported import HOOKS, OPEN
 
 Row = dict[str, Any]
 Digest = dict[str, list[Row]]
@@ -45,6 +46,8 @@ def _note(rows: Digest, kind: str, event: Mapping[str, Any], payload: Mapping[st
     run = rows["runs"][0]
     if kind == "run_started":
         run.update(_started(payload), started_at=text(event.get("timestamp")) or None)
+        if payload.get("policy") == HOOKS:
+            run["status"] = OPEN
     elif kind == "run_finished":
         run.update(_finished(payload), finished_at=text(event.get("timestamp")) or None)
         run["model_path"] = text(payload.get("model_path")) or run["model_path"]

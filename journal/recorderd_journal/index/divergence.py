@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+from recorderd_journal.fold import NAMING_A_MODEL
 from recorderd_journal.reading import StrPath, Walk
 
 Step = dict[str, Any]
@@ -48,7 +49,7 @@ def _steps(path: StrPath, start: int) -> Iterator[Step]:
                 yield {"seq": entry.seq, "type": entry.type, "did": {name: payload.get(name) for name in fields}}
         elif entry.type == "run_started":
             model = "{provider}:{model}".format_map({"provider": "", "model": "", **entry.payload})
-        elif entry.type == "model_swap":
+        elif entry.type in NAMING_A_MODEL:
             model = entry.payload.get("to")
         elif entry.type == "model_call" and entry.seq >= start and not (payload := entry.payload).get("inline"):
             begun = True

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-VERSION = 2
+VERSION = 3
 
 # In the order of the JSON. Where `runs` lacks one, `texts` has it: long values would slow every scan of `runs`.
 RUN_COLUMNS = (

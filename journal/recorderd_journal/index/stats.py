@@ -3,14 +3,17 @@
 from recorderd_format.errors import BadData
 from recorderd_journal.index.schema import RUN_COLUMNS
 from recorderd_journal.index.store import Row, Store
+from recorderd_journal.reported import ENDED, OPEN
 
 ENOUGH_RUNS = 5  # on each side of a comparison
 _TOP = 10  # failure signatures of each kind
 _RECENT = 5
 
+# NULL for a session that has no verdict, which leaves it out of a rate and of the failures.
+_SUCCEEDED = f"iif(status IN ('{ENDED}', '{OPEN}'), NULL, status = 'success')"
 _ALL_RUNS = "harness_key = :key"
 _SAMPLES = "harness_key = :key AND harness_version_hash = :version AND NOT off_spec_swap"
-_FIGURES = """count(*) AS runs, sum(status = 'success') AS successes, avg(status = 'success') AS success_rate,
+_FIGURES = f"""count(*) AS runs, sum(status = 'success') AS successes, avg({_SUCCEEDED}) AS success_rate,
     avg(cost_usd) AS avg_cost_usd"""
 _NO_SAMPLES = {"runs": 0, "successes": 0, "success_rate": 0.0, "avg_cost_usd": 0.0, "avg_turns": 0.0}
 
@@ -18,10 +21,12 @@ _NO_SAMPLES = {"runs": 0, "successes": 0, "success_rate": 0.0, "avg_cost_usd": 0
 def summary(store: Store, key: str, *, include_swapped: bool = False) -> Row:
     [name] = store.rows(f"SELECT harness_name, max(started_at) FROM runs WHERE {_ALL_RUNS}", key=key)
     [totals] = store.rows(
-        f"""SELECT count(*) AS total_runs, avg(status = 'success') AS success_rate, avg(cost_usd) AS avg_cost_usd,
-        avg(turns) AS avg_turns FROM runs WHERE {_ALL_RUNS}""",
+        f"""SELECT count(*) AS total_runs, avg({_SUCCEEDED}) AS success_rate, avg(cost_usd) AS avg_cost_usd,
+        avg(turns) AS avg_turns, count(*) - count({_SUCCEEDED}) AS runs_without_verdict FROM runs WHERE {_ALL_RUNS}""",
         key=key,
     )
+    if not totals["runs_without_verdict"]:  # hiveloom has no such runs, and no such field
+        del totals["runs_without_verdict"]
     paths = store.rows(
         f"""SELECT harness_version_hash AS version, model_path, {_FIGURES} FROM runs
         WHERE {_ALL_RUNS} AND instr(model_path, '>') GROUP BY 1, 2 ORDER BY runs DESC, 1, 2""",
@@ -69,11 +74,15 @@ def compare(store: Store, key: str, left: str, right: str) -> Row:
         "harness_key": key,
         "left": {**sides[0], "failures": _most_frequent(failures[0])},
         "right": {**sides[1], "failures": _most_frequent(failures[1])},
-        "delta": {name: sides[1][name] - sides[0][name] for name in _NO_SAMPLES if name != "successes"},
+        "delta": {name: _change(*(side[name] for side in sides)) for name in _NO_SAMPLES if name != "successes"},
         "fixed_failures": sorted(before - after),
         "new_failures": sorted(after - before),
         "underpowered": any(side["runs"] < ENOUGH_RUNS for side in sides),
     }
+
+
+def _change(left: float | None, right: float | None) -> float | None:
+    return None if left is None or right is None else right - left
 
 
 def _version_named(store: Store, known: list[Row], name: str) -> Row:
@@ -95,7 +104,7 @@ def _failures(store: Store, scope: str, **values: str) -> dict[str, list[Row]]:
             GROUP BY signature ORDER BY 2 DESC, 1""",
         "guardrails": f"""SELECT guardrail, kind, count(*) AS count FROM guardrails CROSS JOIN runs ON id = run
             WHERE {scope} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2""",
-        "statuses": f"""SELECT status, count(*) AS count FROM runs WHERE {scope} AND status != 'success'
+        "statuses": f"""SELECT status, count(*) AS count FROM runs WHERE {scope} AND NOT {_SUCCEEDED}
             GROUP BY 1 ORDER BY 2 DESC, 1 DESC""",
     }
     return {kind: store.rows(query, **values) for kind, query in queries.items()}
@@ -109,7 +118,7 @@ def _playbooks(store: Store, key: str) -> list[Row]:
     """A run counts once for a playbook, however often it went in."""
     return store.rows(
         f"""SELECT playbook, sum(used) AS runs,
-            coalesce(avg(status = 'success') FILTER (WHERE used), 0.0) AS success_rate, sum(refusals) AS refusals,
+            coalesce(avg({_SUCCEEDED}) FILTER (WHERE used), 0.0) AS success_rate, sum(refusals) AS refusals,
             coalesce(avg(cost_usd) FILTER (WHERE used), 0.0) AS avg_cost_usd,
             coalesce(avg(turns) FILTER (WHERE used), 0.0) AS avg_turns
         FROM (SELECT run, playbook, max(entered) AS used, sum(NOT entered) AS refusals FROM playbooks GROUP BY 1, 2)
@@ -121,7 +130,7 @@ def _playbooks(store: Store, key: str) -> list[Row]:
 def _recent_failures(store: Store, key: str) -> list[Row]:
     failures = store.rows(
         f"""SELECT id, {RUN_COLUMNS} FROM runs JOIN texts ON run = id WHERE id IN (
-            SELECT id FROM runs WHERE {_ALL_RUNS} AND status != 'success' ORDER BY finished_at DESC, run_id LIMIT :most
+            SELECT id FROM runs WHERE {_ALL_RUNS} AND NOT {_SUCCEEDED} ORDER BY finished_at DESC, run_id LIMIT :most
         ) ORDER BY finished_at DESC, run_id""",
         key=key,
         most=_RECENT,

@@ -99,7 +99,7 @@ def period(since: str | None, until: str | None) -> dict[str, str | None]:
         if given is None:
             return None
         try:
-            moment = datetime.fromisoformat(given := given.strip().upper())
+            moment = datetime.fromisoformat((given := given.strip()).upper())
             moment += rest_of_day if len(given) <= len("2026-08-01") else timedelta()
             return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat()
         except (ValueError, OverflowError):
