@@ -5,10 +5,6 @@ Each public name is imported when it is first used, so that the command line sta
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_journal.routing.control import RunControl as RunControl
-    from recorderd_journal.routing.router import ModelRouter as ModelRouter
-    from recorderd_journal.routing.server import ControlSocket as ControlSocket
-
     from recorderd.api.async_session import AsyncSession as AsyncSession
     from recorderd.api.resume import Resumed as Resumed
     from recorderd.api.resume import fork as fork
@@ -29,6 +25,9 @@ if TYPE_CHECKING:
     from recorderd_journal.reading import iter_events as iter_events
     from recorderd_journal.reading import read_events as read_events
     from recorderd_journal.reading import verify_chain as verify_chain
+    from recorderd_journal.routing.control import RunControl as RunControl
+    from recorderd_journal.routing.router import ModelRouter as ModelRouter
+    from recorderd_journal.routing.server import ControlSocket as ControlSocket
     from recorderd_journal.rules import Redaction as Redaction
     from recorderd_journal.rules import Retention as Retention
     from recorderd_journal.snapshot import Harness as Harness
@@ -58,6 +57,7 @@ _NAMES = {
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
 if not TYPE_CHECKING:  # a type checker that saw this would accept any name
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name):
         if name not in _MODULES:

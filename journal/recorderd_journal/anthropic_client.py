@@ -140,16 +140,12 @@ class _Answer:
             self._begin(json.loads(self._unread))
         if self._done or not self._message:
             return
-        self._done, usage = True, self._usage
+        self._done = True
         self._journal.model_response(
             "".join(block["text"] for block in self._blocks if block["type"] == "text"),
             stop_reason=self._message.get("stop_reason"),
             tool_calls=[block["name"] for block in self._blocks if block["type"] == "tool_use"],
-            usage={
-                **usage,
-                "cache_read_tokens": usage.get("cache_read_input_tokens") or 0,
-                "cache_write_tokens": usage.get("cache_creation_input_tokens") or 0,
-            },
+            usage=self._usage,
             model=self._message.get("model"),
             request_id=self._request_id,
         )

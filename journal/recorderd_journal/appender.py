@@ -66,7 +66,7 @@ class Appender:
         texts = [encode(content) if content else b"" for content in contents]
         for change in (redactor.apply, redactor.sweep):
             for index, (content, text) in enumerate(zip(contents, texts, strict=True)):
-                if text and (changed := change(content, text)) is not content and changed != content:
+                if text and (changed := change(content, text, drafts[index][0])) is not content and changed != content:
                     contents[index], texts[index] = changed, encode(changed)
         return [
             (kind, b"%b,%b" % (encode(own)[:-1], text[1:]) if own and text else text or encode(own))

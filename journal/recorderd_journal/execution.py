@@ -8,7 +8,18 @@ from typing import Any
 
 from recorderd_journal.appender import timestamp
 
-USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+# Each count, and what a provider may call it instead.
+USAGE = {
+    "input_tokens": "prompt_tokens",
+    "output_tokens": "completion_tokens",
+    "cache_read_tokens": "cache_read_input_tokens",
+    "cache_write_tokens": "cache_creation_input_tokens",
+}
+
+
+def token_counts(usage: object) -> dict[str, int]:
+    counts = {name: count for name, count in usage.items() if type(count) is int} if isinstance(usage, dict) else {}
+    return {name: counts.get(name, counts.get(alias, 0)) for name, alias in USAGE.items()}
 
 
 def status_after(error: BaseException | None) -> str:
@@ -43,8 +54,8 @@ class Execution:
         if kind == "model_response":
             self.turns += 1
             self._effective_model = payload.get("effective_model") or self._effective_model
-            for name in USAGE:
-                self._usage[name] += payload.get("usage", {}).get(name) or 0
+            for name, count in token_counts(payload.get("usage")).items():
+                self._usage[name] += count
             self._cost_usd += payload.get("cost_usd") or 0
             self._cost_sources |= {payload.get("cost_source", "none")} - {"none"}
         elif kind == "verification_result":

@@ -5,16 +5,44 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import DEFAULT_TRACE_DIR, RULES
 from recorderd_journal.rules import Redaction, Retention, read_rules, rules_from
 from recorderd_journal.snapshot import SPEC_FILE, Harness
+from recorderd_journal.spills import ToolResults
 
 _SUMMARY = frozenset(
     "run_started run_finished tool_call tool_update tool_retry tool_result tool_spilled delegation_started "
     "delegation_finished guardrail_triggered verification_result journal_gap".split()
 )
 _LEVELS = {"journal": None, "full": None, "summary": _SUMMARY, "tool_calls_only": _SUMMARY}
+
+
+class _Logging(msgspec.Struct, forbid_unknown_fields=True):  # a misspelt `redact` would silently redact nothing
+    level: str = "journal"
+    trace_dir: str | None = None
+    snapshot_files: bool = False
+    redact: Any = None
+    retention: Any = None
+
+
+class _Context(msgspec.Struct):
+    tool_results: ToolResults | None = None
+
+
+class _Memory(msgspec.Struct):
+    enabled: bool = True
+    entries: list[Any] | None = None
+
+
+class _Spec(msgspec.Struct):
+    """What the journal takes from a harness's settings."""
+
+    logging: _Logging | None = None
+    context: _Context | None = None
+    memory: _Memory | None = None
 
 
 def section(settings: Mapping[str, Any], name: str) -> Mapping[str, Any]:
@@ -34,24 +62,30 @@ class Options:
         redact: Redaction | None,
         retention: Retention | None,
     ) -> None:
-        logging = section(harness.settings, "logging")
-        in_harness = Path(harness.folder or "", os.path.expanduser(logging.get("trace_dir") or DEFAULT_TRACE_DIR))
+        for name, given, kind in (("redact", redact, Redaction), ("retention", retention, Retention)):
+            if not isinstance(given, kind | None):
+                raise BadData(f"{name} takes a recorderd.{kind.__name__}")
+        try:
+            spec = msgspec.convert(harness.settings, _Spec, strict=False)
+        except msgspec.ValidationError as error:
+            raise BadData(f"{SPEC_FILE}: {error}") from None
+        logging, memory = spec.logging or _Logging(), spec.memory or _Memory()
+        in_harness = Path(harness.folder or "", os.path.expanduser(logging.trace_dir or DEFAULT_TRACE_DIR))
         self.trace_dir = Path(trace_dir or os.environ.get("HIVE_JOURNAL") or in_harness).absolute()
 
-        level = level or str(logging.get("level", "journal"))
+        level = (level or logging.level).strip().lower()
         if level not in _LEVELS:
             raise BadData(f"the level is journal or summary, not {level!r}")
         self.kept = _LEVELS[level]
-        self.snapshot_files = bool(logging.get("snapshot_files")) if snapshot_files is None else snapshot_files
+        self.snapshot_files = logging.snapshot_files if snapshot_files is None else snapshot_files
 
-        harness_rules, folder_rules = rules_from(logging), read_rules(self.trace_dir)
+        harness_rules, folder_rules = rules_from(msgspec.structs.asdict(logging)), read_rules(self.trace_dir)
         self.redaction = Redaction.combined(redact, harness_rules[0], folder_rules[0])
         self.retention = retention or harness_rules[1] or folder_rules[1]
 
-        self.tool_results = section(section(harness.settings, "context"), "tool_results")
-        memory = section(harness.settings, "memory")
-        self.memory_enabled = memory.get("enabled", True)
-        self.known = [str(entry.get("content")) for entry in memory.get("entries") or () if isinstance(entry, Mapping)]
+        self.tool_results = (spec.context and spec.context.tool_results) or ToolResults()
+        self.memory_enabled = memory.enabled
+        self.known = [str(entry.get("content")) for entry in memory.entries or () if isinstance(entry, Mapping)]
 
 
 def standing_retention(trace_dir: Path) -> Retention:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _parse = Scanner().parse
 _QUOTINGS = 4
+_DEFINING_TOOLS = ("context_tools", "model_call")
 _SCHEMA_WORDS = ("type", "required", "format", "$ref", "$schema")  # a tool's schema needs these as they are
 _SCHEMA_VALUES = ("default", "const", "enum", "examples")
 
@@ -33,26 +34,26 @@ class Redactor:
         self._shapes = EVERY_SHAPE  # of the credentials that the payload at hand could hold
         self.met = Met() if met is None else met
 
-    def apply(self, payload: Payload, encoded: bytes = b"") -> Payload:
+    def apply(self, payload: Payload, encoded: bytes = b"", kind: str = "") -> Payload:
         """With the payload's JSON in `encoded`, one that nothing can match is returned at once. So too in `sweep`."""
         self._shapes = EVERY_SHAPE if self._rules.credentials else []
         if encoded and self._shapes and not (self._any_rule and b"\\\\u00" in encoded):  # quoting can hide a word
             self._shapes = shapes_in(encoded)
         if encoded and not (self._any_rule or self._shapes) and _is_shallow(encoded):
             return payload
-        tools = payload.get("tools")
-        applied: Payload = self._apply({**payload, "tools": []} if _are_tools(tools) else payload, self._rules.paths, 0)
-        if _are_tools(tools):
+        tools = payload.get("tools") if kind in _DEFINING_TOOLS else None
+        applied: Payload = self._apply({**payload, "tools": []} if tools else payload, self._rules.paths, 0)
+        if tools:
             applied["tools"] = self._schema(tools, _below(self._rules.paths, "tools"), False, self._match)
         return applied
 
-    def sweep(self, payload: Payload, encoded: bytes = b"") -> Payload:
+    def sweep(self, payload: Payload, encoded: bytes = b"", kind: str = "") -> Payload:
         # Quoted text can spell a secret in many ways, but each needs a backslash.
         if not self.met or (encoded and not (b"\\\\" in encoded or b"\\ud" in encoded or any(self.met.spans(encoded)))):
             return payload
         return {
             name: self._schema(value, [], False, self._scrub)
-            if name == "tools" and _are_tools(value)
+            if name == "tools" and kind in _DEFINING_TOOLS
             else self._sweep(value)
             for name, value in payload.items()
         }
@@ -101,7 +102,12 @@ class Redactor:
                 for name, item in value.items()
             }
         if type(value) is str:
-            return self._remove(value) if secret else clean(value)
+            # A property of that name has an object for its schema. A string is a setting, such as a server's token.
+            return (
+                self._remove(value)
+                if secret or (key != "name" and key.casefold() in self._rules.keys)
+                else clean(value)
+            )
         return value
 
     def _remove(self, value: Any) -> str:
@@ -151,10 +157,6 @@ class Redactor:
 
 def _is_shallow(encoded: bytes) -> bool:
     return encoded.count(b"[") + encoded.count(b"{") <= limits.JOURNAL_NESTING
-
-
-def _are_tools(value: Any) -> bool:
-    return type(value) is list and bool(value) and all(type(tool) is dict for tool in value)
 
 
 def _below(paths: list[Steps], step: str | None) -> list[Steps]:

@@ -62,14 +62,20 @@ def named_files(document: Mapping[str, Any]) -> Iterator[str]:
                     yield value if key in ("schema_file", "prompt") else value.rsplit(":", 1)[0]
     yield from (name for name in map(str, listed(document, "extensions")) if name.endswith(".py"))
     yield from (f"skills/{name}/" for name in listed(document, "skills"))
+    yield from (name + _SOURCES for name in _own_files(document))
+
+
+def _own_files(document: Mapping[str, Any]) -> list[str]:
     own = document.get("files")
-    yield from (f"{name}{_SOURCES}" for name in ([own] if isinstance(own, str) else listed(document, "files")))
+    return [own] if isinstance(own, str) else list(map(str, listed(document, "files")))
 
 
 def read_files(folder: str | PathLike[str], names: Iterable[str]) -> dict[str, bytes]:
     """The bytes of each named file that is inside `folder`. A name that ends in a slash may be a folder too."""
     root, found = Path(folder).resolve(), {}
     for name in names:
+        if "\0" in name:
+            raise BadData(f"{SPEC_FILE} names {name!r}, which no file can be called")
         named = root / name
         below: Iterable[Path] = ()
         if name.endswith("/") and named.is_dir() and named.resolve().is_relative_to(root):
@@ -110,12 +116,20 @@ class Harness:
         path = Path(folder, SPEC_FILE).absolute()
         try:
             spec = path.read_text(encoding="utf-8-sig")
+        except FileNotFoundError:
+            raise BadData(f"{path.parent} has no {SPEC_FILE}, so it is no harness folder") from None
         except UnicodeDecodeError:
             raise BadData(f"{path} is not UTF-8; save it as UTF-8") from None
         settings = parse_spec(spec)
         files = read_files(folder, named_files(settings))
         name = str(settings.get("name") or path.parent.name)
         return cls(name, spec, files, str(settings.get("id") or ""), path.parent, settings)
+
+    def unread_files(self) -> list[str]:
+        """The names under `files` that lead to nothing in the folder, and so are no part of the version."""
+        root = Path(self.folder or "").resolve()
+        paths = {name: (root / name).resolve() for name in _own_files(self.settings) if self.folder}
+        return [name for name, path in paths.items() if not (path.is_relative_to(root) and path.exists())]
 
     @property
     def version_hash(self) -> str:

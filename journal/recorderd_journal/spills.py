@@ -5,7 +5,9 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from recorderd_durable import files
 from recorderd_format import limits_journal as limits
@@ -16,16 +18,25 @@ from recorderd_journal.stores import Emit, Redact, measure, read_bound, to_bytes
 HANDLE = re.compile("tr_[0-9a-f]{16}")
 OPS = "lines (start, count), head (count), tail (count), grep (pattern, as plain text), count, sort, unique"
 _MATCHES, _AROUND = 20, 120
+_Size = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class ToolResults(msgspec.Struct):
+    """A harness's `context.tool_results`. With `max_inline_bytes` at 0, nothing is spilled."""
+
+    max_inline_bytes: _Size = limits.JOURNAL_INLINE_BYTES
+    preview_head_bytes: _Size = 2048
+    preview_tail_bytes: _Size = 1024
 
 
 class Spills:
     """Stored text is redacted, and so is whatever the model is shown of it. A wrong call raises `BadData`."""
 
-    def __init__(self, folder: Path, emit: Emit, redact: Redact, settings: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, emit: Emit, redact: Redact, settings: ToolResults) -> None:
         self._folder, self._emit, self._redact = folder, emit, redact
-        self.max_inline_bytes: int = settings.get("max_inline_bytes", limits.JOURNAL_INLINE_BYTES)
-        self._head: int = min(settings.get("preview_head_bytes", 2048), self.max_inline_bytes // 2)
-        self._tail: int = min(settings.get("preview_tail_bytes", 1024), self.max_inline_bytes // 4)
+        self.max_inline_bytes = settings.max_inline_bytes
+        self._head = min(settings.preview_head_bytes, self.max_inline_bytes // 2)
+        self._tail = min(settings.preview_tail_bytes, self.max_inline_bytes // 4)
         self._held: dict[str, tuple[Path, Mapping[str, Any]]] = {}
 
     @property

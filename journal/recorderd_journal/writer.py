@@ -1,6 +1,7 @@
 """`Journal`: one run's content, written from the user's own agent loop."""
 
 import json
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,7 +15,7 @@ from recorderd_journal import folder, lessons, notes, own_tools, spills
 from recorderd_journal.appender import Appender
 from recorderd_journal.confinement import confinement as find_confinement
 from recorderd_journal.conversation import Conversation, system_fields
-from recorderd_journal.execution import USAGE, Execution, status_after
+from recorderd_journal.execution import Execution, status_after, token_counts
 from recorderd_journal.fold import FOLDED, MODEL_NAMED
 from recorderd_journal.harmless import harmless
 from recorderd_journal.hashes import RequestHasher
@@ -42,7 +43,7 @@ class Journal:
 
     def __init__(
         self,
-        harness: Harness | str,
+        harness: Harness | str | os.PathLike[str],
         *,
         input: str = "",
         model: str = "",
@@ -61,7 +62,11 @@ class Journal:
         messages: Sequence[object] = (),
         on_event: Callable[[dict[str, Any]], object] | None = None,
     ) -> None:
-        self.harness = harness = Harness(harness) if isinstance(harness, str) else harness
+        if not isinstance(harness, Harness):
+            harness = Harness(harness) if isinstance(harness, str) else Harness.load(harness)
+        self.harness = harness
+        for name in harness.unread_files():
+            logging.getLogger("recorderd").warning("recorderd: `files` names %r, which is not in the harness", name)
         options = Options(harness, trace_dir, level, snapshot_files, redact, retention)
         self.input: str = input
         self.lineage: dict[str, Any] | None = plain(lineage)
@@ -174,20 +179,23 @@ class Journal:
         *,
         stop_reason: str | None = None,
         tool_calls: Iterable[str] = (),
-        usage: Mapping[str, int] | None = None,
+        usage: object = None,
         cost_usd: float | None = None,
         billed: bool = False,
         model: str | None = None,
         request_id: str | None = None,
     ) -> None:
-        """`model` is the one that the provider says answered. A cost that is not `billed` counts as estimated."""
+        """`model` is the one that the provider says answered. A cost that is not `billed` counts as estimated.
+
+        `usage` is a mapping of token counts, or the object that the provider's package gives.
+        """
         with self._lock:
             own = {
                 "turn": self.turn + 1,
                 "phase": self._phase,
                 "stop_reason": stop_reason,
                 "tool_calls": list(tool_calls),
-                "usage": {name: (usage or {}).get(name) or 0 for name in USAGE},
+                "usage": token_counts(plain(usage)),
                 "cost_usd": float(cost_usd or 0),
                 "cost_source": "none" if cost_usd is None else "billed" if billed else "estimated",
                 "effective_model": model,

@@ -26,7 +26,9 @@ _GIST_FIELDS = "status phase verifier passed guardrail to name content input pro
 @click.argument("run", metavar="RUN|FILE")
 @trace_dir_option
 @click.option("--verify", is_flag=True, help="Check the hash chain.")
-@click.option("--record", type=_FILE, help="With --verify: also check the journal against this signed record.")
+@click.option(
+    "--record", metavar="RECORD", help="With --verify: also check it against this record, a file or a session id."
+)
 @click.option("--key", "keys", multiple=True, metavar="KEY", help="With --record: pin its recorder's key.json or key.")
 @click.option("--fingerprint-key", type=_FILE, help="With --record. Default: the data folder's, or the sandbox's.")
 @click.option("--materialize", "-m", "seq", type=int, metavar="SEQ", help="Print the request as of this event.")
@@ -35,7 +37,7 @@ def trace(
     run: str,
     trace_dir: Path,
     verify: bool,
-    record: Path | None,
+    record: str | None,
     keys: tuple[str, ...],
     fingerprint_key: Path | None,
     seq: int | None,
@@ -70,11 +72,12 @@ def _verdict(path: Path, chain: Chain, as_json: bool, **more: Any) -> None:
         sys.exit(BROKEN)
 
 
-def _verify_against(path: Path, record: Path, keys: tuple[str, ...], key_file: Path | None, as_json: bool) -> None:
+def _verify_against(path: Path, record: str, keys: tuple[str, ...], key_file: Path | None, as_json: bool) -> None:
     from recorderd.audit import recorder_key
+    from recorderd.audit.finding import find_record
     from recorderd.binding import check_binding
 
-    binding = check_binding(path, record, [recorder_key(key) for key in keys], key_file)
+    binding = check_binding(path, Path(find_record(record, None)), [recorder_key(key) for key in keys], key_file)
     vouching = {
         "heads": binding.heads,
         "vouched": binding.vouched,
@@ -151,9 +154,8 @@ def _show(path: Path, as_json: bool) -> None:
         version = f" @ {run['harness_version_hash']}" if run["harness_version_hash"] else ""
         totals = f"{counted(run['turns'], 'turn')}, ${run['cost_usd']:.4f}, {run['duration_seconds']:.2f} s"
         click.echo(printable(f"{run['run_id']}  {run['harness_name']}{version}  {run['status']}"))
-        # Hooks know no totals.
-        if told := "; ".join(filter(None, [(run["turns"] or run["duration_seconds"]) and totals, run["reason"]])):
-            click.echo(printable(told))
+        if run["turns"] or run["duration_seconds"]:  # hooks know no totals
+            click.echo(printable(f"{totals}; {run['reason']}" if run["reason"] else totals))
         sys.stdout.writelines(f"{e.seq:5}  {printable(f'{e.type:20} {_gist(e.payload)}'.rstrip())}\n" for e in walk)
         sys.stdout.flush()
     if not walk.chain.ok or walk.chain.torn_bytes:

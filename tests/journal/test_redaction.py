@@ -223,3 +223,12 @@ def test_a_bad_rule_is_refused_before_anything_is_written(folder, rules, cause):
     with pytest.raises(BadData, match=f"rules.json: .*{cause}"):
         Journal("h", trace_dir=folder, input="private")
     assert everything_in(folder) == rules.encode()
+
+
+def test_only_tool_definitions_are_spared_and_not_their_settings(folder):
+    server = {"type": "mcp", "name": "crm", "authorization": "hush-hush-42"}
+    with Journal("h", trace_dir=folder, redact=Redaction(keys=["authorization", "name"])) as journal:
+        journal.model_call(messages=[], tools=[server])
+        journal.event("inventory", {"tools": [{"name": "hammer"}]})
+    assert payloads(journal.path, "context_tools")[0]["tools"] == [{**server, "authorization": "[REDACTED]"}]
+    assert payloads(journal.path, "inventory") == [{"tools": [{"name": "[REDACTED]"}]}]
