@@ -1,11 +1,13 @@
-"""Puts records' batches on disk. All that arrives for a record during one sync shares the next."""
+"""Puts records' batches on disk, in rounds. All that arrives during one round shares the next.
+
+The event loop waits while a round's files are synced, side by side. Signing meanwhile would gain nothing: the threads
+and the loop then lose more time in handing each other the interpreter than the overlap saves.
+"""
 
 import asyncio
-import threading
 import time
-from collections import deque
-from collections.abc import Callable
-from queue import SimpleQueue
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import structlog
 
@@ -14,9 +16,7 @@ from recorderd.daemon.tally import Tally
 
 log = structlog.get_logger()
 
-_THREADS = 8  # a disk takes several syncs at once; more threads than this gained nothing
-
-_Outcome = tuple[Record, Batch, OSError | None, float]
+_AT_ONCE = 8  # syncs; a disk takes several, and more than this gained nothing
 
 
 class Committer:
@@ -25,18 +25,15 @@ class Committer:
         self._on_durable = on_durable
         self._loop = asyncio.get_running_loop()
         self._ready: dict[Record, None] = {}
-        self._writing = 0
-        self._work: SimpleQueue[tuple[Record, Batch]] = SimpleQueue()
-        self._finished: deque[_Outcome] = deque()
-        self._collecting = False
-        self._threads = 0
+        self._threads = ThreadPoolExecutor(_AT_ONCE - 1, "sync")
         self.failed_at = float("-inf")
 
     def commit(self, record: Record, waiter: Waiter) -> None:
         """Call `waiter` once all that the record holds now is on disk, or has failed to get there."""
         record.batch.waiters.append(waiter)
-        if not record.writing:
-            self._schedule(record)
+        if not self._ready:
+            self._loop.call_soon(self.round)
+        self._ready[record] = None
 
     async def durable(self, record: Record) -> None:
         outcome: asyncio.Future[OSError | None] = self._loop.create_future()
@@ -44,70 +41,48 @@ class Committer:
         if error := await outcome:
             raise error
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._ready or self._writing)
-
-    def _schedule(self, record: Record) -> None:
-        if not self._ready:
-            self._loop.call_soon(self._start)
-        self._ready[record] = None
-
-    def _start(self) -> None:
-        ready, self._ready = self._ready, {}
-        # With nothing else to do, handing the one sync to a thread would only add two wake-ups.
-        alone = len(ready) == 1 and not self._writing
-        for record in ready:
-            batch = record.writing = record.take_batch()
-            self._writing += 1
-            if alone:
-                self._finish(*_write(record, batch))
-                continue
-            self._work.put((record, batch))
-            if self._threads < min(self._writing, _THREADS):
-                self._threads += 1
-                threading.Thread(target=self._write_for_ever, name="commit", daemon=True).start()
-
-    def _write_for_ever(self) -> None:
-        while True:
-            self._finished.append(_write(*self._work.get()))
-            if not self._collecting:
-                self._collecting = True
-                self._loop.call_soon_threadsafe(self._collect)
-
-    def _collect(self) -> None:
-        self._collecting = False
-        while self._finished:
-            self._finish(*self._finished.popleft())
-
-    def _finish(self, record: Record, batch: Batch, error: OSError | None, seconds: float) -> None:
-        self._writing -= 1
-        record.writing = None
-        waiters = batch.waiters
-        if error:
+    def round(self) -> None:
+        batches = {record: record.take_batch() for record in self._ready}
+        self._ready = {}
+        if not batches:
+            return
+        started = time.perf_counter()
+        errors = self._write(batches)
+        self._tally.synced(time.perf_counter() - started)
+        for record, error in errors.items():
             record.broken = True
-            waiters += record.take_batch().waiters  # their lines chain onto ones that are gone
             self.failed(error, record.name)
-        else:
-            self._tally.synced(seconds)
-            self._on_durable(record, batch)
-            if record.batch.waiters:
-                self._schedule(record)
-        for waiter in waiters:
-            waiter(error)
+        for record, batch in batches.items():
+            if not record.broken:
+                self._on_durable(record, batch)
+            for waiter in batch.waiters:
+                waiter(errors.get(record))
+
+    def _write(self, batches: dict[Record, Batch]) -> dict[Record, OSError]:
+        errors: dict[Record, OSError] = {}
+        for record, batch in batches.items():
+            try:
+                record.file.append(b"".join(batch.lines))
+            except OSError as error:
+                errors[record] = error
+
+        def sync(records: Iterator[Record]) -> None:
+            for record in records:
+                try:
+                    record.file.sync()
+                except OSError as error:
+                    errors[record] = error
+
+        written = [record for record in batches if record not in errors]
+        shared = iter(written)
+        helpers = [self._threads.submit(sync, shared) for _ in written[1:_AT_ONCE]]
+        sync(shared)
+        for helper in helpers:
+            helper.result()
+        return errors
 
     def failed(self, error: OSError, name: str) -> None:
         self._tally.write_failures += 1
         if time.monotonic() > self.failed_at + 1:  # a full disk would otherwise flood the log
             log.error("cannot write a record; its hook will spool", record=name, cause=error.strerror or str(error))
             self.failed_at = time.monotonic()
-
-
-def _write(record: Record, batch: Batch) -> _Outcome:
-    started = time.perf_counter()
-    try:
-        record.file.append(b"".join(batch.lines))
-        record.file.sync()
-    except OSError as error:
-        return record, batch, error, 0
-    return record, batch, None, time.perf_counter() - started

@@ -35,7 +35,7 @@ def prepare(config: Config) -> Keyring:
 
 
 def run_loop(work: Coroutine[Any, Any, Result]) -> Result:
-    sys.setswitchinterval(0.0005)  # a thread that has finished a sync should not wait long to say so
+    sys.setswitchinterval(0.0005)  # a thread that checks a closed sandbox's records must not hold up the loop
     return uvloop.run(work)
 
 
@@ -91,7 +91,6 @@ class Core:
         for chore in self._chores:
             chore.cancel()
         self.recorder.close_stragglers()
-        while self.recorder.committer.busy:
-            await asyncio.sleep(0.001)
+        self.recorder.committer.round()
         for record in list(self.recorder.records.open.values()):
             self.recorder.records.release(record)

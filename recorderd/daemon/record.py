@@ -58,7 +58,6 @@ class Record:
         "source",
         "time_ms",
         "used_at",
-        "writing",
     )
 
     def __init__(self, file: LineFile, name: str, session: str, owner: Owner, keys: Keys) -> None:
@@ -73,14 +72,13 @@ class Record:
         self.closed_by: str | None = None  # "runtime" or a CLOSED_BY value, while the last lines close the record
         self.model: str | None = None
         self.batch = Batch()
-        self.writing: Batch | None = None
         self.broken = False  # a write failed, so the chain in memory is ahead of the file
         self.used_at = 0.0
         self.source: Source | None = None  # of its latest event
 
     @property
     def at_rest(self) -> bool:
-        return not (self.writing or self.batch.lines or self.batch.waiters)
+        return not (self.batch.lines or self.batch.waiters)
 
     def add(self, fields: Line, labels: Labels) -> int:
         """Sign the next line, and a seal after it where the format has one. Returns the line's seq."""

@@ -57,7 +57,7 @@ class Repeats:
             self._size -= len(self._known.pop(name)) + _ENTRY
 
     def _load(self, record: Record) -> dict[str, int]:
-        unwritten = [*(record.writing.lines if record.writing else ()), *record.batch.lines]
+        unwritten = record.batch.lines
         known = _ids(chain(reversed(unwritten), record.file.backwards()))
         # The first try may have gone into the record that this one follows.
         first = next(record.file.forwards(), None) or unwritten[0]
