@@ -57,9 +57,11 @@ def process(
     environment = {**os.environ, **(env or {})}
 
     def work() -> None:
-        done = subprocess.run(command, input=stdin, env=environment, stdout=subprocess.DEVNULL, check=False)
+        done = subprocess.run(
+            command, input=stdin, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=False
+        )
         if done.returncode != status:
-            raise RuntimeError(f"{command} exited {done.returncode}")
+            raise RuntimeError(f"{command} exited {done.returncode}: {done.stderr.decode()}")
 
     return work
 
