@@ -13,7 +13,9 @@ PQ_ALGORITHM = "ML-DSA-65"
 SEED_BYTES = 32
 
 _TO_URL = bytes.maketrans(b"+/", b"-_")
-_FROM_URL = bytes.maketrans(b"-_", b"+/")
+_FROM_URL = bytes.maketrans(b"-_+/=", b"+/!!!")
+_PADDING = b"", b"==", b"="  # by the bytes past a multiple of three
+_LAST = "", "AQgw", "AEIMQUYcgkosw048"  # likewise: the last characters whose spare bits are zero
 
 
 def encode(raw: bytes) -> str:
@@ -22,13 +24,13 @@ def encode(raw: bytes) -> str:
 
 def decode(text: object, size: int) -> bytes:
     """Only the one spelling of `size` bytes, so that no key or signature has a second."""
-    try:
-        raw = binascii.a2b_base64(text.encode().translate(_FROM_URL) + b"==") if isinstance(text, str) else b""
-    except ValueError:
-        raw = b""
-    if len(raw) != size or encode(raw) != text:
-        raise BadData(f"not the unpadded base64url of {size:,} bytes")
-    return raw
+    odd = size % 3
+    if isinstance(text, str) and len(text) == (size * 4 + 2) // 3 and (not odd or text[-1] in _LAST[odd]):
+        try:
+            return binascii.a2b_base64(text.encode("ascii").translate(_FROM_URL) + _PADDING[odd], strict_mode=True)
+        except ValueError:
+            pass
+    raise BadData(f"not the unpadded base64url of {size:,} bytes")
 
 
 def key_id(public_key: str) -> str:

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
 
 import msgspec
 
 from recorderd_format import limits_witness as limits
 from recorderd_format.errors import BadData
+from recorderd_format.lines import moment
 from recorderd_format.signing import PublicKey
 from recorderd_format.statements import Head, is_sha256
 
@@ -62,14 +62,3 @@ def _number(query: Mapping[str, str], name: str, default: int) -> int:
     if not re.fullmatch("[0-9]{1,16}", text):
         raise BadData(f"{name} is not a whole number")
     return int(text)
-
-
-def moment(text: str | None, name: str) -> int | None:
-    """One end of a span, in milliseconds. A time without a zone is in UTC."""
-    if not text:
-        return None
-    try:
-        at = datetime.fromisoformat(text)
-    except ValueError:
-        raise BadData(f"{name} is not an ISO 8601 time, such as 2027-01-02T07:30:00Z") from None
-    return round(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1000)
