@@ -4,7 +4,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from recorderd_format.errors import BadData
-from recorderd_tsa.token import check_token, load_roots
+from recorderd_tsa.token import as_response, check_token, load_roots
 from tests.support import need, run
 from tests.support.authority import AuthorityServer
 from tests.tsa.forger import STAMPING, holder
@@ -83,3 +83,19 @@ def test_openssl_accepts_our_authoritys_tokens_before_and_after_a_restart(folder
         assert "Verification: OK" in checked
         assert server.stop() == 0
         server.start()
+
+
+@pytest.mark.parametrize(("hash_name", "mask", "salt"), [("sha256", "sha256", "32"), ("sha512", "sha256", "max")])
+def test_we_accept_openssls_rsa_pss_until_a_bit_of_it_changes(folder, openssl, digest, hash_name, mask, salt):
+    reply(folder, openssl, "-digest", digest.hex(), "-sha256", "-cert", key="rsa")
+    openssl("ts", "-reply", "-in", "reply", "-token_out", "-out", "token")
+    # `openssl ts` has no setting for the padding, so its TSTInfo is signed again by `openssl cms`.
+    openssl("cms", "-verify", "-noverify", "-inform", "DER", "-in", "token", "-out", "info")
+    signing = f"cms -sign -cades -binary -nodetach -in info -econtent_type id-smime-ct-TSTInfo -md {hash_name}"
+    padding = f"-keyopt rsa_padding_mode:pss -keyopt rsa_mgf1_md:{mask} -keyopt rsa_pss_saltlen:{salt}"
+    openssl(*f"{signing} -signer signer.pem -inkey signer.key {padding} -outform DER -out pss".split())
+    assert "rsassaPss" in openssl("asn1parse", "-inform", "DER", "-in", "pss")
+    der, roots = as_response((folder / "pss").read_bytes()), load_roots(folder / "root.pem")
+    assert check_token(der, digest, roots).signer == "CN=signer"
+    with pytest.raises(BadData, match="signature does not verify"):
+        check_token(der[:-1] + bytes([der[-1] ^ 1]), digest, roots)
