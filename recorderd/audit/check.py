@@ -53,7 +53,7 @@ def check_record(
         vouched = bool(statements or tokens or memories or demands.witnesses_needed or demands.require_timestamp)
         verdict = Verdict(os.fspath(path), 0, summary, [], {}, Evidence(), Evidence(), bool(demands.keys))
         timeline = Timeline(on_step, hold) if on_step else None
-        checked = spread(partial(_checked, opening, demands), batches, parallel=parallel)
+        checked = spread(partial(_checked, opening, demands, bool(on_step)), batches, parallel=parallel)
         _gather(verdict, checked, [reader for reader in (timeline, ledger if vouched else None) if reader])
         if timeline:
             timeline.finish()
@@ -68,9 +68,10 @@ def check_record(
                 verdict.timestamps = vouching.timestamp(stamped, ledger, summary, demands)
                 verdict.failures += filter(None, (verdict.witnesses.failure, verdict.timestamps.failure))
 
+    verdict.remembered = any(memory.lines >= verdict.entries for memory in memories)
     verdict.idle = _idle(verdict, opening)
     verdict.notes = list(words.notes(verdict))
-    verdict.not_checked = list(words.not_checked(verdict, demands, any(m.statements for m in memories)))
+    verdict.not_checked = list(words.not_checked(verdict, demands))
     verdict.warnings = list(words.warnings(verdict.file, demands))
     return verdict
 
@@ -82,8 +83,8 @@ def unreadable(path: str, error: OSError) -> Verdict:
     return Verdict(path, 0, Summary(Opening([])), [failure], idle, Evidence(), Evidence())
 
 
-def _checked(opening: Opening, demands: Demands, batch: Batch) -> _Checked:
-    failure, facts = check_lines(opening, demands, batch)
+def _checked(opening: Opening, demands: Demands, detailed: bool, batch: Batch) -> _Checked:
+    failure, facts = check_lines(opening, demands, batch, detailed=detailed)
     raw = batch.raws[(failure.line or 0) - batch.start] if failure else b""
     # A file that is no record could be a secret, and a report would show it.
     shown = raw[:_SHOWN_BYTES].decode(errors="replace") if opening.key and raw else None

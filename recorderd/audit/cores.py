@@ -1,5 +1,6 @@
 """Work spread over processes, since checking signatures does not scale over threads."""
 
+import gc
 import os
 import signal
 from collections import deque
@@ -14,6 +15,7 @@ Result = TypeVar("Result")
 
 _WORTH_FORKING = 4  # jobs
 _AHEAD = 6  # jobs that wait for a free process
+_YOUNG_OBJECTS = 50_000  # more than a job makes, so that no time goes on looking for cycles among them
 _work: Callable[[Any], Any]
 
 
@@ -55,6 +57,8 @@ def _start(work: Callable[[Any], Any]) -> None:
 
     global _work
     _work = work
+    gc.freeze()  # or the collector would touch, and so copy, every page that came from the parent
+    gc.set_threshold(_YOUNG_OBJECTS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it too
     Thread(target=follow_parent, daemon=True).start()
 

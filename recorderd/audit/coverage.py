@@ -13,6 +13,7 @@ from recorderd_format import limits_audit as limits
 from recorderd_format import names
 
 _LINE = Struct("64sqq?")  # hash, time, the latest time so far, and whether every recorder has it witnessed at once
+_LINE_TIME = Struct("64xq8x?")  # the second and the last of those
 _TIME = Struct("q")
 _PAGE = 4096  # lines
 _FAR = 2**62  # times are stored as their distance from this, so that an unwritten one is later than any
@@ -44,10 +45,10 @@ class _Column:
         self._file.seek(start * self._layout.size)
         self._file.write(values)
 
-    def read(self, start: int, count: int) -> list[tuple[Any, ...]]:
+    def read(self, start: int, count: int) -> bytes:
         size = self._layout.size
         self._file.seek(start * size)
-        return list(self._layout.iter_unpack(self._file.read(count * size).ljust(count * size, b"\0")))
+        return self._file.read(count * size).ljust(count * size, b"\0")
 
     def close(self) -> None:
         self._file.close()
@@ -75,7 +76,7 @@ class Ledger:
     def head(self, count: int) -> tuple[str, int]:
         """The hash that ends the first `count` lines, and the latest time among them."""
         page, place = divmod(count - 1, 64)
-        digest, _, latest, _ = self._near(page)[place]
+        digest, _, latest, _ = _LINE.unpack_from(self._near(page), place * _LINE.size)
         return digest.decode(), latest
 
     def party(self) -> "Party":
@@ -88,10 +89,10 @@ class Ledger:
         """The first stretches that fewer than `needed` vouch for, or, of urgent lines, fewer within the lag."""
         found: deque[Stretch] = deque(maxlen=limits.LISTED)
         cover, last = None, 0
-        for seq, at_ms, milestone, vouched_ms in self._backwards(parties, needed):
-            if vouched_ms == _FAR:
+        for seq, (at_ms, milestone), stored in self._backwards(parties, needed):
+            if not stored:
                 now: Cover | None = Cover.NONE
-            elif lag_ms is None or vouched_ms <= at_ms + lag_ms:
+            elif lag_ms is None or _FAR - stored <= at_ms + lag_ms:
                 now = None
             else:  # a line that may wait neither starts a late stretch nor splits one
                 now = Cover.LATE if cover is Cover.LATE or urgent(seq, milestone) else None
@@ -103,20 +104,25 @@ class Ledger:
             found.appendleft(Stretch(0, last, cover))
         return list(found)
 
-    def _backwards(self, parties: list["Party"], needed: int) -> Iterator[tuple[int, int, bool, int]]:
-        """Each line with the time by which `needed` parties had vouched for it. Whoever saw a line saw all before."""
+    def _backwards(self, parties: list["Party"], needed: int) -> Iterator[tuple[int, tuple[Any, ...], int]]:
+        """Each line, and when `needed` parties had vouched for it, as stored. Whoever saw a line saw all before."""
         soonest = [0] * len(parties)
-        vouched_ms = _FAR
         for start in reversed(range(0, self.lines, _PAGE)):
             count = min(_PAGE, self.lines - start)
-            columns = [party.column.read(start, count) for party in parties]
-            rows = self._column.read(start, count)
-            for place in reversed(range(count)):
-                for number, column in enumerate(columns):
-                    if column[place][0] > soonest[number]:
-                        soonest[number] = column[place][0]
-                        vouched_ms = _FAR - sorted(soonest)[-needed] if needed <= len(parties) else _FAR
-                yield start + place, rows[place][1], rows[place][3], vouched_ms
+            columns = []
+            for number, party in enumerate(parties):
+                stored = memoryview(party.column.read(start, count)).cast("q")
+                so_far = soonest[number]
+                columns.append([so_far := one if one > so_far else so_far for one in stored[::-1].tolist()])
+                soonest[number] = so_far
+            if needed > len(parties):
+                agreed = [0] * count
+            else:
+                agreed = (
+                    columns[0] if len(parties) == 1 else [sorted(all_)[-needed] for all_ in zip(*columns, strict=True)]
+                )
+            rows = list(_LINE_TIME.iter_unpack(self._column.read(start, count)))
+            yield from zip(reversed(range(start, start + count)), reversed(rows), agreed, strict=True)
 
     def close(self) -> None:
         for column in (self._column, *self._parties):
@@ -131,6 +137,7 @@ class Party:
         self.furthest = 0
 
     def vouch(self, count: int, at_ms: int) -> None:
-        if count > self.furthest or _FAR - at_ms > self.column.read(count - 1, 1)[0][0]:
+        if count > self.furthest or _FAR - at_ms > _TIME.unpack(self.column.read(count - 1, 1))[0]:
             self.column.write(count - 1, _TIME.pack(_FAR - at_ms))
-        self.furthest = max(self.furthest, count)
+        if count > self.furthest:
+            self.furthest = count

@@ -37,12 +37,6 @@ _ADVICE = {
     Kind.CLOCK: "Do not rely on this record's times. Ask the owner for the machine's time log.",
     Kind.GAP: "Ask the owner for the missing evidence, or for the recorder's log of that time.",
 }
-# At a record's opening these gates compare it with what the checker brought, which may be the wrong thing.
-_OF_A_PIN = {
-    Gate.KEY_PIN: "If the recorder's key was rotated, add --follow-successions. Otherwise do not rely on this record.",
-    Gate.PQ_SIGNATURE: "If it predates the ML-DSA key, pin the Ed25519 key alone. Otherwise do not rely on it.",
-    Gate.ADMISSION: "If --admission names the session's very policy, do not rely on this record.",
-}
 
 
 class Failure(NamedTuple):
@@ -60,7 +54,7 @@ class Failure(NamedTuple):
 
     @property
     def next_step(self) -> str:
-        return self.advice or (self.line in (0, 1) and _OF_A_PIN.get(self.gate)) or _ADVICE[self.kind]
+        return self.advice or _ADVICE[self.kind]
 
     def as_json(self) -> dict[str, Any]:
         return {"gate": self.gate, "why": self.why, "kind": self.kind, "line": self.line, "next": self.next_step}

@@ -1,8 +1,9 @@
 """From what a user names, a file, a folder or the start of a session's id, to the paths of records."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from recorderd.audit.demands import Demands
 from recorderd.audit.reading import first_line
 from recorderd.folder import DataFolder, is_record
 from recorderd.naming import record_session
@@ -10,6 +11,7 @@ from recorderd_format import names
 from recorderd_format.errors import BadData
 
 _COMPANIONS = (names.STATEMENTS_SUFFIX, names.TIMESTAMPS_SUFFIX)
+_OF_A_DATA_FOLDER = ("keys", "closed", "unvouched", "journal")  # an owner who copies one leaves `keys/` out
 
 
 def find_records(named: Iterable[str], data_dir: str | None) -> list[str]:
@@ -19,6 +21,18 @@ def find_records(named: Iterable[str], data_dir: str | None) -> list[str]:
         found += filter(is_record, files_in(name)) if os.path.isdir(name) else [find_record(name, data_dir)]
     given = set(found)
     return [path for path in dict.fromkeys(found) if is_record(path) or owner_of(path) not in given]
+
+
+def refuse_shared_companions(records: Sequence[str], demands: Demands) -> None:
+    """Or every session but one would be accused of having another's statements."""
+    if demands.statements or demands.timestamps:
+        sessions = {
+            str(line["session"]) for line in map(first_line, filter(os.path.isfile, records)) if "session" in line
+        }
+        if len(sessions) > 1:
+            raise BadData(
+                f"--witness and --timestamps name one session's files, and {len(sessions):,} are to be checked"
+            )
 
 
 def find_record(name: str, data_dir: str | None) -> str:
@@ -42,13 +56,17 @@ def find_record(name: str, data_dir: str | None) -> str:
 
 
 def files_in(folder: str) -> Iterator[str]:
-    """Records and their companions at any depth, by name. Of a data folder, those in `records/`."""
+    """Records and their companions at any depth, by name. Of a data folder's folders, only `records/` is entered."""
     records = os.path.join(folder, "records")
-    is_data_folder = os.path.isdir(records) and os.path.isdir(os.path.join(folder, "keys"))
-    with os.scandir(records if is_data_folder else folder) as listing:
+    is_data_folder = os.path.isdir(records) and any(os.path.isdir(f"{folder}/{part}") for part in _OF_A_DATA_FOLDER)
+    if is_data_folder:
+        yield from files_in(records)
+        if not os.access(folder, os.R_OK):  # a service lets readers pass through, and no more
+            return
+    with os.scandir(folder) as listing:
         entries = sorted((entry for entry in listing if not entry.name.startswith(".")), key=lambda entry: entry.name)
     for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
+        if entry.is_dir(follow_symlinks=False) and not is_data_folder:
             yield from files_in(entry.path)
         elif entry.name.endswith(names.RECORD_SUFFIX) and entry.is_file():
             yield entry.path

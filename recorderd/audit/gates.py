@@ -1,8 +1,10 @@
 """The gates FORMAT to ADMISSION, in the format's order. Each takes one line, and says why it fails, if it does."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
+
+import msgspec
 
 from recorderd.audit.demands import Demands
 from recorderd.audit.entry import AnyEntry, Unsupported, read_entry
@@ -15,6 +17,10 @@ from recorderd_format.lines import parse_time
 from recorderd_format.native import sha256
 from recorderd_format.scope import Scope
 from recorderd_format.signing import PQ_ALGORITHM, PqPublicKey, PublicKey, key_id
+
+_OTHERWISE = "Otherwise do not rely on this record."
+_OTHER_KEY = f"If the recorder's key was rotated, pin this key too or add --follow-successions. {_OTHERWISE}"
+_OTHER_POLICY = f"If the session was meant to run under another policy, give that as --admission. {_OTHERWISE}"
 
 
 class Opening:
@@ -53,17 +59,24 @@ def opened_record(blocks: Iterable[list[bytes]]) -> tuple[Opening, Iterator[Batc
     return Opening(first), batches()
 
 
-class Place:
+class Place(msgspec.Struct, gc=False):
     """Where a line stands, and what it is checked against."""
 
-    __slots__ = ("before", "demands", "number", "opening", "text")
+    opening: Opening
+    demands: Demands
+    number: int
+    before: str  # the hash of the line before
+    text: bytes  # the line's canonical body
 
-    def __init__(self, opening: Opening, demands: Demands, before: str) -> None:
-        self.opening = opening
-        self.demands = demands
-        self.number = 0
-        self.before = before  # the hash of the line before
-        self.text = b""  # the line's canonical body
+
+class Unexpected(NamedTuple):
+    """Why a line is not what the checker's flags ask for. An honest owner's record may fail so."""
+
+    why: str
+    advice: str
+
+
+Why = str | Unexpected | None
 
 
 def format_(line: AnyEntry, at: Place) -> str | None:
@@ -77,7 +90,7 @@ def format_(line: AnyEntry, at: Place) -> str | None:
     return None
 
 
-def key_pin(line: AnyEntry, at: Place) -> str | None:
+def key_pin(line: AnyEntry, at: Place) -> Why:
     if line.key != at.opening.line.key_id:
         return "names another key than the record's key_id"
     if at.number:
@@ -85,7 +98,7 @@ def key_pin(line: AnyEntry, at: Place) -> str | None:
     if line.key_id != key_id(line.public_key or ""):
         return "has a key_id that is not its key's"
     if at.demands.keys and all(pin.public_key != line.public_key for pin in at.demands.keys):
-        return f"has the key {line.public_key}, which is not pinned"
+        return Unexpected(f"has the key {line.public_key}, which is not pinned", _OTHER_KEY)
     return None
 
 
@@ -104,7 +117,7 @@ def signature(line: AnyEntry, at: Place) -> str | None:
     return None if key and key.signed(at.text, line.sig) else "is not signed by the record's key"
 
 
-def pq_signature(line: AnyEntry, at: Place) -> str | None:
+def pq_signature(line: AnyEntry, at: Place) -> Why:
     if at.number == 0 and (why := _pq_key(line, at)):
         return why
     if not (key := at.opening.pq_key):
@@ -114,14 +127,23 @@ def pq_signature(line: AnyEntry, at: Place) -> str | None:
     return None if key.signed(at.text, line.sig_pq) else f"is not signed by the record's {PQ_ALGORITHM} key"
 
 
-def _pq_key(line: AnyEntry, at: Place) -> str | None:
-    pinned = {pin.pq_public_key for pin in at.demands.keys if pin.public_key == line.public_key} - {None}
+def _pq_key(line: AnyEntry, at: Place) -> Why:
+    """A key may be pinned twice, with and without its ML-DSA key. The record must fit one of the pins."""
+    pinned = {pin.pq_public_key for pin in at.demands.keys if pin.public_key == line.public_key}
     if line.pq_public_key is None:
-        wanted = "the pinned key has one" if pinned else "--require-pq asks for one" if at.demands.require_pq else None
-        return wanted and f"names no {PQ_ALGORITHM} key, though {wanted}"
+        if at.demands.require_pq:
+            advice = "This is no sign of tampering. Ask the owner to record with HIVE_PQ=1."
+            return Unexpected(f"names no {PQ_ALGORITHM} key, though --require-pq asks for one", advice)
+        if pinned and None not in pinned:
+            earlier = f"keys/by-id/{line.key_id}/key-before-ml-dsa.json"
+            advice = f"If the owner turned ML-DSA on after this record, also pin their {earlier}. {_OTHERWISE}"
+            return Unexpected(f"names no {PQ_ALGORITHM} key, though the pinned key has one", advice)
+        return None
     if not at.opening.pq_key or line.pq_alg not in (None, PQ_ALGORITHM):
         return f"has a pq_public_key that is no {PQ_ALGORITHM} key"
-    return f"names another {PQ_ALGORITHM} key than the pinned one" if pinned - {line.pq_public_key} else None
+    if any(pinned) and line.pq_public_key not in pinned:
+        return f"names another {PQ_ALGORITHM} key than the pinned one"
+    return None
 
 
 def seal(line: AnyEntry, at: Place) -> str | None:
@@ -130,7 +152,7 @@ def seal(line: AnyEntry, at: Place) -> str | None:
     return None
 
 
-def admission(line: AnyEntry, at: Place) -> str | None:
+def admission(line: AnyEntry, at: Place) -> Why:
     if line.event == names.PRE_TOOL_USE and (scope := at.opening.scope):
         if not line.scope or line.scope.touched is None or line.scope.outside is None:
             return "is a call without a scope check"
@@ -139,24 +161,24 @@ def admission(line: AnyEntry, at: Place) -> str | None:
     elif line.event == names.ADMISSION:
         return _admission_line(line, at)
     elif at.number == 0 and at.demands.admission is not None and not at.opening.admission:
-        return "is followed by no Admission, so the session did not run under the given policy"
+        return Unexpected("is followed by no Admission, so the given policy did not apply", _OTHER_POLICY)
     elif line.scope and line.event == names.PRE_TOOL_USE:
         return "has a scope check, but the record has no Admission"
     return None
 
 
-def _admission_line(line: AnyEntry, at: Place) -> str | None:
+def _admission_line(line: AnyEntry, at: Place) -> Why:
     if at.number != 1:
         return "is an Admission, which may only be line 1"
     if not at.opening.lists:
         return "is an Admission without its lists of tools, paths and hosts"
     policy = at.demands.admission
     if policy is not None and (line.policy_sha256, at.opening.lists) != (policy_sha256(policy), scope_lists(policy)):
-        return "admits the session under another policy than the given one"
+        return Unexpected("admits the session under another policy than the given one", _OTHER_POLICY)
     return None
 
 
-LINE_GATES: tuple[tuple[Gate, Callable[[AnyEntry, Place], str | None]], ...] = (
+LINE_GATES: tuple[tuple[Gate, Callable[[AnyEntry, Place], Why]], ...] = (
     (Gate.FORMAT, format_),
     (Gate.KEY_PIN, key_pin),
     (Gate.CHAIN_ORDER, chain_order),
@@ -168,49 +190,64 @@ LINE_GATES: tuple[tuple[Gate, Callable[[AnyEntry, Place], str | None]], ...] = (
 )
 
 
-def check_lines(opening: Opening, demands: Demands, batch: Batch) -> tuple[Failure | None, list[Facts]]:
-    """The earliest failure among the lines, and what each readable one says."""
-    before = _entry_or_none(batch.before)
-    at = Place(opening, demands, before.hash if before else names.GENESIS)
-    failures, facts = [], []
+def check_lines(
+    opening: Opening, demands: Demands, batch: Batch, *, detailed: bool = True
+) -> tuple[Failure | None, list[Facts]]:
+    """The earliest failure among the lines, and what each readable one says: all of it, or what a verdict needs."""
+    earlier = _entry_or_none(batch.before)
+    before = earlier.hash if earlier else names.GENESIS
+    failures: list[Failure] = []
+    placed, facts = [], []
     for number, raw in enumerate(batch.raws, batch.start):
-        at.number = number
         try:
-            line, at.text = read_entry(raw)
-            facts.append(_facts(line, at.number, len(at.text)))
+            line, text = read_entry(raw)
+            facts.append(_facts(line, number, len(text), detailed))
         except BadData as error:
             kind = Kind.UNSUPPORTED if isinstance(error, Unsupported) else Kind.UNREADABLE
-            failures.append(Failure(Gate.FORMAT, kind, f"line {at.number}: {error}", at.number))
+            failures = failures or [Failure(Gate.FORMAT, kind, f"line {number}: {error}", number)]
             continue
-        for gate, why_not in LINE_GATES:
-            if why := why_not(line, at):
-                failures.append(Failure(gate, Kind.CONTRADICTION, f"line {at.number} {why}", at.number))
-                break
-        at.before = line.hash
+        placed.append((line, Place(opening, demands, number, before, text)))
+        before = line.hash
+    failures += islice(_failures(placed), 1)
     return min(failures, key=Failure.rank, default=None), facts
 
 
-def _facts(line: AnyEntry, number: int, size: int) -> Facts:
+def _failures(placed: list[tuple[AnyEntry, Place]]) -> Iterator[Failure]:
+    """A gate at a time, which is also faster: the processor's caches then hold one piece of code."""
+    for gate, why_not in LINE_GATES:
+        for line, at in placed:
+            if found := why_not(line, at):
+                why, advice = (found, None) if isinstance(found, str) else found
+                yield Failure(gate, Kind.CONTRADICTION, f"line {at.number} {why}", at.number, advice)
+
+
+def _facts(line: AnyEntry, number: int, size: int, detailed: bool) -> Facts:
     tool, agent, scope, labels = line.tool, line.agent, line.scope, line.labels
     if labels:
         labels.pop(names.DELIVERY_ID, None)
-    return (
+    facts = (
         number,
         parse_time(line.t),
         line.hash,
         line.event,
         tool.name if tool else "",
         tool and tool.use_id,
+        line.fp.get("input") if line.fp else None,
+        scope.outside if scope and scope.outside and any(scope.outside.values()) else None,
+        labels or None,
+        line.model,
+        size,
+    )
+    if not detailed:
+        return facts
+    return (
+        *facts,
         agent and (agent.id or "", agent.type or ""),
         {"purpose": line.fp_purpose} if line.fp_purpose else line.fp,
         line.fp_cwd,
         scope and scope.touched,
-        scope.outside if scope and scope.outside and any(scope.outside.values()) else None,
-        labels or None,
         line.duration_ms,
-        line.model,
         line.reason or line.source,
-        size,
     )
 
 

@@ -61,10 +61,11 @@ def hand_over(records: Sequence[str], output: Path, demands: Demands) -> list[Ou
         found = list(survey(copies, replace(demands, statements=None, timestamps=None), _look))
         outlines = [outline._replace(file=record) for record, (outline, _) in zip(records, found, strict=True)]
         witnesses = sorted({key for _, keys in found for key in keys})
-        pins = []
+        pins, all_witnessed = [], all(keys for _, keys in found)
         for flag, name, fields in (*_recorder_keys(records, copies), *_witness_keys(witnesses)):
             (draft / name).write_text(json.dumps(fields, indent=2) + "\n")
-            pins += [flag, name]
+            if flag == "--key" or all_witnessed:  # a pinned witness fails each record that has no statement
+                pins += [flag, name]
         (draft / "README.txt").write_text(_note([outline for outline, _ in found], pins))
         files.publish_dir(draft, output)
     except BaseException:

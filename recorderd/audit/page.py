@@ -101,9 +101,17 @@ class Chapter:
 
 
 def render(
-    chapters: Sequence[Chapter], totals: Totals, faults: Sequence[str], demands: Demands, command: str
+    chapters: Sequence[Chapter],
+    totals: Totals,
+    faults: Sequence[str],
+    unknown: Sequence[str],
+    demands: Demands,
+    command: str,
 ) -> Iterator[str]:
-    """`faults` are those of disclosures. The page's policy lets no script or style run but its own."""
+    """`faults` are those of disclosures, and `unknown` is what was not checked of a folder as a whole.
+
+    The page's policy lets no script or style run but its own.
+    """
     script, style, template = (
         (files("recorderd.audit") / "templates" / name).read_text("utf-8")
         for name in ("report.js", "report.css", "report.html")
@@ -122,6 +130,7 @@ def render(
         chapters=chapters,
         totals=totals,
         faults=faults,
+        unknown=unknown,
         demands=demands,
         command=command,
         words=words,

@@ -1,7 +1,7 @@
 """The keys and the policy that a checker brings along. A key is given as a file or as itself."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -42,13 +42,15 @@ def witness_key(source: StrPath) -> str:
     return key
 
 
-def with_successors(pinned: Iterable[Identity], key_json: StrPath) -> list[Identity]:
+def with_successors(pinned: Sequence[Identity], key_json: StrPath) -> list[Identity]:
     def follow(data: bytes) -> list[Identity]:
         fields = parse(data)
         listed = fields.get("successions", []) if isinstance(fields, dict) else None
         if not isinstance(listed, list):
             raise BadData('not a key.json, which lists "successions"')
-        return successions.follow(pinned, listed)
+        # Of two pins of one key the last is followed, so that is the one with an ML-DSA key.
+        followed = successions.follow(sorted(pinned, key=lambda pin: bool(pin.pq_public_key)), listed)
+        return [*dict.fromkeys([*pinned, *followed])]
 
     return read_file(key_json, limits.KEY_FILE_BYTES, follow)
 

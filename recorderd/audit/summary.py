@@ -37,7 +37,8 @@ class Summary:
         self.session_fp = session_fp(first.session)
         self.public_key = first.public_key
         self.recorder = first.recorder
-        self.labels = {**((admission and admission.labels) or {}), **(first.labels or {})}
+        # Only line 0 speaks for the recorder: another recorder copies any label of a policy, which an agent may write.
+        self.labels = _chosen((admission and admission.labels) or {}) | (first.labels or {})
         self.admission: dict[str, Any] | None = None
         if admission:
             self.admission = {
@@ -63,8 +64,20 @@ class Summary:
     @property
     def own_labels(self) -> dict[str, Any]:
         """Those that a policy or an orchestrator chose, and the sandbox's name."""
-        chosen = {name: value for name, value in self.labels.items() if not name.startswith(names.OWN_PREFIX)}
+        chosen = _chosen(self.labels)
         return {"sandbox": self.labels[names.SANDBOX], **chosen} if names.SANDBOX in self.labels else chosen
+
+    @property
+    def by_recorderd(self) -> bool:
+        return (self.recorder or "").startswith("recorderd")
+
+    @property
+    def follows(self) -> tuple[str, int, str] | None:
+        """The session, count and head of the record that this one succeeds. The count is 0 if it gives none."""
+        session, count, head = map(self.labels.get, (names.FOLLOWS, names.FOLLOWS_COUNT, names.FOLLOWS_HEAD))
+        return (
+            (session, max(count, 0) if isinstance(count, int) else 0, str(head)) if isinstance(session, str) else None
+        )
 
     @property
     def keys_out_of_reach(self) -> bool:
@@ -180,6 +193,10 @@ class Summary:
             "bad_policy": names.BAD_POLICY in self.labels,
             "longest_silence": {"ms": self.silence_ms, "after_seq": self.silence_after},
         }
+
+
+def _chosen(labels: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in labels.items() if not name.startswith(names.OWN_PREFIX)}
 
 
 _MARKS = frozenset((names.LATE, names.PARTIAL, names.LOST, names.TORN_FILE, names.CLOCK_BACK_MS, names.CLOSED_BY))

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 from recorderd.audit.check import check_record, unreadable
@@ -69,6 +69,7 @@ class Outline(NamedTuple):
     warnings: list[str]
     identity: tuple[str | None, str]  # the key and the session
     head: str | None
+    follows: tuple[str, int, str] | None
 
     @classmethod
     def of(cls, verdict: Verdict) -> "Outline":
@@ -78,15 +79,20 @@ class Outline(NamedTuple):
             "calls": summary.asked,
             "calls_outside": summary.outside.count,
             **summary.mishaps(),
+            "outcomes_without_call": summary.without_call.count,
+            "inputs_changed": summary.input_changed.count,
+            "nothing_sent": summary.nothing_sent,
+            "without_admission": not summary.admission,
+            "with_statements": bool(verdict.witnesses.counted),
+            "not_remembered": not verdict.remembered,
             "not_closed": not summary.closed,
             "not_witnessed": verdict.witnesses.furthest < verdict.entries,
             "keys_in_reach": not summary.keys_out_of_reach,
         }
         counts = {name: int(count) for name, count in counts.items()}
         found = verdict.exit_code, verdict.kind, verdict.failures, counts, verdict.warnings
-        return cls(
-            verdict.file, *found, (summary.public_key, summary.session), summary.last.hash if summary.last else None
-        )
+        head = summary.last.hash if summary.last else None
+        return cls(verdict.file, *found, (summary.public_key, summary.session), head, summary.follows)
 
 
 @dataclass
@@ -100,6 +106,9 @@ class Totals:
     forks: list[tuple[str, str]] = field(default_factory=list)  # two files that tell one session differently
     warnings: dict[str, None] = field(default_factory=dict)
     _longest: dict[object, tuple[int, str, str | None]] = field(default_factory=dict)
+    # By folder and session: the file unless it failed, and what successors say of it (their file, a count, a head)
+    _sessions: dict[tuple[str, str], str | None] = field(default_factory=dict)
+    _awaited: dict[tuple[str, str], list[tuple[str, int, str]]] = field(default_factory=dict)
 
     def add(self, outline: Outline) -> None:
         self.records += 1
@@ -108,8 +117,28 @@ class Totals:
         self.warnings |= dict.fromkeys(outline.warnings)
         if outline.kind:
             self.kinds[outline.kind] += 1
-        elif os.path.isfile(outline.file):
+        comparable = not outline.kind and os.path.isfile(outline.file)
+        if comparable:
             self._compare(outline)
+        self._link(outline, comparable)
+
+    def _link(self, outline: Outline, comparable: bool) -> None:
+        """A successor names the head of the record that it follows, which shows offline if that was cut short."""
+        folder = os.path.dirname(outline.file)
+        places = [(folder, outline.identity[1])]
+        self._sessions[places[0]] = outline.file if comparable else None
+        if comparable and outline.follows:
+            session, count, head = outline.follows
+            places.append((folder, session))
+            self._awaited.setdefault(places[1], []).append((outline.file, count, head))
+        for place in filter(self._sessions.__contains__, places):
+            for successor, count, head in self._awaited.pop(place, ()):
+                if (earlier := self._sessions[place]) and count and _head_at(earlier, count) != head:
+                    self.forks.append((earlier, successor))
+
+    @property
+    def absent_predecessors(self) -> int:
+        return len(self._awaited)
 
     def _compare(self, outline: Outline) -> None:
         """Of two copies of one record, the shorter must be the start of the longer."""
@@ -117,7 +146,7 @@ class Totals:
         if (other := self._longest.setdefault(outline.identity, copy)) is not copy:
             (lines, shorter, head), longer = sorted((other, copy))
             self._longest[outline.identity] = longer
-            if next(islice(read_lines(longer[1]), lines - 1, None), {}).get("hash") != head:
+            if _head_at(longer[1], lines) != head:
                 self.forks.append((shorter, longer[1]))
 
     @property
@@ -168,6 +197,10 @@ class Totals:
             held = present()  # only now, since a live folder gets a record before the witness hears of it
             self.missing += [session for name, session in seen.items() if name not in held]
         self.missing += [{"file": record} for record in _orphans(folders, {fp for _, fp in seen})]
+
+
+def _head_at(record: str, count: int) -> object:
+    return next((line.get("hash") for number, line in enumerate(read_lines(record), 1) if number == count), None)
 
 
 def _orphans(folders: Sequence[str], reported: set[str]) -> Iterator[str]:

@@ -82,8 +82,12 @@ class Tally:
                 self.parties[party] = self._ledger.party()
             self.parties[party].vouch(count, at_ms)
             _count(found.counted, maker, new)
-            found.furthest, self._nearest = max(found.furthest, count), min(self._nearest, count)
-            self._delays = min(self._delays[0], at_ms - latest_ms), max(self._delays[1], at_ms - latest_ms)
+            if count > found.furthest:
+                found.furthest = count
+            if count < self._nearest:
+                self._nearest = count
+            if not self._delays[0] <= (delay := at_ms - latest_ms) <= self._delays[1]:
+                self._delays = min(self._delays[0], delay), max(self._delays[1], delay)
         return None
 
     def fail(self, kind: Kind, why: str, line: int | None = None, advice: str | None = None) -> None:

@@ -23,16 +23,18 @@ class Step(msgspec.Struct, gc=False):
     event: str
     tool: str
     use_id: str | None
-    agent: tuple[str, str] | None  # a subagent's id and type
-    fp: dict[str, str] | None
-    fp_cwd: str | None
-    touched: dict[str, list[str]] | None
+    input: str | None  # its fingerprint
     outside: dict[str, Any] | None  # None unless something was
     labels: dict[str, Any] | None
-    duration_ms: object
     model: object
-    cause: object  # a session's `source` or `reason`
     size: int  # of the line's body
+    # The details, which only a step that someone will read has
+    agent: tuple[str, str] | None = None  # a subagent's id and type
+    fp: dict[str, str] | None = None
+    fp_cwd: str | None = None
+    touched: dict[str, list[str]] | None = None
+    duration_ms: object = None
+    cause: object = None  # a session's `source` or `reason`
     outcome: "Step | None" = None
     answers: int | None = None  # of an outcome: its call's seq
     shown: bool = False  # of an outcome: a `Timeline` has handed it over with its call
@@ -46,13 +48,12 @@ class Step(msgspec.Struct, gc=False):
         return self.event == names.PRE_TOOL_USE or self.event in OUTCOMES
 
     @property
-    def input(self) -> str | None:
-        return self.fp.get("input") if self.fp else None
-
-    @property
     def input_changed(self) -> bool:
-        other = self.outcome and self.outcome.input
-        return bool(other and self.input and other != self.input)
+        """The outcome is not of what was asked, and so not of what the scope check saw."""
+        ran = self.outcome
+        if not ran:
+            return False
+        return bool(ran.input and self.input and ran.input != self.input) or ran.tool not in ("", self.tool)
 
     @property
     def result(self) -> str:

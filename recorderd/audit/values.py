@@ -15,7 +15,7 @@ from recorderd_format.canonical import canonical
 
 class Proof(StrEnum):
     PROVEN = "proven"
-    NOT_CHECKABLE = "not checkable"  # redacted in the journal
+    NOT_CHECKABLE = "not checkable"  # redacted in the journal, or of a record that fails
     MISMATCH = "mismatch"
 
 
@@ -24,6 +24,10 @@ class Value(NamedTuple):
     field: str
     proof: Proof
     value: Any  # None for a mismatch: what is not the value is not shown
+
+    def doubted(self) -> "Value":
+        """In a record that fails its check, a fingerprint proves nothing."""
+        return self._replace(proof=Proof.NOT_CHECKABLE) if self.proof is Proof.PROVEN else self
 
     @property
     def text(self) -> str:

@@ -18,6 +18,7 @@ class Verdict:
     witnesses: Evidence
     timestamps: Evidence
     pinned: bool = False  # whether a recorder's key was
+    remembered: bool = False  # whether an asked witness remembers the last line
     unfinished_bytes: int = 0  # of a last line that is still being written
     failed_line: str | None = None  # the start of the first failure's line, as it is in the file
     notes: list[str] = field(default_factory=list)  # how the record came to be

@@ -4,7 +4,9 @@ import base64
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from recorderd.audit.coverage import Cover, Ledger
+import msgspec
+
+from recorderd.audit.coverage import Cover, Ledger, Stretch
 from recorderd.audit.demands import Demands
 from recorderd.audit.failure import Gate, Kind
 from recorderd.audit.reading import parse_line
@@ -16,6 +18,10 @@ from recorderd_format.errors import BadData
 from recorderd_format.statements import Statement, is_sha256
 from recorderd_format.text import counted
 
+_STATEMENT_QUOTES = 2 * (8 + 7)  # eight names, and every value but `count`
+_FORGOTTEN = "it was asked for without the recorder's signature, or the witness has lost some of its memory"
+_ASK_ITS_KEEPER = "Unless the witness was restored from a backup, do not rely on this record."
+
 
 class Memory(NamedTuple):
     """What an asked witness said of this record."""
@@ -24,6 +30,10 @@ class Memory(NamedTuple):
     key: str | None
     statements: list[Voucher | str]
     trouble: str | None = None
+
+    @property
+    def lines(self) -> int:
+        return max((statement[1] for statement in self.statements if isinstance(statement, tuple)), default=0)
 
 
 def statement_voucher(statement: Statement, summary: Summary, demands: Demands) -> Voucher | str:
@@ -39,9 +49,19 @@ def statement_voucher(statement: Statement, summary: Summary, demands: Demands) 
 
 def read_statement(raw: bytes, summary: Summary, demands: Demands) -> Voucher | str:
     try:
-        return statement_voucher(Statement.checked(parse_line(raw)), summary, demands)
+        return statement_voucher(Statement.checked(_statement_fields(raw)), summary, demands)
     except BadData as error:
         return f"does not hold: {error}"
+
+
+def _statement_fields(raw: bytes) -> object:
+    """msgspec is faster, but would let a key stand twice. A statement's own quotes leave no room for that."""
+    if raw.count(b'"') == _STATEMENT_QUOTES and len(raw) <= limits.LINE_BYTES:
+        try:
+            return msgspec.json.decode(raw)
+        except (ValueError, RecursionError):
+            pass
+    return parse_line(raw)
 
 
 def read_token(raw: bytes, check: Callable[[bytes, bytes], tuple[str, int, bool]]) -> Voucher | str:
@@ -70,8 +90,8 @@ def witness(
         if isinstance(statement, tuple) and statement[0] in remembered:
             unseen[statement[0]].discard(statement[1:3])
             if statement[1:3] not in remembered[statement[0]]:
-                why = f"the witness does not remember statement {number}: it was made without the recorder's signature"
-                tally.fail(Kind.CONTRADICTION, why, statement[1] - 1)
+                why = f"the witness does not remember statement {number}: {_FORGOTTEN}"
+                tally.fail(Kind.CONTRADICTION, why, statement[1] - 1, _ASK_ITS_KEEPER)
     for memory in memories:
         if memory.trouble:
             tally.fail(Kind.GAP, memory.trouble, advice="Check the URL, and ask again.")
@@ -80,12 +100,22 @@ def witness(
             tally.fail(Kind.GAP, why, advice="Get the witness's key from whoever runs it, and give --witness-key.")
         for statement in memory.statements:
             new = isinstance(statement, str) or statement[1:3] in unseen[memory.key]
-            tally.add(statement, f"a statement that {memory.url} remembers", new=new)
+            if isinstance(statement, str) or statement[1] <= ledger.lines:
+                tally.add(statement, f"a statement that {memory.url} remembers", new=new)
+    for memory in memories:  # last, so that a line that was changed is what gets named
+        if memory.lines > ledger.lines:
+            why = f"the witness {memory.url} saw {memory.lines} lines, but the record has {ledger.lines}"
+            why += ": it was cut short or rebuilt, or the session went on after this copy was made"
+            advice = "Ask the owner for a new copy. If that fails too, do not rely on this record."
+            tally.fail(Kind.CONTRADICTION, why, ledger.lines - 1, advice)
 
     found, needed = tally.evidence, max(demands.witnesses_needed, 1)
-    every_line = (summary.recorder or "").startswith("recorderd")
-    parties = list(tally.parties.values())
-    found.shortfalls = ledger.shortfalls(parties, needed, demands.lag_ms, lambda _, milestone: milestone or every_line)
+    parties, every_line = list(tally.parties.values()), summary.by_recorderd
+
+    def shortfalls(witnesses: int) -> list[Stretch]:
+        return ledger.shortfalls(parties, witnesses, demands.lag_ms, lambda _, milestone: milestone or every_line)
+
+    found.shortfalls = shortfalls(needed)
     who = ("pinned " if demands.witness_keys else "") + "witness"
     if not parties and (demands.witnesses_needed or found.uncounted or found.early):
         others = (
@@ -94,12 +124,16 @@ def witness(
         tally.fall_short(f"no statement of a {who}{others}")
     elif len(parties) < demands.witnesses_needed:
         tally.fall_short(f"statements of {len(parties)} {who} only, where {needed} different ones are required")
-    who = f"a {who}" if needed == 1 else f"{needed} {who}es"
-    for stretch in found.shortfalls if parties else ():
-        if stretch.cover is Cover.LATE:
-            tally.fall_short(f"{stretch}: not seen by {who} within {demands.max_lag:g} s", stretch.first, late=True)
-        elif demands.full_coverage:
-            tally.fall_short(f"{stretch}: not seen by {who}", stretch.first)
+    # Lines that too few saw need not be covered, but the lag holds for those who did see them.
+    fewer = range(1, min(needed, len(parties) + 1)) if demands.max_lag is not None else ()
+    for count in (needed, *fewer) if parties else ():
+        whom = f"a {who}" if count == 1 else f"{count} {who}es"
+        for stretch in found.shortfalls if count == needed else shortfalls(count) if found.shortfalls else ():
+            if stretch.cover is Cover.LATE:
+                why = f"{stretch}: not seen by {whom} within {demands.max_lag:g} s"
+                tally.fall_short(why, stretch.first, late=True)
+            elif demands.full_coverage:
+                tally.fall_short(f"{stretch}: not seen by {whom}", stretch.first)
     return found
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from recorderd.audit.coverage import Cover
 from recorderd.audit.demands import Demands
 from recorderd.audit.failure import Kind
 from recorderd.audit.pins import beside
@@ -32,6 +33,10 @@ KINDS = {
     Kind.CLOCK: "the clocks disagree",
     Kind.GAP: "there is a gap in the evidence",
 }
+WITHOUT_CALL = "without a call, and so without a scope check"
+INPUT_CHANGED = "changed between the call and its outcome"
+UNPINNED_WITNESSES = "Who the witnesses are: none was pinned (--witness-key), so the owner may have made them."
+SHELL_CALLS = "The files that shell calls touched, and the hosts that programs reached: only a call's input is read."
 _RESERVED = {names.PARTIAL_PATH: "(call recorded in part)", names.MALFORMED_NAME: "(malformed name)"}
 
 
@@ -94,7 +99,7 @@ def missing(session: Mapping[str, Any]) -> str:
 
 
 def forked(files: tuple[str, str]) -> str:
-    return f"{files[0]} and {files[1]} tell one session in two ways, so the key's holder rewrote one of them"
+    return f"{files[0]} and {files[1]} tell one session in two ways, so one of them was rewritten or cut short"
 
 
 def marks(step: Step) -> list[str]:
@@ -160,8 +165,8 @@ def notes(verdict: Verdict) -> Iterator[str]:
         (summary.marks(names.LATE), "event", "delivered late, and dated at delivery"),
         (summary.marks(names.TORN_FILE), "torn tail", "set aside after a crash"),
         (summary.marks(names.CLOCK_BACK_MS), "step", "back of the recorder's clock"),
-        (summary.without_call, "outcome", "without a call, and so without a scope check"),
-        (summary.input_changed, "input", "changed between the call and its outcome"),
+        (summary.without_call, "outcome", WITHOUT_CALL),
+        (summary.input_changed, "input", INPUT_CHANGED),
     ):
         if listed.count:
             yield f"{counted(listed.count, noun)} {what} ({_at(listed)})."
@@ -174,7 +179,8 @@ def _origin(summary: Summary) -> Iterator[str]:
     if summary.last:
         yield MODES.get(str(labels.get(names.MODE)), "The record does not say whether the agent could read the keys.")
     if reason := labels.get(names.SUCCESSOR):
-        earlier = f" It follows {labels.get(names.FOLLOWS_COUNT)} lines of {labels.get(names.FOLLOWS)}."
+        part = f"{labels[names.FOLLOWS_COUNT]} lines of " if names.FOLLOWS_COUNT in labels else ""
+        earlier = f" It follows {part}{labels.get(names.FOLLOWS)}."
         why = names.SUCCESSOR_REASONS.get(str(reason), reason)
         yield f"This is a successor record: {why}.{earlier if names.FOLLOWS in labels else ''}"
     if names.BAD_POLICY in labels:
@@ -183,20 +189,20 @@ def _origin(summary: Summary) -> Iterator[str]:
         yield "The sandbox sent no event at all: its hook may never have run."
 
 
-def not_checked(verdict: Verdict, demands: Demands, remembered: bool) -> Iterator[str]:
+def not_checked(verdict: Verdict, demands: Demands) -> Iterator[str]:
     summary, witnesses, timestamps = verdict.summary, verdict.witnesses, verdict.timestamps
     if not summary.last:
         return
     if not demands.keys:
         yield "Whose record this is: no key was pinned (--key), and anyone can make one."
+    if summary.follows:
+        yield f"The record that this one follows, {summary.follows[0]}: that takes checking the two together."
     if not witnesses.counted:
         yield "Whether the key's holder rewrote the record: no witness's statement was counted."
-    elif not demands.witness_keys:
-        yield "Who the witnesses are: none was pinned (--witness-key), so the owner may have made them."
-    elif witnesses.furthest < verdict.entries:
-        yield f"Whether the lines from {witnesses.furthest} on were rewritten: no witness saw them."
-    if witnesses.counted and demands.max_lag is None:
-        yield "How soon the lines were witnessed (--max-lag): a record that was rebuilt and witnessed again would pass."
+    else:
+        yield from _not_witnessed(verdict, demands)
+    if timestamps.counted and timestamps.furthest < verdict.entries:
+        yield f"When the lines from {timestamps.furthest} on were written: no timestamp covers them."
     for key, count in witnesses.uncounted.most_common(3):
         whose = "a recorder's own key" if key == summary.public_key else f"the unpinned witness {key}"
         yield f"{counted(count, 'statement')} of {whose}: sound, and not counted."
@@ -206,8 +212,8 @@ def not_checked(verdict: Verdict, demands: Demands, remembered: bool) -> Iterato
         if evidence.early:
             early = f"dated up to {duration(evidence.early_ms)} before the lines that they cover"
             yield f"{counted(evidence.early, noun)} {early}: not counted."
-    if not remembered:
-        how = "no witness that was asked remembers it" if demands.ask_witness else "that takes --ask-witness"
+    if not verdict.remembered:
+        how = "no witness that was asked remembers its end" if demands.ask_witness else "that takes --ask-witness"
         silence = f"The longest silence is {duration(summary.silence_ms)}, after line {summary.silence_after}."
         yield f"Whether the record was cut short and closed again: {how}. {silence}"
     if not summary.admission:
@@ -215,7 +221,22 @@ def not_checked(verdict: Verdict, demands: Demands, remembered: bool) -> Iterato
     else:
         if demands.admission is None:
             yield "Whether the admission is the policy that you expect (--admission)."
-        yield "The files that shell calls touched, and the hosts that programs reached: only a call's input is read."
+        yield SHELL_CALLS
+
+
+def _not_witnessed(verdict: Verdict, demands: Demands) -> Iterator[str]:
+    witnesses, needed = verdict.witnesses, demands.witnesses_needed
+    if not demands.witness_keys:
+        yield UNPINNED_WITNESSES
+    if witnesses.furthest < verdict.entries:
+        yield f"Whether the lines from {witnesses.furthest} on were rewritten: no witness saw them."
+    for stretch in witnesses.shortfalls[-1:]:
+        if stretch.cover is Cover.NONE and stretch.first < witnesses.furthest and not demands.full_coverage:
+            yield f"Whether {needed} witnesses agree on the lines from {stretch.first} on: fewer saw them."
+    if demands.max_lag is None:
+        yield "How soon the lines were witnessed (--max-lag): a record that was rebuilt and witnessed again would pass."
+    elif not verdict.summary.by_recorderd:
+        yield "How soon lines other than the first, calls and seals were witnessed: line 0 does not name recorderd."
 
 
 def warnings(record: str, demands: Demands) -> Iterator[str]:

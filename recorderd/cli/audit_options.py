@@ -1,6 +1,7 @@
 """The flags that the auditor's commands share."""
 
 import math
+import os
 import shlex
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -11,7 +12,10 @@ import click
 from click.core import ParameterSource
 
 from recorderd.audit import Demands, pins
+from recorderd.audit.finding import find_records, refuse_shared_companions
+from recorderd.audit.survey import Span, Totals
 from recorderd_format.errors import BadData
+from recorderd_format.lines import moment
 
 Command = Callable[..., None]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -80,7 +84,7 @@ def demand_options(command: Command) -> Command:
             "witness_keys": tuple(dict.fromkeys(pins.witness_key(key) for key in asked["witness_keys"])),
             "key_files": [file for key in (*asked["keys"], *asked["witness_keys"]) if (file := Path(key)).is_file()],
             "admission": asked["admission"] and pins.read_policy_file(asked["admission"]),
-            "ask_witness": [url.strip() for urls in asked["ask_witness"] for url in urls.split(",")],
+            "ask_witness": [url.strip() for urls in asked["ask_witness"] for url in urls.strip(", ").split(",")],
         }
         command(demands=Demands(**asked), **options)
 
@@ -95,13 +99,9 @@ def span_options(command: Command) -> Command:
 
     @wraps(command)
     def with_span(since: str | None, until: str | None, **options: Any) -> None:
-        start = end = None
-        if since or until:
-            from recorderd_witness.questions import moment
-
-            whole_day = until and len(until.strip()) == len("2027-01-05")
-            start = moment(since and since.strip(), "--since")
-            end = moment(until and until.strip() + "T23:59:59.999" * bool(whole_day), "--until")
+        whole_day = until and len(until.strip()) == len("2027-01-05")
+        start = moment(since and since.strip(), "--since")
+        end = moment(until and until.strip() + "T23:59:59.999" * bool(whole_day), "--until")
         if start is not None and end is not None and start > end:
             raise BadData("--since is after --until")
         command(span=(start, end), **options)
@@ -109,6 +109,19 @@ def span_options(command: Command) -> Command:
     until = click.option("--until", metavar="TIME", help="Up to this time; a date includes its day.")
     since = click.option("--since", metavar="TIME", help="From this time (ISO 8601, UTC unless it says).")
     return since(until(with_span))
+
+
+def gathered(named: Sequence[str], demands: Demands, span: Span, data_dir: str | None) -> tuple[list[str], Totals]:
+    """The records to check, and totals that already know what the named folders lack."""
+    records, totals = find_records(named, data_dir), Totals()
+    folders = [name for name in named if os.path.isdir(name)]
+    if span != (None, None) and not (folders and demands.ask_witness):
+        raise BadData("--since and --until bound what --ask-witness lists for a folder; `recorderd ls` filters by time")
+    refuse_shared_companions(records, demands)
+    totals.look_for_missing(folders, records, demands, span)
+    if not (records or totals.missing or demands.ask_witness):
+        raise BadData(f"there is no record in {', '.join(named)}")
+    return records, totals
 
 
 def repeat_command(records: Sequence[str]) -> str:

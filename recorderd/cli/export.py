@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.finding import find_records
+from recorderd.audit.finding import find_records, refuse_shared_companions
 from recorderd.audit.handover import hand_over
 from recorderd.audit.spreadsheet import calls_csv
 from recorderd.audit.survey import Outline, Totals
@@ -35,6 +35,7 @@ def export(
     records = find_records(named, data_dir)
     if not records:
         raise BadData(f"there is no record in {', '.join(named)}")
+    refuse_shared_companions(records, demands)
     names_a_csv = output and output.suffix.lower() == ".csv"
     outlines: list[Outline] = []
     if not output:
@@ -60,4 +61,5 @@ def export(
         checking.print_missing(totals, err=not output)
         if output:
             checking.say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
+    checking.print_warnings(totals.warnings if demands.keys else ())
     sys.exit(int(failed))

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from recorderd.audit import Demands, words
-from recorderd.audit.finding import find_records
+from recorderd.audit import Demands, overview, words
+from recorderd.audit.finding import find_records, refuse_shared_companions
 from recorderd.audit.listing import Filters
 from recorderd.audit.survey import Span, Totals, survey
 from recorderd.cli.audit_options import demand_options, dir_option, json_option, span_options
@@ -34,6 +34,7 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: str | None, a
     """List the sessions in a folder, oldest first. Exits 1 if one fails its check, listed or not."""
     folder = folder or os.fspath(DataFolder(data_dir).root)
     records, totals = find_records([folder], None) if os.path.isdir(folder) else [], Totals()
+    refuse_shared_companions(records, demands)
     if os.path.isdir(folder):
         totals.look_for_missing([folder], records, demands, span)
     rows, hidden = [], []
@@ -57,6 +58,8 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: str | None, a
         say(f"Not listed, and FAILED: {words.some(hidden, len(hidden))}", "red", err=True)
     if failed := totals.kinds.total():
         say(f"{counted(failed, 'record')} failed the check; `recorderd verify` says why.", "red", err=True)
+    for doubt in overview.unpinned(totals, demands) if rows and not as_json else ():
+        say(f"Not checked: {doubt}", err=True)
     print_warnings(totals.warnings)
     sys.exit(int(totals.exit_code == 1))
 

@@ -7,16 +7,15 @@ from pathlib import Path
 
 import click
 
-from recorderd.audit import Demands, Verdict
+from recorderd.audit import Demands, Verdict, overview
 from recorderd.audit.disclosure import Disclosure
-from recorderd.audit.finding import find_record, find_records
+from recorderd.audit.finding import find_record
 from recorderd.audit.page import Chapter, render
-from recorderd.audit.survey import Check, Outline, Span, Totals, survey
+from recorderd.audit.survey import Check, Outline, Span, survey
 from recorderd.audit.timeline import Step
 from recorderd.audit.values import Disclosed
 from recorderd.cli import audit_options as options
 from recorderd.cli import checking
-from recorderd_format.errors import BadData
 from recorderd_format.text import counted
 
 
@@ -38,20 +37,19 @@ def report(
     as_json: bool,
 ) -> None:
     """Write one HTML page that needs no network. Exits 1 if a check fails; the page then shows the failure."""
-    records, totals = find_records(named, data_dir), Totals()
-    if not records:
-        raise BadData(f"there is no record in {', '.join(named)}")
-    folders = [name for name in named if os.path.isdir(name)]
-    totals.look_for_missing(folders, records, demands, span)
+    records, totals = options.gathered(named, demands, span, data_dir)
     disclosed, chapters, outlines = Disclosed(map(Disclosure.read, disclosures)), [], []
     for verdict, steps in checking.with_progress(survey(records, demands, _whole), len(records)):
         values = {step.seq: found for step in steps if (found := disclosed.values(step))}
+        if not verdict.ok:
+            values = {seq: [value.doubted() for value in found] for seq, found in values.items()}
         chapters.append(Chapter(verdict, steps, values))
         outlines.append(Outline.of(verdict))
         totals.add(outlines[-1])
     faults = disclosed.faults()
-    command = options.repeat_command([name if name in folders else find_record(name, data_dir) for name in named])
-    checking.write_output(output, render(chapters, totals, faults, demands, command))
+    command = options.repeat_command([name if os.path.isdir(name) else find_record(name, data_dir) for name in named])
+    unknown = list(overview.completeness(totals, demands, span)) if any(map(os.path.isdir, named)) else []
+    checking.write_output(output, render(chapters, totals, faults, unknown, demands, command))
 
     failed = totals.exit_code == 1 or bool(faults)
     if as_json:

@@ -2,19 +2,16 @@
 
 import os
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from recorderd.audit import Demands
+from recorderd.audit import Demands, overview
 from recorderd.audit.failure import Kind
-from recorderd.audit.finding import find_records
 from recorderd.audit.survey import Check, Outline, Span, Totals, survey
 from recorderd.cli import checking
-from recorderd.cli.audit_options import demand_options, dir_option, json_option, span_options
+from recorderd.cli.audit_options import demand_options, dir_option, gathered, json_option, span_options
 from recorderd.cli.checking import COLOURS, print_json, say
-from recorderd_format.errors import BadData
 from recorderd_format.text import counted
 
 _KINDS = {
@@ -23,17 +20,6 @@ _KINDS = {
     Kind.CLOCK: "with a clock fault",
     Kind.UNREADABLE: "unreadable",
     Kind.UNSUPPORTED: "unsupported",
-}
-_MISHAPS = {
-    "lost_events": ("event", "lost"),
-    "partial_events": ("event", "recorded only in part"),
-    "late_events": ("event", "delivered late"),
-    "torn_tails": ("torn tail", "set aside"),
-    "clock_steps": ("step", "back of the recorder's clock"),
-    "closed_by_recorder": ("session", "closed by the recorder"),
-    "not_closed": ("record", "not closed"),
-    "not_witnessed": ("record", "not witnessed to the end"),
-    "keys_in_reach": ("record", "where the agent may have been able to read the keys"),
 }
 
 
@@ -50,13 +36,8 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: str |
 
     Exits 0 if all are intact, 3 if a call fell outside its admission, 1 if a check fails, 2 for a wrong call.
     """
-    records, totals = find_records(named, data_dir), Totals()
-    if folders := [name for name in named if os.path.isdir(name)]:
-        totals.look_for_missing(folders, records, demands, span)
-        if not (records or totals.missing or demands.ask_witness):
-            raise BadData(f"there is no record in {', '.join(folders)}")
-    if span != (None, None) and not (folders and demands.ask_witness):
-        raise BadData("--since and --until bound what --ask-witness lists for a folder; `recorderd ls` filters by time")
+    records, totals = gathered(named, demands, span, data_dir)
+    folders = any(map(os.path.isdir, named))
 
     def look(check: Check) -> tuple[Outline, Any]:
         verdict = check()
@@ -75,13 +56,16 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: str |
         elif outline.exit_code:
             notable.append(outline)
     if folders:
-        print_json(totals.as_json()) if as_json else _print_totals(totals, notable, demands)
+        if as_json:
+            print_json({**totals.as_json(), "not_checked": list(overview.not_checked(totals, demands, span))})
+        else:
+            _print_totals(totals, notable, demands, span)
     else:
         checking.print_missing(totals, err=as_json)
     sys.exit(totals.exit_code)
 
 
-def _print_totals(totals: Totals, notable: list[Outline], demands: Demands) -> None:
+def _print_totals(totals: Totals, notable: list[Outline], demands: Demands, span: Span) -> None:
     for outline in notable:
         if not outline.kind:
             say(f"{outline.file}: {counted(outline.counts['calls_outside'], 'call')} outside the admission", "yellow")
@@ -99,20 +83,9 @@ def _print_totals(totals: Totals, notable: list[Outline], demands: Demands) -> N
         if totals.kinds[kind] or kind in (Kind.CONTRADICTION, Kind.GAP):
             say(f"  {totals.kinds[kind]:,} {text}")
     if totals.forks:
-        say(f"  {len(totals.forks):,} contradicted by another copy")
+        say(f"  {len(totals.forks):,} contradicted by another record")
     if totals.missing or (demands.ask_witness and not totals.unanswered):
         say(f"  {len(totals.missing):,} missing")
-    mishaps = (f"{counted(counts[name], noun)} {what}." for name, (noun, what) in _MISHAPS.items() if counts[name])
-    checking.print_section("Notes", mishaps)
-    checking.print_section("Not checked", _not_checked(demands))
+    checking.print_section("Notes", overview.notes(totals))
+    checking.print_section("Not checked", overview.not_checked(totals, demands, span))
     checking.print_section("Warning", totals.warnings, "yellow")
-
-
-def _not_checked(demands: Demands) -> Iterator[str]:
-    if not demands.keys:
-        yield "Whose records these are: no key was pinned (--key), and anyone can make one."
-    if not demands.strict:
-        yield "Whether the key's holder rewrote a record (--strict)."
-    if not demands.ask_witness:
-        yield "Whether a record was withheld, or cut short and closed again: that takes --ask-witness."
-    yield "The files that shell calls touched, and the hosts that programs reached: only a call's input is read."

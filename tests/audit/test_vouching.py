@@ -269,6 +269,23 @@ class TestAskingTheWitness:
         verdict = verify(record, "--witness-key", witness.key, "--ask-witness", witness.url)
         assert "does not remember" in verdict["first_failure"]["why"]
 
+    def test_a_copy_from_before_a_resume_fails_and_says_that_a_new_copy_may_pass(self, witness, folder, verify):
+        forger = self.heard(Forger().work(), witness, [13])
+        record = forger.save(folder)
+        self.heard(forger.call().close(), witness, [14, 17])
+        asking = "--witness-key", witness.key, "--ask-witness", f"{witness.url},"
+        failure = verify(record, *asking)["first_failure"]
+        assert "saw 17 lines" in failure["why"] and "went on" in failure["why"] and "new copy" in failure["next"]
+        assert verify(forger.save(folder), *asking)["ok"]
+
+    def test_it_settles_nothing_of_a_record_whose_end_it_was_not_told(self, witness, folder, verify, cli):
+        record = self.heard(Forger().work(), witness, [1]).witnessed().save(folder / "records")
+        pins = "--witness-key", witness.key, "--witness-key", WITNESS.public_key
+        asking = *pins, "--full-coverage", "--ask-witness", witness.url, "--witness-token", witness.token
+        verdict = verify(record, *asking)
+        assert verdict["ok"] and any("cut short" in line for line in verdict["not_checked"])
+        assert "remembers the end of 1 record" in cli("verify", record.parent, *asking).output
+
     def test_it_must_be_pinned_and_answer(self, witness, folder, verify):
         record = self.heard(Forger().work(), witness, [13]).witnessed().save(folder)
         for pins in ([], ["--witness-key", WITNESS.public_key]):
