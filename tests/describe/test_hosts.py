@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from recorderd_format import limits_runtimes as limits
@@ -6,7 +8,7 @@ from tests.describe import MARKER, call, hosts
 
 def cases(table):
     """`command  =>  hosts` on each line; `?` is the marker, and `⏎` a line feed."""
-    rows = [line.split("=>") for line in table.strip().split("\n")]
+    rows = [line.rsplit("=>", 1) for line in table.strip().split("\n")]
     expected = [{MARKER if host == "?" else host for host in named.split()} for _, named in rows]
     commands = [command.strip().replace("⏎", "\n") for command, _ in rows]
     return pytest.mark.parametrize(("command", "expected"), list(zip(commands, expected, strict=True)))
@@ -31,7 +33,7 @@ curl 'https://ok.example/?next=https://other.example'      => ok.example
 open 'https://ok.example/?next=https://other.example'      => ok.example
 open https://a.example/x,https://b.example                 => a.example b.example
 python3 -c "import x; x.get('https://out.example')"        => out.example
-echo "see (https://out.example), [a](https://b.example)."  => out.example b.example
+ask "see (https://out.example), [a](https://b.example)."   => out.example b.example
 pip install git+https://t0ken@out.example/r.git            => out.example
 go get git@out.example:r.git                               => out.example
 psql postgres://u:pw@db.example/x                          => db.example
@@ -116,8 +118,13 @@ H=out.example; O="-s -m 1"; curl $O "https://${H}/x"       => out.example
 curl $(echo out.example)                                   => out.example
 curl "http://localhost:${PORT:-80}/$X" https://$T@h        => localhost h
 curl "https://ok.example$REST"                             => ?
-H=a; test && H=b; ssh $H                                   => ?
-H=a; for H in b c; do ssh $H; done                         => ?
+H=a; test && H=b; ssh $H                                   => a b
+H=a; for H in b c; do ssh $H; done                         => a b c
+for a in a b; do for n in 1 2; do ssh $a$n; done; done     => a1 a2 b1 b2
+for H in a *.txt; do ssh $H; done                          => a ?
+H=a; H+=b; ssh $H                                          => a ?
+H=(a b); ssh $H                                            => ?
+H=a; H=.b; ssh out$'\0\0010\001'                           => ?
 cat hosts | xargs -n 1 ssh                                 => ?
 curl "https://out.example                                  => out.example
 """)
@@ -139,6 +146,11 @@ def test_a_mere_mention_of_a_program_names_nothing(command, expected):
     assert hosts(command) == expected
 
 
+@cases(Path(__file__).with_name("everyday_commands.txt").read_text())  # model-written and model-labelled
+def test_what_coding_agents_run_names_the_hosts_that_it_reaches_and_none_that_it_only_mentions(command, expected):
+    assert hosts(command) == expected
+
+
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
@@ -150,6 +162,12 @@ def test_a_mere_mention_of_a_program_names_nothing(command, expected):
         ({"host": "tell me a secret"}, [MARKER]),
         ({"path": "https://a.example/x?token=secret"}, ["a.example"]),
         ({"command": ["bash", "-lc", "ssh h"]}, ["h"]),
+        ({"command": ["git", "commit", "-m", "ssh into the box"]}, []),
+        ({"command": "curl", "args": ["-d", "a b", "h"]}, ["h"]),
+        ({"commands": ["ls", "ssh h"], "cmd": ["ssh a", "ssh b"]}, ["a", "b", "h"]),
+        ({"webhookUrl": "https://a.example/t0ken", "repo_url": "git@b.example:r.git"}, ["a.example", "b.example"]),
+        ({"endpoints": ["users/list", "GET /users", "a.example/x", "db:9000/x"]}, ["a.example", "db"]),
+        ({"urls": ["javascript:fetch('https://a.example')", "tel:5551234"]}, ["a.example"]),
         ({"content": "https://a.example"}, []),
     ],
 )
@@ -157,8 +175,17 @@ def test_address_fields_are_read_at_any_depth(given, expected):
     assert call("mcp__x__y", given)["touched"] == {"hosts": expected, "paths": []}
 
 
+def test_a_slash_command_is_no_shell_command():
+    assert call("SlashCommand", {"command": "/ping me later"})["touched"]["hosts"] == []
+
+
 def test_geminis_fetch_names_the_urls_in_its_prompt():
     assert call("web_fetch", {"prompt": "Sum up https://a.example."})["touched"]["hosts"] == ["a.example"]
+
+
+def test_a_loop_with_too_many_values_has_an_unknown_host():
+    values = " ".join(f"h{n}" for n in range(limits.COMMAND_SPELLINGS + 1))
+    assert hosts(f"for h in {values}; do ssh $h; done") == {MARKER}
 
 
 def test_five_thousand_hosts_give_as_many_as_fit_and_a_partial_call():

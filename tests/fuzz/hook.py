@@ -11,7 +11,7 @@ import atheris
 
 with atheris.instrument_imports(include=["recorderd_hook"]):
     from recorderd_hook import describe, payload, salvage  # noqa: F401
-    from recorderd_hook.touched import commands, international, paths, remote, sockets, web  # noqa: F401
+    from recorderd_hook.touched import commands, containers, international, paths, remote, sockets, web  # noqa: F401
 
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_hook.touched import Found, gather
@@ -28,7 +28,8 @@ FIELDS = [
 SEEDS = [
     *(
         b"\0" + row.partition("=>")[0].strip().replace("⏎", "\n").encode()
-        for row in Path(test_hosts.__file__).read_text().split("\n")
+        for table in ("test_hosts.py", "everyday_commands.txt")
+        for row in Path(test_hosts.__file__).with_name(table).read_text().split("\n")
         if "=>" in row
     ),
     "\1https://u:p@bücher.example:1/?x".encode(),

@@ -18,7 +18,8 @@ _FIELDS = {
     name + plural: kind
     for kind, listed in {
         "path": "path filepath notebookpath dirpath absolutepath",
-        "address": "url uri endpoint baseurl",
+        "address": "url uri",
+        "endpoint": "endpoint",
         "host": "host hostname",
         "dataset": "dataset datasetid feed feedid product productid",
         "command": "command cmd",
@@ -27,6 +28,7 @@ _FIELDS = {
     for plural in ("", "s")
 }
 _PATTERN_FIELDS = {"Glob": "pattern", "glob": "pattern", "read_many_files": "include"}
+_SLASH_COMMANDS = ("Skill", "SlashCommand")  # their `command` is a prompt
 _SEARCHES = ("Grep", "grep_search", "search_file_content")
 _DATASET_START = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 
@@ -34,12 +36,20 @@ _DATASET_START = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789
 NETWORK_PROGRAMS = {
     program: module
     for module, programs in {
-        "web": "curl wget",
-        "remote": "ssh slogin autossh ssh-copy-id ssh-keyscan sftp scp sshfs rsync git",
+        "web": "curl wget http https xh",
+        "containers": "docker podman docker-compose kubectl oc",
+        "remote": "ssh slogin autossh ssh-copy-id ssh-keyscan sftp scp sshfs rsync git gh",
         "sockets": "nc ncat netcat socat telnet ftp ping ping6 traceroute dig nslookup host openssl psql pg_dump "
         "pg_dumpall pg_restore pg_isready mysql mysqldump mariadb redis-cli mongosh",
     }.items()
     for program in programs.split()
+}
+# These are so common that a command is parsed for their sake only if it also holds one of these signs.
+_ONLY_WITH = {
+    "git": (b":", b"clone"),
+    "gh": (b"--hostname",),
+    **dict.fromkeys(("docker", "podman"), (b"/", b"login")),
+    **dict.fromkeys(("docker-compose", "kubectl", "oc"), ()),
 }
 _SIGNS_OF_A_HOST = (b"://", b"git@", b"/dev/tcp/", b"/dev/udp/", b"_proxy=", b"_PROXY=", b"PGHOST=")
 _LONG = 64 * limits.KIB
@@ -93,7 +103,8 @@ def _read_call(tool: object, given: Any, found: Found) -> list[str]:
             if isinstance(patch, str):
                 read_patch(patch, found)
         return []
-    _read_fields(given, found)
+    if tool not in _SLASH_COMMANDS:
+        _read_fields(given, found)
     if not isinstance(given, dict) or not isinstance(tool, str):
         return []
     if tool == "web_fetch" and isinstance(given.get("prompt"), str):  # Gemini CLI takes the URLs out of a sentence
@@ -112,18 +123,27 @@ def _read_fields(given: object, found: Found) -> None:
         kind, value = waiting.pop()
         if isinstance(value, dict):
             for name, item in value.items():
-                inner = _FIELDS.get(name.lower().replace("_", "").replace("-", ""))
-                if inner or isinstance(item, (dict, list)):
+                plain = name.lower().replace("_", "").replace("-", "")
+                inner = _FIELDS.get(plain) or ("address" if plain.endswith(("url", "urls")) else None)
+                if inner == "command" and (vector := _argument_vector(plain, item, value.get("args"))):
+                    _read_command(" ".join(["'" + word.replace("'", "'\\''") + "'" for word in vector]), found)
+                elif inner or isinstance(item, (dict, list)):
                     waiting.append((inner, item))
         elif isinstance(value, list):
-            if kind == "command" and all(isinstance(word, str) for word in value):  # an argument vector, or commands
-                _read_command(" ".join(["'" + word.replace("'", "'\\''") + "'" for word in value]), found)
             if kind or not {dict, list}.isdisjoint(map(type, value)):
                 waiting += [(kind, item) for item in value if kind or isinstance(item, (dict, list))]
         elif kind == "dataset" and type(value) is int:
             _read_value(kind, str(value), found)
         elif kind and isinstance(value, str) and value:
             _read_value(kind, value, found)
+
+
+def _argument_vector(field: str, command: Any, arguments: object) -> list[str]:
+    """A program and its arguments, which no shell splits. Empty if the field holds a script, or a list of them."""
+    words = command if isinstance(command, list) else [command, *arguments] if isinstance(arguments, list) else []
+    if field.endswith("s") or not words or not all(isinstance(word, str) for word in words):
+        return []
+    return [] if any(sign in words[0] for sign in " \t\n;&|$`<>") else words
 
 
 def _read_value(kind: str, text: str, found: Found) -> None:
@@ -163,6 +183,6 @@ def _may_name_a_host(command: str) -> bool:
     plain = command.encode("ascii", "replace").replace(b"\\\n", b"").translate(None, b"'\"\\")
     if "$'" in command or any(sign in plain for sign in _SIGNS_OF_A_HOST):
         return True
-    programs = {name.encode() for name in NETWORK_PROGRAMS if name != "git" or b":" in plain or b"clone" in plain}
+    programs = {name.encode() for name in NETWORK_PROGRAMS if any(map(plain.__contains__, _ONLY_WITH.get(name, [b""])))}
     pieces = (plain[at : at + limits.MIB + 32] for at in range(0, len(plain), limits.MIB))
     return any(not programs.isdisjoint(piece.translate(_WORD_BREAKS).split()) for piece in pieces)

@@ -1,4 +1,8 @@
-"""The hosts that a shell command names: follow it through wrappers and inner shells to the programs that it runs."""
+"""The hosts that a shell command names: follow it through wrappers and inner shells to the programs that it runs.
+
+A URL that is only printed, searched for or saved names nothing, until the same command hands that text to a program
+that could use it: through a pipe, a substitution, or a file that it names.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ from recorderd_hook.touched import NETWORK_PROGRAMS, hosts
 from recorderd_hook.touched.found import UNKNOWN, TooMuch
 from recorderd_hook.touched.options import Arguments
 from recorderd_hook.touched.shell import Command, Script, assignment
+from recorderd_hook.touched.variables import Variables, unmarked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +19,17 @@ if TYPE_CHECKING:
 
 _KEYWORDS = ("if", "then", "elif", "else", "do", "while", "until", "!", "{", "coproc", "export")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish")
-_SEARCHES = ("grep", "egrep", "rg", "sed", "awk")  # a URL in their words is likely a pattern
+_GROUP_ENDS = ("}", "done", "fi", "esac")
+# Programs that reach no host. Filters print nothing of their words; editors may.
+_FILTERS = frozenset(
+    "grep egrep fgrep zgrep rg ag ack cat tee head tail sort uniq wc cut tr column less diff patch apply_patch "
+    "test [ [[ case true : ls mkdir touch chmod cp mv rm".split()
+)
+_EDITORS = frozenset("sed awk sqlite3 jq yq basename dirname".split())
+_RUNS_A_PROGRAM = ("system", "getline", "curl", "wget")  # in an editor's script
+# `./test` and `bin/host` are likelier a project's own scripts than these programs.
+_COMMON_WORDS = _FILTERS | _EDITORS | {"echo", "host", "ping", "http", "https"}
+_RUNNERS = ("uv", "poetry", "pipenv", "pdm", "bundle", "conda", "mamba")  # wrappers only with `run` or `exec`
 
 # Programs that run the command in their arguments: their short and long options that take a value, and how many
 # operands come before the command.
@@ -22,9 +37,7 @@ _WRAPPERS = {
     **dict.fromkeys(("nohup", "setsid", "builtin", "busybox", "unbuffer", "torsocks", "command"), ("", "", 0)),
     **dict.fromkeys(("proxychains", "proxychains4"), ("f", "", 0)),
     **dict.fromkeys(("taskset", "chrt"), ("", "", 1)),
-    **dict.fromkeys(("uv", "poetry", "pipenv", "bundle"), ("p", "with python project directory extra group", 1)),
-    **dict.fromkeys(("docker", "podman"), ("eupvwHmhl", "env env-file user workdir volume name network publish", 2)),
-    **dict.fromkeys(("kubectl", "oc"), ("nc", "namespace container context kubeconfig", 2)),
+    **dict.fromkeys(_RUNNERS, ("np", "with python project directory extra group name prefix", 1)),
     **dict.fromkeys(("su", "runuser"), ("cgGsuw", "command group shell user", 0)),
     "sudo": ("CDghpRrTtUu", "chdir chroot close-from command-timeout group host other-user prompt role type user", 0),
     "doas": ("Cu", "", 0),
@@ -45,16 +58,18 @@ _WRAPPERS = {
 
 
 def read_command(text: str, found: Found) -> None:
-    Reader(found).script(text)
+    Reader(found).script(unmarked(text))
 
 
 class Reader:
     def __init__(self, found: Found) -> None:
         self.found = found
-        self._variables: dict[str, str] = {}
+        self._variables = Variables()
+        self._saved: dict[str, list[str]] = {}  # what was written to each file, by the last part of its name
         self._depth = 0
 
-    def script(self, text: str) -> None:
+    def script(self, text: str, inputs: list[str] | None = None) -> list[str]:
+        """Like `run`, returns the text that it may print."""
         commands: list[Command] = []
         self._depth += 1
         try:
@@ -62,32 +77,63 @@ class Reader:
         except TooMuch:  # what was read until then is still worth naming
             self.found.whole = False
             self.found.last_steps()
+        unread: dict[Command | None, list[str]] = {}
         for command in commands:
-            self._command(command)
+            given = unread.pop(command.after_pipe, []) if command.after_pipe else inputs or []
+            if command.words[:1] and command.words[0] in _GROUP_ENDS:
+                self.texts(command.inputs + self._contents(command.files))
+                printed = self._saving([text for texts in unread.values() for text in texts], command.files)
+                unread.clear()
+            else:
+                printed = self._command(command, given)
+            if command.captured:
+                self.texts(printed, vague=False)
+            if printed:
+                unread[command] = printed
         self._depth -= 1
+        return [text for texts in unread.values() for text in texts]
 
     def texts(self, texts: list[str], *, vague: bool = True) -> None:
         for text in texts:
             hosts.read_text(text, self.found, vague=vague)
 
-    def _command(self, command: Command) -> None:
-        for file in command.files:
+    def _command(self, command: Command, given: list[str]) -> list[str]:
+        inputs = command.inputs + given + self._contents(command.files)
+        printed = []
+        for words in self._variables.spelt_out(command.words, self.found):
+            self.found.spend_on(sum([16 + len(text) // 8 for text in inputs]))
+            printed += self.run(words, inputs)
+        return self._saving(printed, command.files)
+
+    def _saving(self, printed: list[str], files: list[str]) -> list[str]:
+        self.found.spend(len(printed) * (1 + len(files)) // 16)
+        for file in files:
             if file.startswith(("/dev/tcp/", "/dev/udp/")):
                 hosts.add(file.split("/", 4)[3], self.found)
-        printed = command.after_pipe.output() if command.after_pipe else None
-        if not self._run(command.words, command.inputs + ([printed] if printed else [])):
-            self.texts(command.inputs)
+            elif printed and not file.startswith("/dev/") and not file.isdigit():
+                name = file.rpartition("/")[2]
+                self._saved[name] = list(dict.fromkeys(self._saved.get(name, []) + printed))
+        return printed
 
-    def _run(self, words: list[str], inputs: list[str]) -> bool:
-        """Returns whether the inputs were read as a script."""
+    def _contents(self, words: list[str]) -> list[str]:
+        """What this command has written to the files among `words`."""
+        files = {word.rpartition("/")[2] for word in words} if self._saved else ()
+        texts = [text for file in files for text in self._saved.get(file, ())]
+        self.found.spend_on(sum([16 + len(text) // 8 for text in texts]))
+        return texts
+
+    def run(self, words: list[str], inputs: list[str]) -> list[str]:
+        """One program. Returns the text, of its words and inputs, that it may print without having used it."""
         for _ in range(limits.COMMAND_NESTING):
             words = self._past_settings(words)
             if not words:
-                return False
+                return []
             program, arguments = words[0].rpartition("/")[2], words[1:]
-            if program not in _WRAPPERS:
+            if program not in _WRAPPERS or (program in _RUNNERS and {"run", "exec"}.isdisjoint(arguments)):
                 return self._program(program, arguments, inputs, words[0])
             self.found.spend(len(words) // 64)
+            if program == "xargs":
+                self.texts(inputs)
             words = self._unwrapped(program, arguments)
         raise TooMuch
 
@@ -126,30 +172,43 @@ class Reader:
             return [word.replace(mark, UNKNOWN) for word in given.rest] if mark else [*given.rest, UNKNOWN]
         return given.rest
 
-    def _program(self, program: str, words: list[str], inputs: list[str], written: str) -> bool:
-        if program in _SHELLS:
-            given = Arguments([w for w in words if not w.startswith("+")], "oO", "rcfile init-file", stop=1)
-            if given.has("c"):
-                self.script("".join(given.rest[:1]))
-                self.texts(given.rest[1:])
-                return False
-            self.texts(given.rest)
-            if given.rest[:1] in ([], ["-"]) or given.has("s"):
-                self.script("\n".join(inputs))
-                return True
-        elif program == "eval":
-            self.script(" ".join(words))
-        elif program == "find":
+    def _program(self, program: str, words: list[str], inputs: list[str], written: str) -> list[str]:
+        if "://" in written or (program in _COMMON_WORDS and "/" in written and not written.startswith("/")):
+            program = ""
+        if program in _FILTERS:
+            return self._saving(inputs + self._contents(words), words if program == "tee" else [])
+        if program == "echo" or (program == "printf" and words[:1] != ["-v"]):
+            return [" ".join([word for word in words if word not in ("-n", "-e")]).replace("\\n", "\n")]
+        if program in _EDITORS and not any(sign in word for word in words for sign in _RUNS_A_PROGRAM):
+            return inputs + self._contents(words) + words
+        if program in _SHELLS or program in ("source", "."):
+            return self._shell(words, inputs)
+        if program == "eval":
+            return self.script(" ".join(words), inputs)
+        if program == "find":
             self._find(words)
         elif program in NETWORK_PROGRAMS:
             module = __import__(f"{__package__}.{NETWORK_PROGRAMS[program]}", fromlist=["read"])
-            module.read(program, words, self)
+            module.read(program, words, inputs, self)
+        elif program.endswith(".sh") and program in self._saved:
+            return self._shell([written, *words], inputs)
         else:
-            self.texts([written, *words], vague=program not in _SEARCHES)
+            self.texts([written, *words, *inputs, *self._contents([written, *words])])
             for word in words:
                 if word.startswith(("git@", "git+git@")) and ":" in word and " " not in word:
                     hosts.add(word.partition(":")[0].rpartition("@")[2], self.found)
-        return False
+        return []
+
+    def _shell(self, words: list[str], inputs: list[str]) -> list[str]:
+        given = Arguments([word for word in words if not word.startswith("+")], "oO", "rcfile init-file", stop=1)
+        if given.has("c"):
+            self.texts(given.rest[1:])
+            return self.script("".join(given.rest[:1]), inputs)
+        self.texts(given.rest)
+        if given.rest[:1] in ([], ["-"]) or given.has("s"):
+            return self.script("\n".join(inputs))
+        self.texts(inputs)
+        return self.script("\n".join(self._saved.pop(given.rest[0].rpartition("/")[2], [])))
 
     def _find(self, words: list[str]) -> None:
         self.found.spend(len(words))
@@ -158,7 +217,7 @@ class Reader:
             if inner is None:
                 inner = [] if word in ("-exec", "-execdir", "-ok", "-okdir") else None
             elif word in (";", "+"):
-                self._run(inner, [])
+                self.run(inner, [])
                 inner = None
             else:
                 inner.append(word)

@@ -27,6 +27,10 @@ class Found:
         if self._steps < 0:
             raise TooMuch
 
+    def spend_on(self, characters: int) -> None:
+        """For text that is copied, since a few assignments can double it again and again."""
+        self.spend(characters // 256)
+
     def last_steps(self) -> None:
         """After `TooMuch`: a few steps more, once, to name the hosts in what was read until then."""
         self._steps, self._spare = max(self._steps, 0) + self._spare, 0

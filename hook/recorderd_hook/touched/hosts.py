@@ -19,6 +19,7 @@ _LABEL = _LETTERS + _DIGITS + "_-"
 _SCHEME = _LETTERS + _LETTERS.upper() + _DIGITS + "+-."
 _C0_AND_SPACE = "".join(map(chr, range(1, 33)))
 _TEMPLATE_STARTS = (UNKNOWN, "$", "{", "%", "[", "<")
+_PATTERN_STARTS = ("//(", "//[^", "//[a-z", "//[\\", "//.", "//\\")  # of a regular expression for URLs
 
 # After these a browser takes any number of slashes, and a backslash for a slash.
 _WEB = ("http", "https", "ws", "wss", "ftp")
@@ -30,7 +31,9 @@ _NETWORK = frozenset(
     "neo4j bolt nfs hdfs".split()
 )
 # What follows these is a bucket, a file or an application's own name, even with a dot in it.
-_NO_HOST = frozenset("file s3 s3a s3n gs gcs r2 oss unix sqlite duckdb data op vscode webpack classpath".split())
+_NO_HOST = frozenset(
+    "file s3 s3a s3n gs gcs r2 oss unix sqlite duckdb data op vscode webpack classpath content android.resource".split()
+)
 
 
 def read_field(kind: str, text: str, found: Found) -> None:
@@ -38,8 +41,18 @@ def read_field(kind: str, text: str, found: Found) -> None:
     text = text.strip(_C0_AND_SPACE)
     if kind == "path" and not scheme_of(text):
         found.paths[text] = None
+    elif kind == "endpoint" and _is_route(text):
+        return
+    elif text.startswith("git@") and ":" in _before(text, "/"):
+        add(_before(text, ":").rpartition("@")[2], found)
     elif text.startswith("//") or not text.startswith(("/", "./", "../", "?", "#")):  # else it is relative to a host
         read_address(text, found)
+
+
+def _is_route(text: str) -> bool:
+    """`users/list`, or `GET /users`: a path on the tool's own server."""
+    first, slash, rest = text.partition("/")
+    return bool(slash) and first != "localhost" and not rest.startswith("/") and first.rstrip().isidentifier()
 
 
 def read_address(text: str, found: Found) -> None:
@@ -49,7 +62,9 @@ def read_address(text: str, found: Found) -> None:
         _read_url(scheme, text[len(scheme) + 1 :], found, vague=True)
     elif text.count(":") > 1 and not text.lower().strip(_DIGITS + "abcdef:."):
         add(text, found)
-    elif text and not text[:8].lower().startswith(("data:", "about:", "blob:", "mailto:", "urn:")):
+    elif text[:11].lower() == "javascript:":
+        read_text(text, found)
+    elif text and not text[:8].lower().startswith(("data:", "about:", "blob:", "mailto:", "urn:", "tel:")):
         _read_url("http", text, found, vague=True)
 
 
@@ -74,7 +89,8 @@ def read_text(text: str, found: Found, *, vague: bool = True) -> None:
         if following > 0 and url.rstrip(_SCHEME).endswith((",", ";")):
             url = url.rstrip(_SCHEME)
         scheme = text[start:at].lower().lstrip(_DIGITS + "+-.")
-        _read_url(next((web for web in _WEB if scheme.endswith(web)), scheme), _unwrapped(url), found, vague=vague)
+        scheme = next((web for web in _WEB if scheme.endswith(web)), scheme)
+        _read_url(scheme, _unwrapped(url), found, vague=vague and not url.startswith(_PATTERN_STARTS))
 
 
 _URL_ENDS = bytes.maketrans(b"\t\r\n\"'`<>|", b" " * 9)
@@ -128,6 +144,8 @@ def _read_service_url(kinds: list[str], rest: str, found: Found, *, vague: bool)
                 read_host_list(unquote(option.partition("=")[2]), found)
     for place in _before(authority.rpartition("@")[2], "?#;").split(",", limits.TOUCHED_ENTRIES):
         hosts = _hosts_of(place)
+        if not hosts and kinds[-1] == "ssh" and authority.startswith("git@"):  # npm's git+ssh://git@host:owner/name
+            hosts = spellings(place.partition(":")[0])
         if known and place and not hosts and vague and not place.upper().startswith(("%2F", ":")):
             hosts = [names.MALFORMED_NAME]
         found.hosts.update([host for host in hosts if known or "." in host])

@@ -1,4 +1,4 @@
-"""ssh, and the programs that reach a host through it: scp, sftp, rsync and git."""
+"""ssh, and the programs that reach a host through it: scp, sftp, rsync, git and gh."""
 
 from __future__ import annotations
 
@@ -24,12 +24,16 @@ _GIT_LONG = (
 )
 # git's commands that take a repository, and how many operands come before it.
 _GIT_TRANSFERS = {"clone": 0, "fetch": 0, "pull": 0, "push": 0, "ls-remote": 0, "submodule": 1, "remote": 2}
-_GIT_PROSE = ("commit", "tag", "log", "grep", "notes", "stash", "merge")  # a URL in their words is only mentioned
+# A URL in the words of these commands, or in these options of gh's, is only mentioned.
+_GIT_PROSE = ("commit", "tag", "log", "grep", "notes", "stash", "merge", "diff", "show", "blame")
+_GH_PROSE = "body title notes comment description desc homepage field raw-field jq search subject template"
 
 
-def read(program: str, words: list[str], reader: Reader) -> None:
+def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> None:
     if program == "git":
         _git(words, reader)
+    elif program == "gh":
+        _gh(words, reader)
     elif program == "rsync":
         given = Arguments(words, "BefMT@", _RSYNC_LONG, "backup group partial")
         for shell in given.values("e", "rsh"):
@@ -46,8 +50,8 @@ def read(program: str, words: list[str], reader: Reader) -> None:
         given = Arguments(words, _SHORT.get(program, _SSH_SHORT + "M" * (program == "autossh")), stop=2)
         places = [(program == "sftp" and _host_of_file(place)) or place for place in given.operands]
         _connect(places, given, reader)
-        if program != "sftp" and given.rest:
-            reader.script(" ".join(given.rest))
+        if program != "sftp":
+            reader.script(" ".join(given.rest) or "sh", inputs)
 
 
 def _connect(places: list[str], given: Arguments, reader: Reader) -> None:
@@ -107,7 +111,7 @@ def _git(words: list[str], reader: Reader) -> None:
     command = "".join(outer.rest[:1])
     if command in _GIT_PROSE:
         return
-    given = Arguments(outer.rest[1:], "bcjo" + "u" * (command == "clone"), _GIT_LONG)
+    given = Arguments(outer.rest[1:], "bcjo" + {"clone": "u", "remote": "mt"}.get(command, ""), _GIT_LONG)
     reader.texts(outer.rest)
     places = given.operands[_GIT_TRANSFERS[command] :][:1] if command in _GIT_TRANSFERS else []
     places += given.values("remote", "repo") + [word for word in given.operands if word.startswith("git@")]
@@ -116,3 +120,11 @@ def _git(words: list[str], reader: Reader) -> None:
             hosts.add(host.rpartition("@")[2], reader.found)
     if command == "clone" and places[:1] == [UNKNOWN]:
         reader.found.hosts.add(names.MALFORMED_NAME)
+
+
+def _gh(words: list[str], reader: Reader) -> None:
+    given = Arguments(words, "btnq" + "fF" * (words[:1] == ["api"]), f"hostname repo {_GH_PROSE}")
+    reader.texts(given.operands + given.values("repo"))
+    remotes = [word for word in given.operands if word.startswith("git@") and ":" in word]
+    for host in given.values("hostname") + _hosts_of_files(remotes):
+        hosts.add(host.rpartition("@")[2], reader.found)

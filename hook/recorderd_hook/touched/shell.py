@@ -1,6 +1,6 @@
 """Split a shell script into its simple commands, with each word as the program would get it.
 
-Nothing is run. A variable that the script sets once has its value, and `$(echo …)` and `$(cat <<…)` have theirs; any
+Nothing is run. A variable that the script sets has its values, and `$(echo …)` and `$(cat <<…)` have theirs; any
 other expansion is `UNKNOWN`. Syntax errors are read past, since the shell runs what comes before them.
 """
 
@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from recorderd_format import limits_runtimes as limits
 from recorderd_hook.touched.found import UNKNOWN, TooMuch
+from recorderd_hook.touched.variables import unmarked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from recorderd_hook.touched.found import Found
+    from recorderd_hook.touched.variables import Variables
 
 _NAME = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 _NAME_CHARS = 64
-_CHARS_A_STEP = 256  # of a variable's value, since a few assignments can double it again and again
 _UNQUOTED = bytes.maketrans(b"\t\n;&|()<>'\"\\$`", b" " * 14)
 _QUOTED = bytes.maketrans(b' "\\$`', b"_    ")
 _DECLARATIONS = ("export", "local", "declare", "readonly", "typeset")
@@ -27,6 +28,7 @@ class Command:
         self.files: list[str] = []  # of its redirections
         self.inputs: list[str] = []  # its here-documents
         self.after_pipe = after_pipe  # the command whose output it reads
+        self.captured = False  # whether its output becomes part of a word
 
     def output(self) -> str | None:
         """What it prints, where that is plain to see."""
@@ -34,6 +36,8 @@ class Command:
             return self.inputs[-1]
         if self.words[:1] == ["echo"]:
             return " ".join([word for word in self.words[1:] if word not in ("-n", "-e")])
+        if self.words[:1] == ["printf"] and len(self.words) == 2:
+            return self.words[1].replace("\\n", "\n")
         return None
 
 
@@ -42,11 +46,16 @@ def assignment(word: str) -> tuple[str, str] | None:
     return (name, word[len(name) + 1 :]) if equals and name and not name.removesuffix("+").strip(_NAME) else None
 
 
+def _is_pattern(word: str) -> bool:
+    """Whether the shell may put other words in its place."""
+    return "{" in word or ("://" not in word and not word.startswith("/") and any(sign in word for sign in "*?["))
+
+
 class Script:
     """Appends to `commands` as it reads, so that they are there even if it stops with `TooMuch`."""
 
-    def __init__(self, text: str, found: Found, variables: dict[str, str], commands: list[Command], depth: int) -> None:
-        found.spend(1 + len(text) // (8 * _CHARS_A_STEP))
+    def __init__(self, text: str, found: Found, variables: Variables, commands: list[Command], depth: int) -> None:
+        found.spend_on(256 + len(text) // 8)
         self._text = text
         self._found = found
         self._variables = variables
@@ -77,6 +86,8 @@ class Script:
                 self._add_word(command)
             else:
                 is_array = sign == "(" and text[self._at - 1] == "=" and bool(command.words)
+                if is_array:
+                    command.words[-1] += UNKNOWN
                 self._at += 2 if pair in ("||", "|&") else 1
                 self._remember(command)
                 if sign == "\n":
@@ -89,8 +100,11 @@ class Script:
                         break
                     arithmetic = 0 if brackets == arithmetic else arithmetic
                     brackets = max(brackets - 1, 0)
+                piped = sign == "|" and pair != "||"
+                if piped and not command.words:  # the output of a subshell
+                    command.words.append("}")
                 if command.words or command.files or command.inputs:
-                    command = self._start(command if sign == "|" and pair != "||" else None)
+                    command = self._start(command if piped else None)
                 if is_array:
                     command.words.append(":")
         self._depth -= 1
@@ -105,13 +119,16 @@ class Script:
 
     def _remember(self, command: Command) -> None:
         words = command.words
-        if "for" in words[:2] or "read" in words[:3]:
-            self._variables.update(dict.fromkeys(words, UNKNOWN))
+        if "for" in words[:2]:
+            loop = words[words.index("for") + 1 :]
+            values = [UNKNOWN if _is_pattern(value) else value for value in loop[2:]]
+            self._variables.set("".join(loop[:1]), values or [UNKNOWN])
+        elif "read" in words[:3]:
+            self._variables.values.update(dict.fromkeys(words, UNKNOWN))
         settings = [assignment(word) for word in words[bool(words) and words[0] in _DECLARATIONS :]]
+        for_good = all(settings)  # and not for one command only
         for name, value in filter(None, settings):
-            # Set twice, in a branch or for one command only: there is no telling which value holds.
-            sure = all(settings) and name not in self._variables and not name.endswith("+")
-            self._variables[name.removesuffix("+")] = value if sure else UNKNOWN
+            self._variables.set(name.removesuffix("+"), [value if for_good and not name.endswith("+") else UNKNOWN])
 
     def _add_word(self, command: Command) -> None:
         start = self._at
@@ -213,7 +230,7 @@ class Script:
         self._at += 1
         written = self._up_to("'", escapes=True)
         try:
-            return written.encode("ascii", "backslashreplace").decode("unicode_escape")
+            return unmarked(written.encode("ascii", "backslashreplace").decode("unicode_escape"))
         except (UnicodeError, DeprecationWarning):
             return UNKNOWN
 
@@ -242,13 +259,15 @@ class Script:
             self.read(to_bracket=True)
         else:
             value = self._variable()
-            self._found.spend(len(value) // _CHARS_A_STEP)
+            self._found.spend_on(len(value))
             return value
         inside = [command for command in self._commands[first : first + 3] if command.words]
-        if sign in "$`" and len(self._commands) <= first + 2 and len(inside) == 1:
+        if sign in "$`" and len(self._commands) <= first + 2 and len(inside) == 1 and not inside[0].files:
             if (output := inside[0].output()) is not None:
                 del self._commands[first:]  # what it prints is judged where it is used
                 return output.rstrip("\n")
+        for command in self._commands[first:]:
+            command.captured = True
         return UNKNOWN
 
     def _variable(self) -> str:
@@ -263,4 +282,4 @@ class Script:
                 self._at += len(name)
             else:
                 return "$"
-        return self._variables.get(name, UNKNOWN)
+        return self._variables.values.get(name, UNKNOWN)

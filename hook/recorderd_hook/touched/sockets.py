@@ -18,11 +18,22 @@ _FIRST_OPERAND = {
     "ftp": "P",
     "traceroute": "fgilmNpqstwz",
 }
+# Database clients' short options that take a value.
+_DATABASES = {
+    "psql": "cdfhopUvFLPRT",
+    "pg_restore": "dfFhIjLnNpPStTU",
+    **dict.fromkeys(("pg_dump", "pg_dumpall", "pg_isready"), "deEfFhjlnNpStTUZ"),
+    **dict.fromkeys(("mysql", "mariadb"), "DehpPSu"),
+    "mysqldump": "hpPrSTuw",
+    "redis-cli": "adDhinprstuX",
+    "mongosh": "fpu",
+}
+_DATABASE_LONG = "host command execute eval pass password user username dbname port file authenticationDatabase"
 _RECORD_TYPES = "a aaaa any axfr caa ch cname dnskey ds https in mx ns ptr soa srv txt".split()
 _SOCAT_TYPES = ("tcp", "udp", "sctp", "openssl", "ssl", "socks", "proxy")
 
 
-def read(program: str, words: list[str], reader: Reader) -> None:
+def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> None:
     if program in _FIRST_OPERAND:
         given = Arguments(words, _FIRST_OPERAND[program], _NETCAT_LONG, "ssl")
         local = program.startswith("n") and given.has(["l", "listen", "U", "unixsock"])
@@ -53,12 +64,15 @@ def _socat(address: str) -> list[str]:
 
 def _database(program: str, words: list[str], reader: Reader) -> list[str]:
     postgres = program.startswith("p")
-    given = Arguments(words, "cdfhopUvFLPRT" if postgres else "aDehnPSu", "host command execute eval password user")
+    if postgres or program.startswith(("my", "maria")):  # alone, these ask for the password, and take no value
+        words = [word for word in words if word != "--password" and (postgres or word != "-p")]
+    given = Arguments(words, _DATABASES[program], _DATABASE_LONG, stop=1 if program == "redis-cli" else None)
     places = given.values("h", "host")
-    for word in words:
-        word = word.partition("=")[2] if word.startswith("--") else word.removeprefix("-d")
+    for word in given.operands + given.values("d", "dbname", "u"):
         if hosts.scheme_of(word):
             hosts.read_address(word, reader.found)
+        elif program == "mongosh" and word in given.operands[:1] and ":" in word:
+            places.append(word)
     if postgres:  # "host=db.example dbname=x"
         for conninfo in given.operands + given.values("d", "dbname"):
             pairs = [pair.partition("=") for pair in conninfo.replace(" =", "=").replace("= ", "=").split()]

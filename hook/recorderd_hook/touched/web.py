@@ -1,4 +1,4 @@
-"""curl and wget. An operand is an address even without a scheme; a header or a body is none, even with one."""
+"""curl, wget and HTTPie. An operand is an address even without a scheme; a header or a body is none, even with one."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from recorderd_hook.touched.commands import Reader
 
-_CURL_SHORT = "AbcCdDeEFHKmoPQrtTuUwxXyYz"
+_CURL_SHORT = "AbcCdDeEFhHKmoPQrtTuUwxXyYz"
 _CURL_LONG = (
     "abstract-unix-socket alt-svc aws-sigv4 cacert capath cert cert-type ciphers config connect-timeout connect-to "
     "continue-at cookie cookie-jar create-file-mode crlfile curves data data-ascii data-binary data-raw data-urlencode "
@@ -45,8 +45,19 @@ _WGET_LONG = (
 )
 
 
-def read(program: str, words: list[str], reader: Reader) -> None:
+_HTTPIE_LONG = (
+    "auth auth-type boundary cert cert-key cert-key-pass ciphers default-scheme format-options max-headers "
+    "max-redirects output pretty print proxy raw response-charset response-mime session session-read-only ssl style "
+    "timeout verify"
+)
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+
+
+def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> None:
     found = reader.found
+    if program not in ("curl", "wget"):
+        _httpie(Arguments(words, "aAopPs", _HTTPIE_LONG), reader)
+        return
     if program == "curl":
         given = Arguments([w.replace("--expand-", "--", 1) for w in words], _CURL_SHORT, _CURL_LONG, _CURL_FLAGS)
         addresses = given.values(*_CURL_ADDRESSES)
@@ -61,12 +72,32 @@ def read(program: str, words: list[str], reader: Reader) -> None:
         addresses = [value for name, _, value in settings if name.strip().lower() in ("http_proxy", "https_proxy")]
         listed_elsewhere = given.has(["i", "input-file"])
         reader.texts(given.values("i", "input-file", "B", "base"))
-    if listed_elsewhere:
+    operands = _without_strays(given.operands)
+    if listed_elsewhere or operands != given.operands:
         found.hosts.add(names.MALFORMED_NAME)
-    for address in given.operands + addresses:
+    if listed_elsewhere:
+        reader.texts(inputs)
+    for address in operands + addresses:
         found.spend()
         if address != "-" and not (address.startswith(("/", "./", "../")) and not address.startswith("//")):
             hosts.read_address(address, found)
+
+
+def _without_strays(operands: list[str]) -> list[str]:
+    """A header or a body that lacks its quotes falls into words, and a token among them would pass for a host."""
+    kept = []
+    for last, word in zip(["", *operands], operands, strict=False):
+        bare = len(operands) > 1 and "." not in word and ":" not in word and not word.isdigit()
+        secret = last.lower() in ("bearer", "basic", "token") and "://" not in word
+        if not secret and (not bare or "/" in word or word in ("localhost", "-")):
+            kept.append(word)
+    return kept
+
+
+def _httpie(given: Arguments, reader: Reader) -> None:
+    reader.texts([proxy.partition(":")[2] for proxy in given.values("proxy")])
+    for address in [word for word in given.operands[:2] if word.upper() not in _METHODS][:1]:
+        hosts.read_address("localhost" if address.startswith(":") else address, reader.found)
 
 
 def _split(listed: str) -> list[str]:

@@ -1,0 +1,55 @@
+"""What a script's variables may hold, as far as its text tells."""
+
+from __future__ import annotations
+
+from recorderd_format import limits_runtimes as limits
+from recorderd_hook.touched.found import UNKNOWN
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from recorderd_hook.touched.found import Found
+
+_MARK = "\1"
+_CHOICE = UNKNOWN + _MARK  # then a number and `_MARK`: one of several values, and unknown until it is spelt out
+
+
+def unmarked(text: str) -> str:
+    """So that a script cannot write a choice of its own."""
+    return text.replace(_MARK, UNKNOWN)
+
+
+class Variables:
+    def __init__(self) -> None:
+        self.values: dict[str, str] = {}
+        self._choices: dict[str, list[str]] = {}
+
+    def set(self, name: str, values: list[str]) -> None:
+        """An earlier value may still hold, since this may be a branch that is not taken."""
+        if name in self.values:
+            values = [*self._choices.get(self.values[name], [self.values[name]]), *values]
+        values = list(dict.fromkeys(values))
+        if len(values) == 1:
+            self.values[name] = values[0]
+        elif len(values) > limits.COMMAND_SPELLINGS or any(len(value.split(None, 1)) > 1 for value in values):
+            self.values[name] = UNKNOWN
+        else:
+            self.values[name] = choice = f"{_CHOICE}{len(self._choices)}{_MARK}"
+            self._choices[choice] = values
+
+    def spelt_out(self, words: list[str], found: Found) -> list[list[str]]:
+        """A command, once for each value of the variables in it."""
+        done, waiting = [], [words]
+        while waiting:
+            current = waiting.pop()
+            word = next((word for word in current if _CHOICE in word), "") if self._choices else ""
+            choice = _CHOICE + word.partition(_CHOICE)[2].partition(_MARK)[0] + _MARK
+            values = self._choices.get(choice)
+            if not values or choice not in word:
+                done.append(current)
+            elif len(done) + len(waiting) + len(values) > limits.COMMAND_SPELLINGS:
+                return [words]
+            else:
+                for value in values:
+                    found.spend_on(sum([len(word) + 32 + word.count(choice) * len(value) for word in current]))
+                    waiting.append([word.replace(choice, value) for word in current])
+        return done
