@@ -46,7 +46,7 @@ def stands_down(settings: Settings) -> bool:
     run = os.environ.get(RUN_VARIABLE)
     # A runtime that the agent starts inherits the variable, but not `run`'s hooks. Gemini CLI never gets those.
     if run and settings.runtime != "gemini":
-        started_as = runtime_command_line()
+        started_as = _runtime_command_line()
         if not started_as or os.fsencode(run) in started_as:
             return True
     for scope in _OUTRANKED_BY[settings.via]:
@@ -67,7 +67,7 @@ def _read(path: str) -> bytes:
         return b""
 
 
-def runtime_command_line() -> bytes:
+def _runtime_command_line() -> bytes:
     """Empty where there is no /proc."""
     parent = os.getppid()
     words = _read(f"/proc/{parent}/cmdline")
@@ -86,7 +86,7 @@ def _program_is_there(text: bytes) -> bool:
 def _claude_code_loads(scope: str, text: bytes) -> bool:
     from recorderd_hook.payload import read
 
-    words = runtime_command_line().replace(b"--setting-sources=", b"--setting-sources\0")
+    words = _runtime_command_line().replace(b"--setting-sources=", b"--setting-sources\0")
     _, limited, rest = words.partition(b"\0--setting-sources\0")
     if limited and scope != "managed" and scope.encode() not in rest.partition(b"\0")[0]:
         return False

@@ -6,8 +6,9 @@ import click
 
 from recorderd.cli.controlling import as_json
 from recorderd.cli.recording import data_folder, path_setting, setting
-from recorderd.daemon.config import DEFAULT_AUTHORITY, url_list
+from recorderd.daemon.config import url_list
 from recorderd.doctor import examine
+from recorderd.folder import DataFolder
 from recorderd_format.text import counted, printable
 from recorderd_hook.settings import Settings
 
@@ -19,22 +20,21 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 @data_folder
 @path_setting("--socket", "HIVE_RECORDER_SOCKET", "The daemon's socket, where no installed hook names one.")
 @path_setting("--hook-dir", "HIVE_HOOK_DIR", "The hooks' folder, where no installed hook names one.", "DIR")
-@setting("--witness-url", "HIVE_WITNESS_URL", "Witnesses to try, comma separated.", metavar="URLS", default="")
-@setting(
-    "--tsa-url",
-    "HIVE_TSA_URL",
-    "Timestamp authorities to try, comma separated, or `off`.",
-    metavar="URLS",
-    default=DEFAULT_AUTHORITY,
-    show_default=True,
-)
+@setting("--witness-url", "HIVE_WITNESS_URL", "Witnesses to try beside the daemon's, comma separated.", metavar="URLS")
+@setting("--tsa-url", "HIVE_TSA_URL", "The same for timestamp authorities, or `off`.", metavar="URLS")
 def doctor(
-    as_json: bool, dir: Path | None, socket: Path | None, hook_dir: Path | None, witness_url: str, tsa_url: str
+    as_json: bool,
+    dir: Path | None,
+    socket: Path | None,
+    hook_dir: Path | None,
+    witness_url: str | None,
+    tsa_url: str | None,
 ) -> None:
     """Say whether recording works here, and how to mend it. Exits 1 if there is a problem."""
     given = Settings(socket=str(socket or ""), hook_dir=str(hook_dir or ""), data_dir=str(dir or ""))
     findings = []
-    for finding in examine(given, url_list(witness_url), url_list(tsa_url)):
+    parties = [None if urls is None else url_list(urls) for urls in (witness_url, tsa_url)]
+    for finding in examine(given, DataFolder(dir), *parties):
         findings.append(finding)
         if not as_json:
             click.echo(click.style(finding.status.ljust(9), _COLOURS[finding.status]) + printable(finding.message))

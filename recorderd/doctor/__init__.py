@@ -1,23 +1,62 @@
 """Whether recording works, and how to mend it."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from recorderd.doctor import hooks, recorder
+from recorderd.daemon.config import DEFAULT_AUTHORITY
+from recorderd.doctor import hooks, recorder, spools
 from recorderd.doctor.finding import Finding
 from recorderd.folder import DataFolder
+from recorderd_format.replies import without_password
 from recorderd_hook.settings import Settings
 
 __all__ = ["Finding", "examine"]
 
+Urls = tuple[str, ...]
 
-def examine(given: Settings, witnesses: tuple[str, ...], authorities: tuple[str, ...]) -> Iterator[Finding]:
-    """`given` is what a hook with no settings of its own would use. Installed hooks may name other recorders."""
+_VARIABLES = {"witnesses": "HIVE_WITNESS_URL", "authorities": "HIVE_TSA_URL"}
+
+
+def examine(given: Settings, folder: DataFolder, witnesses: Urls | None, authorities: Urls | None) -> Iterator[Finding]:
+    """`given` is what a hook with no settings of its own would use. Installed hooks may name other recorders.
+
+    The caller's `witnesses` and `authorities` are None where it has no such setting.
+    """
     found, used = hooks.examine(given)
     yield from found
-    recorders = {(settings.socket, settings.hook_dir): settings for settings in used or [given]}
-    for settings in recorders.values():
-        yield from recorder.examine(settings, start=bool(used))
-    yield from recorder.policies({DataFolder(settings.data_dir).root for settings in recorders.values()})
+    recorders = list({(settings.socket, settings.hook_dir): settings for settings in used or [given]}.values())
+    here = {"witnesses": witnesses or (), "authorities": (DEFAULT_AUTHORITY,) if authorities is None else authorities}
+    named = {"witnesses": witnesses, "authorities": authorities}
+    to_try: dict[str, list[str]] = {kind: [] for kind in here}
+    for settings in recorders:
+        told: dict[str, Any] = yield from recorder.examine(settings, start=bool(used))
+        for kind, urls in to_try.items():
+            in_use = told.get(kind, here[kind])  # a daemon names them only to its own user
+            urls += [*in_use, *(named[kind] or ())]
+            # The next daemon of the user's own may well be started from here.
+            if set(in_use) != set(here[kind]) and (named[kind] is not None or settings.on_demand):
+                yield _difference(kind, settings, in_use, here[kind])
+    folders = [DataFolder(settings.data_dir) for settings in recorders]
+    yield from spools.examine(recorders, [*folders, folder])
+    yield from recorder.policies({one.root for one in folders})
+    yield from _vouchers(*(tuple(dict.fromkeys(urls)) for urls in to_try.values()))
+
+
+def _difference(kind: str, settings: Settings, in_use: Urls, here: Urls) -> Finding:
+    theirs, ours = (", ".join(map(without_password, urls)) or "none" for urls in (in_use, here))
+    variable = _VARIABLES[kind]
+    return Finding(
+        "witness" if kind == "witnesses" else "authority",
+        "warning",
+        f"The daemon at {settings.socket} has other {kind} than {variable} gives here: it uses {theirs}, not {ours}.",
+        "It keeps the settings of the hook that started it, until it has been idle and leaves. "
+        f"Set {variable} wherever your runtimes start."
+        if settings.on_demand
+        else f"To change them, start the daemon again with that {variable}.",
+    )
+
+
+def _vouchers(witnesses: Urls, authorities: Urls) -> Iterator[Finding]:
     if witnesses or authorities:
         from recorderd.doctor import vouchers
 
@@ -26,6 +65,6 @@ def examine(given: Settings, witnesses: tuple[str, ...], authorities: tuple[str,
         yield Finding(
             "witness",
             "warning",
-            "No witness or timestamp authority is set here, so only the recorder itself says when a line was written.",
-            "Set HIVE_WITNESS_URL or HIVE_TSA_URL for the daemon, and for `doctor` to try them.",
+            "No witness or timestamp authority is set, so only the recorder itself says when a line was written.",
+            "Set HIVE_WITNESS_URL or HIVE_TSA_URL for the daemon.",
         )

@@ -1,16 +1,17 @@
-"""The way from a hook to its daemon: the socket, the keys, the spool and the policies."""
+"""The way from a hook to its daemon: the socket, the keys and the policies."""
 
 import json
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 from recorderd.control import Control, default_socket
 from recorderd.daemon.config import read_admission
 from recorderd.doctor.finding import Finding
+from recorderd.doctor.spools import can_write
 from recorderd.folder import DataFolder
 from recorderd.keys import PEM, PQ_SEED
 from recorderd_format import names
@@ -21,13 +22,12 @@ from recorderd_hook.client import Client
 from recorderd_hook.on_demand import start_daemon
 from recorderd_hook.reporter import POLICY_IN_PROJECT
 from recorderd_hook.settings import SOCKET_NAME, Settings
-from recorderd_hook.spool import Spool
 
 _PATIENCE = 5
 
 
-def examine(settings: Settings, *, start: bool) -> Iterator[Finding]:
-    """With `start`, the user's own daemon is started as a hook would start it."""
+def examine(settings: Settings, *, start: bool) -> Generator[Finding, None, dict[str, Any]]:
+    """Returns what the daemon says of itself. With `start`, the user's own is started as a hook would start it."""
     folder, client = DataFolder(settings.data_dir), Client(settings.socket, f"{settings.hook_dir}/{SOCKET_NAME}")
     answer: dict[str, Any] = {}
     try:
@@ -44,7 +44,7 @@ def examine(settings: Settings, *, start: bool) -> Iterator[Finding]:
     finally:
         client.close()
     yield from _keys(settings, folder, answer.get("mode"))
-    yield _spool(settings)
+    return answer
 
 
 def _silence(settings: Settings, error: OSError, started: bool) -> Finding:
@@ -91,7 +91,7 @@ def _keys(settings: Settings, folder: DataFolder, mode: object) -> Iterator[Find
     try:
         parse_key(Path(settings.key_file).read_bytes())
     except FileNotFoundError:
-        if not _can_write(Path(settings.key_file).parent):
+        if not can_write(Path(settings.key_file).parent):
             message = f"Hooks cannot make {settings.key_file}, so their events have no fingerprints."
             yield Finding("keys", "problem", message, "Give them a folder that they can write, with --hook-dir.")
     except (OSError, BadData) as error:
@@ -105,32 +105,6 @@ def _anyone_reads(path: Path) -> bool:
         return bool(path.stat().st_mode & stat.S_IROTH and path.parent.stat().st_mode & stat.S_IXOTH)
     except OSError:
         return False
-
-
-def _can_write(folder: Path) -> bool:
-    nearest = next(place for place in (folder, *folder.absolute().parents) if os.path.exists(place))
-    return nearest.is_dir() and os.access(nearest, os.W_OK)
-
-
-def _spool(settings: Settings) -> Finding:
-    folder = settings.hook_dir
-    try:
-        if not _can_write(Path(folder)):
-            raise PermissionError(0, "it cannot be written")
-        waiting, lost = Spool(folder).backlog()
-    except OSError as error:
-        message = f"While the daemon is away, events cannot wait in {folder}: {error.strerror}."
-        return Finding("spool", "problem", message, "Give hooks a folder that they can write, with --hook-dir.")
-    if not waiting and not lost:
-        return Finding("spool", "ok", "No event waits in the spool.")
-    where = f"--dir {settings.data_dir}" if settings.on_demand else f"--socket {settings.socket}"
-    return Finding(
-        "spool",
-        "problem" if lost else "warning",
-        f"The spool in {folder} holds {counted(waiting, 'event')}"
-        + (f", and counts {lost:,} as lost." if lost else "."),
-        f"The next hook delivers it, or `recorderd-hook --flush {where} --hook-dir {folder}` does now.",
-    )
 
 
 def policies(data_dirs: set[Path]) -> Iterator[Finding]:

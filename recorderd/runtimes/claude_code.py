@@ -7,7 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from recorderd.runtimes import settings_file
-from recorderd.runtimes.runtime import TIMEOUT_SECONDS, Fields, Installed, Launch, Obstacle, Runtime, hook_program
+from recorderd.runtimes.runtime import (
+    TIMEOUT_SECONDS,
+    Fields,
+    Installed,
+    Launch,
+    Obstacle,
+    Runtime,
+    hook_command,
+    hook_program,
+)
 from recorderd_durable import files
 from recorderd_format.errors import BadData
 
@@ -29,11 +38,12 @@ class ClaudeCode(Runtime):
     )
 
     def handler(self, event: str, scope: str, arguments: list[str]) -> Fields:
-        words = [hook_program(), *self.identity(scope), *arguments]
+        words = hook_command()
         # -E keeps a project's `env` from choosing the hook's code. Not for an installed hook: should its script ever
         # be removed, Python would exit 2, which blocks the tool.
         if scope == "run" and "PYTHONPATH" not in os.environ:
-            words = [sys.executable, "-E", *words]
+            words = [sys.executable, "-E", hook_program()]
+        words += [*self.identity(scope), *arguments]
         return {"type": "command", "command": words[0], "args": words[1:], "timeout": TIMEOUT_SECONDS}
 
     def launch(self, command: list[str], arguments: list[str], scratch: Path) -> Launch:

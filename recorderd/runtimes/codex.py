@@ -18,7 +18,7 @@ from recorderd.runtimes.runtime import (
     Obstacle,
     Runtime,
     handlers_of,
-    hook_program,
+    hook_command,
     words_of,
 )
 from recorderd_format.canonical import canonical
@@ -36,7 +36,7 @@ class Codex(Runtime):
     )
 
     def handler(self, event: str, scope: str, arguments: list[str]) -> Fields:
-        command = shlex.join([hook_program(), *self.identity(scope), *arguments])
+        command = shlex.join([*hook_command(), *self.identity(scope), *arguments])
         return {"type": "command", "command": command, "timeout": _HURRIED.get(event, TIMEOUT_SECONDS)}
 
     def path(self, scope: str) -> Path:

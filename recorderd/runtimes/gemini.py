@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from recorderd.runtimes.runtime import TIMEOUT_SECONDS, Fields, Launch, Obstacle, Runtime, hook_program
+from recorderd.runtimes.runtime import TIMEOUT_SECONDS, Fields, Launch, Obstacle, Runtime, hook_command
 from recorderd_format.errors import BadData
 from recorderd_hook.precedence import RUN_VARIABLE
 
@@ -19,7 +19,7 @@ class Gemini(Runtime):
     allows_comments = True
 
     def handler(self, event: str, scope: str, arguments: list[str]) -> Fields:
-        hook = shlex.join([hook_program(), *self.identity(scope)])
+        hook = shlex.join([*hook_command(), *self.identity(scope)])
         if scope == "managed":
             command = f"{hook} {shlex.join(arguments)}"
         else:  # under `run`, leave out the installed settings, so that those in the environment count

@@ -11,7 +11,7 @@ from difflib import unified_diff
 from pathlib import Path
 
 from recorderd.folder import DataFolder
-from recorderd.runtimes.runtime import Change, Runtime, hook_program
+from recorderd.runtimes.runtime import Change, Runtime, hook_command
 from recorderd_durable import files
 from recorderd_format.errors import BadData, RecorderdError
 from recorderd_hook.client import Client
@@ -100,7 +100,7 @@ def _test_event(arguments: list[str], scope: str) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         # Root must not leave a key or a spool of its own where the agents' hooks will look.
         hook_dir = scratch if scope == "managed" and not settings.on_demand else None
-        command = [hook_program(), *arguments, "--via=test", "--journal=", f"--project-dir={scratch}"]
+        command = [*hook_command(), *arguments, "--via=test", "--journal=", f"--project-dir={scratch}"]
         command += [f"--hook-dir={hook_dir}"] if hook_dir else []
         events = [{"session_id": TEST_SESSION, "hook_event_name": name} for name in ("SessionStart", "SessionEnd")]
         said = ""

@@ -1,5 +1,6 @@
 """What the runtimes' settings have in common: a list of groups of handlers for each event."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -16,6 +17,9 @@ from recorderd_hook import precedence
 
 SCOPES = ("managed", "user", "project")
 TIMEOUT_SECONDS = 60  # the hook has a deadline of its own, to which a wait for witnesses is added
+_SHEBANG_BYTES = 127  # older kernels read no more of a script's first line
+# Not `python SCRIPT`: should the script ever be removed, Python would exit 2, which blocks the tool.
+_IN_PLACE_OF_SCRIPT = "import sys; del sys.argv[0]; from recorderd_hook.main import main; main()"
 
 Fields = dict[str, Any]
 
@@ -63,10 +67,20 @@ def hook_program() -> str:
     raise BadData(f"{precedence.PROGRAM} is not beside recorderd or on the PATH; install recorderd again")
 
 
+def hook_command() -> list[str]:
+    """pip writes its Python's path into the script as it is, and the kernel cannot follow one with a space in it."""
+    program = hook_program()
+    first_line = Path(program).read_bytes().partition(b"\n")[0]
+    python = os.fsdecode(first_line.removeprefix(b"#!"))
+    if (len(first_line.split()) > 1 or len(first_line) > _SHEBANG_BYTES) and os.path.isfile(python):
+        return [python, "-P", "-c", _IN_PLACE_OF_SCRIPT, program]
+    return [program]
+
+
 def words_of(handler: object) -> list[str]:
     """The command of a handler that runs our hook; empty for any other handler."""
     command = handler.get("command") if isinstance(handler, dict) else None
-    if not isinstance(handler, dict) or not isinstance(command, str) or precedence.PROGRAM not in command:
+    if not isinstance(handler, dict) or not isinstance(command, str) or precedence.PROGRAM not in str(handler):
         return []
     if isinstance(handler.get("args"), list):
         words = [command, *map(str, handler["args"])]

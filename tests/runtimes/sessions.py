@@ -106,8 +106,9 @@ def one_call(runtime):
 
 
 def records(data):
-    """Those of real sessions."""
-    return [path for path in sorted(data.glob("records/*.jsonl")) if "install-test" not in path.name]
+    """Those of real sessions. On resuming, Claude Code can send one event under an id that it then throws away."""
+    found = [path for path in sorted(data.glob("records/*.jsonl")) if "install-test" not in path.name]
+    return [path for path in found if "SessionStart" in events(path) or "InstructionsLoaded" not in events(path)]
 
 
 def calls(record):

@@ -1,10 +1,11 @@
 import json
+import shlex
 import time
 
 import pytest
 
 from recorderd.folder import DataFolder
-from tests.support import HOOK
+from tests.support import HOOK, run
 from tests.support.authority import AuthorityServer
 from tests.support.daemon import Daemon
 from tests.support.processes import free_port
@@ -108,3 +109,30 @@ def test_each_witness_and_authority_is_tried_and_its_clock_compared(findings, da
     assert [(check, " s ahead of " in text) for check, text in findings("problem", *flags, exits=1)] == [
         ("clock", True)
     ] * 2
+
+
+def test_the_daemons_own_parties_are_tried_and_other_settings_here_are_named(findings, processes, folder, monkeypatch):
+    witness = Witness(processes, folder / "witness")
+    daemon = Daemon(processes, folder, env={"HIVE_WITNESS_URL": witness.url})
+    monkeypatch.setenv("HIVE_RECORDER_SOCKET", str(daemon.socket))
+    assert witness.url in dict(findings("ok"))["witness"]
+    assert "witness" not in dict(findings("warning"))
+
+    monkeypatch.setenv("HIVE_WITNESS_URL", "off")
+    assert f"uses {witness.url}, not none" in dict(findings("warning"))["witness"]
+    witness.stop()
+    assert only(findings("problem", exits=1), "witness")
+
+
+def test_events_that_wait_in_a_spool_that_no_hook_uses_are_named_with_a_mend_that_works(findings, daemon, folder):
+    data = DataFolder()
+    payload = {"session_id": "s", "hook_event_name": "Stop"}
+    for hook_dir in ("", data.root / "hook", data.runs / "a"):
+        daemon.hook(payload, f"--socket={folder}/gone.sock", f"--hook-dir={hook_dir}")
+
+    own, other, of_a_run = [text for check, text in findings("warning") if check == "spool"]
+    assert f"{data.root}/hook holds 1 event" in own
+    assert f"{data.runs}/a holds 1 event" in of_a_run
+    run(*shlex.split(other.split("`")[1].replace("SOCKET", str(daemon.socket))))
+    assert daemon.record("s").exists()
+    assert [text for check, text in findings("warning") if check == "spool"] == [own, of_a_run]

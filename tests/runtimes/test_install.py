@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -190,3 +192,33 @@ def test_run_refuses_a_claude_that_would_not_be_recorded(home, folder, words):
 def test_run_leaves_any_other_command_as_it_is(folder):
     planned = launch(["python", "claude"], [], folder)
     assert (planned.argv, planned.env, planned.policy) == (["python", "claude"], {}, None)
+
+
+@pytest.fixture
+def spaced_hook(folder, monkeypatch):
+    """The script as pip writes it into an environment whose path holds a space."""
+    (folder / "my env").symlink_to(sys.prefix)
+    (folder / "my bin").mkdir()
+    script = folder / "my bin/recorderd-hook"
+    script.write_text(f"#!{folder}/my env/bin/python3\n" + HOOK.read_text().partition("\n")[2])
+    script.chmod(0o755)
+    monkeypatch.setattr(sys, "argv", [str(script.with_name("recorderd"))])
+    monkeypatch.setenv("PATH", f"{script.parent}:{os.environ['PATH']}")
+    return script
+
+
+@pytest.mark.parametrize("runtime", FILES)
+def test_hooks_work_from_an_environment_whose_path_holds_a_space(cli, home, daemon, spaced_hook, runtime):
+    cli("install", runtime)
+    assert "already" in cli("install", runtime)
+    assert named(runtime).installed("user").program == str(spaced_hook)
+    handler = named(runtime).read(named(runtime).path("user"))["hooks"]["SessionStart"][0]["hooks"][0]
+    command = [handler["command"], *handler["args"]] if "args" in handler else ["sh", "-c", handler["command"]]
+    payload = json.dumps({"session_id": "s", "hook_event_name": "SessionStart"}).encode()
+
+    assert subprocess.run(command, input=payload, capture_output=True, check=True).stderr == b""
+    subprocess.run([ROOT / ".claude-plugin/hook"], input=payload, check=True)  # it stands down only for Claude Code's
+
+    assert daemon.record("s").read_text().count('"SessionStart"') == (1 if runtime == "claude-code" else 2)
+    cli("uninstall", runtime)
+    assert not named(runtime).installed("user")

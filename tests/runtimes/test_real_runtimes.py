@@ -64,6 +64,16 @@ def test_claude_code_is_recorded_after_install_alone_whatever_a_projects_env_say
     assert not (machine.home / "leak").exists()
 
 
+def test_a_forked_claude_code_session_keeps_the_event_that_comes_before_its_transcript(machine):
+    machine.run("recorderd", "install", "claude-code")
+
+    for more in ([], ["--continue", "--fork-session"]):
+        machine.run(*claude("one", *more), scripts=one_call("claude"))
+
+    names = [event for path in machine.data.glob("records/*.jsonl") for event in events(path)]
+    assert names.count("InstructionsLoaded") == 2
+
+
 def test_codex_is_recorded_after_install_alone_and_judged_against_the_folder_it_started_in(machine):
     machine.run("recorderd", "install", "codex")
     machine.write("project/.claude/hive-admission.json", POLICY)

@@ -14,20 +14,20 @@ NAMES = ("claude-code", "codex", "gemini")  # each has a module here, with its `
 
 
 class Adapter:
-    def translate(self, payload: dict[str, Any], settings: Settings) -> dict[str, Any] | None:
-        """The event in the common shape, or None if there is nothing to record.
+    def translate(self, payload: dict[str, Any], settings: Settings) -> dict[str, Any]:
+        """The event in the common shape. Every payload gives one.
 
         Where no setting names the project, the event's `project_dir` is the folder in which its session started.
         """
         event = self.reshape(payload, settings)
-        if event is None or settings.project_dir:
+        if settings.project_dir:
             return event
         from recorderd_hook.runtimes.memory import project_of
 
         return {**event, "project_dir": project_of(event, settings.hook_dir)}
 
-    def reshape(self, payload: dict[str, Any], settings: Settings) -> dict[str, Any] | None:
-        raise NotImplementedError
+    def reshape(self, payload: dict[str, Any], settings: Settings) -> dict[str, Any]:
+        return payload
 
 
 def adapter(name: str) -> Adapter:
