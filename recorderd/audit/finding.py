@@ -36,6 +36,8 @@ def refuse_shared_companions(records: Sequence[str], demands: Demands) -> None:
 
 
 def find_record(name: str, data_dir: str | None) -> str:
+    if not name.strip():  # as an unset shell variable gives, and every session starts so
+        raise BadData("the record's name is empty")
     if os.path.isdir(name):
         raise BadData(f"{name} is a folder: name one record. `recorderd ls` lists them")
     if os.path.exists(name):

@@ -35,7 +35,7 @@ _GATES = {
     Gate.SIGNATURE: "The recorder signed every line",
     Gate.PQ_SIGNATURE: "Post-quantum signatures",
     Gate.SEAL: "The seals fit the lines before them",
-    Gate.ADMISSION: "No call outside the admission is hidden",
+    Gate.ADMISSION: "Calls are rightly marked inside or outside",
     Gate.WITNESS: "Witnesses saw these very lines",
     Gate.TIMESTAMP: "An authority dated these very lines",
 }

@@ -1,12 +1,17 @@
 """No command says more than it checked, and none accuses an honest owner."""
 
 import json
+import re
 import shlex
+import shutil
 
 import pytest
 
 from recorderd_format import names
+from tests.support.authority import AuthorityServer
+from tests.support.daemon import Daemon
 from tests.support.forger import FINGERPRINT_KEY, POLICY, RECORDER, SECOND_WITNESS, WITNESS, Forger, key_of
+from tests.support.witness import Witness
 
 
 def successor_of(earlier, session, **options):
@@ -152,4 +157,47 @@ def test_a_report_calls_no_value_of_a_failed_record_proven(folder, cli):
 
 def test_the_strict_report_names_the_lag_that_it_allowed(folder, cli, strict, authority):
     record = Forger().work().witnessed().stamped(authority).save(folder)
-    assert "within 24.0 h" in page_of(cli, folder, record, *strict, "--max-lag", 86_400)
+    assert "within 24 h" in page_of(cli, folder, record, *strict, "--max-lag", 86_400)
+
+
+def test_the_report_says_how_far_the_witnesses_saw(folder, cli):
+    assert "only the first 4 of 13" in page_of(cli, folder, Forger().work().witnessed(counts=[4]).save(folder))
+
+
+def test_a_real_owner_passes_strict_through_resumes_ml_dsa_a_rotation_and_a_new_policy(folder, processes, cli):
+    witness, authority = Witness(processes, folder / "witness"), AuthorityServer(processes, folder / "tsa")
+    daemon = Daemon(
+        processes, folder, policy=POLICY, env={"HIVE_WITNESS_URL": witness.url, "HIVE_TSA_URL": authority.url}
+    )
+
+    def session_then_stop():
+        for event in (names.SESSION_START, names.STOP, names.SESSION_END, "Notification"):  # the last straggles
+            daemon.send(event)
+        daemon.stop()
+
+    session_then_stop()
+    daemon.start()
+    session_then_stop()
+    daemon.env["HIVE_PQ"] = "1"
+    daemon.start()
+    session_then_stop()
+    pinned = shutil.copy(daemon.key_json, folder / "pinned.json")
+    assert cli("keys", "rotate", "--dir", daemon.data).exit_code == 0
+    daemon.start()
+    session_then_stop()
+    daemon.admit({**POLICY, "hosts": []})
+    daemon.start()
+    session_then_stop()
+
+    pins = "--key", pinned, "--follow-successions", daemon.key_json, "--witness-key", witness.key
+    asking = "--ask-witness", witness.url, "--witness-token", witness.token
+    check = "verify", daemon.data, "--strict", *pins, "--ca-file", authority.root_pem, *asking
+    [earlier_key] = re.findall(r"keys/by-id/\S+json", cli(*check).output)
+    done = cli(*check, "--key", daemon.data / earlier_key)
+    assert done.exit_code == 0 and "INTACT: 4 records" in done.output, done.output
+    assert "remembers the end" not in done.output and "without the record that it follows" not in done.output
+
+
+def test_an_empty_name_does_not_stand_for_the_only_session(folder, cli):
+    Forger().work().save(folder / "records")
+    assert cli("verify", "", "--dir", folder).exit_code == 2
