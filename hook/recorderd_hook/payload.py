@@ -11,6 +11,10 @@ if TYPE_CHECKING:
 
 _scanner = Scanner()
 
+# Page faults are much of a large payload's time. Once glibc has seen a block of under 32 MiB freed, it reuses smaller
+# ones and stops mapping each afresh. This block's pages are never touched, and it must come before stdin is read.
+bytes(30 << 20)
+
 
 def read(data: bytes) -> tuple[dict[str, Any] | None, bool]:
     """The payload, and whether some of it is missing. None if it is no JSON object."""
