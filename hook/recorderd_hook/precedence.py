@@ -59,10 +59,10 @@ def stands_down(settings: Settings) -> bool:
     return False
 
 
-def _read(path: str) -> bytes:
+def _read(path: str, most: int = 1 << 22) -> bytes:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-            return file.read(1 << 22) or b""
+            return file.read(most) or b""
     except OSError:
         return b""
 
@@ -80,7 +80,19 @@ def _runtime_command_line() -> bytes:
 def _program_is_there(text: bytes) -> bool:
     before = text.partition(b"/" + PROGRAM.encode())[0]
     start = max(before.rfind(b'"/'), before.rfind(b"'/"), before.rfind(b" /")) + 1
-    return os.access(before[start:].replace(b"\0", b"") + b"/" + PROGRAM.encode(), os.X_OK)
+    return can_start(os.fsdecode(before[start:].replace(b"\0", b"")) + "/" + PROGRAM)
+
+
+def python_of(script: str) -> str:
+    """The interpreter that a script's first line names, spaces and all; empty if that line is of another kind."""
+    line = os.fsdecode(_read(script, 4096).partition(b"\n")[0])
+    name = line.rpartition("/")[2]
+    return line[2:] if line.startswith("#!/") and name.startswith("python") and " " not in name else ""
+
+
+def can_start(script: str) -> bool:
+    """An upgrade of the system can take away the Python of a virtual environment, and leave its scripts."""
+    return os.access(script, os.X_OK) and os.access(python_of(script).replace("\0", "") or script, os.X_OK)
 
 
 def _claude_code_loads(scope: str, text: bytes) -> bool:

@@ -26,6 +26,8 @@ def admission() -> None:
 @click.option("-o", "--output", default=POLICY_IN_PROJECT, show_default=True, metavar="FILE", help="Or - to print it.")
 def init(record: Path | None, output: str) -> None:
     """Write a first policy: any tool, the project's files, and no host."""
+    if not output:
+        raise click.BadParameter("the path is empty", param_hint="-o")
     text, calls = policies.starter(record)
     if output == "-":
         click.echo(text, nl=False)

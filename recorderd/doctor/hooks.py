@@ -43,7 +43,7 @@ def _installed(runtime: Runtime, hooks: Installed, settings: Settings, given: Se
         (f"{runtime.title} will not run the hooks: {cause}.", mend) for cause, mend in runtime.obstacles(hooks.scope)
     ]
     if not hooks.program_exists:
-        problems.append((f"{hooks.path} runs {hooks.program}, which is gone.", again))
+        problems.append((f"{hooks.path} runs {hooks.program}, which is gone or has lost its Python.", again))
     if hooks.missing_events:
         problems.append((f"{hooks.path} has no hook for {', '.join(hooks.missing_events)}.", again))
     yield from (Finding("hooks", "problem", *problem) for problem in problems)

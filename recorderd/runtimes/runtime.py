@@ -17,7 +17,7 @@ from recorderd_hook import precedence
 
 SCOPES = ("managed", "user", "project")
 TIMEOUT_SECONDS = 60  # the hook has a deadline of its own, to which a wait for witnesses is added
-_SHEBANG_BYTES = 127  # older kernels read no more of a script's first line
+_SHEBANG_BYTES = 125  # older kernels read no more after a script's "#!"
 # Not `python SCRIPT`: should the script ever be removed, Python would exit 2, which blocks the tool.
 _IN_PLACE_OF_SCRIPT = "import sys; del sys.argv[0]; from recorderd_hook.main import main; main()"
 
@@ -52,7 +52,8 @@ class Installed(NamedTuple):
 
     @property
     def program_exists(self) -> bool:
-        return shutil.which(self.program) is not None
+        found = shutil.which(self.program)
+        return found is not None and precedence.can_start(found)
 
     def option(self, name: str) -> str | None:
         return next((word.partition("=")[2] for word in self.arguments if word.startswith(f"{name}=")), None)
@@ -70,9 +71,8 @@ def hook_program() -> str:
 def hook_command() -> list[str]:
     """pip writes its Python's path into the script as it is, and the kernel cannot follow one with a space in it."""
     program = hook_program()
-    first_line = Path(program).read_bytes().partition(b"\n")[0]
-    python = os.fsdecode(first_line.removeprefix(b"#!"))
-    if (len(first_line.split()) > 1 or len(first_line) > _SHEBANG_BYTES) and os.path.isfile(python):
+    python = precedence.python_of(program)
+    if len(python.split()) > 1 or len(os.fsencode(python)) > _SHEBANG_BYTES:
         return [python, "-P", "-c", _IN_PLACE_OF_SCRIPT, program]
     return [program]
 

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from recorderd.runtimes import launch, named, settings_file
 from recorderd_format.errors import BadData
+from recorderd_hook.precedence import stands_down
+from recorderd_hook.settings import Settings
 from tests.support import HOOK, ROOT
 from tests.support.daemon import verdict
 
@@ -222,3 +224,13 @@ def test_hooks_work_from_an_environment_whose_path_holds_a_space(cli, home, daem
     assert daemon.record("s").read_text().count('"SessionStart"') == (1 if runtime == "claude-code" else 2)
     cli("uninstall", runtime)
     assert not named(runtime).installed("user")
+
+
+def test_a_hook_whose_python_is_gone_is_a_problem_and_no_other_stands_down_for_it(
+    cli, home, folder, daemon, spaced_hook
+):
+    cli("install", "claude-code")
+    assert stands_down(Settings(via="plugin"))
+    (folder / "my env").unlink()
+    assert not stands_down(Settings(via="plugin"))
+    assert "lost its Python" in cli("doctor", status=1)
