@@ -106,7 +106,10 @@ class Endpoints:
         first = await self.commits.remember(entry)
         if first.head != head.head:
             return self._conflict(head, first)
-        (self._metrics.remembered if first == entry else self._metrics.repeated).inc()
+        if first == entry:
+            self._metrics.remembered.inc()
+            return _reply(statement.fields, 200, _REMEMBERED)
+        self._metrics.repeated.inc()
         return _reply(first.statement(statement.witness_key), 200, _REMEMBERED)
 
     def _conflict(self, head: Head, first: Entry) -> web.Response:
