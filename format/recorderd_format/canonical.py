@@ -49,6 +49,8 @@ def _write(value: Any, put: Callable[[str], None]) -> None:
         put(str(value))
     elif kind is str:
         put(quote(value))
+    elif kind is list and len(value) > 8 and set(map(type, value)) <= {int, float}:
+        put(_numbers(value))
     elif kind is list:
         lead = "["
         for item in value:
@@ -64,6 +66,15 @@ def _write(value: Any, put: Callable[[str], None]) -> None:
         put(_double(value))
     else:
         raise TypeError(f"{kind.__name__} is not a JSON value")
+
+
+def _numbers(numbers: list[float]) -> str:
+    """A call for each would take five times as long as Python's own spelling, which mostly needs no mending."""
+    if max(numbers) <= _EXACT and min(numbers) >= -_EXACT:
+        text = repr(numbers).replace(", ", ",")
+        if "e" not in text and "n" not in text and "-0.0," not in text and not text.endswith("-0.0]"):
+            return text.replace(".0,", ",").replace(".0]", "]")
+    return f"[{','.join(map(_double, numbers))}]"
 
 
 def _double(number: float) -> str:

@@ -1,51 +1,120 @@
-"""Every limit on input, by the part that enforces it. docs/limits.md has the same table."""
+"""Every limit, by the part that enforces it. docs/limits.md says what happens past each."""
 
 KIB = 1024
 MIB = 1024 * KIB
 
 # One message on the socket
-MESSAGE_BYTES = 256 * KIB
-SESSION_ID_CHARS = 8 * KIB
-NAME_CHARS = 256  # tool names, call ids and the runtime's other identifiers
-PATH_CHARS = 4096
-HOST_CHARS = 253
-TOUCHED_ENTRIES = 1024  # in each list
+MESSAGE_BYTES = 256 * KIB  # one message
+SESSION_ID_CHARS = 8 * KIB  # a session id
+NAME_CHARS = 256  # a tool's name, a call's id, any other identifier, and a label
+PATH_CHARS = 4096  # a touched path, and a pattern
+HOST_CHARS = 253  # a host or a dataset
+TOUCHED_ENTRIES = 1024  # each list of what a call touches
 
 # An admission
-POLICY_BYTES = MIB
-PATTERNS = 10_000  # in each list
-LABELS = 64
+POLICY_BYTES = MIB  # a policy file
+PATTERNS = 10_000  # patterns in each list
+LABELS = 64  # labels of a policy or a sandbox
 
 # The hook
-HOOK_DEADLINE_SECONDS = 1.0
-PAYLOAD_BYTES = 256 * MIB
-PAYLOAD_NESTING = 20_000
-SPOOL_BYTES = 16 * MIB  # about 30,000 usual events; more are counted as lost
-SPOOL_ROUND = 5_000  # events delivered before the spool is rewritten without them
-LOST_SESSIONS = 1_000  # sessions whose losses are counted apart; the rest count in the next record
+HOOK_DEADLINE_SECONDS = 1.0  # waiting for stdin and the daemon
+PAYLOAD_BYTES = 256 * MIB  # one payload
+PAYLOAD_NESTING = 20_000  # nesting in a payload
+NESTED_VALUES = 2_000_000  # values in a field too deep for the C parser
+TOUCHED_BYTES = 176 * KIB  # all that one call touches
+TOUCHED_STEPS = 200_000  # words, quotes and URLs in one call's commands
+COMMAND_NESTING = 32  # shells within shells
+COMMAND_SPELLINGS = 64  # spellings of a command, for the values of its variables
+REMEMBERED_SESSIONS = 1024  # sessions whose project and open calls are kept
+OPEN_CALLS = 256  # calls of a Gemini CLI session that await an outcome
+SPOOL_BYTES = 16 * MIB  # the spool: about 30,000 usual events
+SPOOL_ROUND = 5_000  # events delivered before the spool is rewritten
+LOST_SESSIONS = 1_000  # sessions whose losses are counted apart
 
 # The daemon
-REMEMBERED_LINES = 4 * SPOOL_ROUND  # how far back in a record a repeated event is recognised
-REMEMBERED_IDS = 200_000  # held in memory over all records; the rest are read again when needed
-OPEN_RECORDS = 16_384  # the one idle longest is closed, and opened again when needed
-CONNECTIONS = 8_192  # past this or either of the next two, the one idle longest of the greediest client is closed
-USER_CONNECTIONS = 2_048
-SANDBOX_CONNECTIONS = 128
-HTTP_CONNECTIONS = 256  # on each HTTP port; the oldest is closed
-UNANSWERED_MESSAGES = 256  # on one connection; reading pauses
-BUFFERED_BYTES = 32 * MIB  # unfinished messages over all connections; the largest is closed
-UNWRITTEN_BYTES = 16 * MIB  # lines that wait for the disk; reading pauses
-WITNESS_WAIT_MS = 8_000  # below the 10 s that runtimes give a hook
-AWAITED_RECORDS = 30_000  # records queued for witnesses and authorities; the rest wait on disk
-WATCH_BYTES = 4 * MIB  # unread by a watcher, which is then told and disconnected
-SANDBOX_RATE = 500  # messages a second, by default; reading pauses
-SANDBOX_BYTES = 1024 * MIB  # of records, by default; more events are counted as lost
+REMEMBERED_LINES = 4 * SPOOL_ROUND  # how far back in a record a repeat is recognised
+REMEMBERED_IDS = 200_000  # delivery ids in memory
+OPEN_RECORDS = 16_384  # open records, or fewer if descriptors are few
+CONNECTIONS = 8_192  # connections in all, or fewer if descriptors are few
+USER_CONNECTIONS = 2_048  # connections of one user
+SANDBOX_CONNECTIONS = 128  # connections of one sandbox
+HTTP_CONNECTIONS = 256  # connections on each HTTP port
+UNANSWERED_MESSAGES = 256  # unanswered messages on one connection
+BUFFERED_BYTES = 32 * MIB  # unread messages over all connections
+UNWRITTEN_BYTES = 16 * MIB  # lines that wait for the disk
+WITNESS_WAIT_MS = 8_000  # `HIVE_WITNESS_WAIT_MS`; runtimes end a slower hook
+AWAITED_RECORDS = 30_000  # records queued for witnesses and authorities
+WATCH_BYTES = 4 * MIB  # what a watcher leaves unread
+SANDBOX_RATE = 500  # a sandbox's messages a second, by default
+SANDBOX_BYTES = 1024 * MIB  # a sandbox's records, by default
 
 # The witness
+WITNESS_REQUEST_BYTES = 4 * KIB  # a request's body
+WITNESS_RATE = 20_000  # requests a second from one address, by default
+WITNESS_CONNECTIONS = 4096  # open connections
+WITNESS_HANDSHAKE_SECONDS = 5.0  # a TLS handshake
+WITNESS_OPEN_PAGES = 256  # pages of listings on their way out
+WITNESS_WAITING = 10_000  # requests that wait for a commit
+WITNESS_PAGE_ENTRIES = 2000  # entries in one page of a listing
+WITNESS_SETTING_BYTES = 16 * MIB  # a file of keys, a seed or a token
+WITNESS_DATABASE_SECONDS = 10.0  # a database connection, lock or query
+
+# Asking a witness or an authority
+VOUCHER_ANSWER_SECONDS = 15.0  # one request
+VOUCHER_CONNECTIONS = 128  # connections to one party
+VOUCHER_RETRY_AFTER_SECONDS = 600  # a `Retry-After`
+WITNESS_REPLY_BYTES = 16 * KIB  # a statement or a key
+WITNESS_PAGE_BYTES = 64 * MIB  # one page of a listing
+WITNESS_LISTING_ENTRIES = 1_000_000  # entries in a whole listing
+WITNESS_LISTING_SECONDS = 600.0  # a whole listing
 
 # Timestamps
+TSA_REQUEST_BYTES = 4 * KIB  # a request to our authority
+TSA_TOKEN_BYTES = 64 * KIB  # a whole response
+TSA_CERTIFICATES = 16  # certificates in one token
+TSA_ROOTS_BYTES = 16 * MIB  # a `--ca-file`
 
 # The checker
-LINE_BYTES = 4 * MIB
+LINE_BYTES = 4 * MIB  # one line of a record
+LINE_NESTING = 64  # nesting in a line
+KEY_FILE_BYTES = 16 * MIB  # a key file with its successions
+OPEN_CALL_BYTES = 8 * MIB  # calls that await an outcome at once
+TIMELINE_BYTES = 8 * MIB  # lines between a call and its outcome
+LISTED = 5_000  # entries in each list of a verdict
+LISTED_CHARS = 8 * MIB  # touched names in a verdict's list of calls outside
+UNPINNED_WITNESSES = 16  # unpinned witnesses of one record
+WITNESS_SKEW_MS = 2000  # how long before its lines a statement may be dated
+TOKEN_SKEW_MS = 1500  # how long before its lines a token may be dated
+TOKEN_ROUNDING_MS = 1000  # added to the lag for a token, whose time may be in whole seconds
+STRICT_LAG_SECONDS = 10  # from a line to its statement or token, under `--strict`
+VALUE_BYTES = 256 * MIB  # a revealed value or a disclosure
+SHOWN_VALUE_CHARS = 4 * KIB  # one value in a timeline
 
 # The journal
+JOURNAL_LINE_BYTES = 1024 * MIB  # one line
+JOURNAL_SNAPSHOT_BYTES = 256 * KIB  # file bodies inlined in a snapshot
+JOURNAL_FIRST_LINE_BYTES = 16 * MIB  # the first line, as retention reads it
+JOURNAL_NESTING = 256  # nesting in a value
+API_NESTING = 200  # nesting in a value given to the Python API
+JOURNAL_RULES_BYTES = MIB  # `rules.json`
+JOURNAL_REPEATED_BYTES = 256 * KIB  # messages repeated in compactions, beyond the bytes appended
+JOURNAL_LOCK_SECONDS = 0.5  # a hook's wait for its turn
+JOURNAL_IDLE_DAYS = 7  # quiet of an unfinished journal that has no lock
+JOURNAL_INLINE_BYTES = 16 * KIB  # a tool result shown whole to the model, by default
+JOURNAL_NOTES = 256  # notes of a run
+JOURNAL_NOTE_BYTES = MIB  # one note
+JOURNAL_LESSONS = 3  # lessons that one run queues
+JOURNAL_LESSON_CHARS = 4000  # one lesson
+
+# Forks and the run index
+FORK_EXTRA_FILE_BYTES = 50 * MIB  # a file outside the manifest that a fork copies
+FORK_EXTRA_TOTAL_BYTES = 1024 * MIB  # all such files
+CONTROL_REQUEST_BYTES = MIB  # a request to a run's control socket
+CONTROL_QUEUED_ORDERS = 1000  # orders that wait for a run's next turn
+INDEX_TASK_CHARS = 2000  # a run's task
+INDEX_OUTPUT_CHARS = 4000  # a run's output
+INDEX_TEXT_CHARS = 16 * KIB  # any other text
+INDEX_SUMMARY_CHARS = 500  # a friction summary, and a failure signature
+INDEX_WAIT_SECONDS = 120  # the wait for another command that updates the index
+METRIC_METADATA_BYTES = 16 * KIB  # one metric's metadata
+METRIC_IMPORT_BYTES = 256 * MIB  # one imported file

@@ -50,7 +50,11 @@ class Scanner:
         try:
             return self._scan(text, start)
         except StopIteration as stop:
-            raise BadData(f"not JSON: a value is missing at character {stop.value}") from None
+            found = "the end" if stop.value >= len(text) else repr(text[stop.value])
+            line = text.count("\n", 0, stop.value) + 1
+            raise BadData(
+                f"not JSON: a value is missing in line {line}, before {found}" if text.strip() else "empty"
+            ) from None
         except SystemError:  # 3.11 cannot raise its syntax error unless `json` was imported
             raise BadData("not JSON") from None
         except BadData:

@@ -4,7 +4,7 @@ import re
 import time
 from email.utils import mktime_tz, parsedate_tz
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.errors import Unreachable
 
 

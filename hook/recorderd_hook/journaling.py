@@ -8,12 +8,9 @@ import sys
 
 from recorderd_durable import files
 from recorderd_durable.linefile import LineFile
-from recorderd_format import limits_journal as limits
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.canonical import canonical
-from recorderd_format.errors import BadData
 from recorderd_format.fingerprint import Fingerprinter
-from recorderd_hook import fingerprint_key
 from recorderd_hook.describe import UNKNOWN, fingerprinted
 from recorderd_journal import folder, reported
 from recorderd_journal.appender import GAP, Appender
@@ -31,7 +28,9 @@ if TYPE_CHECKING:
 _MET = "met"
 
 
-def journal_event(event: dict[str, Any], settings: Settings) -> list[dict[str, Any]]:
+def journal_event(
+    event: dict[str, Any], settings: Settings, fingerprinter: Fingerprinter | None
+) -> list[dict[str, Any]]:
     """Returns the events to deliver before this one. With a bad rule it raises, and nothing is written."""
     trace_dir, name = settings.journal, event.get("hook_event_name")
     redaction, retention = read_rules(trace_dir)
@@ -39,7 +38,7 @@ def journal_event(event: dict[str, Any], settings: Settings) -> list[dict[str, A
     envelope = {"run_id": run_id, "harness_name": settings.runtime, "harness_id": "", "harness_version_hash": ""}
     store = folder.run_store(trace_dir, run_id)
     is_last = name == names.SESSION_END
-    draft = _finished(event, settings) if is_last else reported.draft(event, fingerprinted(event), _keyed(settings))
+    draft = _finished(event, settings) if is_last else reported.draft(event, fingerprinted(event), fingerprinter)
     folder.make_trace_dir(trace_dir)
     with _locked(folder.run_path(trace_dir, run_id)) as file:
         met = _met_so_far(store)
@@ -55,13 +54,6 @@ def journal_event(event: dict[str, Any], settings: Settings) -> list[dict[str, A
     if is_last and retention:
         _prune_later(trace_dir, run_id)
     return [reported.head_event(event.get("session_id"), appender.vouched())] if name in reported.VOUCHED_AT else []
-
-
-def _keyed(settings: Settings) -> Fingerprinter | None:
-    try:
-        return Fingerprinter(fingerprint_key.load_or_make(settings.key_file), single=settings.single_key)
-    except (OSError, BadData):  # the reporter says why
-        return None
 
 
 def _locked(path: str) -> LineFile:

@@ -77,8 +77,7 @@ def _report(reporter: Reporter, read: stdin.Payload, started: float) -> None:
     except Exception as error:
         complain("the event is recorded in part", error)
         event, partial = fields, True
-    if event is not None:
-        reporter.report(event, partial=partial, started=started)
+    reporter.report(event, partial=partial, started=started)
 
 
 def _fill_closed_descriptors() -> None:

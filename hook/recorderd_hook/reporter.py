@@ -64,7 +64,7 @@ class Reporter:
         try:
             from recorderd_hook.journaling import journal_event
 
-            return journal_event(event, self.settings)
+            return journal_event(event, self.settings, self.fingerprinter)
         except Exception as error:
             complain("the event is missing from the journal", error)
             return []

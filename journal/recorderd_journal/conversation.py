@@ -4,7 +4,7 @@ import marshal
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from recorderd_format import limits_journal as limits
+from recorderd_format import limits
 from recorderd_journal.fold import Message, strip_internal
 from recorderd_journal.hashes import RequestHasher, hashed
 from recorderd_journal.values import plain

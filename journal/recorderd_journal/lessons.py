@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from recorderd_durable import files
-from recorderd_format import limits_journal as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.appender import timestamp
 from recorderd_journal.hashes import content_key

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from recorderd_format import limits_journal as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted
 from recorderd_journal.folder import DEFAULT_TRACE_DIR, SUFFIX, is_run_id

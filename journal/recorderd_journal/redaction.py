@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from recorderd_format import limits_journal as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.native import Scanner, quote
 from recorderd_journal.credentials import EVERY_SHAPE, patterns_for, shapes_in

@@ -14,7 +14,7 @@ from typing import Any
 
 from recorderd_durable import files, lock
 from recorderd_durable.linefile import LineFile, LineReader
-from recorderd_format import limits_journal as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal import folder
 from recorderd_journal.index import mark_pruned

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from recorderd_format import limits_journal as limits
+from recorderd_format import limits
 from recorderd_format.canonical import parse
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import RULES

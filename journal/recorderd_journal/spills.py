@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 
 from recorderd_durable import files
-from recorderd_format import limits_journal as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.appender import timestamp
 from recorderd_journal.stores import Emit, Redact, measure, read_bound, to_bytes

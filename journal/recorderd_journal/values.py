@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from recorderd_format import limits_journal as limits
+from recorderd_format import limits
 
 _AS_THEY_ARE = frozenset((str, bool, type(None)))
 _DOUBLE_BITS = 1024  # a larger integer is null in the canonical form

@@ -20,8 +20,7 @@ from recorderd.audit.timeline import Facts, Pairing, Step, Timeline
 from recorderd.audit.verdict import Verdict
 from recorderd.audit.vouching import Memory
 from recorderd.folder import companion
-from recorderd_format import limits_audit as limits
-from recorderd_format import names
+from recorderd_format import limits, names
 
 _Checked = tuple[int, Failure | None, str | None, list[Facts]]  # lines, their first failure and its line, their facts
 _TOKEN_BLOCK_BYTES = BLOCK_BYTES // 4

@@ -9,8 +9,7 @@ from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple
 
 from recorderd.audit.timeline import Step
-from recorderd_format import limits_audit as limits
-from recorderd_format import names
+from recorderd_format import limits, names
 
 _LINE = Struct("64sqq?")  # hash, time, the latest time so far, and whether every recorder has it witnessed at once
 _LINE_TIME = Struct("64xq8x?")  # the second and the last of those

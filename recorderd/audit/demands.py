@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recorderd_format import limits_audit as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.successions import Identity
 

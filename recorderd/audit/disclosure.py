@@ -10,8 +10,7 @@ from recorderd.audit.pins import read_file
 from recorderd.audit.reading import first_line
 from recorderd.audit.timeline import Step
 from recorderd.folder import DataFolder
-from recorderd_format import limits_audit as limits
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
 from recorderd_format.fingerprint import fingerprint, key_that_proves, parse_key

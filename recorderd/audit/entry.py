@@ -5,8 +5,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 
 from recorderd.audit.reading import parse_line
-from recorderd_format import limits_audit as limits
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.canonical import parse
 from recorderd_format.errors import BadData
 from recorderd_format.lines import signed_text

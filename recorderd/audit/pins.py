@@ -6,8 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from recorderd_format import limits_audit as limits
-from recorderd_format import successions
+from recorderd_format import limits, successions
 from recorderd_format.admission import read_policy
 from recorderd_format.canonical import parse
 from recorderd_format.errors import BadData

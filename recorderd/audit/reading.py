@@ -5,7 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Protocol
 
-from recorderd_format import limits_audit as limits
+from recorderd_format import limits
 from recorderd_format.canonical import parse
 from recorderd_format.errors import BadData
 from recorderd_format.lines import Line

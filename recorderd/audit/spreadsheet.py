@@ -10,7 +10,7 @@ from recorderd.audit.check import check_record
 from recorderd.audit.demands import Demands
 from recorderd.audit.survey import Outline
 from recorderd.audit.timeline import Step
-from recorderd_format import limits_audit as limits
+from recorderd_format import limits
 from recorderd_format.lines import format_time
 from recorderd_format.text import printable
 

@@ -6,8 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from recorderd.audit.gates import Opening
 from recorderd.audit.timeline import OUTCOMES, Step
-from recorderd_format import limits_audit as limits
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.lines import format_time, session_fp
 
 T = TypeVar("T")

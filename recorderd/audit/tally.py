@@ -8,8 +8,7 @@ from typing import Any
 from recorderd.audit.coverage import Ledger, Party, Stretch
 from recorderd.audit.failure import Failure, Gate, Kind
 from recorderd.audit.summary import Summary
-from recorderd_format import limits_audit as limits
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.text import counted
 
 # A statement or token that stands up by itself: who made it, the count and head, its time, and whether its maker is

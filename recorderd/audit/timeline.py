@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 
-from recorderd_format import limits_audit as limits
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.lines import format_time
 
 Facts = tuple[Any, ...]  # a `Step`'s fields, which cross between processes faster as a tuple

@@ -9,7 +9,7 @@ from recorderd.audit.disclosure import Disclosure
 from recorderd.audit.summary import Listed
 from recorderd.audit.timeline import Step
 from recorderd.audit.words import some
-from recorderd_format import limits_audit as limits
+from recorderd_format import limits
 from recorderd_format.canonical import canonical
 
 

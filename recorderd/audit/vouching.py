@@ -12,8 +12,7 @@ from recorderd.audit.failure import Gate, Kind
 from recorderd.audit.reading import parse_line
 from recorderd.audit.summary import Summary
 from recorderd.audit.tally import Evidence, Tally, Voucher
-from recorderd_format import limits_audit as limits
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.errors import BadData
 from recorderd_format.statements import Statement, is_sha256
 from recorderd_format.text import counted

@@ -9,7 +9,7 @@ from recorderd.cli.controlling import as_json, with_control
 from recorderd.cli.outcomes import outcome_lines
 from recorderd.cli.recording import absolute
 from recorderd.control import Control
-from recorderd.daemon.config import LAG_SECONDS, read_admission
+from recorderd.daemon.config import read_admission
 from recorderd_format import limits
 from recorderd_format.text import printable
 
@@ -46,7 +46,13 @@ def open_(control: Control, name: str, admission: Path | None, as_json: bool, **
 
 @sandbox.command()
 @click.argument("name")
-@click.option("--wait", type=float, default=LAG_SECONDS, show_default=True, help="Seconds, for statements and tokens.")
+@click.option(
+    "--wait",
+    type=float,
+    default=limits.STRICT_LAG_SECONDS,
+    show_default=True,
+    help="Seconds, for statements and tokens.",
+)
 @as_json
 @with_control
 def close(control: Control, name: str, wait: float, as_json: bool) -> None:

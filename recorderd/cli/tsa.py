@@ -10,7 +10,7 @@ import click
 
 from recorderd.cli.listening import address, serve_until_stopped
 from recorderd.folder import DataFolder
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.text import printable
 

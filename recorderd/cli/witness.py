@@ -11,7 +11,7 @@ import click
 from recorderd.cli.audit_options import Command, json_option, span_options
 from recorderd.cli.listening import address, serve_until_stopped
 from recorderd.folder import DataFolder
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 
 if TYPE_CHECKING:
     from recorderd_witness.memory import Memory

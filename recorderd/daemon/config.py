@@ -12,7 +12,6 @@ from recorderd_format.errors import BadData
 from recorderd_format.replies import without_password
 
 DEFAULT_AUTHORITY = "http://timestamp.digicert.com"  # the format's own default
-LAG_SECONDS = 10  # what a strict check allows between a line and its statement or token
 
 
 @dataclass(frozen=True)

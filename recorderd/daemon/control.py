@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from recorderd.daemon.config import LAG_SECONDS
 from recorderd.daemon.connections import peer_uid
 from recorderd.daemon.health import health
 from recorderd.daemon.record import Record
@@ -30,7 +29,7 @@ class _Open(Terms, tag_field="op", tag="open"):
 
 class _Close(_Request, tag="close"):
     name: str
-    wait_seconds: Annotated[float, Meta(ge=0, le=600)] = LAG_SECONDS
+    wait_seconds: Annotated[float, Meta(ge=0, le=600)] = limits.STRICT_LAG_SECONDS
 
 
 class _List(_Request, tag="ls"):

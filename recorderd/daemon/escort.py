@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from recorderd.daemon.config import LAG_SECONDS, Config, read_admission
+from recorderd.daemon.config import Config, read_admission
 from recorderd.daemon.core import Core
 from recorderd.daemon.draining import drain
 from recorderd.daemon.outcomes import outcomes
@@ -18,6 +18,7 @@ from recorderd.daemon.sources import Roster, Source
 from recorderd.folder import RUN_LOCK, RUN_POLICY
 from recorderd.keys import Keyring
 from recorderd_durable.lock import Lock
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_hook.settings import SPOOL_NAME
 
@@ -42,7 +43,7 @@ async def escort(
         await core.stop_taking()
         written = await _close(core, source, scratch)
         await core.come_to_rest()
-        missing = await core.recorder.vouching.settle(LAG_SECONDS, written)
+        missing = await core.recorder.vouching.settle(limits.STRICT_LAG_SECONDS, written)
     finally:
         await core.recorder.vouching.close()
     return {"records": outcomes(config.folder, written), "missing": missing}

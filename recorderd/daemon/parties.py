@@ -19,7 +19,6 @@ log = structlog.get_logger()
 
 _FIRST_PAUSE = 0.1
 _HURRIED_PAUSE = 0.5  # while somebody waits
-_LONGEST_ASKED_PAUSE = 300
 _JUNK_IN_A_ROW = 8  # fewer may be about those records alone, and must not hold up the others
 
 
@@ -163,7 +162,7 @@ class Party(ABC):
         junk = not isinstance(error, Unreachable)
         if not self._pause and (not junk or self._in_a_row >= _JUNK_IN_A_ROW):
             asked = error.retry_after if isinstance(error, Unreachable) else None
-            seconds = min(asked, _LONGEST_ASKED_PAUSE) if asked else self._backoff(self._in_a_row)
+            seconds = asked or self._backoff(self._in_a_row)
             self._pause, self._pause_asked = self._loop.call_later(seconds, self._unpause), bool(asked)
         errand.failures += junk
         return self._backoff(errand.failures) if junk else 0

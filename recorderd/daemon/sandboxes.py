@@ -19,7 +19,6 @@ import structlog
 from msgspec import Meta
 
 from recorderd.daemon import listening
-from recorderd.daemon.config import LAG_SECONDS
 from recorderd.daemon.connections import Connection, Connections
 from recorderd.daemon.draining import drain
 from recorderd.daemon.outcomes import outcomes
@@ -121,7 +120,7 @@ class Sandboxes:
     def id_of(self, name: str) -> str | None:
         return self._named(name).source.sandbox_id
 
-    async def close(self, name: str, wait: float = LAG_SECONDS) -> dict[str, Any]:
+    async def close(self, name: str, wait: float = limits.STRICT_LAG_SECONDS) -> dict[str, Any]:
         sandbox = self._named(name)
         if not sandbox.closing or sandbox.closing.done():  # a close that failed can be tried again
             sandbox.closing = asyncio.create_task(self._close(sandbox, wait))

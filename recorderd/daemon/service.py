@@ -13,7 +13,7 @@ from pathlib import Path
 import structlog
 
 from recorderd.daemon import control, listening, systemd
-from recorderd.daemon.config import LAG_SECONDS, Config
+from recorderd.daemon.config import Config
 from recorderd.daemon.core import Core, prepare, run_loop
 from recorderd.daemon.draining import drain
 from recorderd.daemon.sandboxes import Sandboxes
@@ -22,6 +22,7 @@ from recorderd.folder import DataFolder
 from recorderd.keys import Keyring
 from recorderd_durable import files
 from recorderd_durable.lock import Busy, Lock
+from recorderd_format import limits
 from recorderd_format.native import sha256
 
 log = structlog.get_logger()
@@ -98,7 +99,7 @@ class _Service:
                     await stop.wait()
                     systemd.notify("STOPPING=1")
                 await self._wind_down(core)
-            for missing in await core.recorder.vouching.settle(LAG_SECONDS):
+            for missing in await core.recorder.vouching.settle(limits.STRICT_LAG_SECONDS):
                 log.warning("leaving without", missing=missing)
             log.info("stopped")
         finally:

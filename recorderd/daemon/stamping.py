@@ -7,12 +7,11 @@ from contextlib import suppress
 from itertools import islice
 
 from recorderd.daemon.claims import Claim, Errand
-from recorderd.daemon.config import LAG_SECONDS
 from recorderd.daemon.parties import Party
 from recorderd.daemon.record import Batch
 from recorderd.folder import DataFolder, companion
 from recorderd_durable.linefile import LineReader
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
 from recorderd_format.replies import without_password
@@ -38,7 +37,7 @@ class Authority(Party):
 
     def still_worth(self, errand: Errand) -> bool:
         """A seal in mid-session that has waited too long is left to the next: its token could only come late."""
-        return errand.first or time.monotonic() < errand.wanted_at + LAG_SECONDS - 2
+        return errand.first or time.monotonic() < errand.wanted_at + limits.STRICT_LAG_SECONDS - 2
 
     def resume(self, errand: Errand, *, closed: bool) -> None:
         path = companion(self._folder.records / errand.claim.name, self.suffix)

@@ -7,8 +7,8 @@ from email.utils import parsedate_to_datetime
 
 import aiohttp
 
-from recorderd.daemon.config import LAG_SECONDS
 from recorderd.doctor.finding import Finding
+from recorderd_format import limits
 from recorderd_format.errors import RecorderdError
 from recorderd_format.replies import without_password
 from recorderd_tsa.client import stamp
@@ -59,7 +59,7 @@ def _clock(url: str, asked: float, theirs: float) -> Finding:
         return Finding("clock", "ok", f"This clock agrees with {without_password(url)}.")
     return Finding(
         "clock",
-        "warning" if 0 < behind < LAG_SECONDS else "problem",
+        "warning" if 0 < behind < limits.STRICT_LAG_SECONDS else "problem",
         f"This clock is {max(ahead, behind):,.0f} s {'ahead of' if ahead > 0 else 'behind'} {without_password(url)}.",
         "Set it right (`timedatectl set-ntp true`), or records may fail a check of their times.",
     )

@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recorderd.audit import check_record, entry, read_lines
-from recorderd_format import limits_audit as limits
-from recorderd_format import successions
+from recorderd_format import limits, successions
 from recorderd_format.errors import BadData
 from recorderd_format.lines import signed_text
 from recorderd_format.successions import Identity

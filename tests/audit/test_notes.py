@@ -3,8 +3,7 @@
 import pytest
 
 from recorderd.audit import check_record
-from recorderd_format import limits_audit as limits
-from recorderd_format import names
+from recorderd_format import limits, names
 from tests.support.forger import Forger
 
 FOLLOWING = {names.SUCCESSOR: "keys", names.FOLLOWS: "s0", names.FOLLOWS_COUNT: 9}

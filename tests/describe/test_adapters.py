@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from recorderd_format import limits_runtimes as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_hook.runtimes import adapter
 from recorderd_hook.settings import Settings

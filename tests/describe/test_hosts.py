@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from recorderd_format import limits_runtimes as limits
+from recorderd_format import limits
 from tests.describe import MARKER, call, hosts
 
 

@@ -45,7 +45,7 @@ def test_any_sequence_of_requests_folds_back_equal(steps, rewinding):
     held, sent = [], []
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         if rewinding:
-            patch.setattr("recorderd_format.limits_journal.JOURNAL_REPEATED_BYTES", -(10**9))
+            patch.setattr("recorderd_format.limits.JOURNAL_REPEATED_BYTES", -(10**9))
         with Journal("h", trace_dir=folder) as journal:
             for step in copy.deepcopy(steps):
                 held[:] = held[slice(*step["keep"])] + step["add"]

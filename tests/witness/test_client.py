@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData, Unreachable
 from recorderd_format.signing import SigningKey
 from recorderd_format.statements import Head, Statement

@@ -4,7 +4,7 @@ import secrets
 
 import aiohttp
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData, Unreachable
 from recorderd_format.replies import retry_later, without_password
 from recorderd_tsa.messages import QUERY_TYPE, query

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from yarl import URL
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_tsa.authority import Authority
 from recorderd_tsa.messages import REPLY_TYPE
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from asn1crypto import algos, core, tsp
 from cryptography.exceptions import InvalidSignature
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_tsa.der import INTEGER, OCTETS, SET, TAGGED_0, contents, integer, parts
 from recorderd_tsa.messages import (

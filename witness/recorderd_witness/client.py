@@ -9,7 +9,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData, RecorderdError, Unreachable
 from recorderd_format.lines import format_time
 from recorderd_format.replies import retry_later, without_password

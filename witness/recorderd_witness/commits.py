@@ -4,7 +4,7 @@ import asyncio
 
 import structlog
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.errors import Unreachable
 from recorderd_witness.memory import Entry, Memory
 from recorderd_witness.metrics import Metrics

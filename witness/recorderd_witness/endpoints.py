@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData, Unreachable
 from recorderd_format.lines import now_ms
 from recorderd_format.names import STATEMENT_VERSION

@@ -10,7 +10,7 @@ from typing import Any
 
 from aiohttp import web
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 
 _OTHER_DESCRIPTORS = 64
 

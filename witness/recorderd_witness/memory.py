@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.lines import format_time, now_ms
 from recorderd_format.names import STATEMENT_VERSION
 from recorderd_witness.database import Database

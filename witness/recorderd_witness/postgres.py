@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Self
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData, RecorderdError, Unreachable
 from recorderd_format.replies import without_password
 from recorderd_witness.database import TABLES, Row

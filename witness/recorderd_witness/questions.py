@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.lines import moment
 from recorderd_format.signing import PublicKey

@@ -12,7 +12,7 @@ from aiohttp import web
 from yarl import URL
 
 from recorderd_durable import files
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_witness.endpoints import Endpoints
 from recorderd_witness.guards import CrowdedServer

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.canonical import parse
 from recorderd_format.errors import BadData
 from recorderd_format.signing import PublicKey

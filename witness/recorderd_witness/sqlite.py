@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from recorderd_durable import files
-from recorderd_format import limits_witness as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData, Unreachable
 from recorderd_witness.database import TABLES, Row
 

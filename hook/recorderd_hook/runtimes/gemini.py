@@ -6,8 +6,7 @@ import marshal
 import os
 import time
 
-from recorderd_format import limits_runtimes as limits
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.native import sha256
 from recorderd_hook import runtimes
 from recorderd_hook.runtimes import memory

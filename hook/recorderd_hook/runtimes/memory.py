@@ -22,7 +22,7 @@ def prepare(folder: str) -> None:
     if os.path.isdir(folder):
         return
     from recorderd_durable.files import make_dir
-    from recorderd_format.limits_runtimes import REMEMBERED_SESSIONS
+    from recorderd_format.limits import REMEMBERED_SESSIONS
 
     sessions = os.path.dirname(folder)
     make_dir(sessions)

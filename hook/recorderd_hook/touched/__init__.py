@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 
-from recorderd_format import limits_runtimes as limits
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.native import quote
 from recorderd_hook.touched.found import Found, TooMuch
 

@@ -6,7 +6,7 @@ that could use it: through a pipe, a substitution, or a file that it names.
 
 from __future__ import annotations
 
-from recorderd_format import limits_runtimes as limits
+from recorderd_format import limits
 from recorderd_hook.touched import NETWORK_PROGRAMS, hosts
 from recorderd_hook.touched.found import UNKNOWN, TooMuch
 from recorderd_hook.touched.options import Arguments

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from recorderd_format import limits_runtimes as limits
+from recorderd_format import limits
 
 UNKNOWN = "\0"  # in a command's word: text that only running the command would tell
 

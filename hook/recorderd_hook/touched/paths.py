@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from recorderd_format import limits_runtimes as limits
+from recorderd_format import limits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

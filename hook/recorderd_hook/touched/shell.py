@@ -6,7 +6,7 @@ other expansion is `UNKNOWN`. Syntax errors are read past, since the shell runs 
 
 from __future__ import annotations
 
-from recorderd_format import limits_runtimes as limits
+from recorderd_format import limits
 from recorderd_hook.touched.found import UNKNOWN, TooMuch
 from recorderd_hook.touched.variables import unmarked
 

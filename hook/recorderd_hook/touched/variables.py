@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from recorderd_format import limits_runtimes as limits
+from recorderd_format import limits
 from recorderd_hook.touched.found import UNKNOWN
 
 TYPE_CHECKING = False

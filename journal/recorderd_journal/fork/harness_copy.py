@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from recorderd_format import limits_forks as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import REDACTED
 from recorderd_journal.fork.layout import FORK_FILE, STATE, inside, is_contained

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from recorderd_format import limits_forks as limits
+from recorderd_format import limits
 from recorderd_journal.folder import is_run_id
 from recorderd_journal.index.friction import WATCHED, Friction
 from recorderd_journal.index.values import amount, mapping, signature, text, whole

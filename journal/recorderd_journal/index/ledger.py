@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from recorderd_durable.linefile import LineFile, LineReader
-from recorderd_format import limits_forks as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.index.digest import digest
 from recorderd_journal.index.values import text

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from recorderd_durable import files
-from recorderd_format import limits_forks as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData, RecorderdError
 from recorderd_journal.folder import ROOT_MARKER, SUFFIX
 from recorderd_journal.fork.layout import original_trace_dir

@@ -2,7 +2,7 @@
 
 import re
 
-from recorderd_format import limits_forks as limits
+from recorderd_format import limits
 
 _VARIABLE_PARTS = (
     (r"\[[^][]*\]", "<list>"),

@@ -3,7 +3,7 @@
 import threading
 from typing import NamedTuple
 
-from recorderd_format import limits_forks as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData, RecorderdError
 
 

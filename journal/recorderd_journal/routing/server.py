@@ -12,7 +12,7 @@ import msgspec
 from aiohttp import web
 
 from recorderd_durable import files
-from recorderd_format import limits_forks as limits
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.routing.control import RunControl, TooManyOrders
 from recorderd_journal.routing.router import ModelRouter
