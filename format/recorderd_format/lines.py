@@ -3,22 +3,32 @@
 import time
 from datetime import UTC, datetime
 from functools import lru_cache
+from hashlib import sha256
 from typing import Any
 
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
-from recorderd_format.native import sha256
 from recorderd_format.signing import PqSigningKey, SigningKey
 
 Line = dict[str, Any]
 
 
-def sign_line(body: Line, key: SigningKey, pq_key: PqSigningKey | None = None) -> tuple[bytes, str]:
-    """The line as stored, and its hash. It is the canonical body with the three other fields at the end."""
+def hashed(body: Line) -> tuple[bytes, str]:
+    """The canonical body and its hash, which is all that the next line needs."""
     text = canonical(body)
-    digest = sha256(text).hexdigest()
+    return text, sha256(text).hexdigest()
+
+
+def signed(text: bytes, digest: str, key: SigningKey, pq_key: PqSigningKey | None = None) -> bytes:
+    """The line as stored: the canonical body with the three other fields at the end."""
     second = f',"sig_pq":"{pq_key.sign(text)}"' if pq_key else ""
-    return text[:-1] + f',"hash":"{digest}","sig":"{key.sign(text)}"{second}}}\n'.encode(), digest
+    return text[:-1] + f',"hash":"{digest}","sig":"{key.sign(text)}"{second}}}\n'.encode()
+
+
+def sign_line(body: Line, key: SigningKey, pq_key: PqSigningKey | None = None) -> tuple[bytes, str]:
+    """The line as stored, and its hash."""
+    text, digest = hashed(body)
+    return signed(text, digest, key, pq_key), digest
 
 
 def signed_text(line: Line) -> bytes:

@@ -1,4 +1,4 @@
-"""The C halves of `json`, `hmac` and `hashlib`.
+"""The C halves of `json` and `hashlib`.
 
 Their Python halves import `re` and `enum`, which costs a hook more than all its work. These are CPython's private
 modules, so they are named here alone and tested on each supported version.
@@ -6,22 +6,48 @@ modules, so they are named here alone and tested on each supported version.
 
 from __future__ import annotations
 
-import _hashlib
 import _json
+import sys
 
 from recorderd_format.errors import BadData
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from _hashlib import HASH
     from collections.abc import Callable
     from typing import Any
 
 quote = _json.encode_basestring
-sha256 = _hashlib.openssl_sha256
+
+# OpenSSL hashes five times as fast as CPython's own code, but loading it takes as long as hashing this much.
+_WORTH_OPENSSL = 512 * 1024
+try:
+    _new: Callable[[bytes], HASH] = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256
+    _hashed = 0
+except ImportError:  # Red Hat builds Python without it
+
+    _hashed = _WORTH_OPENSSL
+
+
+def sha256(data: bytes, *more: bytes) -> HASH:
+    global _hashed, _new
+    if _hashed < _WORTH_OPENSSL:
+        _hashed += len(data) + sum(map(len, more))
+        if _hashed >= _WORTH_OPENSSL:
+            from _hashlib import openssl_sha256 as _new
+    digest = _new(data)
+    for part in more:
+        digest.update(part)
+    return digest
+
+
+_INNER, _OUTER = (bytes([byte ^ pad for byte in range(256)]) for pad in (0x36, 0x5C))
 
 
 def hmac_sha256(key: bytes, message: bytes) -> bytes:
-    return _hashlib.hmac_digest(key, message, "sha256")
+    """RFC 2104. `hmac` has it in C only through OpenSSL."""
+    block = (sha256(key).digest() if len(key) > 64 else key).ljust(64, b"\0")
+    return sha256(block.translate(_OUTER) + sha256(block.translate(_INNER), message).digest()).digest()
 
 
 def _refuse_constant(name: str) -> None:

@@ -1,6 +1,7 @@
 """The gates FORMAT to ADMISSION, in the format's order. Each takes one line, and says why it fails, if it does."""
 
 from collections.abc import Callable, Iterable, Iterator
+from hashlib import sha256
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from recorderd_format import names
 from recorderd_format.admission import policy_sha256, scope_lists
 from recorderd_format.errors import BadData
 from recorderd_format.lines import parse_time
-from recorderd_format.native import sha256
 from recorderd_format.scope import Scope
 from recorderd_format.signing import PQ_ALGORITHM, PqPublicKey, PublicKey, key_id
 

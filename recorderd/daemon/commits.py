@@ -1,6 +1,6 @@
-"""Puts records' batches on disk, in rounds. All that arrives during one round shares the next.
+"""Signs records' batches and puts them on disk, in rounds. All that arrives during one round shares the next.
 
-The event loop waits while a round's files are synced, side by side. Signing meanwhile would gain nothing: the threads
+The event loop waits while a round's files are synced, side by side. Going on meanwhile would gain nothing: the threads
 and the loop then lose more time in handing each other the interpreter than the overlap saves.
 """
 
@@ -60,23 +60,27 @@ class Committer:
 
     def _write(self, batches: dict[Record, Batch]) -> dict[Record, OSError]:
         errors: dict[Record, OSError] = {}
-        for record, batch in batches.items():
-            try:
-                record.file.append(b"".join(batch.lines))
-            except OSError as error:
-                errors[record] = error
 
-        def sync(records: Iterator[Record]) -> None:
+        def each(step: Callable[[Record], None], records: Iterator[Record]) -> None:
             for record in records:
                 try:
-                    record.file.sync()
+                    step(record)
                 except OSError as error:
                     errors[record] = error
 
-        written = [record for record in batches if record not in errors]
-        shared = iter(written)
-        helpers = [self._threads.submit(sync, shared) for _ in written[1:_AT_ONCE]]
-        sync(shared)
+        def write(record: Record) -> None:
+            record.write(batches[record])
+
+        def finish(record: Record) -> None:
+            if record.keys.pq_key:  # ML-DSA takes long enough to gain from a second core, where Ed25519 does not
+                write(record)
+            record.file.sync()
+
+        each(write, (record for record in batches if not record.keys.pq_key))
+        sound = [record for record in batches if record not in errors]
+        shared = iter(sound)
+        helpers = [self._threads.submit(each, finish, shared) for _ in sound[1:_AT_ONCE]]
+        each(finish, shared)
         for helper in helpers:
             helper.result()
         return errors

@@ -7,7 +7,7 @@ from recorderd.keys import Keys
 from recorderd_durable.linefile import LineFile
 from recorderd_format import names
 from recorderd_format.admission import Labels
-from recorderd_format.lines import Line, format_time, now_ms, sign_line
+from recorderd_format.lines import Line, format_time, hashed, now_ms, signed
 from recorderd_format.scope import Scope, is_outside
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Waiter = Callable[[OSError | None], None]
 
 SEALED_AFTER = (names.STOP, names.SESSION_END)
+_ONE_SIGNATURE, _TWO_SIGNATURES = 170, 4594  # bytes that they add to a body, with its hash
 
 
 class Owner(NamedTuple):
@@ -32,7 +33,7 @@ class Batch:
     __slots__ = ("call", "closed", "count", "head", "lines", "outside", "sealed", "size", "started", "waiters")
 
     def __init__(self) -> None:
-        self.lines: list[bytes] = []
+        self.lines: list[tuple[bytes, str]] = []  # each body and its hash, not yet signed
         self.size = 0
         self.waiters: list[Waiter] = []
         self.outside: list[Line] = []
@@ -81,9 +82,9 @@ class Record:
         return not (self.batch.lines or self.batch.waiters)
 
     def add(self, fields: Line, labels: Labels) -> int:
-        """Sign the next line, and a seal after it where the format has one. Returns the line's seq."""
+        """Add the next line, and a seal after it where the format has one. Returns the line's seq."""
         seq, event = self.count, fields["event"]
-        self._sign(fields, labels)
+        self._chain(fields, labels)
         self.closed_by = None
         if event == names.PRE_TOOL_USE:
             self.batch.call = True
@@ -94,26 +95,28 @@ class Record:
         return seq
 
     def seal(self, closed_by: str | None) -> None:
-        self._sign({"event": names.SEAL, "count": self.count, "head": self.head}, {})
+        self._chain({"event": names.SEAL, "count": self.count, "head": self.head}, {})
         self.closed_by = closed_by
         self.batch.sealed = True
         self.batch.closed |= bool(closed_by)
 
-    def _sign(self, body: Line, labels: Labels) -> None:
+    def _chain(self, body: Line, labels: Labels) -> None:
         now = now_ms()
         if now < self.time_ms:
             labels[names.CLOCK_BACK_MS] = self.time_ms - now
         if labels:
             body["labels"] = labels
-        key, pq_key = self.keys
-        body["v"], body["key"], body["session"] = names.LINE_VERSION, key.key_id, self.session
+        body["v"], body["key"], body["session"] = names.LINE_VERSION, self.keys.key.key_id, self.session
         body["seq"], body["prev"], body["t"] = self.count, self.head, format_time(now)
-        line, self.head = sign_line(body, key, pq_key)
-        self.batch.lines.append(line)
-        self.batch.size += len(line)
+        text, self.head = hashed(body)
+        self.batch.lines.append((text, self.head))
+        self.batch.size += len(text) + (_TWO_SIGNATURES if self.keys.pq_key else _ONE_SIGNATURE)
         self.batch.started |= not self.count
         self.count += 1
         self.time_ms = now
+
+    def write(self, batch: Batch) -> None:
+        self.file.append(b"".join([signed(text, digest, *self.keys) for text, digest in batch.lines]))
 
     def take_batch(self) -> Batch:
         batch, self.batch = self.batch, Batch()

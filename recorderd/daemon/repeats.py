@@ -57,7 +57,7 @@ class Repeats:
             self._size -= len(self._known.pop(name)) + _ENTRY
 
     def _load(self, record: Record) -> dict[str, int]:
-        unwritten = record.batch.lines
+        unwritten = [text for text, _ in record.batch.lines]
         known = _ids(chain(reversed(unwritten), record.file.backwards()))
         # The first try may have gone into the record that this one follows.
         first = next(record.file.forwards(), None) or unwritten[0]

@@ -74,7 +74,7 @@ class _Metrics(Collector):
         yield GaugeMetricFamily("recorderd_open_records", "Records held open", len(recorder.records.open))
         yield GaugeMetricFamily("recorderd_connections", "Connections of hooks", self._connections.count)
         yield GaugeMetricFamily("recorderd_sandboxes", "Open sandboxes", len(self._sandboxes or ()))
-        syncs = HistogramMetricFamily("recorderd_sync_seconds", "Time to write and sync one batch")
+        syncs = HistogramMetricFamily("recorderd_sync_seconds", "Time to sign, write and sync one round")
         _observe(syncs, [], recorder.tally.synced)
         yield syncs
 
