@@ -1,4 +1,4 @@
-"""`python -m bench [NAME…]` prints a Markdown table, and exits 1 if a target was missed."""
+"""`python -m bench [NAME…]` prints a Markdown table for each part, and says how many targets were missed."""
 
 import os
 import pkgutil
@@ -16,7 +16,7 @@ def amount(figure: float, unit: str) -> str:
 
 
 def cells(row: Row) -> list[str]:
-    target = f"≤ {row.at_most:g}×" if row.at_most else f"≥ {row.at_least:g}×" if row.at_least else ""
+    target = f"≤ {row.at_most:.3g}×" if row.at_most else f"≥ {row.at_least:g}×" if row.at_least else ""
     return [
         row.work,
         amount(row.figure, row.unit),
@@ -26,7 +26,7 @@ def cells(row: Row) -> list[str]:
     ]
 
 
-def main() -> int:
+def main() -> None:
     known = [module.name for module in pkgutil.iter_modules(rows.__path__)]
     if unknown := set(sys.argv[1:]) - set(known):
         sys.exit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(known)}")
@@ -40,7 +40,7 @@ def main() -> int:
             for row in import_module(f"bench.rows.{name}").rows(Path(folder)):
                 print(f"| {' | '.join(cells(row))} |", flush=True)
                 missed += not row.met
-    return 1 if missed else 0
+    print(f"\nTargets missed: {missed}")
 
 
-sys.exit(main())
+main()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import median
 
 from nacl import bindings
 from pqcrypto.sign import ml_dsa_65
@@ -68,6 +69,12 @@ def seconds(*args: str | Path, status: int) -> float:
     return timed(process((RECORDERD, *args), status=status))
 
 
+def beside_floor(*args: str | Path, twice: bool = False) -> tuple[float, float]:
+    """The seconds of a check that exits 3, and the floor: medians of three, in turns."""
+    took, floors = zip(*((seconds(*args, status=3), floor(twice=twice)) for _ in range(3)), strict=True)
+    return median(took), median(floors)
+
+
 def rows(folder: Path) -> Iterator[Row]:
     authority = Authority(folder / "authority")
     pins = "--key", RECORDER.public_key, "--witness-key", WITNESS.public_key
@@ -76,20 +83,22 @@ def rows(folder: Path) -> Iterator[Row]:
 
     forger = session("long", LINES)
     record = forger.save(folder)
-    [long] = medians(process((RECORDERD, "verify", record), status=3), times=2)
+    long, base = beside_floor("verify", record)
     every_core = "Ed25519 on every core"
-    yield Row("`verify`, 100,000 lines", LINES / long, "lines/s", every_core, floor(), at_least=0.65)
+    yield Row("`verify`, 100,000 lines", LINES / long, "lines/s", every_core, base, at_least=0.65)
     tenth = seconds("verify", session("tenth", LINES // 10).save(folder), status=3)
     yield Row("The same", long, "s", "10,000 lines", tenth, at_most=12)
-    rate = PQ_LINES / seconds("verify", session("pq", PQ_LINES, "pq").save(folder), status=3)
-    yield Row(
-        "`verify` with ML-DSA, 20,000 lines", rate, "lines/s", "both on every core", floor(twice=True), at_least=0.65
-    )
+    took, base = beside_floor("verify", session("pq", PQ_LINES, "pq").save(folder), twice=True)
+    rate = PQ_LINES / took
+    yield Row("`verify` with ML-DSA, 20,000 lines", rate, "lines/s", "both on every core", base, at_least=0.65)
+
+    yield from _extremes(folder, long)
 
     counts = range(2, LINES + 1, 2)
     witnessed = forger.witnessed(counts=counts).stamped(authority).save(folder, "witnessed")
-    rate = (LINES + len(counts)) / seconds("verify", witnessed, *strict, status=3)
-    yield Row("`verify --strict`, with 50,000 statements", rate, "signatures/s", every_core, floor(), at_least=0.65)
+    took, base = beside_floor("verify", witnessed, *strict)
+    rate = (LINES + len(counts)) / took
+    yield Row("`verify --strict`, with 50,000 statements", rate, "signatures/s", every_core, base, at_least=0.65)
     yield Row(
         "Its largest process", peak_mib((RECORDERD, "verify", witnessed, *strict)), "MiB", "limit", 100, at_most=1
     )
@@ -114,6 +123,15 @@ def rows(folder: Path) -> Iterator[Row]:
         yield Row(
             f"`{name}`, 10,000 records of 10 lines", rate, "lines/s", "one long record", LINES / long, at_least=0.5
         )
+
+
+def _extremes(folder: Path, usual: float) -> Iterator[Row]:
+    tiny, huge = (session(f"of{lines}", lines).save(folder) for lines in (10, 10 * LINES))
+    bare, took = medians(process(BARE_PYTHON), process((RECORDERD, "verify", tiny)), times=9)
+    yield Row("`verify`, 10 lines", took * 1000, "ms", "`python -c pass`", bare * 1000, at_most=20)
+    yield Row("`verify`, a million lines", seconds("verify", huge, status=3), "s", "100,000", usual, at_most=12)
+    yield Row("Its largest process", peak_mib((RECORDERD, "verify", huge)), "MiB", "limit", 100, at_most=1)
+    huge.unlink()
 
 
 def _short(folder: Path, authority: Authority, strict: Command) -> Iterator[Row]:

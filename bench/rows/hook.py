@@ -57,8 +57,8 @@ def _cases(cwd: Path) -> Iterator[tuple[str, str, bytes, float | None]]:
     name, numbers = "claude-code", random.Random(1)
     yield "1 MB, not ASCII", name, _payload(name, cwd, content=_text(MB, "héllo 世界 мир 🎉 world")), 3
     yield "1 MB here-document", name, _payload(name, cwd, "Bash", command=f"cat >a <<'E'\n{_text(MB, code)}\nE"), 3
-    yield "1 MB of integers", name, _payload(name, cwd, rows=[numbers.randrange(10**6) for _ in range(145_000)]), None
-    yield "1 MB of fractions", name, _payload(name, cwd, rows=[numbers.random() for _ in range(52_000)]), None
+    yield "1 MB of integers", name, _payload(name, cwd, rows=[numbers.randrange(10**6) for _ in range(145_000)]), 3
+    yield "1 MB of fractions", name, _payload(name, cwd, rows=[numbers.random() for _ in range(52_000)]), 3
     yield (
         "10,000 levels of nesting",
         name,

@@ -69,12 +69,14 @@ def _write(value: Any, put: Callable[[str], None]) -> None:
 
 
 def _numbers(numbers: list[float]) -> str:
-    """A call for each would take five times as long as Python's own spelling, which mostly needs no mending."""
-    if max(numbers) <= _EXACT and min(numbers) >= -_EXACT:
-        text = repr(numbers).replace(", ", ",")
-        if "e" not in text and "n" not in text and "-0.0," not in text and not text.endswith("-0.0]"):
-            return text.replace(".0,", ",").replace(".0]", "]")
-    return f"[{','.join(map(_double, numbers))}]"
+    """Python's own spelling of the list mostly needs no mending, and is far faster than a call for each."""
+    if not -_EXACT <= min(numbers) <= max(numbers) <= _EXACT:
+        return f"[{','.join(map(_double, numbers))}]"
+    text = repr(numbers)[1:-1].replace(" ", "") + ","
+    if "e" in text or "n" in text or "-0.0," in text:
+        words = text.split(",")
+        text = ",".join([_double(float(w)) if "e" in w or w in ("nan", "-0.0") else w for w in words])
+    return f"[{text.replace('.0,', ',')[:-1]}]"
 
 
 def _double(number: float) -> str:
