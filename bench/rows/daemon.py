@@ -48,7 +48,16 @@ def rows(folder: Path) -> Iterator[Row]:
         yield Row("The same, with ML-DSA", with_pq, "/s", "a loop of both signatures", pq_floor, at_least=0.6)
         yield Row("The same, with a witness", witnessed, "/s", "without", alone, at_least=0.5)
         yield Row("Longest wait of a call for its statement", _longest_lag(seen), "ms", "limit", 1000, at_most=1)
-        yield Row("The same, 1,000 patterns", widely, "/s", "one pattern", alone)
+        yield Row(
+            "Disk for a line with ML-DSA",
+            _per_line(twice.record("s32-0")),
+            "B",
+            "without",
+            _per_line(plain.record("s32-0")),
+        )
+        statements = seen.records / "s32-0.witness.jsonl"
+        yield Row("Disk for a statement", _per_line(statements), "B", "a line", _per_line(seen.record("s32-0")))
+        yield Row("32 sessions, 1,000 patterns", widely, "/s", "one pattern", alone)
 
         curve = []
         for sessions in SESSIONS:
@@ -58,6 +67,10 @@ def rows(folder: Path) -> Iterator[Row]:
             if sessions in (1, 1000):
                 yield Row(f"Daemon, {sessions:,} at once", rate, "/s", "a loop of sign + fdatasync", floor)
         CURVE.write_text(json.dumps({"floor": floor, "points": curve}))
+
+
+def _per_line(path: Path) -> float:
+    return path.stat().st_size / path.read_bytes().count(b"\n")
 
 
 def _longest_lag(daemon: Daemon) -> float:

@@ -12,7 +12,7 @@ from bench import load
 from bench.harness import Row, timed
 from recorderd.control import Control
 from tests.support.daemon import Daemon
-from tests.support.processes import Processes, accepts
+from tests.support.processes import Processes, accepts, free_port
 
 
 def rows(folder: Path) -> Iterator[Row]:
@@ -25,10 +25,19 @@ def rows(folder: Path) -> Iterator[Row]:
             "A million events over 10,000 sessions", load.peak_mib(many.process.pid), "MiB", "limit", 150, at_most=1
         )
         yield Row("The same", rate, "/s", "a loop of sign + fdatasync", load.signing_floor(folder))
-        sizes = [record.stat().st_size for record in many.all_records()]
+
+        dead = {"HIVE_WITNESS_URL": f"http://127.0.0.1:{free_port()}/v1/witness"}
+        unheard = Daemon(processes, folder, name="unheard", policy=load.POLICY, env=dead)
+        load.drive([unheard.socket] * 64, 100_000, lambda _, number: f"s{number}")
         yield Row(
-            "Disk for one call's line", sum(sizes) / 1_000_000, "B", "its message", len(load.call("s1000", 500_000))
+            "100,000 sessions while the witness is down",
+            load.peak_mib(unheard.process.pid),
+            "MiB",
+            "limit",
+            150,
+            at_most=1,
         )
+        unheard.kill()
 
         long = Daemon(processes, folder, name="long", policy=load.POLICY)
         _fill(long, 1_000_000)
@@ -79,7 +88,7 @@ def _sandboxes(daemon: Daemon) -> Iterator[Row]:
     yield Row("99th percentile of 999 sandboxes while one floods", with_flood, "ms", "no flood", without, at_most=5)
     yield Row("Daemon with 1,000 active sandboxes", load.peak_mib(daemon.process.pid), "MiB", "with none", bare)
     closing = timed(lambda: [control.close(f"box{n}") for n in range(1, 101)])
-    yield Row("Opening a sandbox", opening, "ms", "closing one", closing * 10)
+    yield Row("Closing a sandbox", closing * 10, "ms", "opening one", opening)
     daemon.stop()
 
 
