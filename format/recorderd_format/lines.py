@@ -1,7 +1,7 @@
 """One line of a record: its body, hash and signatures, and its time."""
 
 import time
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
@@ -65,14 +65,3 @@ def parse_time(text: object) -> int:
     except ValueError:
         pass
     raise BadData("not a time in UTC, such as 2027-01-02T07:30:01.174Z")
-
-
-def moment(text: str | None, name: str) -> int | None:
-    """One end of a span that a person typed, in milliseconds. A time without a zone is in UTC."""
-    if not text:
-        return None
-    try:
-        at = datetime.fromisoformat(text)
-    except ValueError:
-        raise BadData(f"{name} is not an ISO 8601 time, such as 2027-01-02T07:30:00Z") from None
-    return round(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1000)

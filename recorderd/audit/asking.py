@@ -7,6 +7,7 @@ from recorderd.audit.demands import Demands
 from recorderd.audit.summary import Summary
 from recorderd.audit.vouching import Memory, statement_voucher
 from recorderd_format.errors import RecorderdError
+from recorderd_format.spans import Span
 from recorderd_witness.client import Session, WitnessClient, http_session
 
 
@@ -29,9 +30,7 @@ def memories(summary: Summary, demands: Demands) -> list[Memory]:
     return asyncio.run(ask())
 
 
-def sessions(
-    url: str, keys: Iterable[str], demands: Demands, span: tuple[int | None, int | None]
-) -> dict[str, list[Session]]:
+def sessions(url: str, keys: Iterable[str], demands: Demands, span: Span) -> dict[str, list[Session]]:
     """By recorder key. Raises `RecorderdError` unless the witness is pinned and answers."""
 
     async def ask() -> dict[str, list[Session]]:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from recorderd.audit.survey import Check, Outline, Span
+from recorderd.audit.survey import Check, Outline
 from recorderd.audit.timeline import Step
 from recorderd.audit.words import label_text
 from recorderd_format.globs import Globs
 from recorderd_format.lines import format_time
+from recorderd_format.spans import Span
 
 
 class Filters:

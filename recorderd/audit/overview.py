@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from recorderd.audit import words
 from recorderd.audit.demands import Demands
-from recorderd.audit.survey import Span, Totals
+from recorderd.audit.survey import Totals
+from recorderd_format.spans import Span
 from recorderd_format.text import counted
 
 _NOTES = {

@@ -17,9 +17,9 @@ from recorderd.audit.verdict import Verdict
 from recorderd.folder import is_record
 from recorderd_format.errors import RecorderdError
 from recorderd_format.lines import session_fp
+from recorderd_format.spans import Span
 
 T = TypeVar("T")
-Span = tuple[int | None, int | None]
 Check = Callable[..., Verdict]  # checks one record, and takes `check_record`'s `on_step` and `hold`
 
 _LONG_BYTES = 16 * BLOCK_BYTES  # a longer record gets all the cores to itself

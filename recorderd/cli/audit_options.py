@@ -13,9 +13,10 @@ from click.core import ParameterSource
 
 from recorderd.audit import Demands, pins
 from recorderd.audit.finding import find_records, refuse_shared_companions
-from recorderd.audit.survey import Span, Totals
+from recorderd.audit.survey import Totals
+from recorderd_format import spans
 from recorderd_format.errors import BadData
-from recorderd_format.lines import moment
+from recorderd_format.spans import Span
 
 Command = Callable[..., None]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -99,12 +100,7 @@ def span_options(command: Command) -> Command:
 
     @wraps(command)
     def with_span(since: str | None, until: str | None, **options: Any) -> None:
-        whole_day = until and len(until.strip()) == len("2027-01-05")
-        start = moment(since and since.strip(), "--since")
-        end = moment(until and until.strip() + "T23:59:59.999" * bool(whole_day), "--until")
-        if start is not None and end is not None and start > end:
-            raise BadData("--since is after --until")
-        command(span=(start, end), **options)
+        command(span=spans.span(since, until), **options)
 
     until = click.option("--until", metavar="TIME", help="Up to this time; a date includes its day.")
     since = click.option("--since", metavar="TIME", help="From this time (ISO 8601, UTC unless it says).")

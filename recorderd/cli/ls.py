@@ -9,10 +9,11 @@ import click
 from recorderd.audit import Demands, overview, words
 from recorderd.audit.finding import find_records, refuse_shared_companions
 from recorderd.audit.listing import Filters
-from recorderd.audit.survey import Span, Totals, survey
+from recorderd.audit.survey import Totals, survey
 from recorderd.cli.audit_options import demand_options, dir_option, json_option, span_options
 from recorderd.cli.checking import print_json, print_missing, print_warnings, say, with_progress
 from recorderd.folder import DataFolder
+from recorderd_format.spans import Span
 from recorderd_format.text import counted, printable
 
 _HEADINGS = ("STARTED (UTC)", "SESSION", "CALLS", "OUTSIDE", "CLOSED", "WITNESSED", "INTACT", "LABELS")

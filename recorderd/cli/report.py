@@ -11,11 +11,12 @@ from recorderd.audit import Demands, Verdict, overview
 from recorderd.audit.disclosure import Disclosure
 from recorderd.audit.finding import find_record
 from recorderd.audit.page import Chapter, render
-from recorderd.audit.survey import Check, Outline, Span, survey
+from recorderd.audit.survey import Check, Outline, survey
 from recorderd.audit.timeline import Step
 from recorderd.audit.values import Disclosed
 from recorderd.cli import audit_options as options
 from recorderd.cli import checking
+from recorderd_format.spans import Span
 from recorderd_format.text import counted
 
 

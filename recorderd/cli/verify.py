@@ -8,10 +8,11 @@ import click
 
 from recorderd.audit import Demands, overview
 from recorderd.audit.failure import Kind
-from recorderd.audit.survey import Check, Outline, Span, Totals, survey
+from recorderd.audit.survey import Check, Outline, Totals, survey
 from recorderd.cli import checking
 from recorderd.cli.audit_options import demand_options, dir_option, gathered, json_option, span_options
 from recorderd.cli.checking import COLOURS, print_json, say
+from recorderd_format.spans import Span
 from recorderd_format.text import counted
 
 _KINDS = {

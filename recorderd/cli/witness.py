@@ -12,6 +12,7 @@ from recorderd.cli.audit_options import Command, json_option, span_options
 from recorderd.cli.listening import address, serve_until_stopped
 from recorderd.folder import DataFolder
 from recorderd_format import limits
+from recorderd_format.spans import Span
 
 if TYPE_CHECKING:
     from recorderd_witness.memory import Memory
@@ -149,7 +150,7 @@ def _list(
     folder: Path,
     database: str | None,
     key: str | None,
-    span: tuple[int | None, int | None],
+    span: Span,
     as_json: bool,
 ) -> None:
     import asyncio

@@ -7,8 +7,8 @@ import msgspec
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_format.lines import moment
 from recorderd_format.signing import PublicKey
+from recorderd_format.spans import span
 from recorderd_format.statements import Head, is_sha256
 
 _FIELDS = {"recorder_key", "session_fp", "count", "head", "req_sig"}
@@ -40,7 +40,7 @@ def sessions(query: Mapping[str, str]) -> tuple[str, int | None, int | None, str
     after = query.get("after", "")
     if after and not is_sha256(after):
         raise BadData("after is not the `next` of an earlier page")
-    since_ms, until_ms = moment(query.get("from"), "from"), moment(query.get("to"), "to")
+    since_ms, until_ms = span(query.get("from") or None, query.get("to") or None, ("from", "to"))
     return _recorder_key(query), since_ms, until_ms, after, _page_size(query)
 
 

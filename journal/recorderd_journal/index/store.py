@@ -4,12 +4,11 @@ import os
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from recorderd_durable import files
-from recorderd_format import limits
+from recorderd_format import limits, spans
 from recorderd_format.errors import BadData, RecorderdError
 from recorderd_journal.folder import ROOT_MARKER, SUFFIX
 from recorderd_journal.fork.layout import original_trace_dir
@@ -93,19 +92,6 @@ def conditions(tests: Mapping[str, str], values: Mapping[str, object]) -> str:
 
 
 def period(since: str | None, until: str | None) -> dict[str, str | None]:
-    """Both bounds as journals spell times. One without a zone is UTC, and a day is the whole of it."""
-
-    def bound(given: str | None, rest_of_day: timedelta) -> str | None:
-        if given is None:
-            return None
-        try:
-            moment = datetime.fromisoformat((given := given.strip()).upper())
-            moment += rest_of_day if len(given) <= len("2026-08-01") else timedelta()
-            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat()
-        except (ValueError, OverflowError):
-            raise BadData(f"'{given}' is no time; write it like 2026-08-01 or 2026-08-01T09:30:00Z") from None
-
-    start, end = bound(since, timedelta()), bound(until, timedelta(days=1, microseconds=-1))
-    if start and end and start > end:
-        raise BadData("--since is after --until")
+    """Both ends as journals spell times."""
+    start, end = (at.isoformat() if at else None for at in spans.period(since, until))
     return {"since": start, "until": end}
