@@ -62,7 +62,7 @@ class Disclosure(NamedTuple):
         return line.seq == self.seq and fingerprint(self.key, canonical(self.value)) == expected
 
 
-def fingerprint_keys(record: str | os.PathLike[str], given: Path | None, data_dir: str | None = None) -> list[bytes]:
+def fingerprint_keys(record: str | os.PathLike[str], given: Path | None, data_dir: Path | None = None) -> list[bytes]:
     """The key in `given`, or else each that this user can read where the record's key is usually kept."""
     if given:
         return [read_file(given, limits.KIB, parse_key)]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from recorderd.audit.demands import Demands
 from recorderd.audit.reading import first_line
@@ -14,7 +15,7 @@ _COMPANIONS = (names.STATEMENTS_SUFFIX, names.TIMESTAMPS_SUFFIX)
 _OF_A_DATA_FOLDER = ("keys", "closed", "unvouched", "journal")  # an owner who copies one leaves `keys/` out
 
 
-def find_records(named: Iterable[str], data_dir: str | None) -> list[str]:
+def find_records(named: Iterable[str], data_dir: Path | None) -> list[str]:
     """Each record once. A shell's `*.jsonl` also names the companions of records, which are left out."""
     found: list[str] = []
     for name in named:
@@ -35,7 +36,7 @@ def refuse_shared_companions(records: Sequence[str], demands: Demands) -> None:
             )
 
 
-def find_record(name: str, data_dir: str | None) -> str:
+def find_record(name: str, data_dir: Path | None) -> str:
     if not name.strip():  # as an unset shell variable gives, and every session starts so
         raise BadData("the record's name is empty")
     if os.path.isdir(name):

@@ -1,4 +1,3 @@
-import json
 import sys
 from pathlib import Path
 
@@ -6,14 +5,13 @@ import click
 
 from recorderd import policies
 from recorderd.audit.words import outside_words
-from recorderd.cli.controlling import as_json
+from recorderd.cli.options import FILE, filled, json_option
+from recorderd.cli.printing import print_json, say
 from recorderd.daemon.config import read_admission
 from recorderd_durable import files
 from recorderd_format.errors import BadData
-from recorderd_format.text import counted, printable
+from recorderd_format.text import counted
 from recorderd_hook.reporter import POLICY_IN_PROJECT
-
-_RECORD = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.group()
@@ -22,12 +20,18 @@ def admission() -> None:
 
 
 @admission.command()
-@click.option("--from", "record", type=_RECORD, metavar="RECORD", help="Admit just what this record's calls used.")
-@click.option("-o", "--output", default=POLICY_IN_PROJECT, show_default=True, metavar="FILE", help="Or - to print it.")
+@click.option("--from", "record", type=FILE, metavar="RECORD", help="Admit just what this record's calls used.")
+@click.option(
+    "-o",
+    "--output",
+    default=POLICY_IN_PROJECT,
+    show_default=True,
+    type=filled,
+    metavar="FILE",
+    help="Or - to print it.",
+)
 def init(record: Path | None, output: str) -> None:
     """Write a first policy: any tool, the project's files, and no host."""
-    if not output:
-        raise click.BadParameter("the path is empty", param_hint="-o")
     text, calls = policies.starter(record)
     if output == "-":
         click.echo(text, nl=False)
@@ -35,15 +39,15 @@ def init(record: Path | None, output: str) -> None:
         files.make_dir(files.parent(output), 0o755)
         if not files.create(output, text, 0o644):
             raise BadData(f"{output} exists; edit it, or name another file with -o")
-        click.echo(f"Wrote {printable(output)}. Read it through, and fill in its purpose.")
+        say(f"Wrote {output}. Read it through, and fill in its purpose.")
     _say_unscoped(calls)
 
 
 @admission.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False))
-@click.argument("record", type=_RECORD, required=False)
-@as_json
-def check(file: str, record: Path | None, as_json: bool) -> None:
+@click.argument("file", type=FILE)
+@click.argument("record", type=FILE, required=False)
+@json_option
+def check(file: Path, record: Path | None, as_json: bool) -> None:
     """Check the policy FILE, and list the calls of RECORD that would fall outside it.
 
     Exits 0, or 1 if the policy is bad, or 3 if a call would fall outside.
@@ -51,14 +55,17 @@ def check(file: str, record: Path | None, as_json: bool) -> None:
     try:
         policy = read_admission(file)
     except BadData as error:
-        click.echo(json.dumps({"ok": False, "error": str(error)}) if as_json else printable(f"Refused: {error}"))
+        if as_json:
+            print_json({"ok": False, "error": str(error)})
+        else:
+            say(f"Refused: {error}")
         sys.exit(1)
     calls = policies.would_flag(policy, record) if record else policies.Calls()
     outside = calls.outside
     if as_json:
         tried = {"calls": calls.count, "calls_unscoped": calls.unscoped, "calls_outside": outside.count}
         found = {**tried, "outside_admission": outside.first} if record else {}
-        click.echo(json.dumps({"ok": True, "policy_sha256": policy.sha256, "scope": policy.lists, **found}))
+        print_json({"ok": True, "policy_sha256": policy.sha256, "scope": policy.lists, **found})
     else:
         lines = [f"{file} is sound."] + [
             f"  {kind}: {', '.join(globs) or 'none'}" for kind, globs in policy.lists.items()
@@ -68,7 +75,8 @@ def check(file: str, record: Path | None, as_json: bool) -> None:
             lines += [
                 f"  line {c['seq']}: {c['tool']}: {'; '.join(outside_words(c['outside']))}" for c in outside.first
             ]
-        click.echo("\n".join(map(printable, lines)))
+        for line in lines:
+            say(line)
         _say_unscoped(calls)
     sys.exit(3 if outside.count else 0)
 

@@ -3,7 +3,7 @@
 import math
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -14,33 +14,18 @@ from click.core import ParameterSource
 from recorderd.audit import Demands, pins
 from recorderd.audit.finding import find_records, refuse_shared_companions
 from recorderd.audit.survey import Totals
-from recorderd_format import spans
+from recorderd.cli.options import FILE, Command, PathType, setting, together
 from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
 
-Command = Callable[..., None]
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
-dir_option = click.option(
-    "--dir",
-    "data_dir",
-    envvar="HIVE_RECORDER_DIR",
-    metavar="DIR",
-    help="The data folder, where sessions are looked up.",
-)
-
-fingerprint_key_option = click.option(
-    "--fingerprint-key", type=FILE, help="The owner's fingerprint key. Default: the data folder's, or the sandbox's."
-)
 journal_option = click.option(
-    "--journal", type=click.Path(exists=True, path_type=Path), metavar="DIR", help="Take the content from this journal."
+    "--journal", type=PathType(exists=True), metavar="DIR", help="Take the content from this journal."
 )
 disclosures_option = click.option(
     "--disclosure", "disclosures", multiple=True, type=FILE, help="Show this revealed value in its place. Repeatable."
 )
 
-_DEMANDS = (
+_DEMANDS = together(
     click.option(
         "--key", "keys", multiple=True, metavar="KEY", help="Pin a recorder: its key.json, or the key itself."
     ),
@@ -65,7 +50,7 @@ _DEMANDS = (
     click.option("--witness", "statements", type=FILE, help="The statements, if not beside the record."),
     click.option("--timestamps", type=FILE, help="The tokens, if not beside the record."),
     click.option("--ask-witness", multiple=True, metavar="URL", help="Count what this witness remembers."),
-    click.option("--witness-token", envvar="HIVE_WITNESS_TOKEN", metavar="TOKEN", help="To list a witness's sessions."),
+    setting("--witness-token", "HIVE_WITNESS_TOKEN", "To list a witness's sessions.", metavar="TOKEN"),
 )
 
 
@@ -89,25 +74,10 @@ def demand_options(command: Command) -> Command:
         }
         command(demands=Demands(**asked), **options)
 
-    decorated: Command = with_demands
-    for option in reversed(_DEMANDS):
-        decorated = option(decorated)
-    return decorated
+    return _DEMANDS(with_demands)
 
 
-def span_options(command: Command) -> Command:
-    """Gives the command `span`, in milliseconds."""
-
-    @wraps(command)
-    def with_span(since: str | None, until: str | None, **options: Any) -> None:
-        command(span=spans.span(since, until), **options)
-
-    until = click.option("--until", metavar="TIME", help="Up to this time; a date includes its day.")
-    since = click.option("--since", metavar="TIME", help="From this time (ISO 8601, UTC unless it says).")
-    return since(until(with_span))
-
-
-def gathered(named: Sequence[str], demands: Demands, span: Span, data_dir: str | None) -> tuple[list[str], Totals]:
+def gathered(named: Sequence[str], demands: Demands, span: Span, data_dir: Path | None) -> tuple[list[str], Totals]:
     """The records to check, and totals that already know what the named folders lack."""
     records, totals = find_records(named, data_dir), Totals()
     folders = [name for name in named if os.path.isdir(name)]

@@ -1,6 +1,5 @@
 """How the auditor's commands print a verdict, and write their files."""
 
-import json
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -13,11 +12,12 @@ import click
 from recorderd.audit import Verdict, words
 from recorderd.audit.failure import Failure, Gate
 from recorderd.audit.survey import Outline, Totals
+from recorderd.cli.printing import say
 from recorderd_durable import files
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time
 from recorderd_format.names import RECORD_SUFFIX
-from recorderd_format.text import counted, printable
+from recorderd_format.text import counted
 
 T = TypeVar("T")
 COLOURS = {0: "green", 3: "yellow", 1: "red"}
@@ -55,14 +55,6 @@ def _tracked(results: Iterable[T], total: int) -> Iterator[T]:
             yield result
 
 
-def print_json(value: object) -> None:
-    sys.stdout.write(json.dumps(value) + "\n")
-
-
-def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None:
-    click.secho(printable(text), fg=colour, err=err)
-
-
 def print_failures(failures: Iterable[Failure], *, err: bool = False) -> None:
     for failure in failures:
         say(f"  {failure.gate} fails ({failure.kind}): {failure.why}.", "red", err=err)
@@ -83,11 +75,6 @@ def print_missing(totals: Totals, *, err: bool = False) -> None:
         say(f"FAILED: {words.forked(fork)}", "red", err=err)
     for why in totals.unanswered:
         say(f"FAILED: no list of sessions: {why}", "red", err=err)
-
-
-def print_warnings(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        say(f"Warning: {warning}", "yellow", err=True)
 
 
 def print_verdict(verdict: Verdict) -> None:

@@ -8,14 +8,13 @@ from pathlib import Path
 import click
 
 from recorderd import logs
+from recorderd.cli.options import PathType
 from recorderd.demo.story import Story
 from recorderd_format.errors import BadData
 
 
 @click.command()
-@click.option(
-    "-o", "--output", metavar="DIR", type=click.Path(path_type=Path), help="Keep the files in this new folder."
-)
+@click.option("-o", "--output", metavar="DIR", type=PathType(), help="Keep the files in this new folder.")
 def demo(output: Path | None) -> None:
     """Record a captured Claude Code session, check it, and catch two forgeries. All of it stays on this machine."""
     if output:

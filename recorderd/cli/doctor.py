@@ -1,11 +1,10 @@
-import json
 import sys
 from pathlib import Path
 
 import click
 
-from recorderd.cli.controlling import as_json
-from recorderd.cli.recording import data_folder, path_setting, setting
+from recorderd.cli.options import dir_option, json_option, path_setting, setting
+from recorderd.cli.printing import print_json, say
 from recorderd.daemon.config import url_list
 from recorderd.doctor import examine
 from recorderd.folder import DataFolder
@@ -16,33 +15,33 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
 @click.command()
-@as_json
-@data_folder
+@json_option
+@dir_option
 @path_setting("--socket", "HIVE_RECORDER_SOCKET", "The daemon's socket, where no installed hook names one.")
 @path_setting("--hook-dir", "HIVE_HOOK_DIR", "The hooks' folder, where no installed hook names one.", "DIR")
 @setting("--witness-url", "HIVE_WITNESS_URL", "Witnesses to try beside the daemon's, comma separated.", metavar="URLS")
 @setting("--tsa-url", "HIVE_TSA_URL", "The same for timestamp authorities, or `off`.", metavar="URLS")
 def doctor(
     as_json: bool,
-    dir: Path | None,
+    data_dir: Path | None,
     socket: Path | None,
     hook_dir: Path | None,
     witness_url: str | None,
     tsa_url: str | None,
 ) -> None:
     """Say whether recording works here, and how to mend it. Exits 1 if there is a problem."""
-    given = Settings(socket=str(socket or ""), hook_dir=str(hook_dir or ""), data_dir=str(dir or ""))
+    given = Settings(socket=str(socket or ""), hook_dir=str(hook_dir or ""), data_dir=str(data_dir or ""))
     findings = []
     parties = [None if urls is None else url_list(urls) for urls in (witness_url, tsa_url)]
-    for finding in examine(given, DataFolder(dir), *parties):
+    for finding in examine(given, DataFolder(data_dir), *parties):
         findings.append(finding)
         if not as_json:
             click.echo(click.style(finding.status.ljust(9), _COLOURS[finding.status]) + printable(finding.message))
             if finding.mend:
-                click.echo(" " * 9 + printable(finding.mend))
+                say(" " * 9 + finding.mend)
     problems = sum(finding.status == "problem" for finding in findings)
     if as_json:
-        click.echo(json.dumps({"ok": not problems, "findings": [finding._asdict() for finding in findings]}))
+        print_json({"ok": not problems, "findings": [finding._asdict() for finding in findings]})
     else:
         click.echo(f"\n{counted(problems, 'problem')} to mend." if problems else "\nRecording works.")
     sys.exit(1 if problems else 0)

@@ -11,7 +11,9 @@ from recorderd.audit.handover import hand_over
 from recorderd.audit.spreadsheet import calls_csv
 from recorderd.audit.survey import Outline, Totals
 from recorderd.cli import checking
-from recorderd.cli.audit_options import demand_options, dir_option, json_option
+from recorderd.cli.audit_options import demand_options
+from recorderd.cli.options import PathType, dir_option, json_option
+from recorderd.cli.printing import print_json, say, warn
 from recorderd_durable import files
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted
@@ -19,13 +21,18 @@ from recorderd_format.text import counted
 
 @click.command()
 @click.argument("named", nargs=-1, required=True, metavar="RECORD|DIR...")
-@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="DIR", help="A new folder, or FILE.csv.")
+@click.option("-o", "--output", type=PathType(), metavar="DIR", help="A new folder, or FILE.csv.")
 @click.option("--format", "form", type=click.Choice(["records", "csv"]), help="csv gives one row a call.")
 @demand_options
 @dir_option
 @json_option
 def export(
-    named: tuple[str, ...], output: Path | None, form: str | None, demands: Demands, data_dir: str | None, as_json: bool
+    named: tuple[str, ...],
+    output: Path | None,
+    form: str | None,
+    demands: Demands,
+    data_dir: Path | None,
+    as_json: bool,
 ) -> None:
     """Gather records with their statements, tokens and public keys, and a note on how to check them.
 
@@ -55,11 +62,12 @@ def export(
         totals.add(outline)
     failed = totals.exit_code == 1
     if as_json:
-        checking.print_json({"output": str(output), **totals.as_json(), "exit_code": int(failed)})
+        print_json({"output": str(output), **totals.as_json(), "exit_code": int(failed)})
     else:
         checking.print_failed(outlines, err=not output)
         checking.print_missing(totals, err=not output)
         if output:
-            checking.say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
-    checking.print_warnings(totals.warnings if demands.keys else ())
+            say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
+    if demands.keys:
+        warn(*totals.warnings)
     sys.exit(int(failed))

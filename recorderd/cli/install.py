@@ -1,27 +1,21 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
 from recorderd import runtimes
-from recorderd.cli.recording import Command, data_folder, path_setting, setting
+from recorderd.cli.options import dir_option, filled, fingerprint_option, path_setting, setting, together
+from recorderd.cli.printing import say
 from recorderd.runtimes import installing
-from recorderd_format.text import printable
 
-_SHARED: list[Callable[[Command], Command]] = [
+shared_options = together(
     click.argument("runtime", required=False),
     click.option("--user", is_flag=True, help="In your own settings, for every project. The default."),
     click.option("--project", is_flag=True, help="In the settings of the project in this folder."),
     click.option("--managed", is_flag=True, help="In the machine's settings, for every user. Needs root."),
     click.option("--service", is_flag=True, help="The daemon as a systemd service under its own user. Needs root."),
     click.option("--dry-run", is_flag=True, help="Show the changes, and make none."),
-]
-
-
-def shared_options(command: Command) -> Command:
-    for option in reversed(_SHARED):
-        command = option(command)
-    return command
+)
 
 
 def scope_of(runtime: str | None, service: bool, **scopes: bool) -> str:
@@ -35,7 +29,7 @@ def scope_of(runtime: str | None, service: bool, **scopes: bool) -> str:
 
 def show(lines: Iterable[str]) -> None:
     for line in lines:
-        click.echo(printable(line.expandtabs()))
+        say(line.expandtabs())
 
 
 @click.command()
@@ -47,16 +41,12 @@ def show(lines: Iterable[str]) -> None:
     "HIVE_JOURNAL",
     "Also keep the content: in DIR, or else in the data folder.",
     metavar="[DIR]",
+    type=filled,
     is_flag=False,
     flag_value="-",
 )
-@setting(
-    "--fingerprint",
-    "HIVE_FINGERPRINT",
-    "Whether each value has a fingerprint key of its own.",
-    type=click.Choice(["per-value", "single"], case_sensitive=False),
-)
-@data_folder
+@fingerprint_option
+@dir_option
 def install(
     runtime: str | None,
     service: bool,
@@ -65,7 +55,7 @@ def install(
     hook_dir: Path | None,
     journal: str | None,
     fingerprint: str | None,
-    dir: Path | None,
+    data_dir: Path | None,
     **scopes: bool,
 ) -> None:
     """Record every session of RUNTIME: claude-code, codex or gemini.
@@ -81,8 +71,8 @@ def install(
         show(system.install(dry_run=dry_run))
         socket = socket or system.SOCKET
     if chosen:
-        given = {"--socket": socket, "--hook-dir": hook_dir, "--fingerprint": fingerprint, "--dir": dir}
+        given = {"--socket": socket, "--hook-dir": hook_dir, "--fingerprint": fingerprint, "--dir": data_dir}
         arguments = installing.hook_arguments(
-            scope, {**given, "--journal": installing.journal_dir(journal, scope, dir)}
+            scope, {**given, "--journal": installing.journal_dir(journal, scope, data_dir)}
         )
         show(installing.install(chosen, scope, arguments, dry_run=dry_run))

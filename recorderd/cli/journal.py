@@ -1,20 +1,17 @@
 """`recorderd journal`. Its commands keep hiveloom's exit codes and `--json` shapes."""
 
-import json
 import sys
-from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from recorderd.api.finding import find_journal, trace_dirs
+from recorderd.cli.options import Option, filled
+from recorderd.cli.printing import print_json, say
 from recorderd_format.errors import RecorderdError
-from recorderd_format.text import printable
 from recorderd_journal.folder import DEFAULT_TRACE_DIR
-
-Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 BAD_INPUT = 3
 BROKEN = 4
@@ -42,7 +39,7 @@ def _trace_dir(_context: click.Context, _option: click.Parameter, given: str | N
     return next((folder for folder in folders if folder.is_dir()), folders[0])
 
 
-def trace_dir_flags(*flags: str) -> Callable[[Decorated], Decorated]:
+def trace_dir_flags(*flags: str) -> Option:
     """An option that gives a command `trace_dir: Path`."""
     default = f"{DEFAULT_TRACE_DIR} if it exists, else `journal` in the data folder"
     return click.option(
@@ -50,6 +47,7 @@ def trace_dir_flags(*flags: str) -> Callable[[Decorated], Decorated]:
         "trace_dir",
         envvar="HIVE_JOURNAL",
         show_envvar=True,
+        type=filled,
         metavar="DIR",
         callback=_trace_dir,
         help=f"The trace folder, or a harness that holds one. Default: {default}.",
@@ -65,10 +63,6 @@ def _note_json(context: click.Context, _option: click.Parameter, wanted: bool) -
 
 
 json_option = click.option("--json", "as_json", is_flag=True, is_eager=True, callback=_note_json, help="Print JSON.")
-
-
-def echo_json(value: object) -> None:
-    click.echo(json.dumps(value))
 
 
 def journal_of(run: str, trace_dir: Path) -> Path:
@@ -102,9 +96,9 @@ class Commands(click.Group):
         except (RecorderdError, OSError, RecursionError) as error:
             reason = "a value is nested too deeply" if isinstance(error, RecursionError) else str(error)
             if ctx.meta.get("json"):
-                echo_json({"ok": False, "error": reason})
+                print_json({"ok": False, "error": reason})
             else:
-                click.echo(f"Error: {printable(reason)}", err=True)
+                say(f"Error: {reason}", err=True)
             sys.exit(BAD_INPUT)
 
 

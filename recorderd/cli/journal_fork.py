@@ -12,8 +12,10 @@ import click
 import msgspec
 
 from recorderd.api import resume as api
-from recorderd.cli.journal import echo_json, journal_of, json_option, trace_dir_flags
-from recorderd.cli.journal_tables import say, table
+from recorderd.cli.journal import journal_of, json_option, trace_dir_flags
+from recorderd.cli.journal_tables import table
+from recorderd.cli.options import PathType, filled
+from recorderd.cli.printing import print_json, say, warn
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted, printable
 from recorderd_journal.fork import layout
@@ -28,8 +30,10 @@ from recorderd_journal.reading import run_id_of
 @click.option("--name", "-n", help="The fork's name within the harness. Default: RUN-SEQ.")
 @click.option("--model", help="Resume on this model.")
 @click.option("--provider", help="Resume on this provider.")
-@click.option("--dir", "-d", "directory", metavar="DIR", help="Put the fork here, outside the harness.")
-@click.option("--from", "source", metavar="DIR", help="The harness folder. Default: the one that holds the journal.")
+@click.option("--dir", "-d", "directory", type=filled, metavar="DIR", help="Put the fork here, outside the harness.")
+@click.option(
+    "--from", "source", type=filled, metavar="DIR", help="The harness folder. Default: the one that holds the journal."
+)
 @click.option("--allow-drift", is_flag=True, help="Take files that have changed since the run as they are now.")
 @trace_dir_flags("--trace-dir")
 @json_option
@@ -43,10 +47,9 @@ def fork(run: str, only_list: bool, trace_dir: Path, as_json: bool, **options: A
         return
     made = api.fork(journal, **options)
     if as_json:
-        echo_json({"ok": True, **msgspec.structs.asdict(made), "directory": str(made.directory)})
+        print_json({"ok": True, **msgspec.structs.asdict(made), "directory": str(made.directory)})
         return
-    for warning in made.warnings:
-        click.echo(f"Warning: {printable(warning)}", err=True)
+    warn(*made.warnings)
     folder = made.directory.relative_to(Path.cwd()) if made.directory.is_relative_to(Path.cwd()) else made.directory
     say(f"Forked {made.parent_run_id} at seq {made.at_seq}: turn {made.turn}, {counted(made.messages, 'message')}.")
     if override := made.model_override:
@@ -57,7 +60,7 @@ def fork(run: str, only_list: bool, trace_dir: Path, as_json: bool, **options: A
 def _list(journal: Path, as_json: bool) -> None:
     points = api.fork_points(journal)
     if as_json:
-        echo_json({"ok": True, "run_id": run_id_of(journal), "fork_points": msgspec.to_builtins(points)})
+        print_json({"ok": True, "run_id": run_id_of(journal), "fork_points": msgspec.to_builtins(points)})
     elif points:
         table("seq, turn, phase, messages", map(msgspec.structs.astuple, points))
     else:
@@ -65,7 +68,7 @@ def _list(journal: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("fork")
+@click.argument("fork", type=filled)
 @click.argument("command", nargs=-1)
 @click.option("--trust", "trusting", is_flag=True, help="Trust this fork from now on, without being asked.")
 @json_option
@@ -79,14 +82,16 @@ def resume(fork: str, command: tuple[str, ...], trusting: bool, as_json: bool) -
     folder = (named if named.is_dir() and not Path(fork, layout.FORK_FILE).exists() else Path(fork)).resolve()
     resumed, trusted = api.resume(folder), api.trusted_folders()
     if resumed.parent is None:
-        click.echo("Warning: the parent's journal was not found, so the fork's messages were not checked", err=True)
+        warn("the parent's journal was not found, so the fork's messages were not checked")
     if trusting or (command and folder not in trusted and _agrees(folder, command)):
         trusted.add(folder)
     if command:
         _become(command, folder)
     elif as_json:
         state = {"checked": resumed.parent is not None, "trusted": folder in trusted}
-        echo_json({"ok": True, "directory": str(folder), "messages": len(resumed.messages), **state, **resumed.lineage})
+        print_json(
+            {"ok": True, "directory": str(folder), "messages": len(resumed.messages), **state, **resumed.lineage}
+        )
     else:
         where = "{parent_run_id} at seq {forked_at_seq}".format_map(resumed.lineage)
         say(
@@ -122,7 +127,7 @@ def _become(command: tuple[str, ...], folder: Path) -> None:
 
 
 @click.command()
-@click.argument("folder", default=".", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@click.argument("folder", default=".", type=PathType(exists=True, file_okay=False, resolve_path=True))
 @click.option("--revoke", is_flag=True, help="Stop trusting it. Its forks stay as they are.")
 @json_option
 def trust(folder: Path, revoke: bool, as_json: bool) -> None:
@@ -130,6 +135,6 @@ def trust(folder: Path, revoke: bool, as_json: bool) -> None:
     trusted = api.trusted_folders()
     (trusted.discard if revoke else trusted.add)(folder)
     if as_json:
-        echo_json({"ok": True, "directory": str(folder), "trusted": not revoke})
+        print_json({"ok": True, "directory": str(folder), "trusted": not revoke})
     else:
         say(f"{folder} is {'not ' if revoke else ''}trusted.")

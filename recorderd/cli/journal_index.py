@@ -10,8 +10,10 @@ from typing import Any
 import click
 
 from recorderd.cli import journal_tables as tables
-from recorderd.cli.journal import Decorated, echo_json, json_option, trace_dir_option
-from recorderd.cli.journal_tables import columns, say, table
+from recorderd.cli.journal import json_option, trace_dir_option
+from recorderd.cli.journal_tables import columns, table
+from recorderd.cli.options import Option, filled, since_and_until, together
+from recorderd.cli.printing import print_json, say
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted
 from recorderd_journal.folder import DEFAULT_TRACE_DIR
@@ -23,17 +25,11 @@ harness_argument = click.argument("harness", required=False)
 _HARNESS_HELP = "HARNESS is a name, an id or a folder. It can be left out where all runs are of one harness."
 
 
-def _common(command: Decorated) -> Decorated:
-    return trace_dir_option(json_option(command))
+_common = together(trace_dir_option, json_option)
 
 
-def _limit(default: int) -> Callable[[Decorated], Decorated]:
+def _limit(default: int) -> Option:
     return click.option("--limit", type=click.IntRange(1, 10**9), default=default, metavar="N", show_default=True)
-
-
-def _period(what: str) -> Callable[[Decorated], Decorated]:
-    since = click.option("--since", metavar="TIME", help=f"The earliest {what}: a day or an ISO time, by default UTC.")
-    return lambda command: since(click.option("--until", metavar="TIME", help=f"The latest {what}.")(command))
 
 
 def _located(harness: str | None, trace_dir: Path) -> tuple[str | None, Path]:
@@ -54,7 +50,7 @@ def _index_of(harness: str | None, trace_dir: Path) -> Iterator[tuple[RunIndex, 
 
 def _answer(answer: dict[str, Any], as_json: bool, for_a_person: Callable[[dict[str, Any]], None]) -> None:
     if as_json:
-        echo_json({"ok": True, **answer})
+        print_json({"ok": True, **answer})
     else:
         for_a_person(answer)
 
@@ -128,9 +124,9 @@ def reindex(trace_dir: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("action", type=click.Choice(["list"]), default="list", metavar="[list]")
+@click.argument("action", type=click.Choice(["list"]), default="list", metavar="[list]", expose_value=False)
 @_common
-def proposals(action: str, trace_dir: Path, as_json: bool) -> None:
+def proposals(trace_dir: Path, as_json: bool) -> None:
     """List the lessons that wait for review, from a harness's runs and its forks'."""
     from recorderd_journal.lessons import pending
 
@@ -150,7 +146,7 @@ def friction() -> None:
 @click.option("--component", help="The tool, verifier, guardrail or model.")
 @click.option("--recovered", type=bool, metavar="true|false", help="Whether the run went on to succeed.")
 @click.option("--model", help="The run's requested or effective model, or its model path.")
-@_period("incident")
+@since_and_until
 @_limit(100)
 @_common
 def list_friction(harness: str | None, trace_dir: Path, as_json: bool, **filters: Any) -> None:
@@ -205,7 +201,7 @@ def record(harness: str | None, metadata: str, trace_dir: Path, as_json: bool, *
 
 @metrics.command("import", epilog="HARNESS is a name, an id or a folder. By default it is that of the first run.")
 @click.argument("harness", nargs=-1, metavar="[HARNESS]")
-@click.argument("file")
+@click.argument("file", type=filled)
 @_common
 def import_metrics(harness: tuple[str, ...], file: str, trace_dir: Path, as_json: bool) -> None:
     """Record all the metrics in FILE, or none. It has one JSON object a line."""
@@ -220,11 +216,14 @@ def import_metrics(harness: tuple[str, ...], file: str, trace_dir: Path, as_json
 @click.option("--source")
 @click.option("--scope", type=click.Choice(["case", "run", "eval"], case_sensitive=False))
 @click.option("--model", help="The run's effective model.")
-@_period("end of a run")
+@since_and_until
 @_limit(1000)
 @_common
 def list_metrics(harness: str | None, trace_dir: Path, as_json: bool, **filters: Any) -> None:
-    """List metrics, and sum up those that share a name, source, scope, unit and direction."""
+    """List metrics, and sum up those that share a name, source, scope, unit and direction.
+
+    --since and --until go by the end of the run.
+    """
 
     def for_a_person(found: dict[str, Any]) -> None:
         names = "run_id name value unit source scope model"

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import click
 
-from recorderd.cli.journal import echo_json, json_option, trace_dir_option
-from recorderd_format.text import counted, printable
+from recorderd.cli.journal import json_option, trace_dir_option
+from recorderd.cli.options import filled
+from recorderd.cli.printing import print_json, say
+from recorderd_format.text import counted
 from recorderd_journal import retention
 from recorderd_journal.options import standing_retention
 from recorderd_journal.reading import trace_dir_of
@@ -13,7 +15,7 @@ from recorderd_journal.rules import Retention
 
 
 @click.command()
-@click.argument("folder", required=False)
+@click.argument("folder", type=filled, required=False)
 @trace_dir_option
 @click.option("--days", type=float, help="Delete journals last written longer ago.")
 @click.option("--max-runs", type=int, help="Keep at most this many.")
@@ -38,12 +40,12 @@ def prune(
     limits = Retention(days=days, max_runs=max_runs, max_bytes=max_bytes) if given else standing_retention(trace_dir)
     report = retention.prune(trace_dir, limits, dry_run=dry_run)
     if as_json:
-        echo_json({"ok": True, "dry_run": dry_run, **report})
+        print_json({"ok": True, "dry_run": dry_run, **report})
         return
     deleted = set(report["deleted"])
     gone = [run for run in report["selected"] if dry_run or run["run_id"] in deleted]
     amount = f"{counted(len(gone), 'journal')}, {counted(sum(run['size'] for run in gone), 'byte')}"
-    click.echo(printable(f"{'would prune' if dry_run else 'pruned'} {amount}, in {report['root']}"))
+    say(f"{'would prune' if dry_run else 'pruned'} {amount}, in {report['root']}")
     for run in gone:
         click.echo(f"  {run['run_id']}  {', '.join(run['reasons'])}")
     if not report["limits_satisfied"]:

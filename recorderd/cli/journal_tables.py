@@ -5,16 +5,13 @@ from typing import Any
 
 import click
 
+from recorderd.cli.printing import say
 from recorderd_format.text import counted, printable
 from recorderd_journal.index.stats import ENOUGH_RUNS
 
 Row = dict[str, Any]
 
 _WIDEST = 100
-
-
-def say(text: str = "") -> None:
-    click.echo(printable(text))
 
 
 def table(heading: str, rows: Iterable[Sequence[object]], title: str = "") -> None:

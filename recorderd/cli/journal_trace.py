@@ -10,13 +10,14 @@ from typing import Any
 import click
 import msgspec
 
-from recorderd.cli.journal import BAD_INPUT, BROKEN, echo_json, journal_of, json_option, trace_dir_option
+from recorderd.cli.journal import BAD_INPUT, BROKEN, journal_of, json_option, trace_dir_option
+from recorderd.cli.options import filled, fingerprint_key_option
+from recorderd.cli.printing import print_json, say, warn
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted, printable
 from recorderd_journal.fold import materialize
 from recorderd_journal.reading import Chain, Walk, iter_events, run_id_of, verify_chain
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _AT_ONCE = 512  # messages or lines in one write
 _GIST_CHARS = 100
 _GIST_FIELDS = "status phase verifier passed guardrail to name content input prompt text output reason".split()
@@ -27,10 +28,13 @@ _GIST_FIELDS = "status phase verifier passed guardrail to name content input pro
 @trace_dir_option
 @click.option("--verify", is_flag=True, help="Check the hash chain.")
 @click.option(
-    "--record", metavar="RECORD", help="With --verify: also check it against this record, a file or a session id."
+    "--record",
+    type=filled,
+    metavar="RECORD",
+    help="With --verify: also check it against this record, a file or a session id.",
 )
 @click.option("--key", "keys", multiple=True, metavar="KEY", help="With --record: pin its recorder's key.json or key.")
-@click.option("--fingerprint-key", type=_FILE, help="With --record. Default: the data folder's, or the sandbox's.")
+@fingerprint_key_option
 @click.option("--materialize", "-m", "seq", type=int, metavar="SEQ", help="Print the request as of this event.")
 @json_option
 def trace(
@@ -64,10 +68,10 @@ def _verdict(path: Path, chain: Chain, as_json: bool, **more: Any) -> None:
         fields = msgspec.structs.asdict(chain)
         if not chain.torn_bytes:
             del fields["torn_bytes"]
-        echo_json({"ok": chain.ok, "run_id": run_id_of(path), **fields, **more})
+        print_json({"ok": chain.ok, "run_id": run_id_of(path), **fields, **more})
     else:
         colour = "red" if not chain.ok else "green" if chain.chained and not chain.torn_bytes else "yellow"
-        click.secho(printable(chain.summary()), fg=colour)
+        say(chain.summary(), colour)
     if not chain.ok:
         sys.exit(BROKEN)
 
@@ -127,7 +131,7 @@ def _materialize(path: Path, seq: int, as_json: bool) -> None:
         _write_list({**about, "request": request}, _batches(state.messages), b"]}}")
         return
     if not found.faithful:
-        click.echo("Warning: the model was sent something else; the journal was redacted or damaged.", err=True)
+        warn("the model was sent something else; the journal was redacted or damaged.")
     try:
         sys.stdout.buffer.write(msgspec.json.format(_ascii_json(state.as_request())) + b"\n")
     except msgspec.DecodeError:  # half a surrogate pair
@@ -153,13 +157,13 @@ def _show(path: Path, as_json: bool) -> None:
     else:
         version = f" @ {run['harness_version_hash']}" if run["harness_version_hash"] else ""
         totals = f"{counted(run['turns'], 'turn')}, ${run['cost_usd']:.4f}, {run['duration_seconds']:.2f} s"
-        click.echo(printable(f"{run['run_id']}  {run['harness_name']}{version}  {run['status']}"))
+        say(f"{run['run_id']}  {run['harness_name']}{version}  {run['status']}")
         if run["turns"] or run["duration_seconds"]:  # hooks know no totals
-            click.echo(printable(f"{totals}; {run['reason']}" if run["reason"] else totals))
+            say(f"{totals}; {run['reason']}" if run["reason"] else totals)
         sys.stdout.writelines(f"{e.seq:5}  {printable(f'{e.type:20} {_gist(e.payload)}'.rstrip())}\n" for e in walk)
         sys.stdout.flush()
     if not walk.chain.ok or walk.chain.torn_bytes:
-        click.echo(f"Warning: {printable(walk.chain.summary())}", err=True)
+        warn(walk.chain.summary())
     if walk.unreadable:
         sys.exit(BAD_INPUT)
 

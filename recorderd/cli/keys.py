@@ -1,15 +1,13 @@
-import json
 from pathlib import Path
 
 import click
 
-from recorderd.cli.controlling import as_json
-from recorderd.cli.recording import data_folder, setting
+from recorderd.cli.options import dir_option, json_option, setting
+from recorderd.cli.printing import print_json, say
 from recorderd.folder import DataFolder
 from recorderd.keys import Keyring, demand_owner, read_public
 from recorderd_format.errors import BadData
 from recorderd_format.signing import key_id
-from recorderd_format.text import printable
 
 _pq = setting("--pq/--no-pq", "HIVE_PQ", "Whether to sign with ML-DSA-65 too.", default=None)
 
@@ -21,31 +19,31 @@ def keys() -> None:
 
 @keys.command()
 @_pq
-@data_folder
-@as_json
-def init(dir: Path | None, pq: bool | None, as_json: bool) -> None:
+@dir_option
+@json_option
+def init(data_dir: Path | None, pq: bool | None, as_json: bool) -> None:
     """Make the keys, unless they exist."""
-    folder = DataFolder(dir)
+    folder = DataFolder(data_dir)
     demand_owner(folder)
     Keyring(folder, pq=pq)
     _print(folder, as_json)
 
 
 @keys.command()
-@data_folder
-@as_json
-def show(dir: Path | None, as_json: bool) -> None:
+@dir_option
+@json_option
+def show(data_dir: Path | None, as_json: bool) -> None:
     """Print the public keys, which an auditor pins."""
-    _print(_with_keys(dir), as_json)
+    _print(_with_keys(data_dir), as_json)
 
 
 @keys.command()
 @_pq
-@data_folder
-@as_json
-def rotate(dir: Path | None, pq: bool | None, as_json: bool) -> None:
+@dir_option
+@json_option
+def rotate(data_dir: Path | None, pq: bool | None, as_json: bool) -> None:
     """Switch to a new key, for which the old one vouches. Open records finish under the old; no restart is needed."""
-    folder = _with_keys(dir)
+    folder = _with_keys(data_dir)
     demand_owner(folder)
     Keyring(folder).rotate(pq=pq)
     _print(folder, as_json)
@@ -61,7 +59,7 @@ def _with_keys(path: Path | None) -> DataFolder:
 def _print(folder: DataFolder, as_json: bool) -> None:
     public = read_public(folder.key_json)
     if as_json:
-        click.echo(json.dumps({**public, "file": str(folder.key_json)}))
+        print_json({**public, "file": str(folder.key_json)})
         return
     rows = [
         ("key", public["public_key"]),
@@ -70,4 +68,5 @@ def _print(folder: DataFolder, as_json: bool) -> None:
         *(("follows", f"{entry['from']}, since {entry['at']}") for entry in public.get("successions", [])[::-1]),
         ("to pin", folder.key_json),
     ]
-    click.echo("\n".join(printable(f"{name:10} {value}") for name, value in rows))
+    for name, value in rows:
+        say(f"{name:10} {value}")

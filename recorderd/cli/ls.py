@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,8 +11,10 @@ from recorderd.audit import Demands, overview, words
 from recorderd.audit.finding import find_records, refuse_shared_companions
 from recorderd.audit.listing import Filters
 from recorderd.audit.survey import Totals, survey
-from recorderd.cli.audit_options import demand_options, dir_option, json_option, span_options
-from recorderd.cli.checking import print_json, print_missing, print_warnings, say, with_progress
+from recorderd.cli.audit_options import demand_options
+from recorderd.cli.checking import print_missing, with_progress
+from recorderd.cli.options import dir_option, json_option, span_options
+from recorderd.cli.printing import print_json, say, warn
 from recorderd.folder import DataFolder
 from recorderd_format.spans import Span
 from recorderd_format.text import counted, printable
@@ -31,7 +34,7 @@ _WIDEST = 64  # a longer cell does not widen its column
 @demand_options
 @dir_option
 @json_option
-def ls(folder: str | None, span: Span, demands: Demands, data_dir: str | None, as_json: bool, **filters: Any) -> None:
+def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, as_json: bool, **filters: Any) -> None:
     """List the sessions in a folder, oldest first. Exits 1 if one fails its check, listed or not."""
     folder = folder or os.fspath(DataFolder(data_dir).root)
     records, totals = find_records([folder], None) if os.path.isdir(folder) else [], Totals()
@@ -61,7 +64,7 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: str | None, a
         say(f"{counted(failed, 'record')} failed the check; `recorderd verify` says why.", "red", err=True)
     for doubt in overview.unpinned(totals, demands) if rows and not as_json else ():
         say(f"Not checked: {doubt}", err=True)
-    print_warnings(totals.warnings)
+    warn(*totals.warnings)
     sys.exit(int(totals.exit_code == 1))
 
 

@@ -2,38 +2,18 @@
 
 import functools
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from recorderd.cli.options import Command, dir_option, fingerprint_option, path_setting, setting, together
 from recorderd.daemon.config import DEFAULT_AUTHORITY, Config, read_admission, url_list
 from recorderd.folder import DataFolder
 from recorderd_format import limits
 
-Command = Callable[..., None]
-
-
-def setting(flag: str, variable: str, meaning: str, **more: Any) -> Callable[[Command], Command]:
-    return click.option(flag, envvar=variable, show_envvar=True, help=meaning, **more)
-
-
-def absolute(text: str) -> Path:
-    """A click type. An unset shell variable must not pass for "none"."""
-    if not text:
-        raise click.BadParameter("the path is empty")
-    return Path(text).absolute()
-
-
-def path_setting(flag: str, variable: str, meaning: str, metavar: str = "PATH") -> Callable[[Command], Command]:
-    return setting(flag, variable, meaning, metavar=metavar, type=absolute)
-
-
-data_folder = path_setting("--dir", "HIVE_RECORDER_DIR", "The data folder; by default ~/.local/state/recorderd.", "DIR")
-
-_OPTIONS = [
-    data_folder,
+_OPTIONS = together(
+    dir_option,
     path_setting("--admission", "HIVE_ADMISSION", "The policy of what sessions may touch.", "FILE"),
     setting("--witness-url", "HIVE_WITNESS_URL", "Witnesses, comma separated.", metavar="URLS", default=""),
     setting(
@@ -53,15 +33,9 @@ _OPTIONS = [
         show_default=True,
     ),
     setting("--pq/--no-pq", "HIVE_PQ", "Sign with ML-DSA-65 too. Once on, it stays on for the key.", default=None),
-    setting(
-        "--fingerprint",
-        "HIVE_FINGERPRINT",
-        "Whether each value has a fingerprint key of its own.",
-        type=click.Choice(["per-value", "single"], case_sensitive=False),
-        default="per-value",
-    ),
+    fingerprint_option,
     path_setting("--keys", "HIVE_RECORDER_KEYS", "Take the signing keys from this read-only folder.", "DIR"),
-]
+)
 
 
 def with_config(command: Command) -> Command:
@@ -71,7 +45,7 @@ def with_config(command: Command) -> Command:
     def configured(**options: Any) -> None:
         policy = options.pop("admission")
         config = Config(
-            DataFolder(options.pop("dir")),
+            DataFolder(options.pop("data_dir")),
             admission=read_admission(policy) if policy else None,
             pq=options.pop("pq"),
             supplied_keys=options.pop("keys") or _credentials(),
@@ -82,9 +56,7 @@ def with_config(command: Command) -> Command:
         )
         command(config, **options)
 
-    for option in reversed(_OPTIONS):
-        option(configured)
-    return configured
+    return _OPTIONS(configured)
 
 
 def _credentials() -> Path | None:

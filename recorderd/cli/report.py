@@ -14,31 +14,33 @@ from recorderd.audit.page import Chapter, render
 from recorderd.audit.survey import Check, Outline, survey
 from recorderd.audit.timeline import Step
 from recorderd.audit.values import Disclosed
-from recorderd.cli import audit_options as options
 from recorderd.cli import checking
+from recorderd.cli.audit_options import demand_options, disclosures_option, gathered, repeat_command
+from recorderd.cli.options import PathType, dir_option, json_option, span_options
+from recorderd.cli.printing import print_json, say, warn
 from recorderd_format.spans import Span
 from recorderd_format.text import counted
 
 
 @click.command()
 @click.argument("named", nargs=-1, required=True, metavar="RECORD|DIR...")
-@click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="FILE", help="The page.")
-@options.disclosures_option
-@options.demand_options
-@options.span_options
-@options.dir_option
-@options.json_option
+@click.option("-o", "--output", required=True, type=PathType(), metavar="FILE", help="The page.")
+@disclosures_option
+@demand_options
+@span_options
+@dir_option
+@json_option
 def report(
     named: tuple[str, ...],
     output: Path,
     disclosures: tuple[Path, ...],
     demands: Demands,
     span: Span,
-    data_dir: str | None,
+    data_dir: Path | None,
     as_json: bool,
 ) -> None:
     """Write one HTML page that needs no network. Exits 1 if a check fails; the page then shows the failure."""
-    records, totals = options.gathered(named, demands, span, data_dir)
+    records, totals = gathered(named, demands, span, data_dir)
     disclosed, chapters, outlines = Disclosed(map(Disclosure.read, disclosures)), [], []
     for verdict, steps in checking.with_progress(survey(records, demands, _whole), len(records)):
         values = {step.seq: found for step in steps if (found := disclosed.values(step))}
@@ -48,21 +50,21 @@ def report(
         outlines.append(Outline.of(verdict))
         totals.add(outlines[-1])
     faults = disclosed.faults()
-    command = options.repeat_command([name if os.path.isdir(name) else find_record(name, data_dir) for name in named])
+    command = repeat_command([name if os.path.isdir(name) else find_record(name, data_dir) for name in named])
     unknown = list(overview.completeness(totals, demands, span)) if any(map(os.path.isdir, named)) else []
     checking.write_output(output, render(chapters, totals, faults, unknown, demands, command))
 
     failed = totals.exit_code == 1 or bool(faults)
     if as_json:
         verdicts = {"ok": not failed, "exit_code": int(failed), "value_faults": faults}
-        checking.print_json({"output": str(output), **totals.as_json(), **verdicts})
+        print_json({"output": str(output), **totals.as_json(), **verdicts})
     else:
         checking.print_failed(outlines)
         checking.print_missing(totals)
         for fault in faults:
-            checking.say(f"FAILED: {fault}", "red")
-        checking.say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
-    checking.print_warnings(totals.warnings)
+            say(f"FAILED: {fault}", "red")
+        say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
+    warn(*totals.warnings)
     sys.exit(int(failed))
 
 

@@ -10,8 +10,10 @@ from recorderd.audit.disclosure import Disclosure, fingerprint_keys, read_value
 from recorderd.audit.finding import find_record
 from recorderd.audit.revealing import check_disclosure, reveal_value
 from recorderd.audit.values import Proof, Value
-from recorderd.cli import audit_options as options
 from recorderd.cli import checking
+from recorderd.cli.audit_options import demand_options, journal_option
+from recorderd.cli.options import FILE, PathType, dir_option, fingerprint_key_option, json_option
+from recorderd.cli.printing import print_json, say, warn
 from recorderd_format.errors import BadData
 
 
@@ -21,16 +23,16 @@ from recorderd_format.errors import BadData
 @click.option(
     "--field", metavar="F", help="input, response, error, prompt, last_message, event_fields, cwd or purpose."
 )
-@click.option("--value", type=options.FILE, help="The value, as JSON.")
+@click.option("--value", type=FILE, help="The value, as JSON.")
 @click.option("--text", is_flag=True, help="The value's file is plain text.")
-@options.journal_option
-@options.fingerprint_key_option
-@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write a disclosure.")
+@journal_option
+@fingerprint_key_option
+@click.option("-o", "--output", type=PathType(), metavar="FILE", help="Write a disclosure.")
 @click.option("--disclose-shared-key", is_flag=True, help="Write it even if its key would confirm other values too.")
-@click.option("--check", type=options.FILE, help="Check this disclosure, with no other key.")
-@options.demand_options
-@options.dir_option
-@options.json_option
+@click.option("--check", type=FILE, help="Check this disclosure, with no other key.")
+@demand_options
+@dir_option
+@json_option
 def reveal(
     record: str,
     seq: int | None,
@@ -43,7 +45,7 @@ def reveal(
     disclose_shared_key: bool,
     check: Path | None,
     demands: Demands,
-    data_dir: str | None,
+    data_dir: Path | None,
     as_json: bool,
 ) -> None:
     """Prove the value behind one fingerprint. Exits 0 if the record is intact and the value matches, else 1."""
@@ -67,16 +69,16 @@ def reveal(
 
     proven = found.disclosure
     if as_json:
-        checking.print_json({**found.as_json(), "output": str(output) if proven and output else None})
+        print_json({**found.as_json(), "output": str(output) if proven and output else None})
     elif proven:
-        checking.say(f"MATCH: {found.why}.", "green")
-        checking.say(f"  {Value(proven.seq, proven.field, Proof.PROVEN, proven.value).text}")
+        say(f"MATCH: {found.why}.", "green")
+        say(f"  {Value(proven.seq, proven.field, Proof.PROVEN, proven.value).text}")
         if output:
-            checking.say(f"Wrote {output}. Anyone can check it with `recorderd reveal RECORD --check FILE`.")
+            say(f"Wrote {output}. Anyone can check it with `recorderd reveal RECORD --check FILE`.")
         if not demands.keys:
-            checking.say("No key was pinned (--key), so whose record this is was not checked.")
+            say("No key was pinned (--key), so whose record this is was not checked.")
     else:
-        checking.say(f"{found.result.upper()}: {found.why}.", "red")
+        say(f"{found.result.upper()}: {found.why}.", "red")
         checking.print_failures(found.verdict.failures)
-    checking.print_warnings(found.verdict.warnings)
+    warn(*found.verdict.warnings)
     sys.exit(0 if proven else 1)

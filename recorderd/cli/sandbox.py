@@ -1,13 +1,13 @@
-import json
 import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from recorderd.cli.controlling import as_json, with_control
+from recorderd.cli.controlling import with_control
+from recorderd.cli.options import absolute, json_option
 from recorderd.cli.outcomes import outcome_lines
-from recorderd.cli.recording import absolute
+from recorderd.cli.printing import print_json, say, warn
 from recorderd.control import Control
 from recorderd.daemon.config import read_admission
 from recorderd_format import limits
@@ -30,18 +30,20 @@ def _labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> di
 @click.argument("name")
 @click.option("--admission", metavar="FILE", type=absolute, help="Its policy; by default the daemon's own.")
 @click.option(
-    "--label", "labels", metavar="K=V", multiple=True, callback=_labels, help="Stands in each of its records."
+    "--label", "labels", metavar="NAME=VALUE", multiple=True, callback=_labels, help="Stands in each of its records."
 )
 @click.option("--uid", type=int, help="The agent's user, as the daemon sees it. No other gets into its folder.")
 @click.option("--rate", type=float, metavar="N", help=f"Messages a second.  [default: {limits.SANDBOX_RATE}]")
 @click.option("--max-bytes", type=int, metavar="N", help=f"Of records.  [default: {limits.SANDBOX_BYTES}]")
-@as_json
+@json_option
 @with_control
 def open_(control: Control, name: str, admission: Path | None, as_json: bool, **terms: Any) -> None:
     """Make a socket and a hook folder for one sandbox. Mount the folder, and set HIVE_HOOK_DIR to it."""
     opened = control.open(name, admission=read_admission(admission).policy if admission else None, **terms)
-    plain = f"HIVE_RECORDER_SOCKET={opened['socket']}\nHIVE_HOOK_DIR={opened['hook_dir']}"
-    click.echo(json.dumps(opened) if as_json else plain)
+    if as_json:
+        print_json(opened)
+    else:
+        click.echo(f"HIVE_RECORDER_SOCKET={opened['socket']}\nHIVE_HOOK_DIR={opened['hook_dir']}")
 
 
 @sandbox.command()
@@ -53,26 +55,29 @@ def open_(control: Control, name: str, admission: Path | None, as_json: bool, **
     show_default=True,
     help="Seconds, for statements and tokens.",
 )
-@as_json
+@json_option
 @with_control
 def close(control: Control, name: str, wait: float, as_json: bool) -> None:
     """Close the sandbox's records, and list its calls outside the admission. Exits 1 if a record fails its check."""
     closed = control.close(name, wait_seconds=wait)
-    for warning in closed["warnings"]:
-        click.echo(f"Warning: {warning}", err=True)
-    lines = [json.dumps(closed)] if as_json else outcome_lines(closed["records"], closed["missing"])
-    click.echo("\n".join(map(printable, lines)))
+    warn(*closed["warnings"])
+    if as_json:
+        print_json(closed)
+    else:
+        for line in outcome_lines(closed["records"], closed["missing"]):
+            say(line)
     sys.exit(0 if all(record["ok"] for record in closed["records"]) else 1)
 
 
 @sandbox.command()
-@as_json
+@json_option
 @with_control
 def ls(control: Control, as_json: bool) -> None:
     """List the open sandboxes, with the time since each one's last event."""
     sandboxes = control.sandboxes()
     if as_json:
-        click.echo(json.dumps({"sandboxes": sandboxes}))
+        for each in sandboxes:
+            print_json(each)
         return
     width = max((len(each["name"]) for each in sandboxes), default=0)
     lines = [f"{'NAME':{width}}  {'OPENED':20}  {'LAST EVENT':>12}  {'QUOTA':>5}  LABELS"]
@@ -94,4 +99,4 @@ def watch(control: Control, name: str | None) -> None:
     calls = control.watch(name)
     click.echo(f"Watching {name or 'all sandboxes'}.", err=True)
     for call in calls:
-        click.echo(json.dumps(call))
+        print_json(call)

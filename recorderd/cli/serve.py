@@ -4,7 +4,8 @@ from typing import Any
 import click
 
 from recorderd.cli.listening import address
-from recorderd.cli.recording import path_setting, setting, with_config
+from recorderd.cli.options import path_setting, setting
+from recorderd.cli.recording import with_config
 from recorderd.daemon.config import Config
 
 

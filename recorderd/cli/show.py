@@ -16,8 +16,10 @@ from recorderd.audit.following import follow as follow_record
 from recorderd.audit.reading import first_line
 from recorderd.audit.timeline import Step
 from recorderd.audit.values import Disclosed, Journaled, Proof, Value
-from recorderd.cli import audit_options as options
 from recorderd.cli import checking
+from recorderd.cli.audit_options import demand_options, disclosures_option, journal_option
+from recorderd.cli.options import dir_option, fingerprint_key_option, json_option
+from recorderd.cli.printing import say
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time
 from recorderd_format.text import printable
@@ -29,12 +31,12 @@ _PROOF_COLOURS = {Proof.PROVEN: "cyan", Proof.NOT_CHECKABLE: None, Proof.MISMATC
 @click.argument("record")
 @click.option("--follow", "-f", is_flag=True, help="Show new lines as they come, until the session is closed.")
 @click.option("--outside", is_flag=True, help="Only the calls outside the admission.")
-@options.disclosures_option
-@options.journal_option
-@options.fingerprint_key_option
-@options.demand_options
-@options.dir_option
-@options.json_option
+@disclosures_option
+@journal_option
+@fingerprint_key_option
+@demand_options
+@dir_option
+@json_option
 def show(
     record: str,
     follow: bool,
@@ -43,7 +45,7 @@ def show(
     journal: Path | None,
     fingerprint_key: Path | None,
     demands: Demands,
-    data_dir: str | None,
+    data_dir: Path | None,
     as_json: bool,
 ) -> None:
     """Read one session as a timeline. RECORD is a file, or the start of a session's id. Exits 1 if a check fails."""
@@ -74,11 +76,11 @@ def show(
         screen.end({**verdict.as_json(), "value_faults": faults})
     else:
         checking.print_remarks(verdict)
-        checking.say()
-        checking.say(f"{verdict.file}: {words.headline(verdict)}", checking.COLOURS[verdict.exit_code])
+        say()
+        say(f"{verdict.file}: {words.headline(verdict)}", checking.COLOURS[verdict.exit_code])
         checking.print_failures(verdict.failures)
         for fault in faults:
-            checking.say(f"FAILED: {fault}", "red")
+            say(f"FAILED: {fault}", "red")
     sys.exit(1 if faults or not verdict.ok else 0)
 
 

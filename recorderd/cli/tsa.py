@@ -1,6 +1,5 @@
 """`recorderd tsa`: a local RFC 3161 authority, and the check of one token."""
 
-import json
 import re
 import sys
 from pathlib import Path
@@ -9,10 +8,11 @@ from typing import BinaryIO
 import click
 
 from recorderd.cli.listening import address, serve_until_stopped
+from recorderd.cli.options import PathType, json_option, setting
+from recorderd.cli.printing import print_json, say
 from recorderd.folder import DataFolder
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_format.text import printable
 
 
 @click.group()
@@ -21,24 +21,23 @@ def tsa() -> None:
 
 
 @tsa.command()
-@click.option(
+@setting(
     "--listen",
+    "TSA_LISTEN",
+    "Port 0 picks a free one.",
     type=address,
     default="127.0.0.1:8788",
-    envvar="TSA_LISTEN",
-    metavar="HOST:PORT",
     show_default=True,
-    show_envvar=True,
-    help="Port 0 picks a free one.",
+    metavar="HOST:PORT",
 )
-@click.option(
+@setting(
     "--dir",
-    "folder",
-    type=click.Path(file_okay=False, path_type=Path),
+    "TSA_DIR",
+    "Where its key and root.pem are kept, or made. Default: tsa/ in the data folder.",
+    name="folder",
+    type=PathType(file_okay=False),
     default=lambda: DataFolder().root / "tsa",
-    envvar="TSA_DIR",
-    show_envvar=True,
-    help="Where its key and root.pem are kept, or made. Default: tsa/ in the data folder.",
+    metavar="DIR",
 )
 def serve(listen: tuple[str, int], folder: Path) -> None:
     """Run an RFC 3161 authority. It prints its URL, and the root that checkers trust it by."""
@@ -59,12 +58,8 @@ def _digest(text: str) -> bytes:
 @tsa.command()
 @click.argument("token", type=click.File("rb"))
 @click.option("--digest", type=_digest, required=True, metavar="HEX", help="What the token should be over.")
-@click.option(
-    "--ca-file",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Trust the roots in this PEM file, in place of the system's.",
-)
-@click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
+@click.option("--ca-file", type=PathType(dir_okay=False), help="The authorities' roots, in place of the system's.")
+@json_option
 def verify(token: BinaryIO, digest: bytes, ca_file: Path | None, as_json: bool) -> None:
     """Check TOKEN, a response or bare token in DER (- for stdin). Exits 0 if it is good, and 1 if not."""
     from recorderd_format.lines import format_time
@@ -74,11 +69,14 @@ def verify(token: BinaryIO, digest: bytes, ca_file: Path | None, as_json: bool) 
     try:
         good = check_token(as_response(token.read(limits.TSA_TOKEN_BYTES + 1)), digest, roots)
     except BadData as error:
-        click.echo(json.dumps({"ok": False, "why": str(error)}) if as_json else printable(f"FAIL  {error}"))
+        if as_json:
+            print_json({"ok": False, "error": str(error)})
+        else:
+            say(f"FAIL  {error}")
         sys.exit(1)
     time = format_time(good.time_ms)
     if as_json:
         fields = {"time": time, "signer": good.signer, "algorithm": good.algorithm, "serial": f"{good.serial:x}"}
-        click.echo(json.dumps({"ok": True, **fields}))
+        print_json({"ok": True, **fields})
     else:
-        click.echo(printable(f"PASS  stamped at {time} by {good.signer}, under {roots.name}"))
+        say(f"PASS  stamped at {time} by {good.signer}, under {roots.name}")

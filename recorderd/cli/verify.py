@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,8 +11,10 @@ from recorderd.audit import Demands, overview
 from recorderd.audit.failure import Kind
 from recorderd.audit.survey import Check, Outline, Totals, survey
 from recorderd.cli import checking
-from recorderd.cli.audit_options import demand_options, dir_option, gathered, json_option, span_options
-from recorderd.cli.checking import COLOURS, print_json, say
+from recorderd.cli.audit_options import demand_options, gathered
+from recorderd.cli.checking import COLOURS
+from recorderd.cli.options import dir_option, json_option, span_options
+from recorderd.cli.printing import print_json, say
 from recorderd_format.spans import Span
 from recorderd_format.text import counted
 
@@ -30,7 +33,7 @@ _KINDS = {
 @span_options
 @dir_option
 @json_option
-def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: str | None, as_json: bool) -> None:
+def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Path | None, as_json: bool) -> None:
     """Check records: files, whole folders, or sessions by the start of their id.
 
     For a folder, --ask-witness also finds the sessions between --since and --until that the folder lacks.

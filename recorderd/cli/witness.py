@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from recorderd.cli.audit_options import Command, json_option, span_options
 from recorderd.cli.listening import address, serve_until_stopped
+from recorderd.cli.options import PathType, filled, json_option, setting, span_options, together
 from recorderd.folder import DataFolder
 from recorderd_format import limits
 from recorderd_format.spans import Span
@@ -17,22 +17,18 @@ from recorderd_format.spans import Span
 if TYPE_CHECKING:
     from recorderd_witness.memory import Memory
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
+_FILE = PathType(dir_okay=False)
 
-
-def _setting(*names: str, envvar: str, **options: Any) -> Callable[[Command], Command]:
-    return click.option(*names, envvar=envvar, show_envvar=True, **options)
-
-
-_folder = _setting(
+_folder = setting(
     "--dir",
-    "folder",
-    envvar="WITNESS_DIR",
-    type=click.Path(file_okay=False, path_type=Path),
+    "WITNESS_DIR",
+    "The witness's key and memory. Default: witness/ in the data folder.",
+    name="folder",
+    type=PathType(file_okay=False),
     default=lambda: DataFolder().root / "witness",
-    help="The witness's key and memory. Default: witness/ in the data folder.",
+    metavar="DIR",
 )
-_database = _setting("--database", envvar="DATABASE_URL", metavar="URL", help="Keep the memory in this PostgreSQL.")
+_database = setting("--database", "DATABASE_URL", "Keep the memory in this PostgreSQL.", metavar="URL")
 
 
 @click.group()
@@ -41,36 +37,37 @@ def witness() -> None:
 
 
 @witness.command()
-@_setting(
+@setting(
     "--listen",
-    envvar="WITNESS_LISTEN",
+    "WITNESS_LISTEN",
+    "Default: 127.0.0.1, at $PORT or 8787. Port 0 picks a free one.",
     type=address,
     default=lambda: os.environ.get("PORT") or "8787",
     metavar="HOST:PORT",
-    help="Default: 127.0.0.1, at $PORT or 8787. Port 0 picks a free one.",
 )
 @_folder
 @_database
-@_setting("--seed-file", envvar="WITNESS_SEED_FILE", type=_FILE, help="The key's seed; or set WITNESS_ED25519_SEED.")
-@_setting("--token-file", envvar="WITNESS_TOKEN_FILE", type=_FILE, help="For listing sessions; or set WITNESS_TOKEN.")
-@_setting(
+@setting("--seed-file", "WITNESS_SEED_FILE", "The key's seed; or set WITNESS_ED25519_SEED.", type=_FILE)
+@setting("--token-file", "WITNESS_TOKEN_FILE", "For listing sessions; or set WITNESS_TOKEN.", type=_FILE)
+@setting(
     "--recorder-key",
-    "recorder_keys",
-    envvar="WITNESS_RECORDER_KEYS",
+    "WITNESS_RECORDER_KEYS",
+    "Serve only these recorders: a key, a key.json or a file of keys. Repeatable.",
+    name="recorder_keys",
+    type=filled,
     multiple=True,
     metavar="KEY|FILE",
-    help="Serve only these recorders: a key, a key.json or a file of keys. Repeatable.",
 )
-@_setting(
+@setting(
     "--rate-limit",
-    envvar="WITNESS_RATE_LIMIT",
+    "WITNESS_RATE_LIMIT",
+    "Requests a second from one address; 0 for no limit.",
     type=click.IntRange(0),
     default=limits.WITNESS_RATE,
     show_default=True,
-    help="Requests a second from one address; 0 for no limit.",
 )
-@_setting("--tls-cert", envvar="WITNESS_TLS_CERT", type=_FILE, help="Serve HTTPS with this PEM certificate chain.")
-@_setting("--tls-key", envvar="WITNESS_TLS_KEY", type=_FILE, help="Its private key, if that is in another file.")
+@setting("--tls-cert", "WITNESS_TLS_CERT", "Serve HTTPS with this PEM certificate chain.", type=_FILE)
+@setting("--tls-key", "WITNESS_TLS_KEY", "Its private key, if that is in another file.", type=_FILE)
 def serve(
     listen: tuple[str, int],
     folder: Path,
@@ -101,18 +98,16 @@ def serve(
     serve_until_stopped(serving(folder, chosen), announce)
 
 
-def _reads_memory(command: Command) -> click.Command:
-    for option in (
-        json_option,
-        span_options,
-        click.option("--key", metavar="KEY|FILE", help="Only this recorder: its key or key.json."),
-        _database,
-        _folder,
-    ):
-        command = option(command)
-    return witness.command()(command)
+_reads_memory = together(
+    _folder,
+    _database,
+    click.option("--key", type=filled, metavar="KEY|FILE", help="Only this recorder: its key or key.json."),
+    span_options,
+    json_option,
+)
 
 
+@witness.command()
 @_reads_memory
 def sessions(**options: Any) -> None:
     """List the sessions that the witness remembers."""
@@ -125,6 +120,7 @@ def sessions(**options: Any) -> None:
     _list(found, heading, "{first_at}  {last_at}  {count:9}  {recorder_key}  {session_fp}", "No sessions.", **options)
 
 
+@witness.command()
 @_reads_memory
 def conflicts(**options: Any) -> None:
     """List the times that a recorder signed a second head for one count."""

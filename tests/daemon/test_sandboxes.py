@@ -45,6 +45,7 @@ def test_the_commands_open_list_watch_and_close(daemon, processes, folder):
         sandbox("open", "a", "--admission", folder / "policy.json", "--label", "job=7=", "--json").stdout
     )
     assert "never" in sandbox("ls").stdout
+    assert [json.loads(line)["id"] for line in sandbox("ls", "--json").stdout.splitlines()] == [opened["id"]]
     command = RECORDERD, "sandbox", "watch", "a", "--dir", daemon.data
     watch = processes.start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     watch.stderr.readline()
