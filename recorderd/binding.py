@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +17,8 @@ from recorderd_format.successions import Identity
 from recorderd_format.text import counted
 from recorderd_journal import reported
 from recorderd_journal.folder import REDACTED
-from recorderd_journal.reading import Chain, Walk, find_run, run_id_of, trace_dir_of
+from recorderd_journal.reading import Chain, StrPath, Walk, find_run, run_id_of, trace_dir_of
 
-StrPath = str | PathLike[str]
 Line = Mapping[str, Any]
 
 

@@ -5,29 +5,31 @@ import re
 from pathlib import Path
 
 from recorderd_format import names
-from recorderd_hook.settings import SOCKET_NAME, default_data_dir
+from recorderd_hook.settings import HOOK_DIR, KEY_NAME, KEYS_DIR, LOG_NAME, SOCKET_NAME, default_data_dir
+
+KEY_JSON = "key.json"
 
 # In a folder under `runs/`
 RUN_LOCK = "run.lock"
 RUN_POLICY = "admission.json"
-
-_COMPANIONS = (names.STATEMENTS_SUFFIX, names.TIMESTAMPS_SUFFIX)
 
 
 class DataFolder:
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
         self.root = Path(root or os.environ.get("HIVE_RECORDER_DIR") or default_data_dir()).absolute()
         self.records = self.root / "records"
-        self.keys = self.root / "keys"
-        self.key_json = self.keys / "key.json"
-        self.fingerprint_key = self.keys / "fingerprint.key"
+        self.keys = self.root / KEYS_DIR
+        self.key_json = self.keys / KEY_JSON
+        self.fingerprint_key = self.keys / KEY_NAME
         self.torn = self.root / "torn"  # what crashes left of a last line
         self.unvouched = self.root / "unvouched"  # marks records that may still lack a statement or token
         self.closed = self.root / "closed"  # marks records that were closed, so that they can be moved away
         self.sandboxes = self.root / "sandboxes"
         self.runs = self.root / "runs"
         self.bad_policies = self.root / "bad-policies"  # for each project whose policy was refused: its path and why
-        self.log = self.root / "recorderd.log"
+        self.hook_dir = self.root / HOOK_DIR
+        self.journal = self.root / "journal"
+        self.log = self.root / LOG_NAME
         self.socket = self.root / SOCKET_NAME
         self.control = self.root / "control.sock"
 
@@ -41,7 +43,7 @@ class DataFolder:
 
 
 def is_record(name: str) -> bool:
-    return name.endswith(names.RECORD_SUFFIX) and not name.endswith(_COMPANIONS)
+    return name.endswith(names.RECORD_SUFFIX) and not name.endswith(names.COMPANION_SUFFIXES)
 
 
 def companion(record: str | os.PathLike[str], suffix: str) -> str:

@@ -15,7 +15,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from recorderd.folder import DataFolder, is_record
+from recorderd.folder import KEY_JSON, DataFolder, is_record
 from recorderd_durable import files
 from recorderd_durable.lock import Lock
 from recorderd_format import names, successions
@@ -27,7 +27,6 @@ from recorderd_format.successions import Identity
 
 PEM = "recorder-ed25519.pem"
 PQ_SEED = "recorder-ml-dsa-65.seed"
-KEY_JSON = "key.json"
 
 
 class Keys(NamedTuple):

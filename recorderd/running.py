@@ -23,7 +23,7 @@ from recorderd_durable.lock import Lock
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import RecorderdError
 from recorderd_hook import fingerprint_key
-from recorderd_hook.settings import SOCKET_NAME
+from recorderd_hook.settings import KEY_NAME, SOCKET_NAME
 
 _PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_KERNEL = 0x80  # si_code of a signal from the terminal, which the command has had as well
@@ -46,10 +46,8 @@ class CannotStart(RecorderdError):
 def run(config: Config, command: list[str], *, journal: Path | None, tell: Tell) -> Ended:
     if not which(command[0]) and not os.path.exists(command[0]):
         raise CannotStart(command[0], 127, "not found")
-    files.make_dir(config.folder.root)
-    keyring = Keyring(config.folder, pq=config.pq, supplied=config.supplied_keys)
-    for folder in (config.folder.records, config.folder.runs):
-        files.make_dir(folder)
+    keyring = config.prepare()
+    files.make_dir(config.folder.runs)
     scratch = Path(tempfile.mkdtemp(dir=config.folder.runs, prefix=""))
     try:
         Lock(scratch / RUN_LOCK)  # held until this process and the daemon have both gone
@@ -93,9 +91,7 @@ def _plan(
     config: Config, command: list[str], scratch: Path, journal: Path | None
 ) -> tuple[runtimes.Launch, dict[str, str]]:
     """The scratch folder is the hooks' folder too: a spool of its own never reaches another run's admission."""
-    files.create(
-        scratch / "fingerprint.key", fingerprint_key.load_or_make(config.folder.fingerprint_key).hex().encode()
-    )
+    files.create(scratch / KEY_NAME, fingerprint_key.load_or_make(config.folder.fingerprint_key).hex().encode())
     settings = [
         ("--socket", "HIVE_RECORDER_SOCKET", str(scratch / SOCKET_NAME)),
         ("--hook-dir", "HIVE_HOOK_DIR", str(scratch)),

@@ -10,6 +10,7 @@ import time
 from recorderd_durable import files
 from recorderd_durable.lock import Lock
 from recorderd_hook.reporter import complain
+from recorderd_hook.settings import LOG_NAME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,14 +31,14 @@ def start_daemon(data_dir: str, client: Client, deadline: float) -> None:
                 return
             except (FileNotFoundError, ConnectionRefusedError):
                 if daemon and daemon.poll() is not None:
-                    complain(f"the daemon did not start, so events are spooled; see {data_dir}/recorderd.log")
+                    complain(f"the daemon did not start, so events are spooled; see {data_dir}/{LOG_NAME}")
                     raise
             daemon = daemon or _spawn(os.path.abspath(data_dir))
             time.sleep(0.005)
 
 
 def _spawn(data_dir: str) -> subprocess.Popen[bytes]:
-    log = os.open(os.path.join(data_dir, "recorderd.log"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    log = os.open(os.path.join(data_dir, LOG_NAME), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     try:
         return subprocess.Popen(
             # -E and -P: a project's environment and folder must not choose the code that holds the keys.

@@ -9,6 +9,12 @@ from recorderd_format.native import sha256
 SOCKET_NAME = "recorderd.sock"
 SPOOL_NAME = "spool.jsonl"
 LOSSES_NAME = "lost.jsonl"
+KEY_NAME = "fingerprint.key"
+
+# In the data folder
+KEYS_DIR = "keys"
+HOOK_DIR = "hook"  # of hooks that report to the user's own daemon; a socket's has a suffix
+LOG_NAME = "recorderd.log"
 
 _OPTIONS = {
     "--runtime": "runtime",
@@ -57,9 +63,9 @@ class Settings:
 
         hook_dir = _setting(hook_dir, "HIVE_HOOK_DIR")
         # A spool of its own for each socket, or one recorder's events would be delivered to another.
-        own = "hook" if self.on_demand else f"hook-{sha256(os.fsencode(os.path.abspath(socket))).hexdigest()[:12]}"
-        self.hook_dir = hook_dir or os.path.join(self.data_dir, own)
-        self.key_file = os.path.join(hook_dir or os.path.join(self.data_dir, "keys"), "fingerprint.key")
+        suffix = "" if self.on_demand else f"-{sha256(os.fsencode(os.path.abspath(socket))).hexdigest()[:12]}"
+        self.hook_dir = hook_dir or os.path.join(self.data_dir, HOOK_DIR + suffix)
+        self.key_file = os.path.join(hook_dir or os.path.join(self.data_dir, KEYS_DIR), KEY_NAME)
 
 
 def _setting(given: str | None, variable: str) -> str:

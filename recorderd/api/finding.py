@@ -13,7 +13,7 @@ def trace_dirs(given: StrPath | None = None) -> list[Path]:
     """The folder given, else `HIVE_JOURNAL`, else the current folder's and that of `run` and `install --journal`."""
     if given := given or os.environ.get("HIVE_JOURNAL"):
         return [trace_dir_of(given).absolute()]
-    return [Path(DEFAULT_TRACE_DIR).absolute(), DataFolder().root / "journal"]
+    return [Path(DEFAULT_TRACE_DIR).absolute(), DataFolder().journal]
 
 
 def find_journal(run: StrPath, trace_dir: StrPath | None = None) -> Path:

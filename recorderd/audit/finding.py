@@ -11,7 +11,6 @@ from recorderd.naming import record_session
 from recorderd_format import names
 from recorderd_format.errors import BadData
 
-_COMPANIONS = (names.STATEMENTS_SUFFIX, names.TIMESTAMPS_SUFFIX)
 _OF_A_DATA_FOLDER = ("keys", "closed", "unvouched", "journal")  # an owner who copies one leaves `keys/` out
 
 
@@ -77,7 +76,8 @@ def files_in(folder: str) -> Iterator[str]:
 
 def owner_of(path: str) -> str | None:
     """The record that a file of statements or tokens belongs to."""
-    return next((path.removesuffix(end) + names.RECORD_SUFFIX for end in _COMPANIONS if path.endswith(end)), None)
+    suffix = next(filter(path.endswith, names.COMPANION_SUFFIXES), None)
+    return suffix and path.removesuffix(suffix) + names.RECORD_SUFFIX
 
 
 def _session(path: str) -> str:

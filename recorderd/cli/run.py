@@ -30,7 +30,7 @@ def run(config: Config, journal: bool, command: tuple[str, ...]) -> None:
     from recorderd import running
 
     named = os.environ.get("HIVE_JOURNAL")
-    journal_dir = Path(named) if named else config.folder.root / "journal" if journal else None
+    journal_dir = Path(named) if named else config.folder.journal if journal else None
     try:
         ended = running.run(config, list(command), journal=journal_dir, tell=_tell)
     except running.CannotStart as error:

@@ -3,13 +3,18 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from recorderd.folder import DataFolder
+from recorderd_durable import files
 from recorderd_format import limits
 from recorderd_format.admission import Admission
 from recorderd_format.errors import BadData
 from recorderd_format.replies import without_password
+
+if TYPE_CHECKING:
+    from recorderd.keys import Keyring
 
 DEFAULT_AUTHORITY = "http://timestamp.digicert.com"  # the format's own default
 
@@ -24,6 +29,15 @@ class Config:
     witnesses: tuple[str, ...] = ()
     witness_wait_ms: int = 0
     authorities: tuple[str, ...] = ()
+
+    def prepare(self) -> "Keyring":
+        """Make the data folder and the keys, or raise with the cause."""
+        from recorderd.keys import Keyring  # slow to import, and a command that only reads a policy needs none
+
+        files.make_dir(self.folder.root)
+        keyring = Keyring(self.folder, pq=self.pq, supplied=self.supplied_keys)
+        files.make_dir(self.folder.records)
+        return keyring
 
     def notices(self) -> list[str]:
         """Whom the daemon will contact."""

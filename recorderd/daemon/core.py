@@ -18,20 +18,11 @@ from recorderd.daemon.connections import Connection, Connections
 from recorderd.daemon.recorder import Recorder
 from recorderd.daemon.sources import Source
 from recorderd.keys import Keyring
-from recorderd_durable import files
 from recorderd_format import limits
 
 log = structlog.get_logger()
 
 Result = TypeVar("Result")
-
-
-def prepare(config: Config) -> Keyring:
-    """Make the data folder and the keys, or raise with the cause."""
-    files.make_dir(config.folder.root)
-    keyring = Keyring(config.folder, pq=config.pq, supplied=config.supplied_keys)
-    files.make_dir(config.folder.records)
-    return keyring
 
 
 def run_loop(work: Coroutine[Any, Any, Result]) -> Result:

@@ -20,7 +20,7 @@ from recorderd.keys import Keyring
 from recorderd_durable.lock import Lock
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_hook.settings import SPOOL_NAME
+from recorderd_hook.settings import KEY_NAME, SPOOL_NAME
 
 _ROSTER = "records"
 _KEPT_SECONDS = 7 * 24 * 3600
@@ -61,7 +61,7 @@ async def _close(core: Core, source: Source, scratch: Path) -> list[str]:
     written = await core.recorder.end_all(source, "run")
     # A child that the command left behind may yet run a hook, whose spool needs the same admission and key.
     for path in scratch.iterdir():
-        if path.name not in (RUN_POLICY, RUN_LOCK, "fingerprint.key"):
+        if path.name not in (RUN_POLICY, RUN_LOCK, KEY_NAME):
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
     return written
 

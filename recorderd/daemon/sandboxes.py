@@ -30,7 +30,7 @@ from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time, now_ms
 from recorderd_hook import fingerprint_key
-from recorderd_hook.settings import SOCKET_NAME
+from recorderd_hook.settings import KEY_NAME, SOCKET_NAME
 
 log = structlog.get_logger()
 
@@ -170,14 +170,14 @@ class Sandboxes:
     def _furnish(self, sandbox: _Sandbox, hook_dir: Path) -> None:
         """Also after a reboot, which empties /run."""
         key = fingerprint_key.load_or_make(sandbox.source.fingerprint_key)
-        if (hook_dir / "fingerprint.key").exists():
+        if (hook_dir / KEY_NAME).exists():
             return
         files.make_dir(hook_dir.parent, 0o711)
         files.make_dir(hook_dir)
         if hook_dir.is_relative_to(self._folder.root):
             self._folder.let_others_through()
         _let_write(hook_dir, sandbox.stored.terms.uid)
-        files.replace(hook_dir / "fingerprint.key", key.hex().encode(), 0o444)
+        files.replace(hook_dir / KEY_NAME, key.hex().encode(), 0o444)
 
     async def _close(self, sandbox: _Sandbox, wait: float) -> dict[str, Any]:
         source, name = sandbox.source, sandbox.stored.terms.name

@@ -14,7 +14,7 @@ import structlog
 
 from recorderd.daemon import control, listening, systemd
 from recorderd.daemon.config import Config
-from recorderd.daemon.core import Core, prepare, run_loop
+from recorderd.daemon.core import Core, run_loop
 from recorderd.daemon.draining import drain
 from recorderd.daemon.sandboxes import Sandboxes
 from recorderd.daemon.sources import Roster, Source
@@ -49,7 +49,7 @@ class Doors:
 
 def serve(config: Config, doors: Doors) -> None:
     os.umask(0o022)  # every mode is chosen where the file is made
-    keyring = prepare(config)
+    keyring = config.prepare()
     if doors.readers or (doors.socket and doors.socket.is_relative_to(config.folder.root)):
         config.folder.let_others_through()
     if doors.readers:
@@ -205,7 +205,7 @@ def _flush_own_spool(folder: DataFolder) -> None:
     from recorderd_hook.delivery import Delivery
     from recorderd_hook.settings import Settings
 
-    delivery = Delivery(Settings(socket=str(folder.socket), hook_dir=str(folder.root / "hook")))
+    delivery = Delivery(Settings(socket=str(folder.socket), hook_dir=str(folder.hook_dir)))
     with suppress(OSError):
         if delivery.pending():
             delivery.flush(time.monotonic() + 1)

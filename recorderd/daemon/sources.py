@@ -14,6 +14,9 @@ from recorderd_durable.linefile import LineFile, LineReader
 from recorderd_format import names
 from recorderd_format.admission import Admission, Labels
 
+RECORD_OVERHEAD = 3 * 4096  # each of a record's three files takes a block at least
+_SUFFIXES = (names.RECORD_SUFFIX, *names.COMPANION_SUFFIXES)
+
 
 class Allowance:
     """A token bucket of messages. Its burst is small, since the other sandboxes wait while one is spent."""
@@ -98,7 +101,3 @@ class Source:
             self.last_event_at = latest[0]
             if opener := opener_of(f"{records}/{latest[1]}", os.geteuid()):
                 self.last_sender = opener[0], base_session(opener[1])
-
-
-_SUFFIXES = (names.RECORD_SUFFIX, names.STATEMENTS_SUFFIX, names.TIMESTAMPS_SUFFIX)
-RECORD_OVERHEAD = 3 * 4096  # each of a record's three files takes a block at least

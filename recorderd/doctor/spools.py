@@ -17,7 +17,7 @@ def examine(in_use: list[Settings], folders: list[DataFolder]) -> Iterator[Findi
     yield from map(_own, in_use)
     seen = {os.path.realpath(settings.hook_dir) for settings in in_use}
     for folder in folders:
-        for path in sorted([*folder.root.glob("hook*/"), *folder.runs.glob("*/")]):
+        for path in sorted([*folder.root.glob(f"{folder.hook_dir.name}*/"), *folder.runs.glob("*/")]):
             if os.path.realpath(path) not in seen:
                 seen.add(os.path.realpath(path))
                 yield from _other(path, folder)
@@ -54,7 +54,7 @@ def _other(path: Path, folder: DataFolder) -> Iterator[Finding]:
     if path.parent == folder.runs:
         again = shlex.join(["recorderd", "run", "--dir", str(folder.root), "--", "true"])
         mend = f"It belongs to a `recorderd run`. If that has ended, the next one takes it in: `{again}`."
-    elif path.name == "hook":
+    elif path == folder.hook_dir:
         mend = f"It is for a daemon of your own, which no hook here uses. Run {_flush(path, '', folder.root)}."
     else:
         mend = f"It is for a socket that no hook here uses. Run {_flush(path, 'SOCKET', folder.root)} with that socket."

@@ -39,7 +39,7 @@ def journal_dir(given: str | None, scope: str, data_dir: Path | None) -> Path | 
         return Path(given).absolute() if given else None
     if scope == "managed":
         raise BadData("with --managed, --journal needs a folder that the agents' users can write")
-    return DataFolder(data_dir).root / "journal"
+    return DataFolder(data_dir).journal
 
 
 def install(runtime: Runtime, scope: str, arguments: list[str], *, dry_run: bool) -> Iterator[str]:
