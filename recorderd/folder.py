@@ -37,6 +37,10 @@ class DataFolder:
         """So that they reach what is meant for them. All else in the folder is private by its own mode."""
         self.root.chmod(self.root.stat().st_mode | 0o011)
 
+    def usual_journal(self) -> Path:
+        """What `--journal` means with no folder after it."""
+        return Path(os.environ.get("HIVE_JOURNAL") or self.journal).absolute()
+
     def sandbox_key(self, sandbox_id: str) -> Path:
         """The recorder's copy of a sandbox's fingerprint key. The id may come from a record, so it is not trusted."""
         return self.keys / "sandboxes" / f"{re.sub('[^0-9a-f]', '', sandbox_id)}.key"

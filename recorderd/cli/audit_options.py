@@ -12,15 +12,13 @@ import click
 from click.core import ParameterSource
 
 from recorderd.audit import Demands, pins
-from recorderd.audit.finding import find_records, refuse_shared_companions
+from recorderd.audit.finding import find_record, find_records, refuse_shared_companions
 from recorderd.audit.survey import Totals
-from recorderd.cli.options import FILE, Command, PathType, setting, together
+from recorderd.cli.options import FILE, USUAL, Command, journal_option, setting, together
+from recorderd.folder import DataFolder
 from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
 
-journal_option = click.option(
-    "--journal", type=PathType(exists=True), metavar="DIR", help="Take the content from this journal."
-)
 disclosures_option = click.option(
     "--disclosure", "disclosures", multiple=True, type=FILE, help="Show this revealed value in its place. Repeatable."
 )
@@ -75,6 +73,23 @@ def demand_options(command: Command) -> Command:
         command(demands=Demands(**asked), **options)
 
     return _DEMANDS(with_demands)
+
+
+def record_and_journal(command: Command) -> Command:
+    """Gives the command `record`, the path of one, and `journal`, where its content is. It needs `dir_option`."""
+
+    @click.argument("record", required=False, metavar="RECORD")
+    @journal_option("record", "Take the content from the journal in")
+    @wraps(command)
+    def with_both(record: str | None, journal: str | None, data_dir: Path | None, **options: Any) -> None:
+        if record is None:
+            raise click.UsageError("Missing argument 'RECORD'.")
+        found = DataFolder(data_dir).usual_journal() if journal == USUAL else Path(journal) if journal else None
+        if found and not found.exists():
+            raise BadData(f"there is no journal at {found}; name its folder with --journal DIR")
+        command(record=find_record(record, data_dir), journal=found, data_dir=data_dir, **options)
+
+    return with_both
 
 
 def gathered(named: Sequence[str], demands: Demands, span: Span, data_dir: Path | None) -> tuple[list[str], Totals]:

@@ -4,9 +4,18 @@ from pathlib import Path
 import click
 
 from recorderd import runtimes
-from recorderd.cli.options import dir_option, filled, fingerprint_option, path_setting, setting, together
+from recorderd.cli.options import (
+    USUAL,
+    dir_option,
+    fingerprint_option,
+    journal_option,
+    path_setting,
+    together,
+)
 from recorderd.cli.printing import say
+from recorderd.folder import DataFolder
 from recorderd.runtimes import installing
+from recorderd_format.errors import BadData
 
 shared_options = together(
     click.argument("runtime", required=False),
@@ -36,15 +45,7 @@ def show(lines: Iterable[str]) -> None:
 @shared_options
 @path_setting("--socket", "HIVE_RECORDER_SOCKET", "The daemon's socket. Without one, hooks start your own daemon.")
 @path_setting("--hook-dir", "HIVE_HOOK_DIR", "Where hooks keep the fingerprint key and the spool.", "DIR")
-@setting(
-    "--journal",
-    "HIVE_JOURNAL",
-    "Also keep the content: in DIR, or else in the data folder.",
-    metavar="[DIR]",
-    type=filled,
-    is_flag=False,
-    flag_value="-",
-)
+@journal_option("runtime", "Also keep the content, in", "HIVE_JOURNAL")
 @fingerprint_option
 @dir_option
 def install(
@@ -72,7 +73,13 @@ def install(
         socket = socket or system.SOCKET
     if chosen:
         given = {"--socket": socket, "--hook-dir": hook_dir, "--fingerprint": fingerprint, "--dir": data_dir}
-        arguments = installing.hook_arguments(
-            scope, {**given, "--journal": installing.journal_dir(journal, scope, data_dir)}
-        )
+        arguments = installing.hook_arguments(scope, {**given, "--journal": _journal_dir(journal, scope, data_dir)})
         show(installing.install(chosen, scope, arguments, dry_run=dry_run))
+
+
+def _journal_dir(given: str | None, scope: str, data_dir: Path | None) -> Path | None:
+    if given != USUAL:
+        return Path(given).absolute() if given else None
+    if scope == "managed":
+        raise BadData("with --managed, --journal needs a folder that the agents' users can write")
+    return DataFolder(data_dir).usual_journal()

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from recorderd_format import spans
 
 Command = Callable[..., None]
 Option = Callable[[Command], Command]
+
+USUAL = "-"
 
 
 def filled(text: str) -> str:
@@ -86,3 +89,32 @@ def span_options(command: Command) -> Command:
         command(span=spans.span(since, until), **options)
 
     return since_and_until(with_span)
+
+
+def journal_option(argument: str, meaning: str, envvar: str | None = None) -> Option:
+    """`--journal [DIR]`, which gives the command `USUAL` when it is bare. `argument` must not be required.
+
+    A bare flag just before the command's `argument` takes that for its folder, and so has to give it back.
+    """
+
+    def decorate(command: Command) -> Command:
+        @click.option(
+            "--journal",
+            type=filled,
+            is_flag=False,
+            flag_value=USUAL,
+            metavar="[DIR]",
+            envvar=envvar,
+            show_envvar=True,
+            help=f"{meaning} DIR, or else $HIVE_JOURNAL, or else journal/ in the data folder.",
+        )
+        @wraps(command)
+        def with_journal(journal: str | None, **options: Any) -> None:
+            typed = click.get_current_context().get_parameter_source("journal") is ParameterSource.COMMANDLINE
+            if typed and journal != USUAL and options[argument] is None:
+                options[argument], journal = journal, USUAL
+            command(journal=journal, **options)
+
+        return with_journal
+
+    return decorate

@@ -7,25 +7,23 @@ import click
 
 from recorderd.audit import Demands
 from recorderd.audit.disclosure import Disclosure, fingerprint_keys, read_value
-from recorderd.audit.finding import find_record
 from recorderd.audit.revealing import check_disclosure, reveal_value
 from recorderd.audit.values import Proof, Value
 from recorderd.cli import checking
-from recorderd.cli.audit_options import demand_options, journal_option
+from recorderd.cli.audit_options import demand_options, record_and_journal
 from recorderd.cli.options import FILE, PathType, dir_option, fingerprint_key_option, json_option
 from recorderd.cli.printing import print_json, say, warn
 from recorderd_format.errors import BadData
 
 
 @click.command()
-@click.argument("record")
+@record_and_journal
 @click.option("--seq", type=click.IntRange(0), metavar="N", help="The line.")
 @click.option(
     "--field", metavar="F", help="input, response, error, prompt, last_message, event_fields, cwd or purpose."
 )
 @click.option("--value", type=FILE, help="The value, as JSON.")
 @click.option("--text", is_flag=True, help="The value's file is plain text.")
-@journal_option
 @fingerprint_key_option
 @click.option("-o", "--output", type=PathType(), metavar="FILE", help="Write a disclosure.")
 @click.option("--disclose-shared-key", is_flag=True, help="Write it even if its key would confirm other values too.")
@@ -49,7 +47,6 @@ def reveal(
     as_json: bool,
 ) -> None:
     """Prove the value behind one fingerprint. Exits 0 if the record is intact and the value matches, else 1."""
-    record = find_record(record, data_dir)
     if check:
         if seq is not None or field or value or journal or output:
             raise BadData("--check takes the line, the field and the value from the disclosure: leave the others out")

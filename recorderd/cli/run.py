@@ -2,7 +2,6 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import click
 
@@ -19,7 +18,7 @@ def _tell(text: str) -> None:
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @with_config
-@click.option("--journal", is_flag=True, help="Also keep the content, in the data folder or else in $HIVE_JOURNAL.")
+@click.option("--journal", is_flag=True, help="Also keep the content, in $HIVE_JOURNAL or else in the data folder.")
 @click.argument("command", nargs=-1, required=True)
 def run(config: Config, journal: bool, command: tuple[str, ...]) -> None:
     """Run COMMAND under a recorder, then close its records. The exit status is the command's.
@@ -29,8 +28,7 @@ def run(config: Config, journal: bool, command: tuple[str, ...]) -> None:
     """
     from recorderd import running
 
-    named = os.environ.get("HIVE_JOURNAL")
-    journal_dir = Path(named) if named else config.folder.journal if journal else None
+    journal_dir = config.folder.usual_journal() if journal or os.environ.get("HIVE_JOURNAL") else None
     try:
         ended = running.run(config, list(command), journal=journal_dir, tell=_tell)
     except running.CannotStart as error:

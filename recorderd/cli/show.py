@@ -11,13 +11,12 @@ import click
 
 from recorderd.audit import Demands, check_record, words
 from recorderd.audit.disclosure import Disclosure, fingerprint_keys
-from recorderd.audit.finding import find_record
 from recorderd.audit.following import follow as follow_record
 from recorderd.audit.reading import first_line
 from recorderd.audit.timeline import Step
 from recorderd.audit.values import Disclosed, Journaled, Proof, Value
 from recorderd.cli import checking
-from recorderd.cli.audit_options import demand_options, disclosures_option, journal_option
+from recorderd.cli.audit_options import demand_options, disclosures_option, record_and_journal
 from recorderd.cli.options import dir_option, fingerprint_key_option, json_option
 from recorderd.cli.printing import say
 from recorderd_format.errors import BadData
@@ -28,11 +27,10 @@ _PROOF_COLOURS = {Proof.PROVEN: "cyan", Proof.NOT_CHECKABLE: None, Proof.MISMATC
 
 
 @click.command()
-@click.argument("record")
+@record_and_journal
 @click.option("--follow", "-f", is_flag=True, help="Show new lines as they come, until the session is closed.")
 @click.option("--outside", is_flag=True, help="Only the calls outside the admission.")
 @disclosures_option
-@journal_option
 @fingerprint_key_option
 @demand_options
 @dir_option
@@ -51,7 +49,6 @@ def show(
     """Read one session as a timeline. RECORD is a file, or the start of a session's id. Exits 1 if a check fails."""
     if follow and journal:
         raise BadData("--journal reads the journal once, so it cannot go with --follow")
-    record = find_record(record, data_dir)
     sources: list[Disclosed | Journaled] = [Disclosed(map(Disclosure.read, disclosures))] if disclosures else []
     if journal and isinstance(session := first_line(record).get("session"), str):
         sources.append(Journaled(journal, session, fingerprint_keys(record, fingerprint_key, data_dir)))

@@ -33,15 +33,6 @@ def hook_arguments(scope: str, given: Mapping[str, Path | str | None]) -> list[s
     return [f"{name}={value or ''}" for name, value in given.items()] + ["--project-dir="] * (scope != "managed")
 
 
-def journal_dir(given: str | None, scope: str, data_dir: Path | None) -> Path | None:
-    """`-` stands for the usual place."""
-    if given != "-":
-        return Path(given).absolute() if given else None
-    if scope == "managed":
-        raise BadData("with --managed, --journal needs a folder that the agents' users can write")
-    return DataFolder(data_dir).journal
-
-
 def install(runtime: Runtime, scope: str, arguments: list[str], *, dry_run: bool) -> Iterator[str]:
     changed = yield from _apply(runtime.changes(scope, arguments), scope, dry_run=dry_run)
     if dry_run:

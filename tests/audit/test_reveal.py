@@ -123,6 +123,13 @@ def test_a_journal_supplies_values_and_a_redacted_one_is_no_mismatch(folder, pro
     assert "npm test" in cli("reveal", daemon.record(), "--check", folder / "d.json").stdout
     assert cli("reveal", *flags, "--seq", 4, "--field", "response").stdout.startswith("NOT CHECKABLE")
 
+    usual = *flags[3:], "--dir", folder
+    for bare in ((daemon.record(), "--journal"), ("--journal", daemon.record())):
+        assert "prompt (proven): Fix the bug." in cli("show", *usual, *bare).stdout
+        assert cli("reveal", *usual, "--seq", 3, *bare).stdout.startswith("MATCH")
+    assert "no journal at" in cli("show", daemon.record(), "--journal", "--dir", folder / "other").stderr
+    assert "Missing argument" in cli("show", "--journal").stderr
+
     [file] = journal.rglob("*.jsonl")
     file.write_text(file.read_text().replace("npm test", "npm audit"))
     done = cli("show", *flags)

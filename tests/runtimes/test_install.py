@@ -57,6 +57,7 @@ def test_install_records_a_test_event_changes_nothing_twice_and_uninstall_restor
 
     cli("install", runtime, "--journal")
     assert named(runtime).installed("user").option("--journal").endswith("recorderd/journal")
+    assert "already" in cli("install", "--journal", runtime)
     cli("uninstall", runtime)
     assert {path: data.rstrip() for path, data in everything(home).items()} == {
         p: d.rstrip() for p, d in before.items()
