@@ -5,6 +5,7 @@ import os
 from typing import Annotated, Any
 
 import msgspec
+import structlog
 from msgspec import Meta
 
 from recorderd.daemon.connections import peer_uid
@@ -13,8 +14,10 @@ from recorderd.daemon.record import Record
 from recorderd.daemon.recorder import Recorder
 from recorderd.daemon.sandboxes import Sandboxes, Terms
 from recorderd_format import limits
-from recorderd_format.errors import RecorderdError
+from recorderd_format.errors import BadData, RecorderdError
 from recorderd_format.lines import Line
+
+log = structlog.get_logger()
 
 _REQUEST_BYTES = 2 * limits.POLICY_BYTES
 
@@ -47,7 +50,7 @@ class _Health(_Request, tag="health"):
 _decode = msgspec.json.Decoder(_Open | _Close | _List | _Watch | _Health).decode
 
 
-class Control:
+class ControlServer:
     def __init__(self, recorder: Recorder, sandboxes: Sandboxes, *, guarded_by_mode: bool) -> None:
         """With `guarded_by_mode`, whoever could connect is let in: a group has been granted the socket."""
         self._recorder = recorder
@@ -67,16 +70,19 @@ class Control:
             if not self._guarded_by_mode and peer_uid(writer.transport) not in (0, os.geteuid()):
                 _send(writer, {"ok": False, "error": "only the daemon's user and root may use the control socket"})
                 return
-            while line := await reader.readline():
+            while line := await _next_request(reader):
                 if line.strip():
                     _send(writer, await self._answer(line, writer))
                     await writer.drain()
             if writer in self._watchers:  # one that has closed only its sending half still listens
                 await writer.wait_closed()
-        except ValueError:
-            _send(writer, {"ok": False, "error": f"a request is at most {_REQUEST_BYTES:,} bytes"})
+        except BadData as error:
+            _send(writer, {"ok": False, "error": str(error)})
         except OSError:
             pass
+        except Exception as error:  # with no answer, the client would say that no daemon is there
+            log.exception("a control request failed")
+            _send(writer, {"ok": False, "error": f"the daemon failed with {type(error).__name__}; see its log"})
         finally:
             self._clients.discard(writer)
             self._watchers.pop(writer, None)
@@ -138,6 +144,13 @@ class Control:
     def close(self) -> None:
         for writer in self._clients:
             writer.close()
+
+
+async def _next_request(reader: asyncio.StreamReader) -> bytes:
+    try:
+        return await reader.readline()
+    except ValueError:
+        raise BadData(f"a request is at most {_REQUEST_BYTES:,} bytes") from None
 
 
 def _send(writer: asyncio.StreamWriter, answer: dict[str, Any]) -> None:

@@ -82,7 +82,7 @@ class _Service:
             files.make_dir(config.folder.runs)
             self._source.roster = Roster(config.folder.runs / f"{sha256(bytes(self._path)).hexdigest()[:16]}.records")
         self._sandboxes: Sandboxes | None = None
-        self._control: control.Control | None = None
+        self._control: control.ControlServer | None = None
 
     async def live(self, keyring: Keyring) -> None:
         stop = asyncio.Event()
@@ -146,12 +146,12 @@ class _Service:
         listener = self._socket(held, "control", path, 0o660 if doors.control_group else 0o600, doors.control_group)
         self._sandboxes = Sandboxes(core.connections, doors.sandbox_dir or path.parent / "mounts", core.most_sandboxes)
         await self._sandboxes.restore()
-        self._control = desk = control.Control(
+        self._control = control.ControlServer(
             core.recorder, self._sandboxes, guarded_by_mode=bool(doors.control_group or activated)
         )
-        server = await listening.serve(listener, desk.protocol)
+        server = await listening.serve(listener, self._control.protocol)
         entrances.callback(server.close)
-        held.callback(desk.close)
+        held.callback(self._control.close)
 
     def _announce(self, keyring: Keyring) -> None:
         keys = keyring.current()
