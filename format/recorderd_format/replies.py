@@ -1,5 +1,6 @@
-"""What the clients of witnesses and of authorities both make of an HTTP reply."""
+"""What all who speak HTTP make of a reply, a URL or a host."""
 
+import ipaddress
 import re
 import time
 from email.utils import mktime_tz, parsedate_tz
@@ -27,3 +28,10 @@ def _seconds(retry_after: str) -> float | None:
 def without_password(text: str) -> str:
     """Text for a log, less the user and password of any URL in it."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,7 +1,7 @@
 """What the commands that serve HTTP share."""
 
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 
 import click
 
@@ -17,12 +17,11 @@ def address(text: str) -> tuple[str, int]:
 def serve_until_stopped(server: AbstractAsyncContextManager[str], announce: Callable[[str], None]) -> None:
     """Tells `announce` the URL once it is served, and returns after SIGTERM or SIGINT."""
     import asyncio
-    import resource
     import signal
 
     import uvloop
 
-    from recorderd import logs
+    from recorderd import descriptors, logs
 
     async def serve() -> None:
         stopped = asyncio.Event()
@@ -33,7 +32,5 @@ def serve_until_stopped(server: AbstractAsyncContextManager[str], announce: Call
             await stopped.wait()
 
     logs.configure()
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with suppress(ValueError):  # macOS reports a ceiling that it does not grant
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    descriptors.raise_limit()
     uvloop.run(serve())

@@ -1,4 +1,3 @@
-import ipaddress
 from typing import Any
 
 import click
@@ -7,14 +6,12 @@ from recorderd.cli.listening import address
 from recorderd.cli.options import path_setting, setting
 from recorderd.cli.recording import with_config
 from recorderd.daemon.config import Config
+from recorderd_format.replies import is_loopback
 
 
 def _loopback(_: click.Context, __: click.Parameter, host: str) -> str:
-    try:
-        if host == "localhost" or ipaddress.ip_address(host).is_loopback:
-            return host
-    except ValueError:
-        pass
+    if is_loopback(host):
+        return host
     raise click.BadParameter("HTTP cannot tell who sent an event, so it is served on a loopback address alone")
 
 

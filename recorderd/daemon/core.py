@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import os
-import resource
 import socket
 import sys
 from collections.abc import Callable, Coroutine
@@ -17,6 +16,7 @@ from recorderd.daemon.config import Config
 from recorderd.daemon.connections import Connection, Connections
 from recorderd.daemon.recorder import Recorder
 from recorderd.daemon.sources import Source
+from recorderd.descriptors import raise_limit
 from recorderd.keys import Keyring
 from recorderd_format import limits
 
@@ -30,18 +30,10 @@ def run_loop(work: Coroutine[Any, Any, Result]) -> Result:
     return uvloop.run(work)
 
 
-def _descriptors() -> int:
-    """Raise the limit of open files as far as is allowed."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = 10_240 if most == resource.RLIM_INFINITY else most
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    return most
-
-
 class Core:
     def __init__(self, config: Config, keyring: Keyring) -> None:
         # Shared out so that records, connections and sandboxes cannot take each other's, nor the clients' last few.
-        descriptors = _descriptors()
+        descriptors = raise_limit()
         self.most_http = min(descriptors // 32, limits.HTTP_CONNECTIONS)
         spare = max(descriptors - 2 * self.most_http - 128, 40)
         records, connections = min(limits.OPEN_RECORDS, spare * 11 // 20), min(limits.CONNECTIONS, spare // 4)

@@ -21,7 +21,7 @@ log = structlog.get_logger()
 _NOTHING_ALLOWED = Admission.parse(b"{}")
 
 
-class Terms(NamedTuple):
+class Chosen(NamedTuple):
     admission: Admission | None
     bad_policy: bool = False
 
@@ -34,9 +34,9 @@ def from_client(source: Source, owner: Owner) -> bool:
     return source.takes_policies and not source.admission and owner.uid == os.geteuid()
 
 
-def terms_for(folder: DataFolder, source: Source, owner: Owner, policy: str | None) -> Terms:
+def choose(folder: DataFolder, source: Source, owner: Owner, policy: str | None) -> Chosen:
     if not policy or not from_client(source, owner):
-        return Terms(source.admission)
+        return Chosen(source.admission)
     complaint = folder.bad_policies / f"{sha256(policy.encode()).hexdigest()[:16]}.json"  # `doctor` reads these
     try:
         admission = read_admission(policy, wait=False)
@@ -46,6 +46,6 @@ def terms_for(folder: DataFolder, source: Source, owner: Owner, policy: str | No
             files.make_dir(folder.bad_policies)
             files.replace(complaint, json.dumps({"policy": policy, "error": str(error)}).encode())
         # With no admission at all, the record would pass as if nothing had been asked for.
-        return Terms(_NOTHING_ALLOWED, bad_policy=True)
+        return Chosen(_NOTHING_ALLOWED, bad_policy=True)
     complaint.unlink(missing_ok=True)
-    return Terms(admission)
+    return Chosen(admission)

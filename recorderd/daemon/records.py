@@ -133,7 +133,7 @@ class Records:
             raise Unusable("keys")
         # A project's policy counts as it is when the session starts: the agent can edit it afterwards.
         if starts or not policies.from_client(source, owner):
-            if record.policy_sha256 != policies.terms_for(self._config.folder, source, owner, policy).policy_sha256:
+            if record.policy_sha256 != policies.choose(self._config.folder, source, owner, policy).policy_sha256:
                 raise Unusable("admission")
 
     def _sound(self, name: str) -> Record | None:
@@ -177,8 +177,8 @@ class Records:
         return {names.FOLLOWS: session}
 
     def _begin(self, source: Source, owner: Owner, policy: str | None, session: str, labels: Labels) -> Record:
-        terms = policies.terms_for(self._config.folder, source, owner, policy)
-        admitted = self._admission_fields(source, terms.admission) if terms.admission else None
+        chosen = policies.choose(self._config.folder, source, owner, policy)
+        admitted = self._admission_fields(source, chosen.admission) if chosen.admission else None
         keys, name = self._keyring.current(), naming.file_name(session)
         if source.roster:
             source.roster.add(name)
@@ -191,10 +191,10 @@ class Records:
         first |= {"public_key": keys.key.public_key, "key_id": keys.key.key_id}
         if keys.pq_key:
             first |= {"pq_alg": PQ_ALGORITHM, "pq_public_key": keys.pq_key.public_key}
-        record.add(first, source.first_labels(owner) | labels | ({names.BAD_POLICY: True} if terms.bad_policy else {}))
-        if terms.admission and admitted:
-            record.add(admitted, dict(terms.admission.labels))
-            record.scope, record.policy_sha256 = terms.admission.scope, terms.admission.sha256
+        record.add(first, source.first_labels(owner) | labels | ({names.BAD_POLICY: True} if chosen.bad_policy else {}))
+        if chosen.admission and admitted:
+            record.add(admitted, dict(chosen.admission.labels))
+            record.scope, record.policy_sha256 = chosen.admission.scope, chosen.admission.sha256
         return record
 
     def _admission_fields(self, source: Source, admission: Admission) -> Line:

@@ -108,7 +108,7 @@ class _Service:
     async def _open(self, core: Core, held: AsyncExitStack, entrances: AsyncExitStack) -> None:
         doors = self._doors
         if doors.http or doors.metrics:
-            from recorderd.daemon import web  # before any socket answers: this takes a while
+            from recorderd.daemon import metrics, web  # before any socket answers: this takes a while
         # A socket that someone has named is for other users; the one in the data folder is the user's own.
         mode = 0o660 if doors.socket_group else 0o666 if doors.socket else 0o600
         events = self._socket(held, "events", self._path, mode, doors.socket_group)
@@ -120,7 +120,7 @@ class _Service:
             )
         if doors.metrics:
             await held.enter_async_context(
-                web.serving(web.metrics_app(core.connections, self._sandboxes), doors.metrics, core.most_http)
+                web.serving(metrics.metrics_app(core.connections, self._sandboxes), doors.metrics, core.most_http)
             )
         await core.listen(events, self._source)
 

@@ -1,6 +1,5 @@
 """The HTTP session for witnesses and timestamp authorities."""
 
-import ipaddress
 from functools import lru_cache
 from typing import Any
 from urllib.request import getproxies_environment, proxy_bypass
@@ -10,6 +9,7 @@ from yarl import URL
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
+from recorderd_format.replies import is_loopback
 
 
 def http_session() -> aiohttp.ClientSession:
@@ -18,7 +18,8 @@ def http_session() -> aiohttp.ClientSession:
 
     @lru_cache(maxsize=256)
     def proxy_for(scheme: str, host: str, port: int | None) -> URL | None:
-        return None if _is_loopback(host) or proxy_bypass(f"{host}:{port}") else proxies.get(scheme)
+        # A proxy's loopback is not ours.
+        return None if is_loopback(host) or proxy_bypass(f"{host}:{port}") else proxies.get(scheme)
 
     # aiohttp's `trust_env` reads the environment and ~/.netrc again, in a thread, for every request.
     class Proxied(aiohttp.ClientRequest):
@@ -45,11 +46,3 @@ def _proxies() -> dict[str, URL]:
             except ValueError:
                 raise BadData(f"{scheme}_proxy or all_proxy is not a URL such as http://proxy:3128") from None
     return proxies
-
-
-def _is_loopback(host: str) -> bool:
-    """A proxy's loopback is not ours."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
