@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 DEFAULT_TRACE_DIR = ".hiveloom/traces"
 SUFFIX = ".jsonl"
 SPILL = "spill"  # holds a folder for each run: its spilled results, its notes, and what hooks share
+INHERITED_SPILLS, INHERITED_NOTES = "inherited", "notes-inherited"  # a fork's, which stand beside the runs' own
 RULES = "rules.json"
 ROOT_MARKER = ".hiveloom-trace-root"
 ROOT_MARKER_TEXT = b"hiveloom-trace-root-v1\n"
 REDACTED = "[REDACTED]"
 
 _ALPHANUMERIC = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-_RESERVED = ("inherited", "notes-inherited")  # a fork's folders, which stand beside the runs' own
 
 
 def is_run_id(text: object) -> bool:
@@ -29,7 +29,7 @@ def is_run_id(text: object) -> bool:
         and 0 < len(text) <= 128
         and text[0] in _ALPHANUMERIC
         and not text.strip(_ALPHANUMERIC + "._-")
-        and text not in _RESERVED
+        and text not in (INHERITED_SPILLS, INHERITED_NOTES)
     )
 
 

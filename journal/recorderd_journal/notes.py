@@ -9,6 +9,7 @@ from typing import Any
 from recorderd_durable import files
 from recorderd_format import limits
 from recorderd_format.errors import BadData
+from recorderd_journal.folder import INHERITED_NOTES
 from recorderd_journal.stores import Emit, Redact, measure, read_bound, to_bytes
 
 NAME = re.compile("[a-z0-9][a-z0-9_-]{0,63}")
@@ -31,7 +32,7 @@ class Notes:
         for manifest in manifests:
             if NAME.fullmatch(name := str(manifest.get("name"))):
                 try:
-                    data = read_bound(self._folder.parents[1] / "notes-inherited" / f"{name}.txt", manifest)
+                    data = read_bound(self._folder.parents[1] / INHERITED_NOTES / f"{name}.txt", manifest)
                 except BadData:
                     missing.append(name)
                     continue

@@ -1,6 +1,7 @@
 """Find a journal, read it a line at a time, and check its chain on the way."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from functools import partial
 from hashlib import sha256
@@ -15,11 +16,11 @@ from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted
 from recorderd_journal.folder import DEFAULT_TRACE_DIR, SUFFIX, is_run_id
+from recorderd_journal.fork.layout import FORKS, original_harness
 
 StrPath = str | PathLike[str]
 Event = dict[str, Any]
 
-_BOM = b"\xef\xbb\xbf"
 _any_value = msgspec.json.Decoder().decode
 
 
@@ -95,7 +96,7 @@ class Walk:
         chain, head = self.chain, ""
         with BufferedReader(FileIO(self.path), 1 << 18) as file:
             start = file.peek(3)[:3]
-            if start == _BOM:
+            if start == BOM_UTF8:
                 file.read(3)
             elif start[:2] in (b"\xff\xfe", b"\xfe\xff"):
                 raise BadData(f"{self.path} was saved as UTF-16; a journal is UTF-8")
@@ -193,10 +194,8 @@ def with_forks(trace_dir: StrPath) -> list[Path]:
     own = Path(trace_dir).absolute()
     if own.parts[-2:] != Path(DEFAULT_TRACE_DIR).parts:
         return [own]
-    harness = own.parents[1]
-    if harness.parent.parts[-2:] == (".hiveloom", "forks"):
-        harness = harness.parents[2]
-    others = [harness / DEFAULT_TRACE_DIR, *sorted(harness.glob(f".hiveloom/forks/*/{DEFAULT_TRACE_DIR}"))]
+    harness = original_harness(own.parents[1])
+    others = [harness / DEFAULT_TRACE_DIR, *sorted(harness.glob(f"{FORKS}/*/{DEFAULT_TRACE_DIR}"))]
     return [own, *(other for other in others if other != own and other.is_dir())]
 
 

@@ -13,6 +13,7 @@ from recorderd_durable import files
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.appender import timestamp
+from recorderd_journal.folder import INHERITED_SPILLS
 from recorderd_journal.stores import Emit, Redact, measure, read_bound, to_bytes
 
 HANDLE = re.compile("tr_[0-9a-f]{16}")
@@ -48,7 +49,7 @@ class Spills:
         missing = []
         for manifest in manifests:
             handle = str(manifest.get("handle"))
-            path = self._folder.with_name("inherited") / f"{handle}.txt"
+            path = self._folder.with_name(INHERITED_SPILLS) / f"{handle}.txt"
             try:
                 if HANDLE.fullmatch(handle):
                     read_bound(path, manifest)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from recorderd_durable import files
 from recorderd_format.errors import BadData
 from recorderd_journal import notes, spills
-from recorderd_journal.folder import REDACTED, SPILL
+from recorderd_journal.folder import INHERITED_NOTES, INHERITED_SPILLS, REDACTED, SPILL
 from recorderd_journal.fork.layout import inside
 from recorderd_journal.snapshot import listed
 from recorderd_journal.stores import measure, read_bound, to_bytes
@@ -39,8 +39,8 @@ class Kind(NamedTuple):
         return inside(trace_dir, f"{SPILL}/{self.inherited}/{name}.txt")
 
 
-SPILLS = Kind("spilled result", "handle", spills.HANDLE, ".", "inherited")
-NOTES = Kind("note", "name", notes.NAME, "notes", "notes-inherited")
+SPILLS = Kind("spilled result", "handle", spills.HANDLE, ".", INHERITED_SPILLS)
+NOTES = Kind("note", "name", notes.NAME, "notes", INHERITED_NOTES)
 
 
 class Holdings:
