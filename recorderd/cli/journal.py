@@ -1,13 +1,13 @@
 """`recorderd journal`. Its commands keep hiveloom's exit codes and `--json` shapes."""
 
 import sys
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
 
 from recorderd.api.finding import find_journal, trace_dirs
+from recorderd.cli.main import LazyGroup
 from recorderd.cli.options import Option, filled
 from recorderd.cli.printing import print_json, say
 from recorderd_format.errors import RecorderdError
@@ -71,20 +71,7 @@ def journal_of(run: str, trace_dir: Path) -> Path:
     return find_journal(run, trace_dir if given else None)
 
 
-class Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = getattr(import_module(f"recorderd.cli.{COMMANDS[cmd_name][0]}"), cmd_name)
-        return command
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
-
+class Commands(LazyGroup):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -102,7 +89,11 @@ class Commands(click.Group):
             sys.exit(BAD_INPUT)
 
 
-@click.group(cls=Commands)
+@click.group(
+    cls=Commands,
+    sections={"Commands": {name: summary for name, (_, summary) in COMMANDS.items()}},
+    modules={name: module for name, (module, _) in COMMANDS.items()},
+)
 def journal() -> None:
     """Read, fork, resume and compare runs.
 

@@ -47,21 +47,31 @@ class Refusal(click.ClickException):
     exit_code = 2
 
 
-class Commands(click.Group):
+class LazyGroup(click.Group):
+    """`sections` has the commands' summaries. Each is in the module of its own name, unless `modules` says."""
+
+    def __init__(self, sections: dict[str, dict[str, str]], modules: dict[str, str] | None = None, **more: Any) -> None:
+        super().__init__(**more)
+        self._sections = sections
+        self._modules = modules or {}
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for section in COMMANDS.values() for name in section]
+        return [name for section in self._sections.values() for name in section]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = getattr(import_module(f"recorderd.cli.{cmd_name}"), cmd_name)
+        module = import_module(f"recorderd.cli.{self._modules.get(cmd_name, cmd_name)}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, section in COMMANDS.items():
+        for title, section in self._sections.items():
             with formatter.section(title):
                 formatter.write_dl([(name.ljust(9), summary) for name, summary in section.items()])
 
+
+class Commands(LazyGroup):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -71,7 +81,7 @@ class Commands(click.Group):
             raise Refusal(printable(str(error))) from error
 
 
-@click.group("recorderd", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group("recorderd", cls=Commands, sections=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="recorderd", message="%(prog)s %(version)s")
 def main() -> None:
     """A flight recorder for AI agents."""
