@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,9 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith("HIVE_") or name == "CLAUDE_PROJECT_DIR"]:
         del os.environ[name]
     os.environ["HIVE_TSA_URL"] = "off"
+    for number in (signal.SIGINT, signal.SIGHUP):  # `&` and nohup ignore these, and each child would inherit that
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_runtest_setup(item):

@@ -30,6 +30,7 @@ def test_the_hook_works_from_the_wheel_without_any_dependency(wheel, folder, dae
     done = run(hook, "--journal", folder / "journal", input=json.dumps(call), env=daemon.hook_env, cwd="/")
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     assert daemon.events() == ["RecorderKey", "PreToolUse"]
+    assert "only `recorderd-hook` works" in run(hook.with_name("recorderd"), "ls", cwd="/").stderr
 
 
 def test_the_demo_works_from_the_wheel_outside_the_checkout(wheel, folder):

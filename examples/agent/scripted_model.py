@@ -24,7 +24,7 @@ def blocks_for(request: dict[str, Any]) -> list[dict[str, Any]]:
         return [
             {"type": "tool_use", "id": f"toolu_{n}", "name": "read_document", "input": {"number": n}} for n in numbers
         ]
-    careful = "credit note" in request["system"].lower() or "opus" in request["model"]
+    careful = "credit note" in request.get("system", "").lower() or "opus" in request["model"]
     unpaid = [document for document in documents if not document["paid"]]
     total = sum(-d["amount"] if careful and d["kind"] == "credit note" else d["amount"] for d in unpaid)
     return [{"type": "text", "text": str(total)}]

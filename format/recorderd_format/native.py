@@ -25,7 +25,6 @@ try:
     _new: Callable[[bytes], HASH] = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256
     _hashed = 0
 except ImportError:  # Red Hat builds Python without it
-
     _hashed = _WORTH_OPENSSL
 
 

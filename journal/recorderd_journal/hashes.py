@@ -16,13 +16,9 @@ class Hashed(NamedTuple):
 
 
 def hashed(value: object) -> Hashed:
+    """H: names a system prompt, a tool list or a request."""
     text = _spaced(value).encode()
     return Hashed(text, hashlib.sha256(text).hexdigest()[:12])
-
-
-def payload_hash(value: object) -> str:
-    """H: names a system prompt, a tool list or a request."""
-    return hashed(value).hash
 
 
 def content_key(value: object) -> str:

@@ -172,7 +172,8 @@ def _quoted_pair(keys: set[str]) -> re.Pattern[str]:
     import re
 
     names = "|".join(map(re.escape, sorted(keys)))
-    return re.compile(rf"""["'](?:{names})["']\s*:\s*(["'])(?P<secret>(?:\\.|(?!\1)[^\\\n])++)""", re.IGNORECASE)
+    inside = r"(?>(?:\\.|(?!\1)[^\\\n])+)"  # not `++`, which Python 3.11.2 gets wrong around a look-ahead
+    return re.compile(rf"""["'](?:{names})["']\s*:\s*(["'])(?P<secret>{inside})""", re.IGNORECASE)
 
 
 def _between(spans: list[tuple[int, int]]) -> list[tuple[int, int | None]]:

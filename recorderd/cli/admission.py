@@ -4,8 +4,9 @@ from pathlib import Path
 import click
 
 from recorderd import policies
+from recorderd.audit.finding import find_record
 from recorderd.audit.words import outside_words
-from recorderd.cli.options import FILE, filled, json_option
+from recorderd.cli.options import FILE, dir_option, filled, json_option
 from recorderd.cli.printing import print_json, say
 from recorderd.daemon.config import read_admission
 from recorderd_durable import files
@@ -20,7 +21,7 @@ def admission() -> None:
 
 
 @admission.command()
-@click.option("--from", "record", type=FILE, metavar="RECORD", help="Admit just what this record's calls used.")
+@click.option("--from", "named", metavar="RECORD", help="Admit just what this record's calls used.")
 @click.option(
     "-o",
     "--output",
@@ -30,9 +31,10 @@ def admission() -> None:
     metavar="FILE",
     help="Or - to print it.",
 )
-def init(record: Path | None, output: str) -> None:
+@dir_option
+def init(named: str | None, output: str, data_dir: Path | None) -> None:
     """Write a first policy: any tool, the project's files, and no host."""
-    text, calls = policies.starter(record)
+    text, calls = policies.starter(_record(named, data_dir))
     if output == "-":
         click.echo(text, nl=False)
     else:
@@ -45,9 +47,10 @@ def init(record: Path | None, output: str) -> None:
 
 @admission.command()
 @click.argument("file", type=FILE)
-@click.argument("record", type=FILE, required=False)
+@click.argument("named", metavar="[RECORD]", required=False)
+@dir_option
 @json_option
-def check(file: Path, record: Path | None, as_json: bool) -> None:
+def check(file: Path, named: str | None, data_dir: Path | None, as_json: bool) -> None:
     """Check the policy FILE, and list the calls of RECORD that would fall outside it.
 
     Exits 0, or 1 if the policy is bad, or 3 if a call would fall outside.
@@ -60,6 +63,7 @@ def check(file: Path, record: Path | None, as_json: bool) -> None:
         else:
             say(f"Refused: {error}")
         sys.exit(1)
+    record = _record(named, data_dir)
     calls = policies.would_flag(policy, record) if record else policies.Calls()
     outside = calls.outside
     if as_json:
@@ -79,6 +83,10 @@ def check(file: Path, record: Path | None, as_json: bool) -> None:
             say(line)
         _say_unscoped(calls)
     sys.exit(3 if outside.count else 0)
+
+
+def _record(named: str | None, data_dir: Path | None) -> Path | None:
+    return None if named is None else Path(find_record(named, data_dir))
 
 
 def _say_unscoped(calls: policies.Calls) -> None:

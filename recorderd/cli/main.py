@@ -1,5 +1,7 @@
 """The `recorderd` command. A subcommand's module is imported only when it runs, to keep start-up short."""
 
+import os
+import signal
 from importlib import import_module
 from typing import Any
 
@@ -76,7 +78,7 @@ class Commands(LazyGroup):
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
-            raise  # click ends quietly when the reader has gone
+            os._exit(128 + signal.SIGPIPE)  # the reader has gone; click's 1 would read as a failed verdict
         except (RecorderdError, OSError) as error:
             raise Refusal(printable(str(error))) from error
 

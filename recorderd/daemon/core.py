@@ -42,7 +42,7 @@ class Core:
         self.connections = Connections(self.recorder, connections)
         self._servers: list[asyncio.Server] = []
         self._chores: list[asyncio.Task[None]] = []
-        self.every(1, self._release_idle)
+        self.every(1, self.recorder.records.release_idle)
         self.every(5, self.recorder.catch_up)
         gc.freeze()  # so that a collection does not walk the libraries again and again
 
@@ -59,9 +59,6 @@ class Core:
                 await asyncio.sleep(seconds)
 
         self._chores.append(asyncio.create_task(repeat()))
-
-    async def _release_idle(self) -> None:
-        self.recorder.records.release_idle()
 
     async def stop_taking(self) -> None:
         """Accept nothing more, and answer what is under way."""

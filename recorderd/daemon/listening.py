@@ -4,7 +4,9 @@ import grp
 import os
 import socket
 import stat
+import struct
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,7 +76,7 @@ class Exclusive:
         try:
             self._lock = Lock(f"{path}.lock")
         except Busy:
-            raise Taken(f"another daemon is listening on {path}") from None
+            raise Taken(f"another daemon is listening on {path}{_way_to_stop(path)}") from None
         try:
             _demand_unused(path)
             self.socket = bind(path, mode, group)
@@ -86,6 +88,16 @@ class Exclusive:
         self.path.unlink(missing_ok=True)
         self.socket.close()
         self._lock.release()
+
+
+def _way_to_stop(path: Path) -> str:
+    """A daemon that a hook started is in no terminal, so its user needs to be told which process it is."""
+    with suppress(OSError, AttributeError), socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        at_address(str(path), probe.connect)
+        if process_id := struct.unpack("iII", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]:
+            return f"; `kill {process_id}` stops it in good order"
+    return ""
 
 
 def _demand_unused(path: Path) -> None:

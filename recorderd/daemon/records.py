@@ -1,11 +1,13 @@
 """Finds the record in which a session goes on, starts one where there is none, and closes those that are idle."""
 
+import asyncio
 import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 
 import structlog
 
@@ -233,16 +235,12 @@ class Records:
                 raise OSError("too many records are being written at once")
             self.release(idle)
 
-    def release_idle(self) -> None:
+    async def release_idle(self) -> None:
         since = time.monotonic() - IDLE_SECONDS
-        idle = []
-        for record in self.open.values():
-            if record.used_at > since:
-                break
-            idle.append(record)
-        for record in idle:
-            if record.at_rest:
+        for record in list(takewhile(lambda record: record.used_at < since, self.open.values())):
+            if record.at_rest and record.used_at < since:
                 self.release(record)
+                await asyncio.sleep(0)  # thousands may go idle at once
 
     def release(self, record: Record) -> None:
         """Close the file of a record that is at rest."""

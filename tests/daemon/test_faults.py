@@ -13,7 +13,9 @@ from recorderd.keys import Keyring
 from tests.support import RECORDERD, need, run, wait_for
 from tests.support.daemon import Daemon, labels, lines_of, message, verdict
 
-SYSCALLS = "openat newfstatat flock pread64 write fdatasync fsync ftruncate link unlink rename mkdir fchmod".split()
+SYSCALLS = (
+    "openat newfstatat flock pread64 write fdatasync fsync ftruncate link linkat unlink rename mkdir fchmod".split()
+)
 POLICY = {"purpose": "Test.", "tools": ["*"], "paths": ["**"]}
 TAIL = b'{"torn":'
 
@@ -101,7 +103,7 @@ def test_a_fault_at_any_step_loses_and_doubles_nothing(processes, folder, fault)
     trial = Trial(processes, folder)
     trial.play()  # the first use of anything also loads it
     places = on_files(trial.play(), trial.daemon.data)
-    assert {call for call, _ in places} == set(SYSCALLS)
+    assert {call.replace("linkat", "link") for call, _ in places} == set(SYSCALLS) - {"linkat"}
     hit = 0
     for call, nth in places:
         if fault == "signal=KILL":
@@ -118,7 +120,7 @@ def test_no_answer_is_sent_before_the_line_and_its_name_are_synced(processes, fo
     for call, path in steps:
         if call == "write" and "/records/" in path:
             unsynced.add(path)
-        elif call == "link":
+        elif call in ("link", "linkat"):
             unsynced.add("name")
         elif call in ("fsync", "fdatasync"):
             unsynced -= {path, "name"} if Path(path).is_dir() else {path}
@@ -136,7 +138,16 @@ def test_a_kill_while_making_keys_leaves_no_half_key(folder, command):
         data = folder / f"data{number}"
         if command == "rotate":
             run("cp", "-a", folder / "first", data)
-        strace = ["strace", "-qq", "-y", "-o", folder / "trace", "-e", "trace=write,link,rename,fsync", *tampering]
+        strace = [
+            "strace",
+            "-qq",
+            "-y",
+            "-o",
+            folder / "trace",
+            "-e",
+            "trace=write,link,linkat,rename,fsync",
+            *tampering,
+        ]
         return data, run(*strace, RECORDERD, "keys", command, "--pq", "--dir", data).returncode
 
     old = Keyring(DataFolder(folder / "first"), pq=True).current().identity

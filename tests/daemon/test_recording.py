@@ -202,7 +202,7 @@ def test_sigterm_finishes_what_is_in_flight(daemon):
 def test_a_second_daemon_takes_neither_the_socket_nor_an_open_record(daemon, processes, folder):
     refused = run(*daemon.command, env={**daemon.env, "HIVE_RECORDER_DIR": folder / "other"})
     assert refused.returncode == 2
-    assert "another daemon is listening" in refused.stderr
+    assert f"another daemon is listening on {daemon.socket}; `kill {daemon.process.pid}`" in refused.stderr
 
     second = Daemon(processes, folder, name="second", data=daemon.data)
     daemon.send("First")

@@ -140,6 +140,21 @@ def test_an_empty_admission_flag_is_an_error(command):
     assert "is empty" in recorderd(*command).stderr
 
 
+def test_any_command_runs_under_the_projects_policy(folder):
+    assert recorderd("admission", "init", cwd=folder).returncode == 0
+    assert "1 outside" in recorderd("run", "sh", "-c", write("/etc/passwd", "session"), cwd=folder).stderr
+    assert recorderd("admission", "check", ".claude/hive-admission.json", "sess", cwd=folder).returncode == 3
+    assert "/etc/passwd" in recorderd("admission", "init", "--from", "sess", "-o", "-").stdout
+
+
+def test_a_reader_that_leaves_is_no_failed_verdict():
+    recorderd("run", "sh", "-c", hook("Stop"))
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as nobody:
+        assert subprocess.run([RECORDERD, "verify", record()], stdout=nobody, check=False).returncode == 141
+
+
 def test_two_runs_at_once_share_a_key_and_keep_their_admissions_and_a_resume_goes_on(processes, folder, policy):
     (folder / "wide.json").write_text('{"tools": ["*"], "paths": ["/**"]}')
     runs = [

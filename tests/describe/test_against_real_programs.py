@@ -128,7 +128,7 @@ def test_the_host_that_curl_asks_its_proxy_for_is_named(proxy, folder):
 
 
 def test_the_hosts_of_ssh_g_are_named():
-    need("ssh")
+    need("ssh", account=True)
     rng = random.Random(7)
     options = [
         *"-4 -p2222 -vvA -tt -qp22 -ikey.pem -oBatchMode=yes -Jjump.example".split(),

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from recorderd import BadData, Harness, Journal, materialize, read_events, verify_chain
 from recorderd_durable import files
-from recorderd_journal.hashes import payload_hash
+from recorderd_journal.hashes import hashed
 from tests.journal.support import calls, payloads, types, user
 from tests.support import need, run
 
@@ -58,7 +58,7 @@ def test_any_sequence_of_requests_folds_back_equal(steps, rewinding):
         folded = [materialize(journal.path, seq) for seq in calls(journal.path)]
         assert json.dumps([found.state.as_request() for found in folded]) == json.dumps(sent)
         assert all(found.faithful for found in folded)
-        assert [call["request_hash"] for call in payloads(journal.path, "model_call")] == list(map(payload_hash, sent))
+        assert [call["request_hash"] for call in payloads(journal.path, "model_call")] == [hashed(r).hash for r in sent]
 
 
 @pytest.mark.parametrize(("before", "after"), [(1, 1.0), (1, True), ({"a": 1, "b": 2}, {"b": 2, "a": 1})])

@@ -1,6 +1,7 @@
 """What tests and benchmarks share: where things are, and how to call the real commands."""
 
 import os
+import pwd
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,9 @@ RECORDERD = Path(sys.executable).with_name("recorderd")
 HOOK = Path(sys.executable).with_name("recorderd-hook")
 
 
-def need(*programs, root=False):
+def need(*programs, root=False, account=False):
+    if account and os.geteuid() not in [entry.pw_uid for entry in pwd.getpwall()]:
+        pytest.skip("needs a user with an entry in /etc/passwd")
     if root and os.geteuid() != 0:
         pytest.skip("needs root")
     for program in programs:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import run, wait_for
+from tests.support import need, run, wait_for
 from tests.support.processes import free_port
 
 
@@ -22,6 +22,7 @@ class Postgres:
         servers = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres")) or [shutil.which("postgres")]
         if not servers[-1]:
             pytest.skip("needs PostgreSQL")
+        need(account=True)
         self._bin = Path(servers[-1]).parent
         self._folder = Path(tempfile.mkdtemp(prefix="rd-pg-"))
         self._as_owner = {"cwd": self._folder}

@@ -12,7 +12,7 @@ from recorderd_witness.database import TABLES, Row
 try:
     import asyncpg
 except ImportError:
-    raise RecorderdError("a witness on PostgreSQL needs asyncpg: pip install 'recorderd[postgres]'") from None
+    raise RecorderdError("a witness on PostgreSQL needs asyncpg: pip install asyncpg") from None
 
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 

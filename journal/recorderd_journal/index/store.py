@@ -36,7 +36,9 @@ class Store:
         if on_disk and not os.path.lexists(self._path):
             files.create(self._path, b"")  # private, as the journals are
         on_disk = on_disk and os.access(self._path, os.W_OK) and not self._path.is_symlink()
-        return sqlite3.connect(self._path if on_disk else ":memory:", limits.INDEX_WAIT_SECONDS, isolation_level=None)
+        return sqlite3.connect(
+            self._path if on_disk else ":memory:", timeout=limits.INDEX_WAIT_SECONDS, isolation_level=None
+        )
 
     def close(self) -> None:
         self._db.close()
