@@ -21,7 +21,7 @@ def admission() -> None:
 
 
 @admission.command()
-@click.option("--from", "named", metavar="RECORD", help="Admit just what this record's calls used.")
+@click.option("--from", "named", type=filled, metavar="RECORD", help="Admit just what this record's calls used.")
 @click.option(
     "-o",
     "--output",
