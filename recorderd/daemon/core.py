@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import structlog
 import uvloop
 
-from recorderd.daemon import listening
+from recorderd.daemon.accepting import Acceptor
 from recorderd.daemon.config import Config
 from recorderd.daemon.connections import Connection, Connections
 from recorderd.daemon.recorder import Recorder
@@ -37,17 +37,18 @@ class Core:
         self.most_http = min(descriptors // 32, limits.HTTP_CONNECTIONS)
         spare = max(descriptors - 2 * self.most_http - 128, 40)
         records, connections = min(limits.OPEN_RECORDS, spare * 11 // 20), min(limits.CONNECTIONS, spare // 4)
+        self._at_once = max(1, min(128, descriptors // 32))  # accepted before any gives way
         self.most_sandboxes = spare - records - connections
         self.recorder = Recorder(config, keyring, records)
         self.connections = Connections(self.recorder, connections)
-        self._servers: list[asyncio.Server] = []
+        self._servers: list[Acceptor] = []
         self._chores: list[asyncio.Task[None]] = []
         self.every(1, self.recorder.records.release_idle)
         self.every(5, self.recorder.catch_up)
         gc.freeze()  # so that a collection does not walk the libraries again and again
 
-    async def listen(self, listener: socket.socket, source: Source) -> None:
-        self._servers.append(await listening.serve(listener, lambda: Connection(self.connections, source)))
+    def listen(self, listener: socket.socket, source: Source) -> None:
+        self._servers.append(Acceptor(listener, lambda: Connection(self.connections, source), self._at_once))
 
     def every(self, seconds: float, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:
         async def repeat() -> None:

@@ -38,7 +38,7 @@ async def escort(
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, signal.SIG_IGN)
             await _close_abandoned(core, config)
-            await core.listen(listener, source)
+            core.listen(listener, source)
             await _command_ended(lifeline)
         await core.stop_taking()
         written = await _close(core, source, scratch)

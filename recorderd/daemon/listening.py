@@ -5,18 +5,13 @@ import os
 import socket
 import stat
 import struct
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from recorderd_durable import files
 from recorderd_durable.lock import Busy, Lock
 from recorderd_format.errors import BadData, RecorderdError
 from recorderd_hook.client import at_address
-
-if TYPE_CHECKING:
-    import asyncio
 
 BACKLOG = 4096
 
@@ -55,16 +50,6 @@ def bind(path: Path, mode: int, group: str | None = None, backlog: int = BACKLOG
         Path(draft).unlink(missing_ok=True)
         raise
     return listener
-
-
-async def serve(
-    listener: socket.socket, protocol: "Callable[[], asyncio.Protocol]", backlog: int = BACKLOG
-) -> "asyncio.Server":
-    import asyncio  # `run` binds its socket before it loads the daemon
-
-    # uvloop would remove the socket's file at the end, and that may be systemd's.
-    options: dict[str, Any] = {"sock": listener, "backlog": backlog, "cleanup_socket": False}
-    return await asyncio.get_running_loop().create_unix_server(protocol, **options)
 
 
 class Exclusive:

@@ -19,6 +19,7 @@ import structlog
 from msgspec import Meta
 
 from recorderd.daemon import listening
+from recorderd.daemon.accepting import Acceptor
 from recorderd.daemon.connections import Connection, Connections
 from recorderd.daemon.draining import drain
 from recorderd.daemon.outcomes import outcomes
@@ -61,7 +62,7 @@ class _Sandbox:
     stored: _Stored
     source: Source
     home: Path
-    server: asyncio.Server | None = None
+    server: Acceptor | None = None
     closing: asyncio.Task[dict[str, Any]] | None = None
 
 
@@ -163,9 +164,7 @@ class Sandboxes:
         await asyncio.to_thread(self._furnish, sandbox, hook_dir)
         self._names[sandbox.home.name] = sandbox.stored.terms.name
         listener = listening.bind(hook_dir / SOCKET_NAME, 0o666, backlog=limits.SANDBOX_CONNECTIONS)
-        sandbox.server = await listening.serve(
-            listener, lambda: Connection(self._connections, sandbox.source), limits.SANDBOX_CONNECTIONS
-        )
+        sandbox.server = Acceptor(listener, lambda: Connection(self._connections, sandbox.source), at_once=4)
 
     def _furnish(self, sandbox: _Sandbox, hook_dir: Path) -> None:
         """Also after a reboot, which empties /run."""

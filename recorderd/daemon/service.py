@@ -13,6 +13,7 @@ from pathlib import Path
 import structlog
 
 from recorderd.daemon import control, listening, systemd
+from recorderd.daemon.accepting import Acceptor
 from recorderd.daemon.config import Config
 from recorderd.daemon.core import Core, run_loop
 from recorderd.daemon.draining import drain
@@ -122,7 +123,7 @@ class _Service:
             await held.enter_async_context(
                 web.serving(metrics.metrics_app(core.connections, self._sandboxes), doors.metrics, core.most_http)
             )
-        await core.listen(events, self._source)
+        core.listen(events, self._source)
 
     def _socket(self, held: AsyncExitStack, name: str, path: Path, mode: int, group: str | None) -> socket.socket:
         if name in self._activated:
@@ -149,7 +150,7 @@ class _Service:
         self._control = control.ControlServer(
             core.recorder, self._sandboxes, guarded_by_mode=bool(doors.control_group or activated)
         )
-        server = await listening.serve(listener, self._control.protocol)
+        server = Acceptor(listener, self._control.protocol)
         entrances.callback(server.close)
         held.callback(self._control.close)
 

@@ -192,6 +192,27 @@ def test_under_a_rate_limit_starts_and_closing_seals_go_first_and_other_seals_me
     assert bytes.fromhex(daemon.lines("new")[-1]["hash"]) in asked[2]
 
 
+def test_hooks_that_connect_together_share_their_syncs(processes, folder):
+    port = free_port()
+    daemon = Daemon(processes, folder, "--metrics", port)
+    daemon.process.send_signal(signal.SIGSTOP)
+    wires = [daemon.connect() for _ in range(50)]
+    for wire in wires:
+        wire.send(message("Ping"))
+    daemon.process.send_signal(signal.SIGCONT)
+    for wire in wires:
+        with wire:
+            assert wire.answer()["ok"]
+    assert metrics(port)["sync_seconds_count"] < 5
+
+
+def metrics(port):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://127.0.0.1:{port}/metrics") as reply:
+        samples = [line.rsplit(" ", 1) for line in reply.read().decode().splitlines() if line.startswith("recorderd_")]
+    return {name.removeprefix("recorderd_").partition("{")[0]: float(value) for name, value in samples}
+
+
 def test_metrics_count_what_happened(processes, folder, witness):
     port = free_port()
     daemon = Daemon(processes, folder, "--metrics", port, policy={}, env={"HIVE_WITNESS_URL": witness.url})
@@ -199,17 +220,8 @@ def test_metrics_count_what_happened(processes, folder, witness):
     daemon.ask({"session_id": "s", "lost": 3})
     daemon.ask({})
 
-    def scrape():
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            f"http://127.0.0.1:{port}/metrics"
-        ) as reply:
-            samples = [
-                line.rsplit(" ", 1) for line in reply.read().decode().splitlines() if line.startswith("recorderd_")
-            ]
-        return {name.removeprefix("recorderd_").partition("{")[0]: float(value) for name, value in samples}
-
-    wait_for(lambda: scrape()["vouch_backlog"] == 0)
-    seen = scrape()
+    wait_for(lambda: metrics(port)["vouch_backlog"] == 0)
+    seen = metrics(port)
     expected = {"events": 1, "late_events": 1, "lost_events": 3, "refusals": 1, "calls_outside": 1}
     assert {name: seen[f"{name}_total"] for name in expected} == expected
     assert seen["sync_seconds_count"] == 2
