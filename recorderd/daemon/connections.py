@@ -1,6 +1,7 @@
 """The event socket's connections. Whatever one client does costs bounded memory, and leaves the others their turn."""
 
 import asyncio
+import random
 import socket
 import struct
 import sys
@@ -238,8 +239,8 @@ class Connection(asyncio.Protocol):
                 return True
             size = len(data) if end < 0 else end + 1
             if self._recorder.congested or (allowance and allowance.used_up(now)):
-                # The more connections a client holds, the more rarely each wakes.
-                self._take_later(min(0.5, 0.005 * len(self._group or ())))
+                # The more connections a client holds, the more rarely each wakes, and never all together.
+                self._take_later(min(0.5, 0.005 * len(self._group or ())) * random.uniform(0.5, 1.5))
                 return False
             message = bytes(data[: size - (end >= 0)])
             del data[:size]

@@ -188,6 +188,8 @@ class Records:
         record = Record(LineFile(f"{self._dir}/{name}", mode=torn.FILE_MODE, fresh=True), name, session, owner, keys)
         self._admit(record)
         source.used_bytes += RECORD_OVERHEAD
+        if source.allowance:
+            source.allowance.charge_new_record()
 
         first = {"event": names.RECORDER_KEY, "recorder": RECORDER}
         first |= {"public_key": keys.key.public_key, "key_id": keys.key.key_id}

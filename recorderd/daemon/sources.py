@@ -24,7 +24,7 @@ class Allowance:
     __slots__ = ("_at", "_burst", "_left", "_rate")
 
     def __init__(self, rate: float) -> None:
-        burst = max(rate / 10, 1)
+        burst = max(rate / 50, 1)
         self._rate, self._burst, self._left, self._at = rate, burst, burst, time.monotonic()
 
     def used_up(self, now: float) -> bool:
@@ -34,6 +34,10 @@ class Allowance:
     def charge(self, size: int, seconds: float) -> None:
         """A message that is long, or keeps the daemon busy, counts as several."""
         self._left -= 1 + size // 4096 + seconds // 0.0002
+
+    def charge_new_record(self) -> None:
+        """Its four syncs keep everyone waiting."""
+        self._left -= 25
 
 
 class Roster:
