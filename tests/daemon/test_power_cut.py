@@ -40,9 +40,12 @@ def test_every_acknowledged_line_outlives_a_power_cut(processes, folder):
                 clients = [pool.submit(client, number) for number in range(8)]
                 wait_for(lambda cut=cut: len(acknowledged) > 300 * cut)
                 (disk / f"unsynced{cut}").write_text("this much is lost")
+                in_time = len(acknowledged)
                 cut_power(disk)
                 for each in clients:
                     each.result()
+            # A sync that is under way as ext4 stops can still return success. A machine without power would not answer.
+            del acknowledged[in_time:]
             daemon.kill()
             run("umount", disk, check=True)
             run("mount", "-o", "loop", image, disk, check=True)
