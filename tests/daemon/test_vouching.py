@@ -181,7 +181,7 @@ def test_under_a_rate_limit_starts_and_closing_seals_go_first_and_other_seals_me
     wait_for(lambda: counts(daemon, "timestamps"))
     limited.set()
     daemon.send("Stop")
-    wait_for(lambda: "429" in daemon.log.read_text())
+    wait_for(lambda: "HTTP 429" in daemon.log.read_text())
     limited.clear()
     for event, session in [("Stop", "s"), ("Stop", "s"), ("SessionStart", "new")]:
         daemon.send(event, session)
