@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
-from recorderd.folder import DataFolder
+from recorderd.datadir.layout import DataFolder
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData, Unreachable
 from recorderd_hook.client import Client

@@ -12,7 +12,7 @@ from nacl import bindings
 from pqcrypto.sign import ml_dsa_65
 
 from bench.harness import BARE_PYTHON, RECORDERD, Command, Row, medians, peak_mib, process, timed
-from recorderd.audit.cores import core_count
+from recorderd.audit.verify.parallel import core_count
 from recorderd_format import names
 from recorderd_format.signing import PqSigningKey, decode
 from recorderd_tsa.authority import Authority

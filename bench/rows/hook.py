@@ -9,8 +9,8 @@ from typing import Any
 
 from bench import load
 from bench.harness import BARE_PYTHON, HOOK, Row, medians, process
-from recorderd.runtimes import RUNTIMES
-from recorderd.runtimes.installing import hook_arguments
+from recorderd.install.hooks import hook_arguments
+from recorderd.install.runtimes import RUNTIMES
 from tests.support import PAYLOADS
 from tests.support.daemon import Daemon
 from tests.support.processes import Processes

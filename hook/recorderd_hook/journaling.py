@@ -14,8 +14,8 @@ from recorderd_format.fingerprint import Fingerprinter
 from recorderd_hook.describe import UNKNOWN, fingerprinted
 from recorderd_journal import folder, reported
 from recorderd_journal.appender import GAP, Appender
-from recorderd_journal.met import Met
-from recorderd_journal.redaction import Redactor
+from recorderd_journal.redaction.redactor import Redactor
+from recorderd_journal.redaction.seen_secrets import Met
 from recorderd_journal.rules import Redaction, read_rules
 
 TYPE_CHECKING = False

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from recorderd_durable.linefile import LineFile
-    from recorderd_journal.redaction import Redactor
+    from recorderd_journal.redaction.redactor import Redactor
 
     # An event's type, its content, and the fields that are the journal's own bookkeeping, which no rule may touch.
     Draft = tuple[str, dict[str, Any], dict[str, Any]]

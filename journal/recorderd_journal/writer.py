@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from recorderd_durable.linefile import LineFile
 from recorderd_format.errors import BadData
-from recorderd_journal import folder, lessons, notes, own_tools, spills
+from recorderd_journal import folder
 from recorderd_journal.appender import Appender
 from recorderd_journal.confinement import confinement as find_confinement
 from recorderd_journal.conversation import Conversation, system_fields
 from recorderd_journal.execution import Execution, status_after, token_counts
 from recorderd_journal.fold import FOLDED, MODEL_NAMED
 from recorderd_journal.harmless import harmless
+from recorderd_journal.harness import lessons, notes, spills
+from recorderd_journal.harness import tools as own_tools
 from recorderd_journal.hashes import RequestHasher
 from recorderd_journal.options import Options, section
-from recorderd_journal.redaction import Redactor
+from recorderd_journal.redaction.redactor import Redactor
 from recorderd_journal.rules import Redaction, Retention
 from recorderd_journal.snapshot import Harness
 from recorderd_journal.values import as_text, encode, plain
@@ -139,7 +141,7 @@ class Journal:
 
     def wrap(self, client: Client, *, aside: bool = False) -> Client:
         """A copy of an `anthropic` client whose message requests and answers are journaled."""
-        from recorderd_journal.anthropic_client import Journaling
+        from recorderd_journal.providers.anthropic_messages import Journaling
 
         return client.with_middleware(Journaling(self, aside))  # type: ignore[return-value]
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from recorderd.api.finding import find_journal
+from recorderd.api.journal_lookup import find_journal
 from recorderd_format.errors import BadData
 from recorderd_hook.settings import default_data_dir
 from recorderd_journal.fork.create import Fork, create_fork

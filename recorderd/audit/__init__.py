@@ -1,11 +1,11 @@
 """The checker: `check_record(path, Demands(...))` gives a `Verdict`. The gates are in `gates` and `vouching`."""
 
-from recorderd.audit.check import check_record
-from recorderd.audit.demands import Demands
-from recorderd.audit.failure import Failure
-from recorderd.audit.pins import read_policy_file, recorder_key, witness_key
-from recorderd.audit.reading import read_lines
-from recorderd.audit.verdict import Verdict
+from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.failure import Failure
+from recorderd.audit.verify.pins import read_policy_file, recorder_key, witness_key
+from recorderd.audit.verify.reading import read_lines
+from recorderd.audit.verify.verdict import Verdict
+from recorderd.audit.verify.verifier import check_record
 
 __all__ = [
     "Demands",

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import click
 
-from recorderd import policies
-from recorderd.audit.finding import find_record
-from recorderd.audit.words import outside_words
+from recorderd.audit.collection.discovery import find_record
+from recorderd.audit.render.sentences import outside_words
 from recorderd.cli.options import FILE, dir_option, filled, json_option
 from recorderd.cli.printing import print_json, say
 from recorderd.daemon.config import read_admission
+from recorderd.install import first_policy
 from recorderd_durable import files
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted
@@ -34,7 +34,7 @@ def admission() -> None:
 @dir_option
 def init(named: str | None, output: str, data_dir: Path | None) -> None:
     """Write a first policy: any tool, the project's files, and no host."""
-    text, calls = policies.starter(_record(named, data_dir))
+    text, calls = first_policy.starter(_record(named, data_dir))
     if output == "-":
         click.echo(text, nl=False)
     else:
@@ -64,7 +64,7 @@ def check(file: Path, named: str | None, data_dir: Path | None, as_json: bool) -
             say(f"Refused: {error}")
         sys.exit(1)
     record = _record(named, data_dir)
-    calls = policies.would_flag(policy, record) if record else policies.Calls()
+    calls = first_policy.would_flag(policy, record) if record else first_policy.Calls()
     outside = calls.outside
     if as_json:
         tried = {"calls": calls.count, "calls_unscoped": calls.unscoped, "calls_outside": outside.count}
@@ -89,6 +89,6 @@ def _record(named: str | None, data_dir: Path | None) -> Path | None:
     return None if named is None else Path(find_record(named, data_dir))
 
 
-def _say_unscoped(calls: policies.Calls) -> None:
+def _say_unscoped(calls: first_policy.Calls) -> None:
     if calls.unscoped:
         click.echo("The record has no admission, so it names only tools: no paths, hosts or datasets.", err=True)

@@ -11,11 +11,12 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from recorderd.audit import Demands, pins
-from recorderd.audit.finding import find_record, find_records, refuse_shared_companions
-from recorderd.audit.survey import Totals
+from recorderd.audit import Demands
+from recorderd.audit.collection.discovery import find_record, find_records, refuse_shared_companions
+from recorderd.audit.collection.survey import Totals
+from recorderd.audit.verify import pins
 from recorderd.cli.options import FILE, USUAL, Command, journal_option, setting, together
-from recorderd.folder import DataFolder
+from recorderd.datadir.layout import DataFolder
 from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
 

@@ -9,9 +9,10 @@ from typing import TypeVar
 
 import click
 
-from recorderd.audit import Verdict, words
-from recorderd.audit.failure import Failure, Gate
-from recorderd.audit.survey import Outline, Totals
+from recorderd.audit import Verdict
+from recorderd.audit.collection.survey import Outline, Totals
+from recorderd.audit.render import sentences
+from recorderd.audit.verify.failure import Failure, Gate
 from recorderd.cli.printing import say
 from recorderd_durable import files
 from recorderd_format.errors import BadData
@@ -64,21 +65,21 @@ def print_failures(failures: Iterable[Failure], *, err: bool = False) -> None:
 def print_failed(outlines: Iterable[Outline], *, err: bool = False) -> None:
     for outline in outlines:
         if outline.kind:
-            say(f"{outline.file}: FAILED: {words.KINDS[outline.kind]}", "red", err=err)
+            say(f"{outline.file}: FAILED: {sentences.KINDS[outline.kind]}", "red", err=err)
             print_failures(outline.failures, err=err)
 
 
 def print_missing(totals: Totals, *, err: bool = False) -> None:
     for session in totals.missing:
-        say(f"MISSING: {words.missing(session)}", "red", err=err)
+        say(f"MISSING: {sentences.missing(session)}", "red", err=err)
     for fork in totals.forks:
-        say(f"FAILED: {words.forked(fork)}", "red", err=err)
+        say(f"FAILED: {sentences.forked(fork)}", "red", err=err)
     for why in totals.unanswered:
         say(f"FAILED: no list of sessions: {why}", "red", err=err)
 
 
 def print_verdict(verdict: Verdict) -> None:
-    say(f"{verdict.file}: {words.headline(verdict)}", COLOURS[verdict.exit_code])
+    say(f"{verdict.file}: {sentences.headline(verdict)}", COLOURS[verdict.exit_code])
     print_failures(verdict.failures)
     say()
     for gate, state in verdict.gates.items():
@@ -111,7 +112,7 @@ def _account(verdict: Verdict) -> Iterator[str]:
         span = f"{format_time(summary.started_ms)} to {format_time(summary.last.at_ms)}"
         yield f"{span}: {counted(verdict.entries, 'line')}, {counted(summary.prompts, 'prompt')}"
     if labels := summary.own_labels:
-        yield "Labels: " + ", ".join(words.label_words(labels))
+        yield "Labels: " + ", ".join(sentences.label_words(labels))
     unanswered = summary.without_outcome
     yield (
         f"{counted(summary.asked, 'call')} asked: {summary.completed:,} completed, {summary.failed:,} failed, "
@@ -119,7 +120,7 @@ def _account(verdict: Verdict) -> Iterator[str]:
     )
     if unanswered.count:
         calls = [f"line {call['seq']} {call['tool']}" for call in unanswered.first[:8]]
-        yield f"Without outcome: {words.some(calls, unanswered.count)}"
+        yield f"Without outcome: {sentences.some(calls, unanswered.count)}"
     for key, count in verdict.witnesses.counted.items():
         yield f"{counted(count, 'statement')} of the witness {key}"
     for signer, count in verdict.timestamps.counted.items():
@@ -130,6 +131,6 @@ def outside_calls(verdict: Verdict) -> Iterator[str]:
     outside = verdict.summary.outside
     for call in outside.first:
         result = "completed" if call["ran"] else "failed" if call["failed"] else "no outcome"
-        yield f"line {call['seq']}  {call['tool']} ({result}): {', '.join(words.outside_words(call['outside']))}"
+        yield f"line {call['seq']}  {call['tool']} ({result}): {', '.join(sentences.outside_words(call['outside']))}"
     if more := outside.count - len(outside.first):
         yield f"and {more:,} more, which `recorderd show --outside` lists"

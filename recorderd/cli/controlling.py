@@ -6,7 +6,7 @@ from typing import Any
 
 from recorderd.cli.options import Command, dir_option, path_setting
 from recorderd.control import Control, default_socket
-from recorderd.folder import DataFolder
+from recorderd.datadir.layout import DataFolder
 
 
 def with_control(command: Command) -> Command:

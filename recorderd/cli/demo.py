@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from recorderd import logs
 from recorderd.cli.options import PathType
 from recorderd.demo.story import Story
 from recorderd_format.errors import BadData
+from recorderd_net import logs
 
 
 @click.command()

@@ -6,8 +6,8 @@ import click
 from recorderd.cli.options import dir_option, json_option, path_setting, setting
 from recorderd.cli.printing import print_json, say
 from recorderd.daemon.config import url_list
+from recorderd.datadir.layout import DataFolder
 from recorderd.doctor import examine
-from recorderd.folder import DataFolder
 from recorderd_format.text import counted, printable
 from recorderd_hook.settings import Settings
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.finding import find_records, refuse_shared_companions
-from recorderd.audit.handover import hand_over
-from recorderd.audit.spreadsheet import calls_csv
-from recorderd.audit.survey import Outline, Totals
+from recorderd.audit.collection.discovery import find_records, refuse_shared_companions
+from recorderd.audit.collection.handover import hand_over
+from recorderd.audit.collection.survey import Outline, Totals
+from recorderd.audit.render.csv_export import calls_csv
 from recorderd.cli import checking
 from recorderd.cli.audit_options import demand_options
 from recorderd.cli.options import PathType, dir_option, json_option

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import click
 
-from recorderd import runtimes
 from recorderd.cli.options import (
     USUAL,
     dir_option,
@@ -13,8 +12,8 @@ from recorderd.cli.options import (
     together,
 )
 from recorderd.cli.printing import say
-from recorderd.folder import DataFolder
-from recorderd.runtimes import installing
+from recorderd.datadir.layout import DataFolder
+from recorderd.install import hooks, runtimes
 from recorderd_format.errors import BadData
 
 shared_options = together(
@@ -67,14 +66,14 @@ def install(
     scope = scope_of(runtime, service, **scopes)
     chosen = runtimes.named(runtime) if runtime else None
     if service:
-        from recorderd import service as system
+        from recorderd.install import systemd_service as system
 
         show(system.install(dry_run=dry_run))
         socket = socket or system.SOCKET
     if chosen:
         given = {"--socket": socket, "--hook-dir": hook_dir, "--fingerprint": fingerprint, "--dir": data_dir}
-        arguments = installing.hook_arguments(scope, {**given, "--journal": _journal_dir(journal, scope, data_dir)})
-        show(installing.install(chosen, scope, arguments, dry_run=dry_run))
+        arguments = hooks.hook_arguments(scope, {**given, "--journal": _journal_dir(journal, scope, data_dir)})
+        show(hooks.install(chosen, scope, arguments, dry_run=dry_run))
 
 
 def _journal_dir(given: str | None, scope: str, data_dir: Path | None) -> Path | None:

@@ -4,8 +4,8 @@ import click
 
 from recorderd.cli.options import dir_option, json_option, setting
 from recorderd.cli.printing import print_json, say
-from recorderd.folder import DataFolder
-from recorderd.keys import Keyring, demand_owner, read_public
+from recorderd.datadir.keys import Keyring, demand_owner, read_public
+from recorderd.datadir.layout import DataFolder
 from recorderd_format.errors import BadData
 from recorderd_format.signing import key_id
 

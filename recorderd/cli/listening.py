@@ -21,7 +21,7 @@ def serve_until_stopped(server: AbstractAsyncContextManager[str], announce: Call
 
     import uvloop
 
-    from recorderd import descriptors, logs
+    from recorderd_net import logs, open_files
 
     async def serve() -> None:
         stopped = asyncio.Event()
@@ -32,5 +32,5 @@ def serve_until_stopped(server: AbstractAsyncContextManager[str], announce: Call
             await stopped.wait()
 
     logs.configure()
-    descriptors.raise_limit()
+    open_files.raise_limit()
     uvloop.run(serve())

@@ -7,15 +7,16 @@ from typing import Any
 
 import click
 
-from recorderd.audit import Demands, overview, words
-from recorderd.audit.finding import find_records, refuse_shared_companions
-from recorderd.audit.listing import Filters
-from recorderd.audit.survey import Totals, survey
+from recorderd.audit import Demands
+from recorderd.audit.collection.discovery import find_records, refuse_shared_companions
+from recorderd.audit.collection.listing import Filters
+from recorderd.audit.collection.survey import Totals, survey
+from recorderd.audit.render import overview, sentences
 from recorderd.cli.audit_options import demand_options
 from recorderd.cli.checking import print_missing, with_progress
 from recorderd.cli.options import dir_option, json_option, span_options
 from recorderd.cli.printing import print_json, say, warn
-from recorderd.folder import DataFolder
+from recorderd.datadir.layout import DataFolder
 from recorderd_format.spans import Span
 from recorderd_format.text import counted, printable
 
@@ -59,7 +60,7 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, 
         say(f"No session in {folder}{' fits' if records else ''}.")
     print_missing(totals, err=True)
     if hidden:  # what such a record says of itself is no reason to overlook it
-        say(f"Not listed, and FAILED: {words.some(hidden, len(hidden))}", "red", err=True)
+        say(f"Not listed, and FAILED: {sentences.some(hidden, len(hidden))}", "red", err=True)
     if failed := totals.kinds.total():
         say(f"{counted(failed, 'record')} failed the check; `recorderd verify` says why.", "red", err=True)
     for doubt in overview.unpinned(totals, demands) if rows and not as_json else ():
@@ -86,5 +87,5 @@ def _cells(row: dict[str, Any]) -> tuple[str, ...]:
         "yes" if row["closed"] else "no",
         row["witnessed"],
         "yes" if row["intact"] else f"NO ({row['first_failure']['gate']})",
-        " ".join(words.label_words(row["labels"])),
+        " ".join(sentences.label_words(row["labels"])),
     )

@@ -83,7 +83,13 @@ class Commands(LazyGroup):
             raise Refusal(printable(str(error))) from error
 
 
-@click.group("recorderd", cls=Commands, sections=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    "recorderd",
+    cls=Commands,
+    sections=COMMANDS,
+    modules={"journal": "journal.group"},
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="recorderd", message="%(prog)s %(version)s")
 def main() -> None:
     """A flight recorder for AI agents."""

@@ -9,7 +9,7 @@ _SHOWN = 20
 
 
 def outcome_lines(records: list[dict[str, Any]], missing: list[str]) -> Iterator[str]:
-    from recorderd.audit import words
+    from recorderd.audit.render import sentences
 
     for record in records:
         yield f"record {record['file']}"
@@ -25,8 +25,8 @@ def outcome_lines(records: list[dict[str, Any]], missing: list[str]) -> Iterator
         ]
         yield f"  {', '.join(facts)}"
         for call in shown:
-            reached = words.outside_words(call["outside"])
-            yield f"  line {call['seq']}: {call['tool']}: {words.some(reached, len(reached))}"
+            reached = sentences.outside_words(call["outside"])
+            yield f"  line {call['seq']}: {call['tool']}: {sentences.some(reached, len(reached))}"
         if outside > len(shown):
             yield f"  and {outside - len(shown):,} more, which `recorderd show` lists"
     for line in missing:

@@ -9,7 +9,7 @@ import click
 
 from recorderd.cli.options import Command, dir_option, fingerprint_option, path_setting, setting, together
 from recorderd.daemon.config import DEFAULT_AUTHORITY, Config, read_admission, url_list
-from recorderd.folder import DataFolder
+from recorderd.datadir.layout import DataFolder
 from recorderd_format import limits
 
 _OPTIONS = together(
@@ -61,7 +61,7 @@ def with_config(command: Command) -> Command:
 
 def _credentials() -> Path | None:
     """systemd's folder of credentials, if it holds a signing key."""
-    from recorderd.keys import PEM
+    from recorderd.datadir.keys import PEM
 
     folder = os.environ.get("CREDENTIALS_DIRECTORY")
     return Path(folder) if folder and Path(folder, PEM).exists() else None

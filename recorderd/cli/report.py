@@ -7,13 +7,14 @@ from pathlib import Path
 
 import click
 
-from recorderd.audit import Demands, Verdict, overview
-from recorderd.audit.disclosure import Disclosure
-from recorderd.audit.finding import find_record
-from recorderd.audit.page import Chapter, render
-from recorderd.audit.survey import Check, Outline, survey
-from recorderd.audit.timeline import Step
-from recorderd.audit.values import Disclosed
+from recorderd.audit import Demands, Verdict
+from recorderd.audit.collection.discovery import find_record
+from recorderd.audit.collection.survey import Check, Outline, survey
+from recorderd.audit.disclosure.document import Disclosure
+from recorderd.audit.disclosure.values import Disclosed
+from recorderd.audit.render import overview
+from recorderd.audit.render.report import Chapter, render
+from recorderd.audit.verify.timeline import Step
 from recorderd.cli import checking
 from recorderd.cli.audit_options import demand_options, disclosures_option, gathered, repeat_command
 from recorderd.cli.options import PathType, dir_option, json_option, span_options

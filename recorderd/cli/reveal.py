@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.disclosure import Disclosure, fingerprint_keys, read_value
-from recorderd.audit.revealing import check_disclosure, reveal_value
-from recorderd.audit.values import Proof, Value
+from recorderd.audit.disclosure.document import Disclosure, fingerprint_keys, read_value
+from recorderd.audit.disclosure.proof import check_disclosure, reveal_value
+from recorderd.audit.disclosure.values import Proof, Value
 from recorderd.cli import checking
 from recorderd.cli.audit_options import demand_options, record_and_journal
 from recorderd.cli.options import FILE, PathType, dir_option, fingerprint_key_option, json_option

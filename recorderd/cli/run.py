@@ -26,12 +26,12 @@ def run(config: Config, journal: bool, command: tuple[str, ...]) -> None:
     For claude, codex and gemini the hooks are added for you. Any other command finds the recorder through
     HIVE_RECORDER_SOCKET, as `recorderd-hook` and the Python API do.
     """
-    from recorderd import running
+    from recorderd.run import supervisor
 
     journal_dir = config.folder.usual_journal() if journal or os.environ.get("HIVE_JOURNAL") else None
     try:
-        ended = running.run(config, list(command), journal=journal_dir, tell=_tell)
-    except running.CannotStart as error:
+        ended = supervisor.run(config, list(command), journal=journal_dir, tell=_tell)
+    except supervisor.CannotStart as error:
         _tell(str(error))
         sys.exit(error.status)
     for line in outcome_lines(ended.records, ended.missing):

@@ -41,8 +41,8 @@ def _loopback(_: click.Context, __: click.Parameter, host: str) -> str:
 )
 def serve(config: Config, host: str, port: int | None, on_demand: bool, idle_seconds: float, **doors: Any) -> None:
     """Run the daemon, which holds the keys and is the only writer of records."""
-    from recorderd import logs
     from recorderd.daemon import service
+    from recorderd_net import logs
 
     logs.configure()
     http = (host, port) if port else None

@@ -9,12 +9,13 @@ from typing import Any
 
 import click
 
-from recorderd.audit import Demands, check_record, words
-from recorderd.audit.disclosure import Disclosure, fingerprint_keys
-from recorderd.audit.following import follow as follow_record
-from recorderd.audit.reading import first_line
-from recorderd.audit.timeline import Step
-from recorderd.audit.values import Disclosed, Journaled, Proof, Value
+from recorderd.audit import Demands, check_record
+from recorderd.audit.disclosure.document import Disclosure, fingerprint_keys
+from recorderd.audit.disclosure.values import Disclosed, Journaled, Proof, Value
+from recorderd.audit.render import sentences
+from recorderd.audit.verify.follow import follow as follow_record
+from recorderd.audit.verify.reading import first_line
+from recorderd.audit.verify.timeline import Step
 from recorderd.cli import checking
 from recorderd.cli.audit_options import demand_options, disclosures_option, record_and_journal
 from recorderd.cli.options import dir_option, fingerprint_key_option, json_option
@@ -74,7 +75,7 @@ def show(
     else:
         checking.print_remarks(verdict)
         say()
-        say(f"{verdict.file}: {words.headline(verdict)}", checking.COLOURS[verdict.exit_code])
+        say(f"{verdict.file}: {sentences.headline(verdict)}", checking.COLOURS[verdict.exit_code])
         checking.print_failures(verdict.failures)
         for fault in faults:
             say(f"FAILED: {fault}", "red")
@@ -89,7 +90,7 @@ class _Json:
         self._lead = '{"steps": ['
 
     def step(self, step: Step, values: Sequence[Value]) -> None:
-        text = json.dumps({**step.as_json(), "marks": words.marks(step), "values": [v._asdict() for v in values]})
+        text = json.dumps({**step.as_json(), "marks": sentences.marks(step), "values": [v._asdict() for v in values]})
         sys.stdout.write(f"{text}\n" if self._follow else self._lead + text)
         self._lead = ", "
 
@@ -113,14 +114,14 @@ class _Text:
             self._print(f"{'':22}┌ subagent {step.agent[1]} {step.agent[0]}")
         self._day, self._agent = day, step.agent
 
-        nest, marks = "│ " if step.agent else "", words.marks(step)
-        what, details = nest + words.title(step), [f"[{mark}]" for mark in marks]
+        nest, marks = "│ " if step.agent else "", sentences.marks(step)
+        what, details = nest + sentences.title(step), [f"[{mark}]" for mark in marks]
         if step.is_tool:
             took, result = step.took_ms, "asked" if self._follow and step.is_call else step.result
-            what = f"{what:20} {result:10} {'' if took is None else words.duration(took):>8}"
+            what = f"{what:20} {result:10} {'' if took is None else sentences.duration(took):>8}"
             if step.outside:
-                details.insert(0, f"OUTSIDE: {', '.join(words.outside_words(step.outside))}")
-            details += words.inside_names(step)
+                details.insert(0, f"OUTSIDE: {', '.join(sentences.outside_words(step.outside))}")
+            details += sentences.inside_names(step)
         elif step.cause:
             what += f" ({step.cause})"
         colour = (

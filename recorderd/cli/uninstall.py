@@ -1,8 +1,7 @@
 import click
 
-from recorderd import runtimes
 from recorderd.cli.install import scope_of, shared_options, show
-from recorderd.runtimes import installing
+from recorderd.install import hooks, runtimes
 
 
 @click.command()
@@ -11,8 +10,8 @@ def uninstall(runtime: str | None, service: bool, dry_run: bool, **scopes: bool)
     """Take the hooks out of the settings of RUNTIME. Records, keys and journals stay."""
     scope = scope_of(runtime, service, **scopes)
     if runtime:
-        show(installing.uninstall(runtimes.named(runtime), scope, dry_run=dry_run))
+        show(hooks.uninstall(runtimes.named(runtime), scope, dry_run=dry_run))
     if service:
-        from recorderd import service as system
+        from recorderd.install import systemd_service as system
 
         show(system.uninstall(dry_run=dry_run))

@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
-from recorderd.audit import Demands, overview
-from recorderd.audit.failure import Kind
-from recorderd.audit.survey import Check, Outline, Totals, survey
+from recorderd.audit import Demands
+from recorderd.audit.collection.survey import Check, Outline, Totals, survey
+from recorderd.audit.render import overview
+from recorderd.audit.verify.failure import Kind
 from recorderd.cli import checking
 from recorderd.cli.audit_options import demand_options, gathered
 from recorderd.cli.checking import COLOURS

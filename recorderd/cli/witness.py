@@ -10,7 +10,7 @@ import click
 
 from recorderd.cli.listening import address, serve_until_stopped
 from recorderd.cli.options import PathType, filled, json_option, setting, span_options, together
-from recorderd.folder import DataFolder
+from recorderd.datadir.layout import DataFolder
 from recorderd_format import limits
 from recorderd_format.spans import Span
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from recorderd.folder import DataFolder
+from recorderd.datadir.layout import DataFolder
 from recorderd_durable import files
 from recorderd_format import limits
 from recorderd_format.admission import Admission
@@ -14,7 +14,7 @@ from recorderd_format.errors import BadData
 from recorderd_format.replies import without_password
 
 if TYPE_CHECKING:
-    from recorderd.keys import Keyring
+    from recorderd.datadir.keys import Keyring
 
 DEFAULT_AUTHORITY = "http://timestamp.digicert.com"  # the format's own default
 
@@ -32,7 +32,7 @@ class Config:
 
     def prepare(self) -> "Keyring":
         """Make the data folder and the keys, or raise with the cause."""
-        from recorderd.keys import Keyring  # slow to import, and a command that only reads a policy needs none
+        from recorderd.datadir.keys import Keyring  # slow to import, and a command that only reads a policy needs none
 
         files.make_dir(self.folder.root)
         keyring = Keyring(self.folder, pq=self.pq, supplied=self.supplied_keys)

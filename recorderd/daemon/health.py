@@ -5,8 +5,8 @@ import os
 import time
 from typing import Any
 
-from recorderd.daemon.recorder import Recorder
-from recorderd.daemon.records import RECORDER
+from recorderd.daemon.ingest.pipeline import Recorder
+from recorderd.daemon.store.open_records import RECORDER
 from recorderd_durable import files
 
 _RECENT_SECONDS = 5

@@ -9,9 +9,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from recorderd.daemon import tally
-from recorderd.daemon.connections import Connections
 from recorderd.daemon.health import health
 from recorderd.daemon.sandboxes import Sandboxes
+from recorderd.daemon.transport.connections import Connections
 
 _COUNTERS = {
     "events": ("events", "Events written to a record"),

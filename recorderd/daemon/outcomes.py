@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from recorderd.audit import Demands, check_record
-from recorderd.folder import DataFolder
+from recorderd.datadir.layout import DataFolder
 
 # Statements and tokens were checked as they came, and whose to trust is the auditor's to say.
 _LINES_ALONE = Demands(statements=Path(os.devnull), timestamps=Path(os.devnull))

@@ -18,12 +18,12 @@ import msgspec
 import structlog
 from msgspec import Meta
 
-from recorderd.daemon import listening
-from recorderd.daemon.accepting import Acceptor
-from recorderd.daemon.connections import Connection, Connections
-from recorderd.daemon.draining import drain
+from recorderd.daemon.ingest.spool_drain import drain
 from recorderd.daemon.outcomes import outcomes
-from recorderd.daemon.sources import Allowance, Roster, Source
+from recorderd.daemon.tenant import Allowance, Roster, Source
+from recorderd.daemon.transport import unix_listener
+from recorderd.daemon.transport.acceptor import Acceptor
+from recorderd.daemon.transport.connections import Connection, Connections
 from recorderd_durable import files
 from recorderd_format import limits, names
 from recorderd_format.admission import Admission, checked_labels
@@ -163,7 +163,7 @@ class Sandboxes:
         hook_dir = Path(sandbox.stored.hook_dir)
         await asyncio.to_thread(self._furnish, sandbox, hook_dir)
         self._names[sandbox.home.name] = sandbox.stored.terms.name
-        listener = listening.bind(hook_dir / SOCKET_NAME, 0o666, backlog=limits.SANDBOX_CONNECTIONS)
+        listener = unix_listener.bind(hook_dir / SOCKET_NAME, 0o666, backlog=limits.SANDBOX_CONNECTIONS)
         sandbox.server = Acceptor(listener, lambda: Connection(self._connections, sandbox.source), at_once=4)
 
     def _furnish(self, sandbox: _Sandbox, hook_dir: Path) -> None:

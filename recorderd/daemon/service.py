@@ -12,15 +12,16 @@ from pathlib import Path
 
 import structlog
 
-from recorderd.daemon import control, listening, systemd
-from recorderd.daemon.accepting import Acceptor
+from recorderd.daemon import systemd
 from recorderd.daemon.config import Config
-from recorderd.daemon.core import Core, run_loop
-from recorderd.daemon.draining import drain
+from recorderd.daemon.daemon import Core, run_loop
+from recorderd.daemon.ingest.spool_drain import drain
 from recorderd.daemon.sandboxes import Sandboxes
-from recorderd.daemon.sources import Roster, Source
-from recorderd.folder import DataFolder
-from recorderd.keys import Keyring
+from recorderd.daemon.tenant import Roster, Source
+from recorderd.daemon.transport import control, unix_listener
+from recorderd.daemon.transport.acceptor import Acceptor
+from recorderd.datadir.keys import Keyring
+from recorderd.datadir.layout import DataFolder
 from recorderd_durable import files
 from recorderd_durable.lock import Busy, Lock
 from recorderd_format import limits
@@ -60,12 +61,12 @@ def serve(config: Config, doors: Doors) -> None:
 
 def _let_read(folder: DataFolder, group: str) -> None:
     """Every secret is a file of mode 0600, so passing through `keys/` reaches `key.json` alone."""
-    listening.give_to_group(folder.keys, group)
+    unix_listener.give_to_group(folder.keys, group)
     folder.keys.chmod(0o710)
-    if folder.records.stat().st_gid != listening.group_id(group):
+    if folder.records.stat().st_gid != unix_listener.group_id(group):
         for record in folder.records.iterdir():
-            listening.give_to_group(record, group)
-        listening.give_to_group(folder.records, group)
+            unix_listener.give_to_group(record, group)
+        unix_listener.give_to_group(folder.records, group)
     if stat.S_IMODE(folder.records.stat().st_mode) != 0o2750:  # a hardened service may not set that bit itself
         folder.records.chmod(0o2750)
 
@@ -109,7 +110,8 @@ class _Service:
     async def _open(self, core: Core, held: AsyncExitStack, entrances: AsyncExitStack) -> None:
         doors = self._doors
         if doors.http or doors.metrics:
-            from recorderd.daemon import metrics, web  # before any socket answers: this takes a while
+            from recorderd.daemon import metrics
+            from recorderd.daemon.transport import http as web  # before any socket answers: this takes a while
         # A socket that someone has named is for other users; the one in the data folder is the user's own.
         mode = 0o660 if doors.socket_group else 0o666 if doors.socket else 0o600
         events = self._socket(held, "events", self._path, mode, doors.socket_group)
@@ -128,7 +130,7 @@ class _Service:
     def _socket(self, held: AsyncExitStack, name: str, path: Path, mode: int, group: str | None) -> socket.socket:
         if name in self._activated:
             return self._activated[name]
-        exclusive = listening.Exclusive(path, mode, group)
+        exclusive = unix_listener.Exclusive(path, mode, group)
         held.callback(exclusive.close)
         return exclusive.socket
 
@@ -140,7 +142,7 @@ class _Service:
             held.enter_context(Lock(folder.sandboxes / ".lock"))
         except Busy:
             if doors.control or activated:
-                raise listening.Taken(f"another daemon has the sandboxes of {folder.root}") from None
+                raise unix_listener.Taken(f"another daemon has the sandboxes of {folder.root}") from None
             log.info("no control socket, since another daemon has this data folder's")
             return
         path = Path(activated.getsockname()) if activated else doors.control or folder.control

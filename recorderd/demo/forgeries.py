@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from recorderd.audit import read_lines
-from recorderd.folder import DataFolder
-from recorderd.keys import Keyring
+from recorderd.datadir.keys import Keyring
+from recorderd.datadir.layout import DataFolder
 from recorderd_format import names
 from recorderd_format.lines import sign_line
 from recorderd_format.scope import is_outside

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from recorderd.datadir.keys import Keyring
+from recorderd.datadir.layout import DataFolder, is_record
 from recorderd.demo import agent, forgeries
-from recorderd.folder import DataFolder, is_record
-from recorderd.keys import Keyring
 from recorderd_tsa import server as authority
 from recorderd_witness import server as witness
 

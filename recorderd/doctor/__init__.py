@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from recorderd.daemon.config import DEFAULT_AUTHORITY
+from recorderd.datadir.layout import DataFolder
 from recorderd.doctor import hooks, recorder, spools
 from recorderd.doctor.finding import Finding
-from recorderd.folder import DataFolder
 from recorderd_format.replies import without_password
 from recorderd_hook.settings import Settings
 

@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Iterator
 
 from recorderd.doctor.finding import Finding
-from recorderd.runtimes import RUNTIMES, Runtime
-from recorderd.runtimes.runtime import Installed
+from recorderd.install.runtime import Installed
+from recorderd.install.runtimes import RUNTIMES, Runtime
 from recorderd_format.errors import BadData
 from recorderd_hook.settings import Settings, parse_arguments
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from recorderd.control import Control, default_socket
 from recorderd.daemon.config import read_admission
+from recorderd.datadir.keys import PEM, PQ_SEED
+from recorderd.datadir.layout import DataFolder
 from recorderd.doctor.finding import Finding
 from recorderd.doctor.spools import can_write
-from recorderd.folder import DataFolder
-from recorderd.keys import PEM, PQ_SEED
 from recorderd_format import names
 from recorderd_format.errors import BadData, RecorderdError
 from recorderd_format.fingerprint import parse_key

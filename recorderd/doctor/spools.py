@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from recorderd.datadir.layout import DataFolder
 from recorderd.doctor.finding import Finding
-from recorderd.folder import DataFolder
-from recorderd.runtimes.runtime import hook_command
+from recorderd.install.runtime import hook_command
 from recorderd_format.text import counted
 from recorderd_hook.settings import Settings
 from recorderd_hook.spool import Spool

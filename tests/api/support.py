@@ -1,5 +1,5 @@
 from recorderd.audit import Demands, check_record
-from recorderd.binding import check_binding, journal_values
+from recorderd.audit.disclosure.journal_binding import check_binding, journal_values
 from recorderd_format.fingerprint import key_that_proves, parse_key
 from tests.support.daemon import lines_of
 

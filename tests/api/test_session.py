@@ -11,7 +11,7 @@ import pytest
 
 import recorderd
 from recorderd import AsyncSession, Journal, Session
-from recorderd.binding import journal_values
+from recorderd.audit.disclosure.journal_binding import journal_values
 from tests.api.support import assert_bound, holds, key_of, told
 from tests.journal.support import payloads, user
 from tests.support import run

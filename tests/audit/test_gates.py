@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recorderd.audit import check_record, entry, read_lines
+from recorderd.audit import check_record, read_lines
+from recorderd.audit.verify import line as entry
 from recorderd_format import limits, successions
 from recorderd_format.errors import BadData
 from recorderd_format.lines import signed_text

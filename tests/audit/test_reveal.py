@@ -3,7 +3,7 @@ import json
 import pytest
 
 from recorderd.audit import read_lines
-from recorderd.folder import DataFolder
+from recorderd.datadir.layout import DataFolder
 from recorderd_format import names
 from recorderd_format.fingerprint import key_that_proves
 from tests.support.daemon import Daemon

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from recorderd.folder import DataFolder
-from recorderd.keys import Keyring
+from recorderd.datadir.keys import Keyring
+from recorderd.datadir.layout import DataFolder
 from tests.support import RECORDERD, need, run, wait_for
 from tests.support.daemon import Daemon, labels, lines_of, message, verdict
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from recorderd.folder import DataFolder
-from recorderd.keys import Keyring
+from recorderd.datadir.keys import Keyring
+from recorderd.datadir.layout import DataFolder
 from recorderd_format import names
 from recorderd_format.fingerprint import key_that_proves
 from recorderd_format.lines import format_time, sign_line

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from recorderd.folder import DataFolder, is_record
+from recorderd.datadir.layout import DataFolder, is_record
 from tests.support import HOOK, PAYLOADS, RECORDERD, recorderd, wait_for
 from tests.support.authority import AuthorityServer
 from tests.support.daemon import labels, lines_of, verdict

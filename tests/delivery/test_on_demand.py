@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from recorderd.folder import DataFolder
+from recorderd.datadir.layout import DataFolder
 from tests.support import HOOK, run, wait_for
 from tests.support.daemon import labels, lines_of, verdict
 

@@ -1,6 +1,6 @@
 from hypothesis import strategies as st
 
-from recorderd.daemon.messages import read_message
+from recorderd.daemon.ingest.messages import read_message
 from recorderd_format import limits, names
 from recorderd_format.canonical import canonical
 from recorderd_format.fingerprint import Fingerprinter

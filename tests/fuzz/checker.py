@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["recorderd", "recorderd_format"]):
     import recorderd.cli.report
     import recorderd.cli.show
     import recorderd.cli.verify  # noqa: F401
-    from recorderd.audit import entry
+    from recorderd.audit.verify import line as entry
     from recorderd.cli.main import main
     from recorderd_format import names
     from recorderd_format.errors import BadData

@@ -11,8 +11,8 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["recorderd", "recorderd_format"]):
-    from recorderd import naming
-    from recorderd.daemon.messages import line_fields, read_message
+    from recorderd.daemon.ingest.messages import line_fields, read_message
+    from recorderd.datadir import record_names
     from recorderd_format.admission import Admission
     from recorderd_format.canonical import canonical, parse
     from recorderd_format.errors import BadData
@@ -45,7 +45,7 @@ def one(data):
     assert canonical(parse(canonical(fields))) == canonical(fields)
     if "scope" in fields:
         assert fields["scope"]["outside"] == SCOPE.outside(fields["tool"]["name"], fields["scope"]["touched"])
-    name = naming.file_name(naming.record_session(message.session_id))
+    name = record_names.file_name(record_names.record_session(message.session_id))
     assert name.isascii() and len(name) < 220 and "/" not in name and not name.startswith(".")
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recorderd import read_events, verify_chain
-from recorderd.binding import journal_values
+from recorderd.audit.disclosure.journal_binding import journal_values
 from recorderd_format.fingerprint import parse_key
 from tests.journal.support import answer, chained, command, everything_in, payloads, types
 from tests.runtimes.machine import Machine
@@ -165,7 +165,7 @@ def test_journaling_costs_the_hook_no_slow_import(daemon):
         capture_output=False,
     )
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "recorderd_journal.redaction" in imported
+    assert "recorderd_journal.redaction.redactor" in imported
     assert not imported & {"re", "json", "typing", "pathlib", "dataclasses", "msgspec", "collections"}
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recorderd import BadData, Harness, Journal, Redaction, materialize, read_events, verify_chain
-from recorderd_journal.met import Met
+from recorderd_journal.redaction.seen_secrets import Met
 from tests.journal.support import calls, everything_in, payloads, user
 
 R = "[REDACTED]"

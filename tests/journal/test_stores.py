@@ -4,7 +4,7 @@ import json
 import pytest
 
 from recorderd import BadData, Harness, Journal
-from recorderd_journal.lessons import pending
+from recorderd_journal.harness.lessons import pending
 from tests.journal.support import payloads
 
 ROWS = "".join(f"row {n:05} 東京\n" for n in range(3000))

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from recorderd.folder import DataFolder
+from recorderd.datadir.layout import DataFolder
 from tests.support import HOOK, run
 from tests.support.authority import AuthorityServer
 from tests.support.daemon import Daemon

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recorderd.runtimes import launch, named, settings_file
+from recorderd.install import settings_file
+from recorderd.install.runtimes import launch, named
 from recorderd_format.errors import BadData
 from recorderd_hook.precedence import stands_down
 from recorderd_hook.settings import Settings

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from recorderd.runtimes import named
+from recorderd.install.runtimes import named
 from tests.runtimes import sessions
 from tests.runtimes.machine import HOME, PROJECT
 from tests.runtimes.sessions import POLICY, START, bash, calls, claude, codex, events, gemini, one_call, records

@@ -5,7 +5,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from recorderd.folder import companion
+from recorderd.datadir.layout import companion
 from recorderd_format import names
 from recorderd_format.admission import policy_sha256, scope_lists
 from recorderd_format.fingerprint import Fingerprinter

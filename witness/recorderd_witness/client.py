@@ -15,7 +15,7 @@ from recorderd_format.lines import format_time
 from recorderd_format.replies import retry_later, without_password
 from recorderd_format.signing import PublicKey
 from recorderd_format.statements import Head, Statement
-from recorderd_witness.outbound import http_session
+from recorderd_net.http_client import http_session
 from recorderd_witness.wire import PATH, REMEMBERED_HEADER, Session
 
 __all__ = ["Conflict", "Session", "WitnessClient", "http_session"]

@@ -21,11 +21,11 @@ from recorderd_journal.fork.prefix import ForkPoint, Prefix
 from recorderd_journal.fork.record import ForkRecord
 from recorderd_journal.fork.spec import bare_spec, check_model, declared_model, is_named, with_model
 from recorderd_journal.fork.trust import TrustStore
+from recorderd_journal.harness.sidecar_files import to_bytes
 from recorderd_journal.hashes import RequestHasher
 from recorderd_journal.index import ledger
 from recorderd_journal.reading import StrPath, with_forks
 from recorderd_journal.snapshot import SPEC_FILE, Harness, parse_spec
-from recorderd_journal.stores import to_bytes
 
 
 class Fork(msgspec.Struct):

@@ -10,8 +10,8 @@ from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import REDACTED
 from recorderd_journal.fork.layout import FORK_FILE, STATE, inside, is_contained
+from recorderd_journal.harness.sidecar_files import measure, to_bytes
 from recorderd_journal.snapshot import SPEC_FILE, working_files
-from recorderd_journal.stores import measure, to_bytes
 
 _OWN_FILES = (SPEC_FILE, FORK_FILE)
 

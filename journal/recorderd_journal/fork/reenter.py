@@ -13,9 +13,9 @@ from recorderd_journal.fork.holdings import NOTES, SPILLS, Kind, Manifest
 from recorderd_journal.fork.prefix import Prefix
 from recorderd_journal.fork.record import ForkRecord
 from recorderd_journal.fork.spec import declared_model
+from recorderd_journal.harness.sidecar_files import read_bound
 from recorderd_journal.reading import StrPath, with_forks
 from recorderd_journal.snapshot import SPEC_FILE, Harness
-from recorderd_journal.stores import read_bound
 
 if TYPE_CHECKING:
     from recorderd_journal.writer import Journal

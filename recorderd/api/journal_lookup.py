@@ -1,0 +1,30 @@
+"""Find the journal that a user means, for the command line and the API alike."""
+
+import os
+from pathlib import Path
+
+from recorderd.datadir.layout import DataFolder
+from recorderd_format.errors import BadData
+from recorderd_journal.folder import DEFAULT_TRACE_DIR
+from recorderd_journal.reading import StrPath, find_run, trace_dir_of
+
+
+def trace_dirs(given: StrPath | None = None) -> list[Path]:
+    """The folder given, else `HIVE_JOURNAL`, else the current folder's and that of `run` and `install --journal`."""
+    if given := given or os.environ.get("HIVE_JOURNAL"):
+        return [trace_dir_of(given).absolute()]
+    return [Path(DEFAULT_TRACE_DIR).absolute(), DataFolder().journal]
+
+
+def find_journal(run: StrPath, trace_dir: StrPath | None = None) -> Path:
+    """The file of a run's id or a path."""
+    run, folders = os.fspath(run), trace_dirs(trace_dir)
+    if path := find_run(run, *folders):
+        return path
+    from recorderd_journal.index import pruned_at
+
+    for folder in folders:
+        if folder.is_dir() and (when := pruned_at(folder, run)):
+            raise BadData(f"the journal of run '{run}' was pruned at {when}")
+    places = " or ".join(map(str, folders))
+    raise BadData(f"'{run}' is no file, and no run in {places}; name its folder with --trace-dir")

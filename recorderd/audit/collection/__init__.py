@@ -1,0 +1,1 @@
+"""Many records at once: finding, checking, listing and handing them over."""

@@ -1,0 +1,150 @@
+"""What goes to an auditor: records, their statements and tokens, public keys, and a note."""
+
+import json
+import os
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from recorderd.audit.collection.survey import Check, Outline, survey
+from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.reading import first_line
+from recorderd.datadir.layout import companion, is_record
+from recorderd.datadir.record_names import file_name
+from recorderd_durable import files
+from recorderd_format import names, successions
+from recorderd_format.canonical import parse
+from recorderd_format.errors import BadData
+from recorderd_format.signing import key_id
+from recorderd_format.text import counted, printable
+
+_SUCCESSION_FIELDS = ("v", "from", "from_pq", "to", "to_pq", "at", "sig", "sig_pq")
+_NOTE = """\
+Signed records of what AI agents did ({format})
+
+This folder holds {records}. NAME.jsonl is a record, NAME.witness.jsonl has what witnesses
+said of it, and NAME.timestamps.jsonl has its timestamps. There is no prompt, command or file content here, and no
+secret key. Under an admission, a record names the paths and hosts that calls touched.
+
+{state}
+
+To check them, install recorderd and run this here:
+
+    {command}
+
+That shows that the files agree with the keys that came with them, which a forger could have made too. For a verdict
+that holds against the records' owner:
+
+1. Get the recorder's key from the owner another way, and each witness's key from whoever runs it.
+2. Name those with --key and --witness-key, and add --strict. If the timestamp authority is no public one, name its
+   root certificate with --ca-file.
+3. Add --ask-witness URL. Only a witness can tell that a record was withheld, or cut short and closed again.
+
+Exit 0: all are intact. Exit 3: intact, and a call fell outside its admission. Exit 1: a check failed.
+To read them: `recorderd ls .`, `recorderd show FILE`, `recorderd report . -o report.html`.
+"""
+
+
+def hand_over(records: Sequence[str], output: Path, demands: Demands) -> list[Outline]:
+    """The folder appears whole or not at all. The copies are what is checked, since a record may still be growing."""
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise BadData(f"{output} exists: export writes a new folder, or fills an empty one")
+    output = output.resolve()
+    draft = Path(files.draft_name(output))
+    files.make_dir(draft, 0o755)
+    try:
+        copies = [_copy(record, draft, demands) for record in records]
+        found = list(survey(copies, replace(demands, statements=None, timestamps=None), _look))
+        outlines = [outline._replace(file=record) for record, (outline, _) in zip(records, found, strict=True)]
+        witnesses = sorted({key for _, keys in found for key in keys})
+        pins, all_witnessed = [], all(keys for _, keys in found)
+        for flag, name, fields in (*_recorder_keys(records, copies), *_witness_keys(witnesses)):
+            (draft / name).write_text(json.dumps(fields, indent=2) + "\n")
+            if flag == "--key" or all_witnessed:  # a pinned witness fails each record that has no statement
+                pins += [flag, name]
+        (draft / "README.txt").write_text(_note([outline for outline, _ in found], pins))
+        files.publish_dir(draft, output)
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise
+    return outlines
+
+
+def _look(check: Check) -> tuple[Outline, list[str]]:
+    verdict = check()
+    return Outline.of(verdict), list(verdict.witnesses.counted)
+
+
+def _copy(record: str, folder: Path, demands: Demands) -> str:
+    """A file that does not start as what it should be could be anything, a secret too."""
+    first = first_line(record)
+    if first.get("v") != names.LINE_VERSION:
+        raise BadData(f"{record} does not start as a record, so nothing was exported; name the others without it")
+    name = os.path.basename(record)
+    if not is_record(name) or name.startswith(".") or (folder / name).exists():
+        name = file_name(str(first.get("session")))
+    if (folder / name).exists():
+        raise BadData(f"{record} has the name and the session of another record; export the two apart")
+    for given, suffix, version in (  # before the record, or on a live one they would know more than it does
+        (demands.statements, names.STATEMENTS_SUFFIX, names.STATEMENT_VERSION),
+        (demands.timestamps, names.TIMESTAMPS_SUFFIX, names.TIMESTAMP_VERSION),
+    ):
+        source = given or companion(record, suffix)
+        if os.path.isfile(source) and os.path.getsize(source):
+            if first_line(source).get("v") != version:
+                raise BadData(f"{source} does not start with a {version} line, so nothing was exported")
+            shutil.copyfile(source, companion(folder / name, suffix))
+    return os.fspath(shutil.copyfile(record, folder / name))
+
+
+def _recorder_keys(records: Sequence[str], copies: Sequence[str]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """From the records themselves, so that no field of a file in `keys/` can come along."""
+    pq_keys: dict[str, list[object]] = {}
+    for first in map(first_line, copies):
+        if isinstance(key := first.get("public_key"), str) and key.isascii():
+            pq_keys.setdefault(key, []).append(first.get("pq_public_key"))
+    vouched = _successions(Path(records[0]).absolute().parent)
+    for key, (pq_key, *others) in pq_keys.items():
+        fields: dict[str, Any] = {
+            "format": names.LINE_VERSION,
+            "alg": "Ed25519",
+            "public_key": key,
+            "key_id": key_id(key),
+        }
+        if pq_key and all(other == pq_key for other in others):
+            fields["pq_public_key"] = pq_key
+        name = "key.json" if len(pq_keys) == 1 else f"key-{key_id(key)}.json"
+        yield "--key", name, fields | ({"successions": vouched} if vouched else {})
+
+
+def _successions(folder: Path) -> list[dict[str, Any]]:
+    for key_json in (folder.parent / "keys/key.json", folder / "key.json"):
+        with suppress(OSError, BadData, LookupError, TypeError):
+            listed = parse(key_json.read_bytes())["successions"]
+            ours = [entry for entry in listed if entry["v"] == successions.VERSION]
+            return [{name: entry[name] for name in _SUCCESSION_FIELDS if name in entry} for entry in ours]
+    return []
+
+
+def _witness_keys(keys: Sequence[str]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    for number, key in enumerate(keys, 1):
+        yield "--witness-key", f"witness-{number}.json", {"witness_key": key}
+
+
+def _note(outlines: Sequence[Outline], pins: Sequence[str]) -> str:
+    failed = [
+        printable(f"  {os.path.basename(outline.file)}: {outline.failures[0].gate}, {outline.failures[0].why}")
+        for outline in outlines
+        if outline.failures
+    ]
+    state = (
+        "\n".join(["These FAILED their check at export:", *failed]) if failed else "All passed their check at export."
+    )
+    command = shlex.join(["recorderd", "verify", ".", *pins])
+    return _NOTE.format(
+        format=names.LINE_VERSION, records=counted(len(outlines), "record"), state=state, command=command
+    )

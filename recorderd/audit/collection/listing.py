@@ -1,0 +1,83 @@
+"""A folder's sessions as rows, and the filters over them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from recorderd.audit.collection.survey import Check, Outline
+from recorderd.audit.render.sentences import label_text
+from recorderd.audit.verify.timeline import Step
+from recorderd_format.globs import Globs
+from recorderd_format.lines import format_time
+from recorderd_format.spans import Span
+
+
+class Filters:
+    """A session must have every label, and one call that fits all of tool, host, path and `outside`."""
+
+    def __init__(
+        self,
+        span: Span = (None, None),
+        *,
+        labels: Sequence[str] = (),
+        tools: Sequence[str] = (),
+        hosts: Sequence[str] = (),
+        paths: Sequence[str] = (),
+        outside: bool = False,
+    ) -> None:
+        self._since, self._until = span
+        self._labels = [label.partition("=") for label in labels]
+        self._outside = outside
+        self._tools = Globs([tool.lower() for tool in tools], "\0") if tools else None
+        # A bare file name, or a folder, is found wherever it stands.
+        anywhere = [path.rstrip("/") if "/" in path.rstrip("/") else f"**/{path.rstrip('/')}" for path in paths]
+        wanted = {
+            "paths": ([*anywhere, *(f"{path}/**" for path in anywhere)], "/"),
+            "hosts": ([*map(str.lower, hosts)], "."),
+        }
+        self._touched = {kind: Globs(*patterns) for kind, patterns in wanted.items() if patterns[0]}
+        self.of_calls = bool(outside or tools or self._touched)
+
+    def fits_call(self, step: Step) -> bool:
+        touched = step.touched or {}
+        return (
+            step.is_tool
+            and (not self._outside or step.outside is not None)
+            and (not self._tools or self._tools.match(step.tool.lower()))
+            and all(any(map(globs.match, touched.get(kind, ()))) for kind, globs in self._touched.items())
+        )
+
+    def fits_session(self, first_ms: int, last_ms: int, labels: dict[str, Any]) -> bool:
+        return (
+            (self._since is None or last_ms >= self._since)
+            and (self._until is None or first_ms <= self._until)
+            and all(
+                name in labels and (not sign or label_text(labels[name]) == value) for name, sign, value in self._labels
+            )
+        )
+
+    def row(self, check: Check) -> tuple[Outline, dict[str, Any] | None]:
+        """The record's outline, and its row if it fits."""
+        fitting = not self.of_calls
+
+        def look(step: Step) -> None:
+            nonlocal fitting
+            fitting = fitting or self.fits_call(step)
+
+        verdict = check(on_step=look if self.of_calls else None)
+        summary, covered = verdict.summary, verdict.witnesses.furthest
+        first_ms, last_ms = summary.started_ms or 0, summary.last.at_ms if summary.last else 0
+        row = {
+            "file": verdict.file,
+            "session": summary.session or None,
+            "started": summary.last and format_time(first_ms),
+            "ended": summary.last and format_time(last_ms),
+            "labels": summary.own_labels,
+            "calls": summary.asked,
+            "outside": summary.outside.count if summary.admission else None,
+            "closed": summary.closed,
+            "witnessed": "no" if not covered else "yes" if covered == verdict.entries else "partly",
+            "intact": verdict.ok,
+            "first_failure": verdict.first_failure and verdict.first_failure.as_json(),
+        }
+        fitting = fitting and self.fits_session(first_ms, last_ms, summary.labels | summary.own_labels)
+        return Outline.of(verdict), row if fitting else None

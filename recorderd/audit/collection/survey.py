@@ -1,0 +1,212 @@
+"""Many records at once: checking them on every core, and finding those that are missing."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple, TypeVar
+
+from recorderd.audit.collection.discovery import files_in, owner_of
+from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.failure import Failure, Kind
+from recorderd.audit.verify.parallel import spread
+from recorderd.audit.verify.reading import BLOCK_BYTES, first_line, read_lines
+from recorderd.audit.verify.verdict import Verdict
+from recorderd.audit.verify.verifier import check_record, unreadable
+from recorderd.datadir.layout import is_record
+from recorderd_format.errors import RecorderdError
+from recorderd_format.lines import session_fp
+from recorderd_format.spans import Span
+
+T = TypeVar("T")
+Check = Callable[..., Verdict]  # checks one record, and takes `check_record`'s `on_step` and `hold`
+
+_LONG_BYTES = 16 * BLOCK_BYTES  # a longer record gets all the cores to itself
+
+
+def survey(paths: Iterable[str], demands: Demands, look: Callable[[Check], T]) -> Iterator[T]:
+    """What `look` makes of each record, in order. It may run in another process, so its result should be small."""
+
+    def one(path: str, parallel: bool) -> T:
+        def check(**options: Any) -> Verdict:
+            try:
+                return check_record(path, demands, parallel=parallel, **options)
+            except (PermissionError, FileNotFoundError) as error:
+                return unreadable(path, error)
+
+        return look(check)
+
+    sized = ((path, os.path.getsize(path) if os.path.isfile(path) else _LONG_BYTES) for path in paths)
+    for long, group in groupby(sized, lambda pair: pair[1] >= _LONG_BYTES):
+        if long:
+            yield from (one(path, True) for path, _ in group)
+        else:
+            for results in spread(lambda job: [one(path, False) for path in job], _jobs(group), parallel=True):
+                yield from results
+
+
+def _jobs(sized: Iterable[tuple[str, int]]) -> Iterator[list[str]]:
+    job, total = [], 0
+    for path, size in sized:
+        job.append(path)
+        total += size + 1024  # opening a file is work too
+        if total >= BLOCK_BYTES:
+            yield job
+            job, total = [], 0
+    if job:
+        yield job
+
+
+class Outline(NamedTuple):
+    """As much of a verdict as a folder's totals need."""
+
+    file: str
+    exit_code: int
+    kind: Kind | None
+    failures: list[Failure]
+    counts: dict[str, int]
+    warnings: list[str]
+    identity: tuple[str | None, str]  # the key and the session
+    head: str | None
+    follows: tuple[str, int, str] | None
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> "Outline":
+        summary = verdict.summary
+        counts = {
+            "lines": verdict.entries,
+            "calls": summary.asked,
+            "calls_outside": summary.outside.count,
+            **summary.mishaps(),
+            "outcomes_without_call": summary.without_call.count,
+            "inputs_changed": summary.input_changed.count,
+            "nothing_sent": summary.nothing_sent,
+            "without_admission": not summary.admission,
+            "with_statements": bool(verdict.witnesses.counted),
+            "not_remembered": not verdict.remembered,
+            "not_closed": not summary.closed,
+            "not_witnessed": verdict.witnesses.furthest < verdict.entries,
+            "keys_in_reach": not summary.keys_out_of_reach,
+        }
+        counts = {name: int(count) for name, count in counts.items()}
+        found = verdict.exit_code, verdict.kind, verdict.failures, counts, verdict.warnings
+        head = summary.last.hash if summary.last else None
+        return cls(verdict.file, *found, (summary.public_key, summary.session), head, summary.follows)
+
+
+@dataclass
+class Totals:
+    records: int = 0
+    kinds: Counter[Kind] = field(default_factory=Counter)
+    with_outside: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    missing: list[dict[str, Any]] = field(default_factory=list)
+    unanswered: list[str] = field(default_factory=list)  # why a witness's sessions could not be listed
+    forks: list[tuple[str, str]] = field(default_factory=list)  # two files that tell one session differently
+    warnings: dict[str, None] = field(default_factory=dict)
+    _longest: dict[object, tuple[int, str, str | None]] = field(default_factory=dict)
+    # By folder and session: the file unless it failed, and what successors say of it (their file, a count, a head)
+    _sessions: dict[tuple[str, str], str | None] = field(default_factory=dict)
+    _awaited: dict[tuple[str, str], list[tuple[str, int, str]]] = field(default_factory=dict)
+
+    def add(self, outline: Outline) -> None:
+        self.records += 1
+        self.with_outside += outline.exit_code == 3
+        self.counts.update(outline.counts)
+        self.warnings |= dict.fromkeys(outline.warnings)
+        if outline.kind:
+            self.kinds[outline.kind] += 1
+        comparable = not outline.kind and os.path.isfile(outline.file)
+        if comparable:
+            self._compare(outline)
+        self._link(outline, comparable)
+
+    def _link(self, outline: Outline, comparable: bool) -> None:
+        """A successor names the head of the record that it follows, which shows offline if that was cut short."""
+        folder = os.path.dirname(outline.file)
+        places = [(folder, outline.identity[1])]
+        self._sessions[places[0]] = outline.file if comparable else None
+        if comparable and outline.follows:
+            session, count, head = outline.follows
+            places.append((folder, session))
+            self._awaited.setdefault(places[1], []).append((outline.file, count, head))
+        for place in filter(self._sessions.__contains__, places):
+            for successor, count, head in self._awaited.pop(place, ()):
+                if (earlier := self._sessions[place]) and count and _head_at(earlier, count) != head:
+                    self.forks.append((earlier, successor))
+
+    @property
+    def absent_predecessors(self) -> int:
+        return len(self._awaited)
+
+    def _compare(self, outline: Outline) -> None:
+        """Of two copies of one record, the shorter must be the start of the longer."""
+        copy = outline.counts["lines"], outline.file, outline.head
+        if (other := self._longest.setdefault(outline.identity, copy)) is not copy:
+            (lines, shorter, head), longer = sorted((other, copy))
+            self._longest[outline.identity] = longer
+            if _head_at(longer[1], lines) != head:
+                self.forks.append((shorter, longer[1]))
+
+    @property
+    def intact(self) -> int:
+        return self.records - self.kinds.total()
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.kinds or self.forks or self.missing or self.unanswered else 3 if self.with_outside else 0
+
+    def as_json(self) -> dict[str, Any]:
+        totals = {
+            "records": self.records,
+            "intact": self.intact,
+            "with_calls_outside": self.with_outside,
+            "contradictions": self.kinds[Kind.CONTRADICTION] + len(self.forks),
+            "gaps": self.kinds[Kind.GAP],
+            "clock_faults": self.kinds[Kind.CLOCK],
+            "unreadable": self.kinds[Kind.UNREADABLE],
+            "unsupported": self.kinds[Kind.UNSUPPORTED],
+            "missing": len(self.missing),
+            **self.counts,
+        }
+        found = {"totals": totals, "missing": self.missing, "forks": self.forks, "unanswered": self.unanswered}
+        return {"ok": self.exit_code != 1, "exit_code": self.exit_code, **found}
+
+    def look_for_missing(self, folders: Sequence[str], others: Sequence[str], demands: Demands, span: Span) -> None:
+        """Sessions that a witness saw, and companions without their record. `others` are records known to be there."""
+
+        def present() -> set[tuple[str, str]]:
+            paths = {*others, *(path for folder in folders for path in files_in(folder) if is_record(path))}
+            firsts = [line for path in paths if "public_key" in (line := first_line(path))]
+            return {(str(line["public_key"]), session_fp(str(line.get("session")))) for line in firsts}
+
+        seen: dict[tuple[str, str], dict[str, Any]] = {}
+        if folders and demands.ask_witness:
+            from recorderd.audit.verify.witness_query import sessions
+
+            keys = [pin.public_key for pin in demands.keys] or sorted({key for key, _ in present()})
+            if not keys:
+                self.unanswered.append("there is no key to ask a witness about: give --key")
+            for url in demands.ask_witness:
+                try:
+                    for key, listed in sessions(url, keys, demands, span).items():
+                        seen |= {(key, s.session_fp): {"recorder_key": key, **s.fields()} for s in listed}
+                except RecorderdError as error:
+                    self.unanswered.append(str(error))
+            held = present()  # only now, since a live folder gets a record before the witness hears of it
+            self.missing += [session for name, session in seen.items() if name not in held]
+        self.missing += [{"file": record} for record in _orphans(folders, {fp for _, fp in seen})]
+
+
+def _head_at(record: str, count: int) -> object:
+    return next((line.get("hash") for number, line in enumerate(read_lines(record), 1) if number == count), None)
+
+
+def _orphans(folders: Sequence[str], reported: set[str]) -> Iterator[str]:
+    files = dict.fromkeys(path for folder in folders for path in files_in(folder))
+    orphans: dict[str, bool] = {}
+    for path in files:
+        if (record := owner_of(path)) and record not in files:
+            orphans[record] = orphans.get(record) or str(first_line(path).get("session_fp")) in reported
+    return (record for record, known in orphans.items() if not known)

@@ -1,0 +1,1 @@
+"""Proving the values behind a record's fingerprints."""

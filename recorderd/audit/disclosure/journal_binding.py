@@ -1,0 +1,171 @@
+"""Where a journal meets its record: the values behind fingerprints, and the heads that vouch for its lines."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from recorderd.audit import Demands, check_record, read_lines
+from recorderd.audit.disclosure.document import fingerprint_keys
+from recorderd.datadir.record_names import base_session, record_session
+from recorderd_format import names
+from recorderd_format.canonical import canonical
+from recorderd_format.errors import BadData
+from recorderd_format.fingerprint import fingerprint, value_key
+from recorderd_format.successions import Identity
+from recorderd_format.text import counted
+from recorderd_journal import reported
+from recorderd_journal.folder import REDACTED
+from recorderd_journal.reading import Chain, StrPath, Walk, find_run, run_id_of, trace_dir_of
+
+Line = Mapping[str, Any]
+
+
+class Candidate(NamedTuple):
+    value: Any
+    redacted: bool  # a rule changed it, so it cannot be checked
+
+
+def _fingerprints(key: bytes, value: object) -> tuple[str, str]:
+    """Under the value's own key, and under the one key."""
+    text = canonical(value)
+    return fingerprint(value_key(key, text), text), fingerprint(key, text)
+
+
+class JournalValues:
+    """The content of one session, looked up by the lines of its record. `chain` is the journal's own verdict."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._groups: defaultdict[tuple[str, str, str], dict[bytes, Candidate]] = defaultdict(dict)
+        self._by_fingerprint: dict[tuple[tuple[str, str, str], bytes], dict[str, Candidate]] = {}
+        self._heads: list[tuple[int, str]] = []
+        walk = Walk(path)
+        for entry in walk:
+            self._heads.append((walk.lines, walk.head))
+            if entry.type in reported.KINDS:
+                payload = entry.payload
+                event, values = reported.recorded_as(entry.type, payload)
+                tags = payload["fp"] if isinstance(payload.get("fp"), dict) else {}
+                for field, value in values.items():
+                    text = canonical(value)
+                    group = self._groups[_group(event, payload.get("id") or tags.get(field), field)]
+                    group[text] = Candidate(value, REDACTED.encode() in text)
+        self.chain = walk.chain
+
+    def find(self, line: Line, field: str, key: bytes) -> tuple[str, Any]:
+        """A verdict and a value for `line["fp"][field]`, or for `line["fp_cwd"]` as the field `cwd`, in constant time.
+
+        `checked`: the value has the line's fingerprint. `redacted`: none has, but a rule changed one, so it is not
+        checkable. `mismatch`: the journal holds this very event, with another value. `missing`: it may not hold it.
+        With `redacted` and `mismatch` the value is the journal's if it is clear which one is meant, else None.
+        """
+        group, held = self._candidates(line, field)
+        if (group, key) not in self._by_fingerprint:
+            index = {fp: candidate for candidate in held.values() for fp in _fingerprints(key, candidate.value)}
+            doubtful = [candidate for candidate in held.values() if candidate.redacted] or list(held.values())
+            if doubtful:
+                index[""] = doubtful[0] if len(doubtful) == 1 else Candidate(None, doubtful[0].redacted)
+            self._by_fingerprint[group, key] = index
+        index = self._by_fingerprint[group, key]
+        expected = line.get("fp_cwd") if field == "cwd" else line.get("fp", {}).get(field)
+        if not expected or not index:
+            return "missing", None
+        if expected in index:
+            return "checked", index[expected].value
+        if index[""].redacted:
+            return "redacted", index[""].value
+        # With neither id nor tag, an event that never reached the journal looks just like one that was edited. But an
+        # edit breaks the chain, or else the next `JournalHead`.
+        is_this_event = group[0] == line.get("event") and (group[1] or group[0] == names.JOURNAL_HEAD)
+        return ("mismatch", index[""].value) if is_this_event or not self.chain.ok else ("missing", None)
+
+    def _candidates(self, line: Line, field: str) -> tuple[tuple[str, str, str], dict[bytes, Candidate]]:
+        event, call = line.get("event", ""), line.get("tool", {}).get("use_id")
+        group = _group(event, call or reported.tag(line.get("fp", {}).get(field, "")), field)
+        if not call and group not in self._groups:  # a run's input has no tag, nor has anything of hiveloom's
+            group = _group(event, "", field)
+        if field == "input" and group not in self._groups:  # hiveloom's results do not repeat the input
+            group = _group(names.PRE_TOOL_USE, call, field)
+        if (event, field) == (names.JOURNAL_HEAD, "event_fields") and group not in self._groups:
+            run_id = run_id_of(self.path)
+            heads = ({"run_id": run_id, "lines": lines, "head": head} for lines, head in self._heads)
+            self._groups[group] = {canonical(head): Candidate(head, False) for head in heads}
+        return group, self._groups.get(group, {})
+
+
+def _group(event: str, call: object, field: str) -> tuple[str, str, str]:
+    return ("", "", field) if field == "cwd" else (event, call if isinstance(call, str) else "", field)
+
+
+def _run_id(session: str) -> str:
+    """From a runtime's session id, or from a record's `session`."""
+    base = base_session(session)
+    return reported.HASHED_RUN + base[1:] if base.startswith("~") else reported.run_id_for(base)
+
+
+def journal_values(journal_dir: StrPath, session_id: str) -> JournalValues:
+    """Read the journal of a session, for `find(line, field, key)`.
+
+    `journal_dir` is a trace folder, a harness or the journal's file. `session_id` is the record's `session` as it
+    stands, a successor's included. Raises `BadData` if there is no such journal.
+    """
+    if Path(journal_dir).is_file():
+        return JournalValues(Path(journal_dir))
+    run_id = _run_id(record_session(session_id) if "~" not in session_id else session_id)
+    if not (path := find_run(run_id, trace_dir_of(journal_dir))):
+        raise BadData(
+            f"{journal_dir} holds no journal of the session {session_id}; it was not journaled, or was pruned"
+        )
+    return JournalValues(path)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """`chain` is broken too where the record disagrees. The first `vouched` lines are as the record saw them."""
+
+    chain: Chain
+    heads: int
+    vouched: int
+    unmatched: list[int]  # the seq of each `JournalHead` that fits no line
+
+    def summary(self) -> str:
+        rest = self.chain.checked - self.vouched
+        later = f"; nothing vouches for the {counted(rest, 'line')} after them" if rest > 0 else ""
+        return f"the record vouches for the first {counted(self.vouched, 'line')}{later}"
+
+
+def check_binding(journal: Path, record: Path, keys: Sequence[Identity] = (), key_file: Path | None = None) -> Binding:
+    """Check a record, and find each of its `JournalHead`s in a journal. Raises `BadData` if it cannot vouch for one."""
+    verdict = check_record(record, Demands(keys=keys))
+    if verdict.exit_code == 1 and (failure := verdict.first_failure):
+        raise BadData(f"{record} fails at {failure.gate}, so it vouches for nothing: {failure.why}")
+    lines = read_lines(record)
+    opening = next(lines)
+    run_id = _run_id(opening["session"])
+    if run_id not in (journal.stem, run_id_of(journal)):
+        raise BadData(f"{record} is of the session {opening['session']}, and the journal of {run_id_of(journal)}")
+    heads: dict[str, int] = {}
+    for line in lines:
+        if line["event"] == names.JOURNAL_HEAD and (expected := line.get("fp", {}).get("event_fields")):
+            heads.setdefault(expected, line["seq"])
+    if not heads:
+        raise BadData(f"{record} has no JournalHead, so it vouches for no journal; the first is made at a Stop")
+    owners_keys = fingerprint_keys(record, key_file)
+
+    walk, count, vouched = Walk(journal), len(heads), 0
+    for _ in walk:
+        if heads and walk.chain.ok:
+            head = {"run_id": run_id, "lines": walk.lines, "head": walk.head}
+            for found in (found for key in owners_keys for found in _fingerprints(key, head)):
+                if heads.pop(found, None) is not None:
+                    vouched = walk.lines
+    chain = walk.chain
+    if heads and chain.ok:
+        chain.ok, chain.broken_at, chain.checked = False, vouched, vouched
+        chain.reason = (
+            f"the JournalHead at seq {min(heads.values())} of the record fits no line: here or later the journal was "
+            f"edited, cut or chained again{'' if vouched else ', or the fingerprint key is another'}"
+        )
+    return Binding(chain, count, vouched, sorted(heads.values()))

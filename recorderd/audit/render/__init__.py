@@ -1,0 +1,1 @@
+"""Verdicts as sentences, HTML and CSV."""

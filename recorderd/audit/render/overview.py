@@ -1,0 +1,62 @@
+"""Many verdicts in sentences: what `words` says of each record, counted."""
+
+from collections.abc import Iterator
+
+from recorderd.audit.collection.survey import Totals
+from recorderd.audit.render import sentences
+from recorderd.audit.verify.demands import Demands
+from recorderd_format.spans import Span
+from recorderd_format.text import counted
+
+_NOTES = {
+    "lost_events": ("event", "lost"),
+    "partial_events": ("event", "recorded only in part"),
+    "late_events": ("event", "delivered late"),
+    "outcomes_without_call": ("outcome", sentences.WITHOUT_CALL),
+    "inputs_changed": ("input", sentences.INPUT_CHANGED),
+    "torn_tails": ("torn tail", "set aside"),
+    "clock_steps": ("step", "back of the recorder's clock"),
+    "closed_by_recorder": ("session", "closed by the recorder"),
+    "nothing_sent": ("sandbox session", "without any event: the hook may never have run"),
+    "not_closed": ("record", "not closed"),
+    "not_witnessed": ("record", "not witnessed to the end"),
+    "keys_in_reach": ("record", "where the agent may have been able to read the keys"),
+}
+
+
+def notes(totals: Totals) -> Iterator[str]:
+    counts = totals.counts
+    return (f"{counted(counts[name], noun)} {what}." for name, (noun, what) in _NOTES.items() if counts[name])
+
+
+def unpinned(totals: Totals, demands: Demands) -> Iterator[str]:
+    if not demands.keys:
+        yield "Whose records these are: no key was pinned (--key), and anyone can make one."
+    if totals.counts["with_statements"] and not demands.witness_keys:
+        yield sentences.UNPINNED_WITNESSES
+
+
+def completeness(totals: Totals, demands: Demands, span: Span) -> Iterator[str]:
+    if not demands.ask_witness or totals.unanswered:
+        yield "Whether a record was withheld, or cut short and closed again: that takes --ask-witness."
+    else:
+        if unknown := totals.counts["not_remembered"]:
+            which = f"no witness that was asked remembers the end of {counted(unknown, 'record')}"
+            yield f"Whether records were withheld or cut short without the witness's knowledge: {which}."
+        other = "outside --since and --until, " if span != (None, None) else ""
+        yield f"Sessions {other}under another recorder's key, or of which no asked witness was told."
+    if absent := totals.absent_predecessors:
+        yield f"How {counted(absent, 'session')} began: a successor record is here without the record that it follows."
+
+
+def not_checked(totals: Totals, demands: Demands, span: Span) -> Iterator[str]:
+    yield from unpinned(totals, demands)
+    if not demands.strict:
+        yield "Whether the key's holder rewrote a record (--strict)."
+    yield from completeness(totals, demands, span)
+    if without := totals.counts["without_admission"]:
+        yield f"What the calls touched in {counted(without, 'record')} without an admission."
+    if without < totals.records:
+        if demands.admission is None:
+            yield "Whether the admissions are the policies that you expect (--admission)."
+        yield sentences.SHELL_CALLS

@@ -1,0 +1,247 @@
+"""A verdict in sentences, which the terminal, the report and `--json` share. They hold an agent's text unescaped."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from recorderd.audit.verify.coverage import Cover
+from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.failure import Kind
+from recorderd.audit.verify.pins import beside
+from recorderd.audit.verify.summary import Listed, Summary
+from recorderd.audit.verify.timeline import OUTCOMES, Step
+from recorderd.audit.verify.verdict import Verdict
+from recorderd_format import names
+from recorderd_format.canonical import canonical
+from recorderd_format.text import counted
+
+MODES = {
+    names.MODE_SERVICE: "The recorder ran under another user than the agent, who could not reach its keys.",
+    names.MODE_PLUGIN: "The recorder ran under the agent's own user, or the agent was root: it could read the keys.",
+    names.MODE_HTTP: "Events came over HTTP, so the agent's user is unknown.",
+}
+CLOSERS = {
+    "run": "when the command ended",
+    "sandbox": "when the sandbox was closed",
+    "shutdown": "as it shut down",
+    "stragglers": "after events that followed the end",
+}
+KINDS = {
+    Kind.CONTRADICTION: "the record was changed, or is not the one expected",
+    Kind.UNREADABLE: "this is no readable record",
+    Kind.UNSUPPORTED: "this form of record is not supported",
+    Kind.CLOCK: "the clocks disagree",
+    Kind.GAP: "there is a gap in the evidence",
+}
+WITHOUT_CALL = "without a call, and so without a scope check"
+INPUT_CHANGED = "changed between the call and its outcome"
+UNPINNED_WITNESSES = "Who the witnesses are: none was pinned (--witness-key), so the owner may have made them."
+SHELL_CALLS = "The files that shell calls touched, and the hosts that programs reached: only a call's input is read."
+_RESERVED = {names.PARTIAL_PATH: "(call recorded in part)", names.MALFORMED_NAME: "(malformed name)"}
+
+
+def headline(verdict: Verdict) -> str:
+    if verdict.kind:
+        return f"FAILED: {KINDS[verdict.kind]}"
+    outside = verdict.summary.outside.count
+    return f"INTACT, with {counted(outside, 'call')} outside the admission" if outside else "INTACT"
+
+
+def touched_name(name: str) -> str:
+    return _RESERVED.get(name, name)
+
+
+def inside_names(step: Step) -> list[str]:
+    """What a call touched, less what `outside_words` names."""
+    found = []
+    for kind, entries in (step.touched or {}).items():
+        beyond = step.outside.get(kind) if step.outside else None
+        named = set(beyond) if isinstance(beyond, list) else ()
+        found += [touched_name(name) for name in entries if name not in named]
+    return found
+
+
+def outside_words(outside: Mapping[str, Any]) -> list[str]:
+    words = ["tool not admitted"] if outside.get("tool") else []
+    for kind, entries in outside.items():
+        if isinstance(entries, list):
+            words += [_RESERVED.get(entry) or f"{kind.removesuffix('s')} {entry}" for entry in entries]
+    return words
+
+
+def label_text(value: object) -> str:
+    return value if isinstance(value, str) else canonical(value).decode()
+
+
+def label_words(labels: Mapping[str, Any]) -> Iterator[str]:
+    return (f"{name}={label_text(value)}" for name, value in labels.items())
+
+
+def duration(ms: float) -> str:
+    if ms < 1000:
+        return f"{ms:.0f} ms"
+    for unit, size, below in (("s", 1000, 120), ("min", 60_000, 120), ("h", 3_600_000, 48)):
+        if ms < size * below:
+            return f"{ms / size:.1f} {unit}"
+    return f"{ms / 86_400_000:,.1f} days"
+
+
+def some(items: Sequence[object], count: int, at_most: int = 8) -> str:
+    more = count - min(at_most, len(items))
+    return ", ".join(map(str, items[:at_most])) + (f" and {more:,} more" if more else "")
+
+
+def missing(session: Mapping[str, Any]) -> str:
+    if "file" in session:
+        return f"{session['file']}, though its statements or timestamps are here"
+    span = f"from {session['first_at']} to {session['last_at']}"
+    return f"a session of {counted(session['count'], 'line')} that a witness saw {span} ({session['session_fp']})"
+
+
+def forked(files: tuple[str, str]) -> str:
+    return f"{files[0]} and {files[1]} tell one session in two ways, so one of them was rewritten or cut short"
+
+
+def marks(step: Step) -> list[str]:
+    """What is worth a reader's notice in a step, apart from what fell outside."""
+    found = ["input changed"] if step.input_changed else []
+    if step.event in OUTCOMES:
+        found.append("no call" if step.answers is None else f"outcome of line {step.answers}")
+    for line in step.lines():
+        if line.labels:
+            found += [say(line.labels[name]) for name, say in _MARKS.items() if name in line.labels]
+    return found
+
+
+_MARKS: dict[str, Callable[[object], str]] = {
+    names.LATE: lambda _: "late",
+    names.PARTIAL: lambda _: "partial",
+    names.LOST: lambda count: f"{count} lost",
+    names.TORN_FILE: lambda file: f"torn tail of the {file} file set aside",
+    names.CLOCK_BACK_MS: lambda ms: f"clock stepped back {ms} ms",
+    names.CLOSED_BY: lambda closer: f"closed by the recorder {CLOSERS.get(str(closer), closer)}",
+    names.BAD_POLICY: lambda _: "policy unreadable",
+}
+_EVENTS = {
+    names.RECORDER_KEY: "Record opened",
+    names.ADMISSION: "Admission signed",
+    names.SESSION_START: "Session started",
+    names.USER_PROMPT: "Prompt",
+    names.STOP: "Turn ended",
+    names.SUBAGENT_STOP: "Subagent ended",
+    names.SEAL: "Sealed",
+    names.LOST_EVENTS: "Events lost",
+    names.TORN_TAIL: "Crash",
+    names.NOTHING_SENT: "The sandbox sent nothing",
+}
+
+
+def title(step: Step) -> str:
+    """A call's tool, or the event in plain words."""
+    if step.is_tool:
+        return step.tool or "(no tool name)"
+    if step.event == names.SESSION_END:
+        return "Session ended" if step.labels and names.CLOSED_BY in step.labels else "Session ended by the runtime"
+    return _EVENTS.get(step.event, step.event)
+
+
+def _at(listed: Listed[Any]) -> str:
+    lines = [item["seq"] if isinstance(item, dict) else item[0] for item in listed.first[:8]]
+    return f"line{'s' * (listed.count > 1)} {some(lines, listed.count)}"
+
+
+def notes(verdict: Verdict) -> Iterator[str]:
+    summary = verdict.summary
+    if verdict.unfinished_bytes:
+        size = counted(verdict.unfinished_bytes, "byte")
+        yield f"The record is still being written, or was cut off: checked up to its last whole line; {size} follow."
+    elif summary.last and not summary.closed:
+        yield "The session is not closed: the record does not end with a SessionEnd and a Seal."
+    yield from _origin(summary)
+    if summary.lost:
+        yield f"{counted(summary.lost, 'event')} lost before reaching the recorder ({_at(summary.marks(names.LOST))})."
+    for listed, noun, what in (
+        (summary.marks(names.PARTIAL), "event", "recorded only in part"),
+        (summary.marks(names.LATE), "event", "delivered late, and dated at delivery"),
+        (summary.marks(names.TORN_FILE), "torn tail", "set aside after a crash"),
+        (summary.marks(names.CLOCK_BACK_MS), "step", "back of the recorder's clock"),
+        (summary.without_call, "outcome", WITHOUT_CALL),
+        (summary.input_changed, "input", INPUT_CHANGED),
+    ):
+        if listed.count:
+            yield f"{counted(listed.count, noun)} {what} ({_at(listed)})."
+    for seq, closer in summary.marks(names.CLOSED_BY).first[-3:]:
+        yield f"The recorder closed the session {CLOSERS.get(str(closer), closer)} (line {seq})."
+
+
+def _origin(summary: Summary) -> Iterator[str]:
+    labels = summary.labels
+    if summary.last:
+        yield MODES.get(str(labels.get(names.MODE)), "The record does not say whether the agent could read the keys.")
+    if reason := labels.get(names.SUCCESSOR):
+        part = f"{labels[names.FOLLOWS_COUNT]} lines of " if names.FOLLOWS_COUNT in labels else ""
+        earlier = f" It follows {part}{labels.get(names.FOLLOWS)}."
+        why = names.SUCCESSOR_REASONS.get(str(reason), reason)
+        yield f"This is a successor record: {why}.{earlier if names.FOLLOWS in labels else ''}"
+    if names.BAD_POLICY in labels:
+        yield "The session's policy could not be read, so its admission allows nothing."
+    if summary.nothing_sent:
+        yield "The sandbox sent no event at all: its hook may never have run."
+
+
+def not_checked(verdict: Verdict, demands: Demands) -> Iterator[str]:
+    summary, witnesses, timestamps = verdict.summary, verdict.witnesses, verdict.timestamps
+    if not summary.last:
+        return
+    if not demands.keys:
+        yield "Whose record this is: no key was pinned (--key), and anyone can make one."
+    if summary.follows:
+        yield f"The record that this one follows, {summary.follows[0]}: that takes checking the two together."
+    if not witnesses.counted:
+        yield "Whether the key's holder rewrote the record: no witness's statement was counted."
+    else:
+        yield from _not_witnessed(verdict, demands)
+    if timestamps.counted and timestamps.furthest < verdict.entries:
+        yield f"When the lines from {timestamps.furthest} on were written: no timestamp covers them."
+    for key, count in witnesses.uncounted.most_common(3):
+        whose = "a recorder's own key" if key == summary.public_key else f"the unpinned witness {key}"
+        yield f"{counted(count, 'statement')} of {whose}: sound, and not counted."
+    for signer, count in timestamps.uncounted.most_common(3):
+        yield f"{counted(count, 'token')} of {signer}: not counted, since its root is not trusted (--ca-file)."
+    for evidence, noun in ((witnesses, "statement"), (timestamps, "token")):
+        if evidence.early:
+            early = f"dated up to {duration(evidence.early_ms)} before the lines that they cover"
+            yield f"{counted(evidence.early, noun)} {early}: not counted."
+    if not verdict.remembered:
+        how = "no witness that was asked remembers its end" if demands.ask_witness else "that takes --ask-witness"
+        silence = f"The longest silence is {duration(summary.silence_ms)}, after line {summary.silence_after}."
+        yield f"Whether the record was cut short and closed again: {how}. {silence}"
+    if not summary.admission:
+        yield "What the calls touched: the record has no admission."
+    else:
+        if demands.admission is None:
+            yield "Whether the admission is the policy that you expect (--admission)."
+        yield SHELL_CALLS
+
+
+def _not_witnessed(verdict: Verdict, demands: Demands) -> Iterator[str]:
+    witnesses, needed = verdict.witnesses, demands.witnesses_needed
+    if not demands.witness_keys:
+        yield UNPINNED_WITNESSES
+    if witnesses.furthest < verdict.entries:
+        yield f"Whether the lines from {witnesses.furthest} on were rewritten: no witness saw them."
+    for stretch in witnesses.shortfalls[-1:]:
+        if stretch.cover is Cover.NONE and stretch.first < witnesses.furthest and not demands.full_coverage:
+            yield f"Whether {needed} witnesses agree on the lines from {stretch.first} on: fewer saw them."
+    if demands.max_lag is None:
+        yield "How soon the lines were witnessed (--max-lag): a record that was rebuilt and witnessed again would pass."
+    elif not verdict.summary.by_recorderd:
+        yield "How soon lines other than the first, calls and seals were witnessed: line 0 does not name recorderd."
+
+
+def warnings(record: str, demands: Demands) -> Iterator[str]:
+    folder = os.path.dirname(os.path.abspath(record))
+    if near := ", ".join(str(file) for file in demands.key_files if beside(folder, file)):
+        yield f"A pinned key lies beside the record ({near}). If they came together, it proves nothing."
+    if not demands.keys and os.path.exists(key := os.path.join(os.path.dirname(record), "key.json")):
+        yield f"{key} lies beside the record and is no pin: a key counts only when --key names it."

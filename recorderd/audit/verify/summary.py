@@ -1,0 +1,201 @@
+"""What a record says happened."""
+
+from collections import Counter
+from operator import itemgetter
+from typing import Any, Generic, TypeVar
+
+from recorderd.audit.verify.gates import Opening
+from recorderd.audit.verify.timeline import OUTCOMES, Step
+from recorderd_format import limits, names
+from recorderd_format.lines import format_time, session_fp
+
+T = TypeVar("T")
+
+
+class Listed(Generic[T]):
+    """Counts all, and keeps the first, so that memory stays flat."""
+
+    def __init__(self) -> None:
+        self.first: list[T] = []
+        self.count = 0
+        self._chars = 0
+
+    def add(self, item: T) -> None:
+        self.count += 1
+        if len(self.first) < limits.LISTED and self._chars < limits.LISTED_CHARS:
+            self.first.append(item)
+            self._chars += len(str(item))
+
+
+class Summary:
+    """`add_lines` sees every line as it comes, and `add_step` each step once it has its outcome."""
+
+    def __init__(self, opening: Opening) -> None:
+        first, admission = opening.line, opening.admission
+        self.session = first.session
+        self.session_fp = session_fp(first.session)
+        self.public_key = first.public_key
+        self.recorder = first.recorder
+        # Only line 0 speaks for the recorder: another recorder copies any label of a policy, which an agent may write.
+        self.labels = _chosen((admission and admission.labels) or {}) | (first.labels or {})
+        self.admission: dict[str, Any] | None = None
+        if admission:
+            self.admission = {
+                "scope": opening.lists,
+                "labels": admission.labels,
+                "policy_sha256": admission.policy_sha256,
+            }
+        self.model: object = None
+        self.started_ms: int | None = None
+        self.last: Step | None = None
+        self.last_seal: int | None = None
+        self.closed = False  # it ends with a SessionEnd and a Seal
+        self.nothing_sent = False
+        self.silence_ms = self.silence_after = 0
+        self.prompts = self.turns = self.asked = self.completed = self.failed = self.lost = 0
+        self.tools_completed: Counter[str] = Counter()
+        self.without_outcome: Listed[dict[str, Any]] = Listed()
+        self.without_call: Listed[dict[str, Any]] = Listed()
+        self.input_changed: Listed[dict[str, Any]] = Listed()
+        self.outside: Listed[dict[str, Any]] = Listed()
+        self.marked: dict[str, Listed[tuple[int, object]]] = {}  # the recorder's labels, with line and value
+
+    @property
+    def own_labels(self) -> dict[str, Any]:
+        """Those that a policy or an orchestrator chose, and the sandbox's name."""
+        chosen = _chosen(self.labels)
+        return {"sandbox": self.labels[names.SANDBOX], **chosen} if names.SANDBOX in self.labels else chosen
+
+    @property
+    def by_recorderd(self) -> bool:
+        return (self.recorder or "").startswith("recorderd")
+
+    @property
+    def follows(self) -> tuple[str, int, str] | None:
+        """The session, count and head of the record that this one succeeds. The count is 0 if it gives none."""
+        session, count, head = map(self.labels.get, (names.FOLLOWS, names.FOLLOWS_COUNT, names.FOLLOWS_HEAD))
+        return (
+            (session, max(count, 0) if isinstance(count, int) else 0, str(head)) if isinstance(session, str) else None
+        )
+
+    @property
+    def keys_out_of_reach(self) -> bool:
+        return self.labels.get(names.MODE) == names.MODE_SERVICE
+
+    def add_lines(self, lines: list[Step]) -> None:
+        if not lines:
+            return
+        if self.last is None:
+            self.last, self.started_ms = lines[0], lines[0].at_ms
+        last = self.last
+        for line in lines:
+            if line.at_ms - last.at_ms > self.silence_ms:
+                self.silence_ms, self.silence_after = line.at_ms - last.at_ms, last.seq
+            if line.labels:
+                self._add_labels(line.seq, line.labels)
+            self.model = self.model or line.model
+            before, last = last, line
+        self.last = last
+        self.closed = last.event == names.SEAL and before.event == names.SESSION_END
+
+    def _add_labels(self, seq: int, labels: dict[str, Any]) -> None:
+        for name in _MARKS.intersection(labels):
+            self.marked.setdefault(name, Listed()).add((seq, labels[name]))
+        if names.LOST in labels:
+            lost = labels[names.LOST]
+            self.lost += lost if isinstance(lost, int) and lost > 0 else 1
+        self.model = self.model or labels.get(names.MODEL)
+
+    def add_step(self, step: Step) -> None:
+        event = step.event
+        if event == names.PRE_TOOL_USE:
+            self._add_call(step)
+        elif event in OUTCOMES:
+            self.without_call.add({"seq": step.seq, "tool": step.tool})
+            self._add_outcome(step)
+        elif event == names.USER_PROMPT:
+            self.prompts += 1
+        elif event == names.STOP:
+            self.turns += 1
+        elif event == names.SEAL:
+            self.last_seal = step.seq
+        elif event == names.NOTHING_SENT:
+            self.nothing_sent = True
+
+    def _add_call(self, call: Step) -> None:
+        self.asked += 1
+        if call.outcome:
+            self._add_outcome(call.outcome)
+            if call.input_changed:
+                self.input_changed.add({"seq": call.seq, "tool": call.tool})
+        else:
+            self.without_outcome.add({"seq": call.seq, "tool": call.tool})
+        if call.outside:
+            ending = {"ran": call.result == "completed", "failed": call.result == "failed"}
+            self.outside.add(
+                {"seq": call.seq, "tool": call.tool, "use_id": call.use_id, **ending, "outside": call.outside}
+            )
+
+    def _add_outcome(self, outcome: Step) -> None:
+        if outcome.event == names.POST_TOOL_USE_FAILURE:
+            self.failed += 1
+            return
+        self.completed += 1
+        if outcome.tool in self.tools_completed or len(self.tools_completed) < limits.LISTED:
+            self.tools_completed[outcome.tool[: limits.NAME_CHARS]] += 1
+
+    def finish(self) -> None:
+        for calls in (self.without_outcome, self.input_changed, self.outside):
+            calls.first.sort(key=itemgetter("seq"))
+
+    def marks(self, label: str) -> Listed[tuple[int, object]]:
+        return self.marked.get(label) or Listed()
+
+    def mishaps(self) -> dict[str, int]:
+        return {
+            "lost_events": self.lost,
+            "partial_events": self.marks(names.PARTIAL).count,
+            "late_events": self.marks(names.LATE).count,
+            "torn_tails": self.marks(names.TORN_FILE).count,
+            "clock_steps": self.marks(names.CLOCK_BACK_MS).count,
+            "closed_by_recorder": self.marks(names.CLOSED_BY).count,
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "session": self.session or None,
+            "model": self.model,
+            "started": None if self.started_ms is None else format_time(self.started_ms),
+            "ended": self.last and format_time(self.last.at_ms),
+            "prompts": self.prompts,
+            "turns": self.turns,
+            "tool_calls_asked": self.asked,
+            "tool_calls_completed": self.completed,
+            "tool_calls_failed": self.failed,
+            "asked_without_outcome": self.without_outcome.first,
+            "tools_completed": dict(self.tools_completed),
+            "admission": self.admission,
+            "outside_admission": self.outside.first,
+            # The reference's shape ends here.
+            "tool_calls_without_outcome": self.without_outcome.count,
+            "tool_calls_outside": self.outside.count,
+            "outcomes_without_call": self.without_call.first,
+            "inputs_changed": self.input_changed.first,
+            "public_key": self.public_key,
+            "recorder": self.recorder,
+            "mode": self.labels.get(names.MODE),
+            "labels": self.own_labels,
+            "closed": self.closed,
+            "closed_by": [{"seq": seq, "by": by} for seq, by in self.marks(names.CLOSED_BY).first],
+            **self.mishaps(),
+            "successor": self.labels.get(names.SUCCESSOR),
+            "bad_policy": names.BAD_POLICY in self.labels,
+            "longest_silence": {"ms": self.silence_ms, "after_seq": self.silence_after},
+        }
+
+
+def _chosen(labels: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in labels.items() if not name.startswith(names.OWN_PREFIX)}
+
+
+_MARKS = frozenset((names.LATE, names.PARTIAL, names.LOST, names.TORN_FILE, names.CLOCK_BACK_MS, names.CLOSED_BY))

@@ -1,0 +1,70 @@
+"""What the checker found."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from recorderd.audit.verify.evidence import Evidence
+from recorderd.audit.verify.failure import GATES, Failure, Gate, Kind
+from recorderd.audit.verify.summary import Summary
+
+
+@dataclass
+class Verdict:
+    file: str
+    entries: int
+    summary: Summary
+    failures: list[Failure]  # one at most for each gate, in the gates' order
+    idle: dict[Gate, str]  # the gates that had nothing to check or were not run, and why
+    witnesses: Evidence
+    timestamps: Evidence
+    pinned: bool = False  # whether a recorder's key was
+    remembered: bool = False  # whether an asked witness remembers the last line
+    unfinished_bytes: int = 0  # of a last line that is still being written
+    failed_line: str | None = None  # the start of the first failure's line, as it is in the file
+    notes: list[str] = field(default_factory=list)  # how the record came to be
+    not_checked: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.failures else 3 if self.summary.outside.count else 0
+
+    @property
+    def first_failure(self) -> Failure | None:
+        return self.failures[0] if self.failures else None
+
+    @property
+    def kind(self) -> Kind | None:
+        """Of the gravest failure."""
+        return max(self.failures, key=Failure.gravity).kind if self.failures else None
+
+    @property
+    def gates(self) -> dict[Gate, str]:
+        failed = {failure.gate for failure in self.failures}
+        return {gate: "FAIL" if gate in failed else "NONE" if gate in self.idle else "PASS" for gate in GATES}
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "file": self.file,
+            "ok": self.ok,
+            "gates": self.gates,
+            "first_failure": self.first_failure and self.first_failure.as_json(),
+            "entries": self.entries,
+            "summary": self.summary.as_json(),
+            # The reference's shape ends here.
+            "exit_code": self.exit_code,
+            "kind": self.kind,
+            "failures": [failure.as_json() for failure in self.failures],
+            "key_pinned": self.pinned,
+            "gates_none": self.idle,
+            "witnesses": self.witnesses.as_json(),
+            "timestamps": self.timestamps.as_json(),
+            "unfinished_bytes": self.unfinished_bytes,
+            "notes": self.notes,
+            "not_checked": self.not_checked,
+            "warnings": self.warnings,
+        }

@@ -1,0 +1,1 @@
+"""The `recorderd journal` commands."""

@@ -1,0 +1,140 @@
+"""`recorderd journal fork`, `resume` and `trust`."""
+
+import gc
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from recorderd.api import resume as api
+from recorderd.cli.journal.group import journal_of, json_option, trace_dir_flags
+from recorderd.cli.journal.tables import table
+from recorderd.cli.options import PathType, filled
+from recorderd.cli.printing import print_json, say, warn
+from recorderd_format.errors import BadData
+from recorderd_format.text import counted, printable
+from recorderd_journal.fork import layout
+from recorderd_journal.fork.prefix import NO_POINTS
+from recorderd_journal.reading import run_id_of
+
+
+@click.command()
+@click.argument("run")
+@click.option("--list", "only_list", is_flag=True, help="List the model calls, and make no fork.")
+@click.option("--at", type=int, metavar="SEQ", help="The model call; any other event snaps back. Default: the last.")
+@click.option("--name", "-n", help="The fork's name within the harness. Default: RUN-SEQ.")
+@click.option("--model", help="Resume on this model.")
+@click.option("--provider", help="Resume on this provider.")
+@click.option("--dir", "-d", "directory", type=filled, metavar="DIR", help="Put the fork here, outside the harness.")
+@click.option(
+    "--from", "source", type=filled, metavar="DIR", help="The harness folder. Default: the one that holds the journal."
+)
+@click.option("--allow-drift", is_flag=True, help="Take files that have changed since the run as they are now.")
+@trace_dir_flags("--trace-dir")
+@json_option
+def fork(run: str, only_list: bool, trace_dir: Path, as_json: bool, **options: Any) -> None:
+    """Make a folder from which RUN, a run's id or a journal file, goes on at one of its model calls."""
+    gc.disable()  # a long conversation is many objects and no cycles
+    click.get_current_context().call_on_close(gc.enable)
+    journal = journal_of(run, trace_dir)
+    if only_list:
+        _list(journal, as_json)
+        return
+    made = api.fork(journal, **options)
+    if as_json:
+        print_json({"ok": True, **msgspec.structs.asdict(made), "directory": str(made.directory)})
+        return
+    warn(*made.warnings)
+    folder = made.directory.relative_to(Path.cwd()) if made.directory.is_relative_to(Path.cwd()) else made.directory
+    say(f"Forked {made.parent_run_id} at seq {made.at_seq}: turn {made.turn}, {counted(made.messages, 'message')}.")
+    if override := made.model_override:
+        say(f"It will run on {override['provider']}:{override['model']}, in place of {override['from']}.")
+    say(f"Edit {folder / 'harness.yaml'}, then: recorderd journal resume {shlex.quote(str(folder))} -- COMMAND")
+
+
+def _list(journal: Path, as_json: bool) -> None:
+    points = api.fork_points(journal)
+    if as_json:
+        print_json({"ok": True, "run_id": run_id_of(journal), "fork_points": msgspec.to_builtins(points)})
+    elif points:
+        table("seq, turn, phase, messages", map(msgspec.structs.astuple, points))
+    else:
+        say(f"{journal} {NO_POINTS}.")
+
+
+@click.command()
+@click.argument("fork", type=filled)
+@click.argument("command", nargs=-1)
+@click.option("--trust", "trusting", is_flag=True, help="Trust this fork from now on, without being asked.")
+@json_option
+def resume(fork: str, command: tuple[str, ...], trusting: bool, as_json: bool) -> None:
+    """Check FORK against its parent's journal, and run COMMAND in it. The exit status is the command's.
+
+    FORK is a folder, or the name of one of this harness's forks. The command finds it in HIVE_FORK, as
+    `recorderd.resume()` does. With no command, the fork is only checked.
+    """
+    named = layout.original_harness(Path.cwd()) / layout.FORKS / fork
+    folder = (named if named.is_dir() and not Path(fork, layout.FORK_FILE).exists() else Path(fork)).resolve()
+    resumed, trusted = api.resume(folder), api.trusted_folders()
+    if resumed.parent is None:
+        warn("the parent's journal was not found, so the fork's messages were not checked")
+    if trusting or (command and folder not in trusted and _agrees(folder, command)):
+        trusted.add(folder)
+    if command:
+        _become(command, folder)
+    elif as_json:
+        state = {"checked": resumed.parent is not None, "trusted": folder in trusted}
+        print_json(
+            {"ok": True, "directory": str(folder), "messages": len(resumed.messages), **state, **resumed.lineage}
+        )
+    else:
+        where = "{parent_run_id} at seq {forked_at_seq}".format_map(resumed.lineage)
+        say(
+            f"{folder} goes on from {where}, with {counted(len(resumed.messages), 'message')}. Add `-- COMMAND` to run."
+        )
+
+
+def _agrees(folder: Path, command: tuple[str, ...]) -> bool:
+    risk = f"{folder} is not trusted, and its code would run with your permissions"
+    if not sys.stdin.isatty():
+        raise BadData(f"{risk}. Read it, then add --trust")
+    if not click.confirm(printable(f"{risk}. Trust it, and run {shlex.join(command)}?"), err=True):
+        raise BadData("nothing was run")
+    return True
+
+
+def _become(command: tuple[str, ...], folder: Path) -> None:
+    from recorderd_hook.reporter import POLICY_IN_PROJECT
+
+    program = command[0]
+    if "/" in program and not (folder / program).exists():  # such as .venv/bin/python, which no fork holds
+        program = os.path.abspath(program)
+    os.chdir(folder)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    environment = {**os.environ, api.FORK_VARIABLE: str(folder), "PWD": str(folder)}
+    if (policy := layout.original_harness(folder) / POLICY_IN_PROJECT).exists():  # hidden, so no fork has a copy
+        environment.setdefault("HIVE_ADMISSION", str(policy))
+    try:
+        os.execvpe(program, [program, *command[1:]], environment)
+    except OSError as error:
+        raise BadData(f"cannot run {command[0]}: {error.strerror}") from None
+
+
+@click.command()
+@click.argument("folder", default=".", type=PathType(exists=True, file_okay=False, resolve_path=True))
+@click.option("--revoke", is_flag=True, help="Stop trusting it. Its forks stay as they are.")
+@json_option
+def trust(folder: Path, revoke: bool, as_json: bool) -> None:
+    """Trust the code in FOLDER, a harness or a fork. A fork whose files all match a trusted folder's is trusted too."""
+    trusted = api.trusted_folders()
+    (trusted.discard if revoke else trusted.add)(folder)
+    if as_json:
+        print_json({"ok": True, "directory": str(folder), "trusted": not revoke})
+    else:
+        say(f"{folder} is {'not ' if revoke else ''}trusted.")

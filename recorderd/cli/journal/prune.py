@@ -1,0 +1,52 @@
+"""`recorderd journal prune`."""
+
+from pathlib import Path
+
+import click
+
+from recorderd.cli.journal.group import json_option, trace_dir_option
+from recorderd.cli.options import filled
+from recorderd.cli.printing import print_json, say
+from recorderd_format.text import counted
+from recorderd_journal import retention
+from recorderd_journal.options import standing_retention
+from recorderd_journal.reading import trace_dir_of
+from recorderd_journal.rules import Retention
+
+
+@click.command()
+@click.argument("folder", type=filled, required=False)
+@trace_dir_option
+@click.option("--days", type=float, help="Delete journals last written longer ago.")
+@click.option("--max-runs", type=int, help="Keep at most this many.")
+@click.option("--max-bytes", type=int, help="Keep at most this many bytes of journals.")
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@json_option
+def prune(
+    folder: str | None,
+    trace_dir: Path,
+    days: float | None,
+    max_runs: int | None,
+    max_bytes: int | None,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Delete old journals by age, count or size, with their spilled results and notes.
+
+    Without a limit here, those of the harness's `logging.retention` or the trace folder's rules.json apply.
+    """
+    trace_dir = trace_dir_of(folder).absolute() if folder else trace_dir
+    given = (days, max_runs, max_bytes) != (None, None, None)
+    limits = Retention(days=days, max_runs=max_runs, max_bytes=max_bytes) if given else standing_retention(trace_dir)
+    report = retention.prune(trace_dir, limits, dry_run=dry_run)
+    if as_json:
+        print_json({"ok": True, "dry_run": dry_run, **report})
+        return
+    deleted = set(report["deleted"])
+    gone = [run for run in report["selected"] if dry_run or run["run_id"] in deleted]
+    amount = f"{counted(len(gone), 'journal')}, {counted(sum(run['size'] for run in gone), 'byte')}"
+    say(f"{'would prune' if dry_run else 'pruned'} {amount}, in {report['root']}")
+    for run in gone:
+        click.echo(f"  {run['run_id']}  {', '.join(run['reasons'])}")
+    if not report["limits_satisfied"]:
+        click.echo(f"the limits do not hold yet: {counted(len(report['preserved']), 'run')} still being written")

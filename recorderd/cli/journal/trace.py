@@ -1,0 +1,176 @@
+"""`recorderd journal trace`."""
+
+import gc
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from recorderd.cli.journal.group import BAD_INPUT, BROKEN, journal_of, json_option, trace_dir_option
+from recorderd.cli.options import filled, fingerprint_key_option
+from recorderd.cli.printing import print_json, say, warn
+from recorderd_format.errors import BadData
+from recorderd_format.text import counted, printable
+from recorderd_journal.fold import materialize
+from recorderd_journal.reading import Chain, Walk, iter_events, run_id_of, verify_chain
+
+_AT_ONCE = 512  # messages or lines in one write
+_GIST_CHARS = 100
+_GIST_FIELDS = "status phase verifier passed guardrail to name content input prompt text output reason".split()
+
+
+@click.command()
+@click.argument("run", metavar="RUN|FILE")
+@trace_dir_option
+@click.option("--verify", is_flag=True, help="Check the hash chain.")
+@click.option(
+    "--record",
+    type=filled,
+    metavar="RECORD",
+    help="With --verify: also check it against this record, a file or a session id.",
+)
+@click.option("--key", "keys", multiple=True, metavar="KEY", help="With --record: pin its recorder's key.json or key.")
+@fingerprint_key_option
+@click.option("--materialize", "-m", "seq", type=int, metavar="SEQ", help="Print the request as of this event.")
+@json_option
+def trace(
+    run: str,
+    trace_dir: Path,
+    verify: bool,
+    record: str | None,
+    keys: tuple[str, ...],
+    fingerprint_key: Path | None,
+    seq: int | None,
+    as_json: bool,
+) -> None:
+    """Show a run, check its chain, or rebuild one request."""
+    if (keys or fingerprint_key) and not record:
+        raise click.UsageError("--key and --fingerprint-key go with --record")
+    if (verify or record) and seq is not None:
+        raise click.UsageError("give --verify or --materialize, not both")
+    path = journal_of(run, trace_dir)
+    if record:
+        _verify_against(path, record, keys, fingerprint_key, as_json)
+    elif verify:
+        _verdict(path, verify_chain(path), as_json)
+    elif seq is not None:
+        _materialize(path, seq, as_json)
+    else:
+        _show(path, as_json)
+
+
+def _verdict(path: Path, chain: Chain, as_json: bool, **more: Any) -> None:
+    if as_json:
+        fields = msgspec.structs.asdict(chain)
+        if not chain.torn_bytes:
+            del fields["torn_bytes"]
+        print_json({"ok": chain.ok, "run_id": run_id_of(path), **fields, **more})
+    else:
+        colour = "red" if not chain.ok else "green" if chain.chained and not chain.torn_bytes else "yellow"
+        say(chain.summary(), colour)
+    if not chain.ok:
+        sys.exit(BROKEN)
+
+
+def _verify_against(path: Path, record: str, keys: tuple[str, ...], key_file: Path | None, as_json: bool) -> None:
+    from recorderd.audit import recorder_key
+    from recorderd.audit.collection.discovery import find_record
+    from recorderd.audit.disclosure.journal_binding import check_binding
+
+    binding = check_binding(path, Path(find_record(record, None)), [recorder_key(key) for key in keys], key_file)
+    vouching = {
+        "heads": binding.heads,
+        "vouched": binding.vouched,
+        "unmatched": binding.unmatched,
+        "pinned": bool(keys),
+    }
+    _verdict(path, binding.chain, as_json, record=vouching)
+    if not as_json:
+        click.echo(binding.summary())
+        if not keys:
+            click.echo("not checked: who signed the record; pin its recorder with --key")
+
+
+def _write_list(opening: dict[str, Any], items: Iterable[bytes], closing: bytes) -> None:
+    """JSON whose last value is a list too long to hold twice. `opening` ends with that list, empty."""
+    write, lead = sys.stdout.buffer.write, b""
+    write(json.dumps(opening).rstrip("]}").encode())
+    for item in items:
+        write(lead + item)
+        lead = b","
+    write(closing + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _batches(values: list[Any]) -> Iterator[bytes]:
+    for start in range(0, len(values), _AT_ONCE):
+        yield _ascii_json(values[start : start + _AT_ONCE])[1:-1]
+
+
+def _ascii_json(value: object) -> bytes:
+    """ASCII alone, so that no content can steer a terminal."""
+    try:
+        text = msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value).encode()
+    return text if text.isascii() and b"\x7f" not in text else json.dumps(value).encode()
+
+
+def _materialize(path: Path, seq: int, as_json: bool) -> None:
+    gc.disable()  # it would scan the growing conversation again and again, and find nothing
+    click.get_current_context().call_on_close(gc.enable)
+    found = materialize(path, seq)
+    state = found.state
+    if as_json:
+        request = {"system": state.system, "tools": state.tools, "messages": []}
+        about = {"ok": True, "run_id": run_id_of(path), "seq": seq, "type": found.type, "faithful": found.faithful}
+        _write_list({**about, "request": request}, _batches(state.messages), b"]}}")
+        return
+    if not found.faithful:
+        warn("the model was sent something else; the journal was redacted or damaged.")
+    try:
+        sys.stdout.buffer.write(msgspec.json.format(_ascii_json(state.as_request())) + b"\n")
+    except msgspec.DecodeError:  # half a surrogate pair
+        click.echo(json.dumps(state.as_request(), indent=2))
+
+
+def _summary(path: Path) -> dict[str, Any]:
+    from recorderd_journal.index.digest import digest
+
+    rows = digest(iter_events(path))
+    if not rows:
+        raise BadData(f"{path} is no journal: it holds no event of a run")
+    checks = [{name: row[name] for name in ("seq", "verifier", "passed", "feedback")} for row in rows["verifications"]]
+    parts = {"verifications": checks, "guardrail_triggers": rows["guardrails"]}
+    return {**rows["runs"][0], "trace_path": str(path.absolute()), **parts, "friction": rows["friction"]}
+
+
+def _show(path: Path, as_json: bool) -> None:
+    run, walk = _summary(path), Walk(path)
+    if as_json:
+        lines = (walk.line if walk.line.isascii() else _ascii_json(walk.event()) for _ in walk)
+        _write_list({"ok": True, "run": run, "events": []}, lines, b"]}")
+    else:
+        version = f" @ {run['harness_version_hash']}" if run["harness_version_hash"] else ""
+        totals = f"{counted(run['turns'], 'turn')}, ${run['cost_usd']:.4f}, {run['duration_seconds']:.2f} s"
+        say(f"{run['run_id']}  {run['harness_name']}{version}  {run['status']}")
+        if run["turns"] or run["duration_seconds"]:  # hooks know no totals
+            say(f"{totals}; {run['reason']}" if run["reason"] else totals)
+        sys.stdout.writelines(f"{e.seq:5}  {printable(f'{e.type:20} {_gist(e.payload)}'.rstrip())}\n" for e in walk)
+        sys.stdout.flush()
+    if not walk.chain.ok or walk.chain.torn_bytes:
+        warn(walk.chain.summary())
+    if walk.unreadable:
+        sys.exit(BAD_INPUT)
+
+
+def _gist(payload: dict[str, Any]) -> str:
+    shown = [payload[name] for name in _GIST_FIELDS if payload.get(name) not in (None, "")]
+    if isinstance(message := payload.get("message"), dict):
+        shown = [message.get("role"), message.get("content")]
+    gist = " ".join([str(value)[: _GIST_CHARS + 1] for value in shown[:2] or [payload.get("event", "")]])
+    return gist if len(gist) <= _GIST_CHARS else gist[: _GIST_CHARS - 3] + "..."

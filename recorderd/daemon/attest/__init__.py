@@ -1,0 +1,1 @@
+"""Gets witness statements and timestamps for records' heads."""

@@ -1,0 +1,1 @@
+"""From a client's message to a line of its record."""

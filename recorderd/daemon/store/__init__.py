@@ -1,0 +1,1 @@
+"""Records on disk: finding, appending, syncing and recovering them."""

@@ -1,0 +1,92 @@
+"""Signs records' batches and puts them on disk, in rounds. All that arrives during one round shares the next.
+
+The event loop waits while a round's files are synced, side by side. Going on meanwhile would gain nothing: the threads
+and the loop then lose more time in handing each other the interpreter than the overlap saves.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import structlog
+
+from recorderd.daemon.store.record import Batch, Record, Waiter
+from recorderd.daemon.tally import Tally
+
+log = structlog.get_logger()
+
+_AT_ONCE = 8  # syncs; a disk takes several, and more than this gained nothing
+
+
+class Committer:
+    def __init__(self, tally: Tally, on_durable: Callable[[Record, Batch], None]) -> None:
+        self._tally = tally
+        self._on_durable = on_durable
+        self._loop = asyncio.get_running_loop()
+        self._ready: dict[Record, None] = {}
+        self._threads = ThreadPoolExecutor(_AT_ONCE - 1, "sync")
+        self.failed_at = float("-inf")
+
+    def commit(self, record: Record, waiter: Waiter) -> None:
+        """Call `waiter` once all that the record holds now is on disk, or has failed to get there."""
+        record.batch.waiters.append(waiter)
+        if not self._ready:
+            self._loop.call_soon(self.round)
+        self._ready[record] = None
+
+    async def durable(self, record: Record) -> None:
+        outcome: asyncio.Future[OSError | None] = self._loop.create_future()
+        self.commit(record, lambda error: None if outcome.done() else outcome.set_result(error))
+        if error := await outcome:
+            raise error
+
+    def round(self) -> None:
+        batches = {record: record.take_batch() for record in self._ready}
+        self._ready = {}
+        if not batches:
+            return
+        started = time.perf_counter()
+        errors = self._write(batches)
+        self._tally.synced(time.perf_counter() - started)
+        for record, error in errors.items():
+            record.broken = True
+            self.failed(error, record.name)
+        for record, batch in batches.items():
+            if not record.broken:
+                self._on_durable(record, batch)
+            for waiter in batch.waiters:
+                waiter(errors.get(record))
+
+    def _write(self, batches: dict[Record, Batch]) -> dict[Record, OSError]:
+        errors: dict[Record, OSError] = {}
+
+        def each(step: Callable[[Record], None], records: Iterator[Record]) -> None:
+            for record in records:
+                try:
+                    step(record)
+                except OSError as error:
+                    errors[record] = error
+
+        def write(record: Record) -> None:
+            record.write(batches[record])
+
+        def finish(record: Record) -> None:
+            if record.keys.pq_key:  # ML-DSA takes long enough to gain from a second core, where Ed25519 does not
+                write(record)
+            record.file.sync()
+
+        each(write, (record for record in batches if not record.keys.pq_key))
+        sound = [record for record in batches if record not in errors]
+        shared = iter(sound)
+        helpers = [self._threads.submit(each, finish, shared) for _ in sound[1:_AT_ONCE]]
+        each(finish, shared)
+        for helper in helpers:
+            helper.result()
+        return errors
+
+    def failed(self, error: OSError, name: str) -> None:
+        self._tally.write_failures += 1
+        if time.monotonic() > self.failed_at + 1:  # a full disk would otherwise flood the log
+            log.error("cannot write a record; its hook will spool", record=name, cause=error.strerror or str(error))
+            self.failed_at = time.monotonic()

@@ -1,0 +1,51 @@
+"""The admission under which a session starts: its socket's, or the project's own where the daemon is the user's."""
+
+import json
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+import structlog
+
+from recorderd.daemon.config import read_admission
+from recorderd.daemon.store.record import Owner
+from recorderd.daemon.tenant import Source
+from recorderd.datadir.layout import DataFolder
+from recorderd_durable import files
+from recorderd_format.admission import Admission
+from recorderd_format.errors import BadData
+from recorderd_format.native import sha256
+
+log = structlog.get_logger()
+
+_NOTHING_ALLOWED = Admission.parse(b"{}")
+
+
+class Chosen(NamedTuple):
+    admission: Admission | None
+    bad_policy: bool = False
+
+    @property
+    def policy_sha256(self) -> str | None:
+        return self.admission.sha256 if self.admission else None
+
+
+def from_client(source: Source, owner: Owner) -> bool:
+    return source.takes_policies and not source.admission and owner.uid == os.geteuid()
+
+
+def choose(folder: DataFolder, source: Source, owner: Owner, policy: str | None) -> Chosen:
+    if not policy or not from_client(source, owner):
+        return Chosen(source.admission)
+    complaint = folder.bad_policies / f"{sha256(policy.encode()).hexdigest()[:16]}.json"  # `doctor` reads these
+    try:
+        admission = read_admission(policy, wait=False)
+    except BadData as error:
+        log.warning("every call of this session will count as outside", cause=str(error))
+        with suppress(OSError):
+            files.make_dir(folder.bad_policies)
+            files.replace(complaint, json.dumps({"policy": policy, "error": str(error)}).encode())
+        # With no admission at all, the record would pass as if nothing had been asked for.
+        return Chosen(_NOTHING_ALLOWED, bad_policy=True)
+    complaint.unlink(missing_ok=True)
+    return Chosen(admission)

@@ -1,0 +1,131 @@
+"""One open record: its chain, and the lines that wait for the disk."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from recorderd.datadir.keys import Keys
+from recorderd_durable.linefile import LineFile
+from recorderd_format import names
+from recorderd_format.admission import Labels
+from recorderd_format.lines import Line, format_time, hashed, now_ms, signed
+from recorderd_format.scope import Scope, is_outside
+
+if TYPE_CHECKING:
+    from recorderd.daemon.tenant import Source
+
+Waiter = Callable[[OSError | None], None]
+
+SEALED_AFTER = (names.STOP, names.SESSION_END)
+_ONE_SIGNATURE, _TWO_SIGNATURES = 170, 4594  # bytes that they add to a body, with its hash
+
+
+class Owner(NamedTuple):
+    """Who may add to a record. All three stand in line 0."""
+
+    mode: str
+    uid: int | None
+    sandbox_id: str | None
+
+
+class Batch:
+    """Lines that share one sync, and what is owed once they are on disk."""
+
+    __slots__ = ("call", "closed", "count", "head", "lines", "outside", "sealed", "size", "started", "waiters")
+
+    def __init__(self) -> None:
+        self.lines: list[tuple[bytes, str]] = []  # each body and its hash, not yet signed
+        self.size = 0
+        self.waiters: list[Waiter] = []
+        self.outside: list[Line] = []
+        self.started = self.call = self.sealed = self.closed = False  # holds line 0, a call, a seal, a closing seal
+        self.count, self.head = 0, names.GENESIS
+
+
+class Record:
+    __slots__ = (
+        "batch",
+        "broken",
+        "closed_by",
+        "count",
+        "file",
+        "head",
+        "keys",
+        "model",
+        "name",
+        "owner",
+        "policy_sha256",
+        "scope",
+        "session",
+        "source",
+        "time_ms",
+        "used_at",
+    )
+
+    def __init__(self, file: LineFile, name: str, session: str, owner: Owner, keys: Keys) -> None:
+        self.file = file
+        self.name = name
+        self.session = session
+        self.owner = owner
+        self.keys = keys
+        self.scope: Scope | None = None
+        self.policy_sha256: str | None = None
+        self.count, self.head, self.time_ms = 0, names.GENESIS, 0
+        self.closed_by: str | None = None  # "runtime" or a CLOSED_BY value, while the last lines close the record
+        self.model: str | None = None
+        self.batch = Batch()
+        self.broken = False  # a write failed, so the chain in memory is ahead of the file
+        self.used_at = 0.0
+        self.source: Source | None = None  # of its latest event
+
+    @property
+    def at_rest(self) -> bool:
+        return not (self.batch.lines or self.batch.waiters)
+
+    def add(self, fields: Line, labels: Labels) -> int:
+        """Add the next line, and a seal after it where the format has one. Returns the line's seq."""
+        seq, event = self.count, fields["event"]
+        self._chain(fields, labels)
+        self.closed_by = None
+        if event == names.PRE_TOOL_USE:
+            self.batch.call = True
+            if self.scope and is_outside(fields["scope"]["outside"]):
+                self.batch.outside.append(fields)
+        elif event in SEALED_AFTER:
+            self.seal(closed_by(fields))
+        return seq
+
+    def seal(self, closed_by: str | None) -> None:
+        self._chain({"event": names.SEAL, "count": self.count, "head": self.head}, {})
+        self.closed_by = closed_by
+        self.batch.sealed = True
+        self.batch.closed |= bool(closed_by)
+
+    def _chain(self, body: Line, labels: Labels) -> None:
+        now = now_ms()
+        if now < self.time_ms:
+            labels[names.CLOCK_BACK_MS] = self.time_ms - now
+        if labels:
+            body["labels"] = labels
+        body["v"], body["key"], body["session"] = names.LINE_VERSION, self.keys.key.key_id, self.session
+        body["seq"], body["prev"], body["t"] = self.count, self.head, format_time(now)
+        text, self.head = hashed(body)
+        self.batch.lines.append((text, self.head))
+        self.batch.size += len(text) + (_TWO_SIGNATURES if self.keys.pq_key else _ONE_SIGNATURE)
+        self.batch.started |= not self.count
+        self.count += 1
+        self.time_ms = now
+
+    def write(self, batch: Batch) -> None:
+        self.file.append(b"".join([signed(text, digest, *self.keys) for text, digest in batch.lines]))
+
+    def take_batch(self) -> Batch:
+        batch, self.batch = self.batch, Batch()
+        batch.count, batch.head = self.count, self.head
+        return batch
+
+
+def closed_by(line: Line) -> str | None:
+    """Who ended the session with this line, if it does."""
+    if line["event"] != names.SESSION_END:
+        return None
+    return str(line.get("labels", {}).get(names.CLOSED_BY, "runtime"))

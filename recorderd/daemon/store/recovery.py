@@ -1,0 +1,166 @@
+"""Reads the two ends of a stored record, which is all that it takes to go on with it."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+
+from recorderd.daemon.store import torn_tail
+from recorderd.daemon.store.record import SEALED_AFTER, Owner, Record, closed_by
+from recorderd.datadir.keys import Keyring
+from recorderd.datadir.layout import DataFolder
+from recorderd_durable.linefile import LineFile, LineReader
+from recorderd_durable.lock import Busy
+from recorderd_format import names
+from recorderd_format.canonical import parse
+from recorderd_format.errors import BadData
+from recorderd_format.lines import Line, parse_time, signed_text
+from recorderd_format.native import sha256
+from recorderd_format.scope import Scope
+from recorderd_format.signing import PqPublicKey, PublicKey
+from recorderd_format.successions import Identity
+
+_MOMENT = 0.02  # another daemon holds a record this long when it only sends its head
+_SOUGHT_LINES = 100  # how far back a sound line is sought in a damaged record
+
+
+class Unusable(Exception):
+    """The session cannot go on in this record. `reason` is one of `names.SUCCESSOR_REASONS`."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
+@contextmanager
+def _or_damaged() -> Iterator[None]:
+    """For what no retry would mend: bad lines, or a file that someone has made read-only or replaced."""
+    try:
+        yield
+    except (BadData, KeyError, TypeError):
+        raise Unusable("damaged") from None
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.ELOOP, errno.EISDIR):
+            raise Unusable("damaged") from None
+        raise
+
+
+class _Signer:
+    """The keys that line 0 names. Raises `BadData` unless they signed it."""
+
+    def __init__(self, file: LineReader) -> None:
+        text = next(_filled(file.forwards()), b"")
+        self.first = first = _parsed(text)
+        self.identity = Identity(first.get("public_key", ""), first.get("pq_public_key"))
+        self._key = PublicKey(self.identity.public_key)
+        self._pq_key = PqPublicKey(self.identity.pq_public_key) if self.identity.pq_public_key else None
+        if self.checked(text)["event"] != names.RECORDER_KEY:
+            raise BadData("no first line")
+
+    def checked(self, text: bytes) -> Line:
+        line = _parsed(text)
+        signed = signed_text(line)
+        if not (
+            line.get("hash") == sha256(signed).hexdigest()
+            and line.get("session") == self.first.get("session")
+            and self._key.signed(signed, line.get("sig"))
+            and (not self._pq_key or self._pq_key.signed(signed, line.get("sig_pq")))
+        ):
+            raise BadData("a damaged line")
+        return line
+
+
+def _filled(lines: Iterator[bytes]) -> Iterator[bytes]:
+    return (line for line in lines if line.strip())
+
+
+def _parsed(text: bytes) -> Line:
+    line = parse(text)
+    if not isinstance(line, dict) or type(line.get("seq")) is not int or not isinstance(line.get("event"), str):
+        raise BadData("no line")
+    if not isinstance(line.get("labels", {}), dict):
+        raise BadData("no line")
+    return line
+
+
+def _owner(first: Line, own_uid: int) -> Owner:
+    labels = first.get("labels", {})
+    if names.MODE not in labels:  # another recorder's: it goes to whoever has taken over its keys
+        return Owner(names.MODE_PLUGIN, own_uid, None)
+    return Owner(labels[names.MODE], labels.get(names.UID), labels.get(names.SANDBOX_ID))
+
+
+def opener_of(path: str, own_uid: int) -> tuple[Owner, str] | None:
+    """A record's owner and session. None when line 0 is too damaged to say."""
+    with suppress(Unusable), _or_damaged(), LineReader(path) as file:
+        first = _parsed(next(_filled(file.forwards()), b""))
+        return _owner(first, own_uid), str(first["session"])
+    return None
+
+
+def last_sound_line(path: str) -> Line | None:
+    with suppress(Unusable), _or_damaged(), LineReader(path) as file:
+        signer = _Signer(file)
+        for text in islice(_filled(file.backwards()), _SOUGHT_LINES):
+            with suppress(BadData):
+                return signer.checked(text)
+    return None
+
+
+def reopen(folder: DataFolder, name: str, keyring: Keyring, own_uid: int) -> Record:
+    """The record, locked and mended. One that is `Unusable` is left exactly as it was."""
+    try:
+        with _or_damaged():
+            file = LineFile(f"{folder.records}/{name}", create=False, wait=_MOMENT)
+    except Busy:
+        raise Unusable("busy") from None
+    try:
+        return _resume(folder, name, file, keyring, own_uid)
+    except BaseException:
+        file.close()
+        raise
+
+
+def _resume(folder: DataFolder, name: str, file: LineFile, keyring: Keyring, own_uid: int) -> Record:
+    with _or_damaged():
+        signer = _Signer(file)
+        ends = [signer.checked(text) for text in islice(_filled(file.backwards()), 2)][::-1]
+        if len(ends) == 2 and not _follows(ends[1], ends[0]):
+            raise BadData("a broken link")
+        second = next(map(signer.checked, islice(_filled(file.forwards()), 1, 2)), None)
+        unfinished = _lacks_only_line_feed(file, signer, ends[-1])
+        ends += [unfinished] if unfinished else []
+        second = second or unfinished
+        admission = second if second and second["event"] == names.ADMISSION else None
+        scope = Scope(admission["scope"]) if admission else None
+        last, time_ms, session = ends[-1], parse_time(ends[-1].get("t")), signer.first["session"]
+    keys = keyring.find(signer.identity)
+    if not keys:
+        raise Unusable("keys")
+
+    with _or_damaged():
+        torn_tail.mend_companions(folder, name)
+    if unfinished:
+        file.append(b"\n")
+    torn_tail.set_aside(folder, name, file, "record")
+
+    record = Record(file, name, session, _owner(signer.first, own_uid), keys)
+    record.scope, record.policy_sha256 = scope, admission.get("policy_sha256") if admission else None
+    record.count, record.head, record.time_ms = last["seq"] + 1, last["hash"], time_ms
+    if last["event"] in SEALED_AFTER:  # the crash came between the two
+        record.seal(closed_by(last))
+    elif last["event"] == names.SEAL:
+        record.closed_by = closed_by(ends[-2])
+    return record
+
+
+def _follows(line: Line, before: Line) -> bool:
+    return bool(line["seq"] == before["seq"] + 1 and line.get("prev") == before["hash"])
+
+
+def _lacks_only_line_feed(file: LineReader, signer: _Signer, before: Line) -> Line | None:
+    """An editor drops the last line feed; that line was acknowledged, and must not count as torn."""
+    try:
+        line = signer.checked(tail) if (tail := file.torn_tail()) else None
+    except BadData:
+        return None
+    return line if line and _follows(line, before) else None

@@ -1,0 +1,1 @@
+"""Sockets and HTTP: how messages reach the daemon."""

@@ -1,0 +1,270 @@
+"""The event socket's connections. Whatever one client does costs bounded memory, and leaves the others their turn."""
+
+import asyncio
+import random
+import socket
+import struct
+import sys
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from typing import cast
+
+import msgspec
+
+from recorderd.daemon.ingest.pipeline import Answer, Recorder
+from recorderd.daemon.store.record import Owner
+from recorderd.daemon.tenant import Source
+from recorderd_format import limits
+
+_TURN = 16  # messages of one connection before the others get theirs
+_TURN_SECONDS = 0.002
+_GRACE_SECONDS = 0.25  # at the end, for a hook that has connected and not yet sent
+_encode = msgspec.json.Encoder().encode
+
+
+def peer_uid(transport: asyncio.BaseTransport) -> int:
+    """As the kernel saw it when the client connected."""
+    connection = transport.get_extra_info("socket")
+    if sys.platform == "darwin":
+        return int(struct.unpack("II", connection.getsockopt(0, socket.LOCAL_PEERCRED, 8))[1])
+    return int(struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
+
+
+class Connections:
+    """All of a daemon's connections, grouped by sandbox or user, so that the greediest is the one that loses."""
+
+    def __init__(self, recorder: Recorder, most: int) -> None:
+        self.recorder = recorder
+        self.count = 0
+        self.buffered = 0
+        self._most = most
+        self._groups: dict[object, OrderedDict[Connection, None]] = {}
+
+    def join(self, connection: "Connection", source: Source) -> OrderedDict["Connection", None]:
+        group = self._groups.setdefault(connection.group_key, OrderedDict())
+        group[connection] = None
+        self.count += 1
+        if len(group) > (limits.SANDBOX_CONNECTIONS if source.sandbox else limits.USER_CONNECTIONS):
+            next(iter(group)).drop()
+        elif self.count > self._most:
+            greediest = max(self._groups.values(), key=len)
+            next(iter(greediest)).drop()
+        return group
+
+    def leave(self, connection: "Connection") -> None:
+        group = self._groups[connection.group_key]
+        del group[connection]
+        self.count -= 1
+        if not group:
+            del self._groups[connection.group_key]
+
+    def shed(self) -> None:
+        for connection in sorted(self.of(None), key=lambda connection: -connection.buffered):
+            if self.buffered <= limits.BUFFERED_BYTES * 3 // 4:
+                return
+            connection.drop()
+
+    def of(self, source: Source | None) -> list["Connection"]:
+        return [c for group in self._groups.values() for c in group if source is None or c.source is source]
+
+    async def finish(self, source: Source | None = None) -> None:
+        """Take no more messages, and answer those that are under way."""
+        await self._until_none(source, lambda connection: connection.expected, _GRACE_SECONDS)
+        for connection in self.of(source):
+            connection.finish()
+        await self._until_none(source, lambda connection: connection.owes, limits.WITNESS_WAIT_MS / 1000 + 1)
+        for connection in self.of(source):
+            connection.drop()
+
+    async def _until_none(self, source: Source | None, holds: Callable[["Connection"], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        await asyncio.sleep(0.001)
+        while any(map(holds, self.of(source))) and time.monotonic() < deadline:
+            await asyncio.sleep(0.002)
+
+
+class _Slot:
+    """A message's place in the order of answers."""
+
+    __slots__ = ("_connection", "final", "text")
+
+    def __init__(self, connection: "Connection") -> None:
+        self._connection = connection
+        self.text = b""
+        self.final = False
+
+    def answer(self, answer: Answer) -> None:
+        self.text += _encode(answer) + b"\n"
+        self.final = True
+        if "retry" in answer:  # nothing sent after this message may be written before it
+            self._connection.finish()
+        self._connection.flush()
+
+    def waiting(self, wait_ms: int) -> None:
+        self.text = _encode({"wait_ms": wait_ms}) + b"\n"
+        self._connection.flush()
+
+
+class Connection(asyncio.Protocol):
+    _transport: asyncio.Transport
+    _owner: Owner
+
+    def __init__(self, connections: Connections, source: Source) -> None:
+        self.source = source
+        self.group_key: object = None
+        self.buffered = 0
+        self._connections = connections
+        self._recorder = connections.recorder
+        self._group: OrderedDict[Connection, None] | None = None
+        self._data = bytearray()
+        self._searched = 0  # no line feed is in the data before here
+        self._slots: deque[_Slot] = deque()
+        self._next_turn: asyncio.Handle | None = None
+        self._reading = True
+        self._heard = self._skipping = self._unread = self._ended = self._taking = False
+
+    @property
+    def expected(self) -> bool:
+        return bool(self._data) or not self._heard
+
+    @property
+    def owes(self) -> bool:
+        return bool(self._slots)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(high=4096)
+        uid = peer_uid(transport)
+        if self.source.only_uid not in (None, uid):
+            self._recorder.tally.refused += 1
+            self._transport.write(_encode({"ok": False, "error": "this sandbox's socket is another user's"}) + b"\n")
+            self._transport.close()
+            return
+        self._owner = self.source.owner(uid)
+        self.group_key = self.source.sandbox_id or uid
+        self._group = self._connections.join(self, self.source)
+
+    def data_received(self, data: bytes) -> None:
+        if self._group is None:
+            return
+        self._group.move_to_end(self)
+        self._data += data
+        self._heard = True
+        if not self._next_turn:
+            self._take()
+
+    def eof_received(self) -> bool:
+        self._ended = True
+        self.data_received(b"\n")
+        return True  # the client may still read
+
+    def pause_writing(self) -> None:
+        self._unread = True
+
+    def resume_writing(self) -> None:
+        self._unread = False
+        self._take_later(0)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self._group is not None:
+            self._group = None
+            self._connections.leave(self)
+            self._discard()
+
+    def finish(self) -> None:
+        self._ended = True
+        self._discard()
+        self._read(False)
+        self.flush()
+
+    def drop(self) -> None:
+        """A hook that loses its connection sends again."""
+        self.connection_lost(None)
+        self._transport.abort()
+
+    def flush(self) -> None:
+        if self._group is None or self._taking:
+            return
+        slots, texts = self._slots, []
+        full = len(slots) >= limits.UNANSWERED_MESSAGES
+        while slots and slots[0].final:
+            texts.append(slots.popleft().text)
+        if slots and slots[0].text:
+            texts.append(slots[0].text)
+            slots[0].text = b""
+        if self._transport.is_closing():
+            return
+        if texts:
+            self._transport.write(b"".join(texts))
+        if self._ended and not slots and not self._data:
+            self._transport.close()
+        elif full and texts:
+            self._take_later(0)
+
+    def _take_later(self, seconds: float) -> None:
+        if not self._next_turn:
+            self._next_turn = asyncio.get_running_loop().call_later(seconds, self._take)
+
+    def _take(self) -> None:
+        self._next_turn = None
+        if self._group is None:
+            return
+        self._taking = True  # refusals of one turn share one write
+        try:
+            wants_more = self._take_turn()
+        finally:
+            self._taking = False
+        self._read(wants_more and not self._ended)
+        self._account()
+        if self._ended or (self._slots and self._slots[0].text):
+            self.flush()
+        if self._connections.buffered > limits.BUFFERED_BYTES:
+            self._connections.shed()
+
+    def _take_turn(self) -> bool:
+        """True if the messages ran out, rather than the turn."""
+        data, allowance = self._data, self.source.allowance
+        started = now = time.monotonic()
+        for _ in range(_TURN):
+            if not data:
+                return True
+            if now > started + _TURN_SECONDS:
+                break
+            if self._unread or len(self._slots) >= limits.UNANSWERED_MESSAGES:
+                return False
+            end = data.find(b"\n", self._searched)
+            if end < 0 and len(data) <= limits.MESSAGE_BYTES:
+                self._searched = len(data)
+                return True
+            size = len(data) if end < 0 else end + 1
+            if self._recorder.congested or (allowance and allowance.used_up(now)):
+                # The more connections a client holds, the more rarely each wakes, and never all together.
+                self._take_later(min(0.5, 0.005 * len(self._group or ())) * random.uniform(0.5, 1.5))
+                return False
+            message = bytes(data[: size - (end >= 0)])
+            del data[:size]
+            self._searched = 0
+            skipped, self._skipping = self._skipping, end < 0  # the rest of a line that is too long
+            if not skipped and (message[:1] == b"{" or message.strip()):
+                self._slots.append(_Slot(self))
+                self._recorder.accept(message, self.source, self._owner, self._slots[-1])
+            before, now = now, time.monotonic()
+            if allowance:
+                allowance.charge(size, now - before)
+        self._take_later(0)
+        return False
+
+    def _read(self, wanted: bool) -> None:
+        if wanted != self._reading and not self._transport.is_closing():
+            self._reading = wanted
+            self._transport.resume_reading() if wanted else self._transport.pause_reading()
+
+    def _discard(self) -> None:
+        self._data.clear()
+        self._searched = 0
+        self._account()
+
+    def _account(self) -> None:
+        self._connections.buffered += len(self._data) - self.buffered
+        self.buffered = len(self._data)

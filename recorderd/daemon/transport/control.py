@@ -1,0 +1,158 @@
+"""The control socket, through which an orchestrator opens, closes and watches sandboxes."""
+
+import asyncio
+import os
+from typing import Annotated, Any
+
+import msgspec
+import structlog
+from msgspec import Meta
+
+from recorderd.daemon.health import health
+from recorderd.daemon.ingest.pipeline import Recorder
+from recorderd.daemon.sandboxes import Sandboxes, Terms
+from recorderd.daemon.store.record import Record
+from recorderd.daemon.transport.connections import peer_uid
+from recorderd_format import limits
+from recorderd_format.errors import BadData, RecorderdError
+from recorderd_format.lines import Line
+
+log = structlog.get_logger()
+
+_REQUEST_BYTES = 2 * limits.POLICY_BYTES
+
+
+class _Request(msgspec.Struct, forbid_unknown_fields=True, tag_field="op"):
+    pass
+
+
+class _Open(Terms, tag_field="op", tag="open"):
+    pass
+
+
+class _Close(_Request, tag="close"):
+    name: str
+    wait_seconds: Annotated[float, Meta(ge=0, le=600)] = limits.STRICT_LAG_SECONDS
+
+
+class _List(_Request, tag="ls"):
+    pass
+
+
+class _Watch(_Request, tag="watch"):
+    name: str | None = None
+
+
+class _Health(_Request, tag="health"):
+    pass
+
+
+_decode = msgspec.json.Decoder(_Open | _Close | _List | _Watch | _Health).decode
+
+
+class ControlServer:
+    def __init__(self, recorder: Recorder, sandboxes: Sandboxes, *, guarded_by_mode: bool) -> None:
+        """With `guarded_by_mode`, whoever could connect is let in: a group has been granted the socket."""
+        self._recorder = recorder
+        self._sandboxes = sandboxes
+        self._guarded_by_mode = guarded_by_mode
+        self._watchers: dict[asyncio.StreamWriter, str | None] = {}  # and the sandbox's id, or None for all
+        self._clients: set[asyncio.StreamWriter] = set()
+        self.working = 0
+        recorder.on_outside = self._tell_watchers
+
+    def protocol(self) -> asyncio.Protocol:
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(_REQUEST_BYTES), self._serve)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._clients.add(writer)
+        try:
+            if not self._guarded_by_mode and peer_uid(writer.transport) not in (0, os.geteuid()):
+                _send(writer, {"ok": False, "error": "only the daemon's user and root may use the control socket"})
+                return
+            while line := await _next_request(reader):
+                if line.strip():
+                    _send(writer, await self._answer(line, writer))
+                    await writer.drain()
+            if writer in self._watchers:  # one that has closed only its sending half still listens
+                await writer.wait_closed()
+        except BadData as error:
+            _send(writer, {"ok": False, "error": str(error)})
+        except OSError:
+            pass
+        except Exception as error:  # with no answer, the client would say that no daemon is there
+            log.exception("a control request failed")
+            _send(writer, {"ok": False, "error": f"the daemon failed with {type(error).__name__}; see its log"})
+        finally:
+            self._clients.discard(writer)
+            self._watchers.pop(writer, None)
+            writer.close()
+
+    async def _answer(self, line: bytes, writer: asyncio.StreamWriter) -> dict[str, Any]:
+        self.working += 1
+        try:
+            return {"ok": True, **await self._carry_out(_decode(line), writer)}
+        except (RecorderdError, OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return {"ok": False, "error": str(error)}
+        finally:
+            self.working -= 1
+
+    async def _carry_out(self, request: object, writer: asyncio.StreamWriter) -> dict[str, Any]:
+        match request:
+            case _Open():
+                return await self._sandboxes.open(Terms(**msgspec.structs.asdict(request)))
+            case _Close(name, wait_seconds):
+                closed = await self._sandboxes.close(name, wait_seconds)
+                for watcher in [watcher for watcher, watched in self._watchers.items() if watched == closed["id"]]:
+                    _send(watcher, {"closed": name})
+                    del self._watchers[watcher]
+                    watcher.close()
+                return closed
+            case _List():
+                return {"sandboxes": self._sandboxes.listing()}
+            case _Watch(name):
+                self._watchers[writer] = None if name is None else self._sandboxes.id_of(name)
+                return {}
+            case _:
+                return await health(self._recorder)
+
+    def _tell_watchers(self, record: Record, line: Line) -> None:
+        if not self._watchers:
+            return
+        call = {
+            "sandbox": self._sandboxes.name_of(record.owner.sandbox_id),
+            "session": record.session,
+            "record": os.fspath(record.file.path),
+            "seq": line["seq"],
+            "t": line["t"],
+            "tool": line["tool"]["name"],
+            "use_id": line["tool"].get("use_id"),
+            "outside": line["scope"]["outside"],
+        }
+        for watcher, watched in list(self._watchers.items()):
+            if watcher.transport.get_write_buffer_size() > limits.WATCH_BYTES:
+                _send(watcher, {"ok": False, "error": "the watcher fell behind, and has missed calls from here on"})
+                del self._watchers[watcher]
+                watcher.close()
+            elif watched in (None, record.owner.sandbox_id):
+                _send(watcher, call)
+
+    async def finish(self) -> None:
+        while self.working:
+            await asyncio.sleep(0.005)
+
+    def close(self) -> None:
+        for writer in self._clients:
+            writer.close()
+
+
+async def _next_request(reader: asyncio.StreamReader) -> bytes:
+    try:
+        return await reader.readline()
+    except ValueError:
+        raise BadData(f"a request is at most {_REQUEST_BYTES:,} bytes") from None
+
+
+def _send(writer: asyncio.StreamWriter, answer: dict[str, Any]) -> None:
+    if not writer.is_closing():
+        writer.write(msgspec.json.encode(answer) + b"\n")

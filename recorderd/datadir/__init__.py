@@ -1,0 +1,1 @@
+"""The data folder: its layout, its signing keys and its records' names."""

@@ -1,0 +1,222 @@
+"""The recorder's signing keys on disk.
+
+`keys/key.json` says which key is current. Its secrets lie beside it, as the format's layout has them. A rotation
+first puts both the old and the new key under `keys/by-id/`, so replacing `key.json` is the one step that switches.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from recorderd.datadir.layout import KEY_JSON, DataFolder, is_record
+from recorderd_durable import files
+from recorderd_durable.lock import Lock
+from recorderd_format import names, successions
+from recorderd_format.canonical import parse
+from recorderd_format.errors import BadData
+from recorderd_format.lines import now_ms
+from recorderd_format.signing import PQ_ALGORITHM, SEED_BYTES, PqSigningKey, SigningKey, key_id
+from recorderd_format.successions import Identity
+
+PEM = "recorder-ed25519.pem"
+PQ_SEED = "recorder-ml-dsa-65.seed"
+
+
+class Keys(NamedTuple):
+    key: SigningKey
+    pq_key: PqSigningKey | None
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.key.public_key, self.pq_key.public_key if self.pq_key else None)
+
+
+class Keyring:
+    """Loads the keys, and makes them in a folder that has neither keys nor records.
+
+    `pq` None means as `key.json` says. `supplied` is a read-only folder of secrets, such as systemd's credentials.
+    """
+
+    def __init__(self, folder: DataFolder, *, pq: bool | None = None, supplied: Path | None = None) -> None:
+        self._folder = folder
+        self._supplied = supplied
+        self._retired: dict[Identity, Keys] = {}
+        with self._locked():
+            self._load(pq)
+
+    def current(self) -> Keys:
+        """Notices a rotation by another process."""
+        if not self._supplied and self._stamp() != self._loaded:
+            with self._locked():
+                self._load(None)
+        return self._current
+
+    def find(self, identity: Identity) -> Keys | None:
+        """The keys, current or retired, that a record was opened under."""
+        if identity == self.current().identity:
+            return self._current
+        home = self._archive(identity.public_key)
+        if identity not in self._retired and (home / PEM).exists():
+            keys = _read_secrets(home, pq=(home / PQ_SEED).exists())
+            self._retired[keys.identity] = keys
+        return self._retired.get(identity)
+
+    def rotate(self, *, pq: bool | None = None) -> Keys:
+        with self._locked():
+            self._load(None)
+            old, public = self._current, read_public(self._folder.key_json)
+            home = self._home(old.key.public_key)
+            secrets = {name: (home / name).read_bytes() for name in ([PEM, PQ_SEED] if old.pq_key else [PEM])}
+            self._keep(old, secrets, public)
+
+            twice = bool(old.pq_key) if pq is None else pq
+            secrets = {PEM: _new_pem(), **({PQ_SEED: _new_seed()} if twice else {})}
+            new = Keys(_signing_key(secrets[PEM]), _pq_key(secrets[PQ_SEED]) if twice else None)
+            succession = successions.sign(old.key, old.pq_key, new.identity, now_ms())
+            public = _public(new, [*public.get("successions", []), succession])
+            self._keep(new, secrets, public)
+            _write_public(self._folder.key_json, public)
+
+            for name, secret in secrets.items():
+                files.replace(self._folder.keys / name, secret)
+            if not twice:
+                (self._folder.keys / PQ_SEED).unlink(missing_ok=True)
+            return new
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        files.make_dir(self._folder.keys)
+        with Lock(self._folder.keys / ".lock", wait=10):
+            yield
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.stat(self._folder.key_json)
+        return status.st_ino, status.st_mtime_ns
+
+    def _archive(self, public_key: str) -> Path:
+        return self._folder.keys / "by-id" / key_id(public_key)
+
+    def _home(self, public_key: str | None) -> Path:
+        if public_key and (self._archive(public_key) / PEM).exists():
+            return self._archive(public_key)
+        return self._folder.keys
+
+    def _keep(self, keys: Keys, secrets: dict[str, bytes], public: dict[str, Any]) -> None:
+        home = self._archive(keys.key.public_key)
+        files.make_dir(home)
+        _write_public(home / KEY_JSON, public)
+        for name in sorted(secrets, key=PEM.__eq__):  # the PEM last: it is what makes the folder count
+            files.create(home / name, secrets[name])
+
+    def _load(self, pq: bool | None) -> None:
+        published = read_public(self._folder.key_json) if self._folder.key_json.exists() else {}
+        if self._supplied:
+            home, described = self._supplied, self._supplied / KEY_JSON
+            named = read_public(described) if described.exists() else {}
+            twice = (home / PQ_SEED).exists() if pq is None else pq
+        else:
+            home, named = self._home(published.get("public_key")), published
+            twice = bool(pq or named.get("pq_public_key"))
+            self._make_missing(home, named, twice)
+        keys = _read_secrets(home, pq=twice)
+        if pq is False and named.get("pq_public_key"):
+            raise BadData(
+                "key.json names an ML-DSA key, so a record without it would fail its check. "
+                "Leave HIVE_PQ unset, or run `recorderd keys rotate --no-pq`."
+            )
+        for field, held in zip(Identity._fields, keys.identity, strict=True):
+            if named.get(field, held) != held:
+                raise BadData(f"the secret keys in {home} are not the ones that key.json names; restore the right ones")
+        if tuple(map(published.get, Identity._fields)) != keys.identity:
+            if published:  # earlier records are checked against what was published then
+                earlier = self._archive(published["public_key"])
+                files.make_dir(earlier)
+                _write_public(earlier / (KEY_JSON if self._supplied else "key-before-ml-dsa.json"), published)
+            _write_public(self._folder.key_json, _public(keys, named.get("successions", [])))
+        self._current, self._loaded = keys, self._stamp()
+
+    def _make_missing(self, home: Path, named: dict[str, Any], twice: bool) -> None:
+        if not (home / PEM).exists():
+            if named or _has_records(self._folder):
+                raise BadData(
+                    f"{home / PEM} is missing, though this folder has been in use. "
+                    "Restore it from a backup; or, if the keys are kept elsewhere (--keys), use that folder."
+                )
+            files.create(home / PEM, _new_pem())
+        if twice and not named.get("pq_public_key"):
+            files.create(home / PQ_SEED, _new_seed())
+
+
+def demand_owner(folder: DataFolder) -> None:
+    """Keys that root wrote into a daemon's folder would be unreadable to that daemon."""
+    if folder.root.exists() and (owner := folder.root.stat().st_uid) != os.geteuid():
+        raise BadData(f"{folder.root} belongs to uid {owner}: run this as that user, as with `sudo -u '#{owner}'`")
+
+
+def read_public(path: Path) -> dict[str, Any]:
+    try:
+        public = parse(path.read_bytes())
+        if not isinstance(public, dict) or not isinstance(public.get("public_key"), str):
+            raise BadData("it has no public_key")
+    except BadData as error:
+        raise BadData(f"{path}: {error}") from None
+    return public
+
+
+def _has_records(folder: DataFolder) -> bool:
+    return folder.records.is_dir() and any(map(is_record, os.listdir(folder.records)))
+
+
+def _public(keys: Keys, vouched_by: list[Any]) -> dict[str, Any]:
+    return {
+        "format": names.LINE_VERSION,
+        "alg": "Ed25519",
+        "public_key": keys.key.public_key,
+        "key_id": keys.key.key_id,
+        **({"pq_alg": PQ_ALGORITHM, "pq_public_key": keys.pq_key.public_key} if keys.pq_key else {}),
+        "note": "No secret is in this file. An auditor pins it with `recorderd verify --key`.",
+        **({"successions": vouched_by} if vouched_by else {}),
+    }
+
+
+def _write_public(path: Path, public: dict[str, Any]) -> None:
+    files.replace(path, json.dumps(public, indent=2).encode() + b"\n", 0o644)
+
+
+def _new_pem() -> bytes:
+    return Ed25519PrivateKey.generate().private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+
+
+def _new_seed() -> bytes:
+    return os.urandom(SEED_BYTES).hex().encode()
+
+
+def _signing_key(pem: bytes) -> SigningKey:
+    key = serialization.load_pem_private_key(pem, password=None)
+    if not isinstance(key, Ed25519PrivateKey):
+        raise ValueError("another kind of key")
+    return SigningKey(key.private_bytes_raw())
+
+
+def _pq_key(seed: bytes) -> PqSigningKey:
+    return PqSigningKey(bytes.fromhex(seed.decode("utf-8-sig")))
+
+
+def _read_secrets(home: Path, *, pq: bool) -> Keys:
+    try:
+        key = _signing_key((home / PEM).read_bytes())
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise BadData(f"{home / PEM} is not an Ed25519 key in unencrypted PKCS#8; restore it from a backup") from None
+    try:
+        return Keys(key, _pq_key((home / PQ_SEED).read_bytes()) if pq else None)
+    except (ValueError, FileNotFoundError):
+        raise BadData(f"{home / PQ_SEED} is missing or not 64 hex characters; restore it from a backup") from None

@@ -1,0 +1,43 @@
+"""From a runtime's session id to the `session` of a record, and from that to its file's name.
+
+A derived session holds "~", and a client's id that holds one is itself replaced, so no client can claim a derived one.
+"""
+
+import re
+
+from recorderd.datadir.layout import is_record
+from recorderd_format.canonical import canonical
+from recorderd_format.names import RECORD_SUFFIX, is_identifier
+from recorderd_format.native import sha256
+
+# Lower case alone, since a record may be copied to a file system that ignores case.
+_PLAIN = re.compile(r"[a-z0-9][a-z0-9_.~-]{0,199}")
+
+
+def _digest(value: object) -> str:
+    return sha256(canonical(value)).hexdigest()[:32]
+
+
+def record_session(session_id: str) -> str:
+    return session_id if is_identifier(session_id) and "~" not in session_id else f"~{_digest(session_id)}"
+
+
+def owners_session(session: str, owner: list[object]) -> str:
+    """For an owner who finds `session` taken by another."""
+    return f"{session}~o{_digest(owner)[:20]}"
+
+
+def generation(session: str, number: int) -> str:
+    return session if number == 1 else f"{session}~{number}"
+
+
+def base_session(session: str) -> str:
+    """A record's session without what marks a successor."""
+    return session[:1] + session[1:].partition("~")[0]
+
+
+def file_name(session: str) -> str:
+    if _PLAIN.fullmatch(session) and is_record(session + RECORD_SUFFIX):
+        return session + RECORD_SUFFIX
+    hint = re.sub("[^a-z0-9]+", "-", session.lower()).strip("-")[:40]
+    return f"_{hint}_{_digest(session)}{RECORD_SUFFIX}"

@@ -1,0 +1,98 @@
+"""Claude Code."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from recorderd.install import settings_file
+from recorderd.install.runtime import (
+    TIMEOUT_SECONDS,
+    Fields,
+    Installed,
+    Launch,
+    Obstacle,
+    Runtime,
+    hook_command,
+    hook_program,
+)
+from recorderd_durable import files
+from recorderd_format.errors import BadData
+
+# Flags and variables under which it runs none of the hooks that `--settings` gives it.
+_WITHOUT_HOOKS = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MODE"}
+
+
+class ClaudeCode(Runtime):
+    name = "claude-code"
+    program = "claude"
+    title = "Claude Code"
+    # All but WorktreeCreate and WorktreeRemove, whose hooks replace what Claude Code itself would do.
+    events = tuple(
+        "SessionStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure Stop SubagentStop SessionEnd "
+        "ConfigChange CwdChanged DirectoryAdded Elicitation ElicitationResult FileChanged InstructionsLoaded Interrupt "
+        "MessageDisplay Notification PermissionDenied PermissionRequest PostCompact PostModelSwitch PostToolBatch "
+        "PreCompact PreModelSwitch PreSkillShellCommand Setup StopFailure SubagentStart TaskCompleted TaskCreated "
+        "TeammateIdle UserPromptExpansion".split()
+    )
+
+    def handler(self, event: str, scope: str, arguments: list[str]) -> Fields:
+        words = hook_command()
+        # -E keeps a project's `env` from choosing the hook's code. Not for an installed hook: should its script ever
+        # be removed, Python would exit 2, which blocks the tool.
+        if scope == "run" and "PYTHONPATH" not in os.environ:
+            words = [sys.executable, "-E", hook_program()]
+        words += [*self.identity(scope), *arguments]
+        return {"type": "command", "command": words[0], "args": words[1:], "timeout": TIMEOUT_SECONDS}
+
+    def launch(self, command: list[str], arguments: list[str], scratch: Path) -> Launch:
+        given, words = _take_settings(command[1:])
+        for flag, variable in _WITHOUT_HOOKS.items():
+            if flag in words or os.environ.get(variable, "").lower() in ("1", "true"):
+                raise BadData(f"Claude Code runs no hooks with {flag} or {variable}, so leave that out")
+        self.require_no_obstacle("run")
+        fields = self.registered(given, "run", arguments)
+        path = scratch / "claude-settings.json"  # not on the command line, since the user's settings may hold secrets
+        files.replace(path, json.dumps({**fields, "disableAllHooks": False}).encode())
+        return Launch([command[0], "--settings", str(path), *words])
+
+    def obstacles(self, scope: str) -> Iterator[Obstacle]:
+        managed, project = self.path("managed"), self.path("project")
+        as_managed = "`recorderd install claude-code --managed`, as root"
+        if self.read(managed).get("disableAllHooks"):
+            yield Obstacle(f'{managed} sets "disableAllHooks"', "Its administrator must remove that.")
+        elif self.read(managed).get("allowManagedHooksOnly") and scope != "managed":
+            yield Obstacle(f"{managed} allows only managed hooks", f"Run {as_managed}.")
+        elif scope not in ("managed", "run"):
+            for path in (project.with_name("settings.local.json"), project, self.path("user")):
+                if (disabled := self.read(path).get("disableAllHooks")) is False:
+                    return  # the first that says either decides
+                if disabled:
+                    mend = f"Remove that, or use `recorderd run -- claude`, or {as_managed}."
+                    yield Obstacle(f'{path} sets "disableAllHooks"', mend)
+
+    def recording(self) -> Installed | None:
+        if installed := super().recording():
+            return installed
+        for scope in ("user", "project"):
+            plugins = self.read(self.path(scope)).get("enabledPlugins")
+            if isinstance(plugins, dict) and any(name.startswith("recorderd@") and on for name, on in plugins.items()):
+                return Installed(scope, self.path(scope), hook_program(), [], [])
+        return None
+
+
+def _take_settings(words: list[str]) -> tuple[Fields, list[str]]:
+    """The user's own `--settings`, of which Claude Code reads only the last, and the other words."""
+    given, others, remaining = "", [], iter(words)
+    for word in remaining:
+        if word == "--":
+            others += [word, *remaining]
+        elif word == "--settings" or word.startswith("--settings="):
+            given = word.partition("=")[2] or next(remaining, "")
+        else:
+            others.append(word)
+    text = given if not given or given.lstrip().startswith("{") else settings_file.read(Path(given))
+    if text is None:
+        raise BadData(f"the settings file {given} does not exist")
+    return settings_file.parse(text, Path("--settings" if text is given else given)), others

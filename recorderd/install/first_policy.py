@@ -1,0 +1,70 @@
+"""Write a first policy, and try one on a record."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from recorderd.audit import check_record
+from recorderd.audit.verify.summary import Listed
+from recorderd.audit.verify.timeline import Step
+from recorderd_format import names
+from recorderd_format.admission import LISTS, Admission
+from recorderd_format.errors import BadData
+from recorderd_format.scope import is_outside
+
+_PURPOSE = "Say here what the agent is there to do."
+_RESERVED = (names.PARTIAL_PATH, names.MALFORMED_NAME)
+
+
+@dataclass
+class Calls:
+    count: int = 0
+    unscoped: int = 0  # recorded without an admission, so that only their tools are known
+    outside: Listed[dict[str, Any]] = field(default_factory=Listed)
+
+
+def starter(record: str | os.PathLike[str] | None = None) -> tuple[bytes, Calls]:
+    """Any tool, the project and no host; or, given a record, the project and just what its calls used."""
+    seen: dict[str, set[str]] = {"tools": set() if record else {"*"}, "paths": {"**"}, "hosts": set()}
+
+    def admit(call: Step) -> None:
+        seen["tools"].add(_literal(call.tool))
+        for kind, entries in (call.touched or {}).items():
+            wanted = [name for name in entries if name not in _RESERVED and (kind != "paths" or name.startswith("/"))]
+            seen.setdefault(kind, set()).update(map(_literal, wanted))
+
+    calls = _each_call(record, admit, Calls()) if record else Calls()
+    policy = {"purpose": _PURPOSE, **{kind: sorted(seen[kind]) for kind in LISTS if kind in seen}}
+    text = (json.dumps(policy, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+    Admission.parse(text)  # a record may name more than a policy can hold
+    return text, calls
+
+
+def _literal(name: str) -> str:
+    """Globs have no escape, and a name of the agent's must not widen the policy. `?` is the narrowest wildcard."""
+    name = name.replace("*", "?")
+    return name[:-1] + "?" if name[-1:].isspace() else name
+
+
+def would_flag(admission: Admission, record: str | os.PathLike[str]) -> Calls:
+    calls = Calls()
+
+    def judge(call: Step) -> None:
+        if is_outside(outside := admission.scope.outside(call.tool, call.touched or {})):
+            calls.outside.add({"seq": call.seq, "tool": call.tool, "outside": outside})
+
+    return _each_call(record, judge, calls)
+
+
+def _each_call(record: str | os.PathLike[str], take: Callable[[Step], None], calls: Calls) -> Calls:
+    def on_step(step: Step) -> None:
+        if step.is_call:
+            calls.count += 1
+            calls.unscoped += step.touched is None
+            take(step)
+
+    if failure := check_record(record, on_step=on_step).first_failure:
+        raise BadData(f"{os.fspath(record)} fails the check at {failure.gate}; `recorderd verify` says more")
+    return calls

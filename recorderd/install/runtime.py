@@ -1,0 +1,188 @@
+"""What the runtimes' settings have in common: a list of groups of handlers for each event."""
+
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from recorderd.install import settings_file
+from recorderd_format.errors import BadData
+from recorderd_hook import precedence
+
+SCOPES = ("managed", "user", "project")
+TIMEOUT_SECONDS = 60  # the hook has a deadline of its own, to which a wait for witnesses is added
+_SHEBANG_BYTES = 125  # older kernels read no more after a script's "#!"
+# Not `python SCRIPT`: should the script ever be removed, Python would exit 2, which blocks the tool.
+_IN_PLACE_OF_SCRIPT = "import sys; del sys.argv[0]; from recorderd_hook.main import main; main()"
+
+Fields = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    policy: Path | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+class Change(NamedTuple):
+    path: Path
+    old: str | None  # None: there is no such file
+    new: str
+
+
+class Obstacle(NamedTuple):
+    cause: str
+    mend: str
+
+
+class Installed(NamedTuple):
+    scope: str
+    path: Path
+    program: str
+    arguments: list[str]
+    missing_events: list[str]
+
+    @property
+    def program_exists(self) -> bool:
+        found = shutil.which(self.program)
+        return found is not None and precedence.can_start(found)
+
+    def option(self, name: str) -> str | None:
+        return next((word.partition("=")[2] for word in self.arguments if word.startswith(f"{name}=")), None)
+
+
+def hook_program() -> str:
+    """The hook that was installed with this code."""
+    folders = (Path(sys.argv[0]).parent, sysconfig.get_path("scripts"))
+    for found in (*(Path(folder, precedence.PROGRAM) for folder in folders), shutil.which(precedence.PROGRAM)):
+        if found and Path(found).is_absolute() and Path(found).is_file():
+            return str(found)
+    raise BadData(f"{precedence.PROGRAM} is not beside recorderd or on the PATH; install recorderd again")
+
+
+def hook_command() -> list[str]:
+    """pip writes its Python's path into the script as it is, and the kernel cannot follow one with a space in it."""
+    program = hook_program()
+    python = precedence.python_of(program)
+    if len(python.split()) > 1 or len(os.fsencode(python)) > _SHEBANG_BYTES:
+        return [python, "-P", "-c", _IN_PLACE_OF_SCRIPT, program]
+    return [program]
+
+
+def words_of(handler: object) -> list[str]:
+    """The command of a handler that runs our hook; empty for any other handler."""
+    command = handler.get("command") if isinstance(handler, dict) else None
+    if not isinstance(handler, dict) or not isinstance(command, str) or precedence.PROGRAM not in str(handler):
+        return []
+    if isinstance(handler.get("args"), list):
+        words = [command, *map(str, handler["args"])]
+    else:
+        try:
+            lexer = shlex.shlex(command, posix=True, punctuation_chars=";")
+            lexer.whitespace_split = True
+            words = list(lexer)
+        except ValueError:
+            return []
+    programs = [word for word in words if Path(word).name == precedence.PROGRAM]
+    return programs[:1] + [word for word in words if word.startswith("--") and word != "--"] if programs else []
+
+
+class Runtime(ABC):
+    name: str  # as `--runtime` takes it
+    program: str
+    title: str
+    events: tuple[str, ...]
+    allows_comments = False
+
+    @abstractmethod
+    def handler(self, event: str, scope: str, arguments: list[str]) -> Fields:
+        """The entry that runs the hook. `arguments` are its settings."""
+
+    @abstractmethod
+    def launch(self, command: list[str], arguments: list[str], scratch: Path) -> Launch: ...
+
+    @abstractmethod
+    def obstacles(self, scope: str) -> Iterator[Obstacle]:
+        """What keeps the hooks of a scope from running. `run` is a scope too."""
+
+    def identity(self, scope: str) -> list[str]:
+        return [f"--runtime={self.name}", f"--via={scope}"]
+
+    def path(self, scope: str) -> Path:
+        return Path(precedence.settings_file(self.name, scope, "")).absolute()
+
+    def read(self, path: Path) -> Fields:
+        return settings_file.parse(settings_file.read(path), path, comments=self.allows_comments)
+
+    def changes(self, scope: str, arguments: list[str] | None) -> list[Change]:
+        """The files as they are with the hook registered; with `arguments` None, as they are without it."""
+        path = self.path(scope)
+        old = settings_file.read(path)
+        fields = self.registered(settings_file.parse(old, path, comments=self.allows_comments), scope, arguments)
+        return [Change(path, old, settings_file.rewritten(old, fields, path))]
+
+    def registered(self, fields: Fields, scope: str, arguments: list[str] | None) -> Fields:
+        hooks = fields.get("hooks", {})
+        if not isinstance(hooks, dict) or not all(isinstance(hooks.get(event, []), list) for event in self.events):
+            raise BadData(f'"hooks" in {self.path(scope)} must be an object that has a list for each event')
+        hooks = dict(hooks)
+        for event in {**hooks, **dict.fromkeys(self.events)}:
+            ours = self.handler(event, scope, arguments) if arguments is not None and event in self.events else None
+            if isinstance(groups := hooks.get(event, []), list):
+                if kept := _with_handler(groups, ours):
+                    hooks[event] = kept
+                elif groups:
+                    del hooks[event]
+        if hooks or fields.get("hooks") == {}:
+            return {**fields, "hooks": hooks}
+        return {name: value for name, value in fields.items() if name != "hooks"}
+
+    def recording(self) -> Installed | None:
+        """Of the hooks that are installed, those for which the others stand down."""
+        return next(filter(None, map(self.installed, SCOPES)), None)
+
+    def require_no_obstacle(self, scope: str) -> None:
+        for cause, mend in self.obstacles(scope):
+            raise BadData(f"{self.title} would not run the hooks: {cause}. {mend}")
+
+    def installed(self, scope: str) -> Installed | None:
+        hooks = self.read(self.path(scope)).get("hooks")
+        found = {
+            event: words
+            for event, groups in (hooks.items() if isinstance(hooks, dict) else ())
+            for group in (groups if isinstance(groups, list) else ())
+            for handler in handlers_of(group)
+            if (words := words_of(handler))
+        }
+        if not found:
+            return None
+        program, *arguments = next(iter(found.values()))
+        return Installed(scope, self.path(scope), program, arguments, [e for e in self.events if e not in found])
+
+
+def handlers_of(group: object) -> list[Any]:
+    handlers = group.get("hooks") if isinstance(group, dict) else None
+    return handlers if isinstance(handlers, list) else []
+
+
+def _with_handler(groups: list[Any], ours: Fields | None) -> list[Any]:
+    """Ours takes the place of an earlier group of ours, since Codex CLI knows the others' hooks by their places."""
+    kept = []
+    for group in groups:
+        others = [handler for handler in handlers_of(group) if not words_of(handler)]
+        if len(others) == len(handlers_of(group)):
+            kept.append(group)
+        elif others:
+            kept.append({**group, "hooks": others})
+        elif ours:
+            kept.append({"hooks": [ours]})
+            ours = None
+    return [*kept, {"hooks": [ours]}] if ours else kept

@@ -1,0 +1,1 @@
+"""`recorderd run`: one command under a recorder of its own."""

@@ -1,0 +1,179 @@
+"""Runs a command under a recorder of its own, as if the command had been started directly."""
+
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from shutil import rmtree, which
+from typing import Any, NamedTuple, NoReturn
+
+from recorderd.daemon.config import Config, read_admission
+from recorderd.daemon.transport import unix_listener
+from recorderd.datadir.keys import Keyring
+from recorderd.datadir.layout import RUN_LOCK, RUN_POLICY
+from recorderd.install import runtimes
+from recorderd_durable import files
+from recorderd_durable.lock import Lock
+from recorderd_format.canonical import canonical
+from recorderd_format.errors import RecorderdError
+from recorderd_hook import fingerprint_key
+from recorderd_hook.settings import KEY_NAME, SOCKET_NAME
+
+_PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
+_FROM_KERNEL = 0x80  # si_code of a signal from the terminal, which the command has had as well
+
+Tell = Callable[[str], None]
+
+
+class Ended(NamedTuple):
+    status: int  # negative for a signal
+    records: list[dict[str, Any]]
+    missing: list[str]
+
+
+class CannotStart(RecorderdError):
+    def __init__(self, command: str, status: int, cause: str) -> None:
+        super().__init__(f"cannot run {command}: {cause}")
+        self.status = status  # as a shell would give it
+
+
+def run(config: Config, command: list[str], *, journal: Path | None, tell: Tell) -> Ended:
+    if not which(command[0]) and not os.path.exists(command[0]):
+        raise CannotStart(command[0], 127, "not found")
+    keyring = config.prepare()
+    files.make_dir(config.folder.runs)
+    scratch = Path(tempfile.mkdtemp(dir=config.folder.runs, prefix=""))
+    try:
+        Lock(scratch / RUN_LOCK)  # held until this process and the daemon have both gone
+        launch, environment = _plan(config, command, scratch, journal)
+        admission = config.admission
+        if launch.policy and not admission:
+            admission = read_admission(launch.policy)
+            tell(f"the admission is {launch.policy}")
+        if admission:
+            files.create(scratch / RUN_POLICY, canonical(admission.policy))
+        listener = unix_listener.bind(scratch / SOCKET_NAME, 0o600)
+    except BaseException:
+        rmtree(scratch)
+        raise
+    for notice in (*config.notices(), *launch.notes):
+        tell(notice)
+
+    lifeline, far_end = socket.socketpair()
+    # The socket is listening already, so the command need not wait for the daemon to start.
+    if not (daemon := os.fork()):
+        lifeline.close()
+        _be_daemon(config, keyring, scratch, listener, far_end)
+    far_end.close()
+    listener.close()
+    with lifeline:
+        try:
+            status = _follow(launch.argv, environment, lifeline)
+        finally:
+            report = _last_word(lifeline, tell)
+            os.waitpid(daemon, 0)
+    if report is None:
+        tell(f"the recorder stopped early (see {config.folder.log}); taking in what the hooks have spooled")
+        try:
+            report = _escort(config, keyring, scratch, None, None)
+        except OSError as error:
+            report = {"records": [], "missing": [f"the events in {scratch}, until the next run can write ({error})"]}
+    return Ended(status, report["records"], report["missing"])
+
+
+def _plan(
+    config: Config, command: list[str], scratch: Path, journal: Path | None
+) -> tuple[runtimes.Launch, dict[str, str]]:
+    """The scratch folder is the hooks' folder too: a spool of its own never reaches another run's admission."""
+    files.create(scratch / KEY_NAME, fingerprint_key.load_or_make(config.folder.fingerprint_key).hex().encode())
+    settings = [
+        ("--socket", "HIVE_RECORDER_SOCKET", str(scratch / SOCKET_NAME)),
+        ("--hook-dir", "HIVE_HOOK_DIR", str(scratch)),
+        ("--project-dir", "HIVE_PROJECT_DIR", os.path.abspath(os.environ.get("HIVE_PROJECT_DIR") or ".")),
+        *([("--journal", "HIVE_JOURNAL", str(journal.absolute()))] if journal else []),
+        *([("--fingerprint", "HIVE_FINGERPRINT", "single")] if config.single_fingerprint_key else []),
+    ]
+    launch = runtimes.launch(command, [word for flag, _, value in settings for word in (flag, value)], scratch)
+    return launch, {**os.environ, **{variable: value for _, variable, value in settings}, **launch.env}
+
+
+def _follow(argv: list[str], environment: dict[str, str], lifeline: socket.socket) -> int:
+    """Run the command on this terminal, and pass on each signal that it does not get by itself."""
+    watched = _PASSED_ON | {signal.SIGCHLD}
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it was ignored, the exit status would be thrown away
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, watched)
+    try:
+        try:
+            process = subprocess.Popen(
+                argv,
+                env=environment,
+                close_fds=False,  # the caller's descriptors are the command's; ours are not inherited
+                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, before),
+            )
+        except OSError as error:
+            raise CannotStart(argv[0], 126, error.strerror or "") from None
+        _say(lifeline, f"{process.pid}\n")
+        while process.poll() is None:
+            sent = signal.sigwaitinfo(watched)
+            # A hang-up goes to the session's leader alone, which this process may be.
+            if sent.si_signo == signal.SIGHUP or (sent.si_signo in _PASSED_ON and sent.si_code != _FROM_KERNEL):
+                process.send_signal(sent.si_signo)
+        _say(lifeline, "ended")
+        while signal.sigtimedwait(watched, 0):
+            pass
+        return process.returncode
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _say(lifeline: socket.socket, words: str) -> None:
+    with suppress(OSError):  # a daemon that has died is noticed at the end
+        lifeline.sendall(words.encode())
+
+
+def _last_word(lifeline: socket.socket, tell: Tell) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError):
+        lifeline.shutdown(socket.SHUT_WR)
+        if not select.select([lifeline], [], [], 2)[0]:
+            tell("closing the records, and waiting up to 10 s for their statements and tokens")
+        with lifeline.makefile("rb") as reader:
+            report: dict[str, Any] = json.load(reader)
+            return report
+    return None
+
+
+def _be_daemon(
+    config: Config, keyring: Keyring, scratch: Path, listener: socket.socket, lifeline: socket.socket
+) -> NoReturn:
+    try:
+        os.setsid()
+        log = os.open(config.folder.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        for standard, ours in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
+            os.dup2(ours, standard)
+        report = _escort(config, keyring, scratch, listener, lifeline)
+        lifeline.setblocking(True)
+        with suppress(BrokenPipeError):
+            lifeline.sendall(json.dumps(report).encode())
+    except BaseException:
+        import traceback
+
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _escort(
+    config: Config, keyring: Keyring, scratch: Path, listener: socket.socket | None, lifeline: socket.socket | None
+) -> dict[str, Any]:
+    from recorderd.daemon.daemon import run_loop
+    from recorderd.daemon.run_daemon import escort
+    from recorderd_net import logs
+
+    logs.configure()
+    return run_loop(escort(config, keyring, scratch, listener, lifeline))
