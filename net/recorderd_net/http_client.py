@@ -1,5 +1,7 @@
-"""The HTTP session for witnesses and timestamp authorities."""
+"""The HTTP session for witnesses and timestamp authorities, and which of their replies mean "try later"."""
 
+import time
+from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
 from typing import Any
 from urllib.request import getproxies_environment, proxy_bypass
@@ -8,8 +10,8 @@ import aiohttp
 from yarl import URL
 
 from recorderd_format import limits
-from recorderd_format.errors import BadData
-from recorderd_format.replies import is_loopback
+from recorderd_format.errors import BadData, Unreachable
+from recorderd_net.urls import is_loopback
 
 
 def http_session() -> aiohttp.ClientSession:
@@ -46,3 +48,19 @@ def _proxies() -> dict[str, URL]:
             except ValueError:
                 raise BadData(f"{scheme}_proxy or all_proxy is not a URL such as http://proxy:3128") from None
     return proxies
+
+
+def retry_later(who: str, status: int, retry_after: str | None) -> None:
+    """Raises `Unreachable` if the status says that the same request may succeed later."""
+    if status in (408, 429) or status >= 500:
+        raise Unreachable(f"{who} answered HTTP {status}", _seconds(retry_after or ""))
+
+
+def _seconds(retry_after: str) -> float | None:
+    """The header holds a number of seconds or a date."""
+    try:
+        date = parsedate_tz(retry_after)
+        seconds = mktime_tz(date) - time.time() if date else int(retry_after)
+    except (ValueError, OverflowError):
+        return None
+    return max(0, min(seconds, limits.VOUCHER_RETRY_AFTER_SECONDS))

@@ -108,7 +108,7 @@ def gathered(named: Sequence[str], demands: Demands, span: Span, data_dir: Path 
 
 def repeat_command(records: Sequence[str]) -> str:
     """The `verify` command with the running command's demands, less any secret."""
-    from recorderd_format.replies import without_password
+    from recorderd_net.urls import without_password
 
     context = click.get_current_context()
     shared = {*Demands.__dataclass_fields__, "follow_successions", "since", "until"} - {"witness_token"}

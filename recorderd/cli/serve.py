@@ -6,7 +6,7 @@ from recorderd.cli.listening import address
 from recorderd.cli.options import path_setting, setting
 from recorderd.cli.recording import with_config
 from recorderd.daemon.config import Config
-from recorderd_format.replies import is_loopback
+from recorderd_net.urls import is_loopback
 
 
 def _loopback(_: click.Context, __: click.Parameter, host: str) -> str:

@@ -11,7 +11,7 @@ from recorderd_durable import files
 from recorderd_format import limits
 from recorderd_format.admission import Admission
 from recorderd_format.errors import BadData
-from recorderd_format.replies import without_password
+from recorderd_net.urls import without_password
 
 if TYPE_CHECKING:
     from recorderd.datadir.keys import Keyring

@@ -7,8 +7,8 @@ from recorderd.daemon.config import DEFAULT_AUTHORITY
 from recorderd.datadir.layout import DataFolder
 from recorderd.doctor import hooks, recorder, spools
 from recorderd.doctor.finding import Finding
-from recorderd_format.replies import without_password
 from recorderd_hook.settings import Settings
+from recorderd_net.urls import without_password
 
 __all__ = ["Finding", "examine"]
 

@@ -10,10 +10,11 @@ import aiohttp
 from recorderd.doctor.finding import Finding
 from recorderd_format import limits
 from recorderd_format.errors import RecorderdError
-from recorderd_format.replies import without_password
+from recorderd_net.http_client import http_session
+from recorderd_net.urls import without_password
 from recorderd_tsa.client import stamp
 from recorderd_tsa.token import check_token
-from recorderd_witness.client import WitnessClient, http_session
+from recorderd_witness.client import WitnessClient
 
 _SKEW_SECONDS = 1.5  # a checker takes a token that is this much older than its line, and no older
 _MEND = "Check the URL, the network and any proxy. The daemon records meanwhile, and asks again."

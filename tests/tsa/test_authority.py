@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from recorderd_format.errors import BadData, Unreachable
 from recorderd_format.lines import now_ms
+from recorderd_net.http_client import http_session
 from recorderd_tsa.authority import Authority
 from recorderd_tsa.client import stamp
 from recorderd_tsa.der import parts
 from recorderd_tsa.messages import imprint, query
 from recorderd_tsa.server import serving
 from recorderd_tsa.token import check_token
-from recorderd_witness.client import http_session
 from tests.support.processes import free_port
 
 

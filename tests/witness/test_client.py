@@ -11,8 +11,9 @@ from recorderd_format import limits
 from recorderd_format.errors import BadData, Unreachable
 from recorderd_format.signing import SigningKey
 from recorderd_format.statements import Head, Statement
+from recorderd_net.http_client import http_session
 from recorderd_witness import client as client_module
-from recorderd_witness.client import Conflict, WitnessClient, http_session
+from recorderd_witness.client import Conflict, WitnessClient
 from tests.support import SHARED
 from tests.support.processes import free_port
 from tests.support.witness import head_of

@@ -12,7 +12,8 @@ from recorderd_format.errors import Unreachable
 from recorderd_format.lines import format_time
 from recorderd_format.signing import SigningKey
 from recorderd_format.statements import Head, Statement
-from recorderd_witness.client import Conflict, WitnessClient, http_session
+from recorderd_net.http_client import http_session
+from recorderd_witness.client import Conflict, WitnessClient
 from tests.support import need, recorderd
 from tests.support.witness import Witness, head_of
 

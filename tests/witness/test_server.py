@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 from recorderd_format.errors import BadData
 from recorderd_format.signing import SigningKey
-from recorderd_witness.client import WitnessClient, http_session
+from recorderd_net.http_client import http_session
+from recorderd_witness.client import WitnessClient
 from recorderd_witness.server import serving
 from tests.support import RECORDERD, need, recorderd, run
 from tests.support.processes import free_port

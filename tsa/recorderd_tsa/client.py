@@ -6,7 +6,8 @@ import aiohttp
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData, Unreachable
-from recorderd_format.replies import retry_later, without_password
+from recorderd_net.http_client import retry_later
+from recorderd_net.urls import without_password
 from recorderd_tsa.messages import QUERY_TYPE, query
 from recorderd_tsa.token import check_token
 

@@ -12,13 +12,11 @@ from yarl import URL
 from recorderd_format import limits
 from recorderd_format.errors import BadData, RecorderdError, Unreachable
 from recorderd_format.lines import format_time
-from recorderd_format.replies import retry_later, without_password
 from recorderd_format.signing import PublicKey
 from recorderd_format.statements import Head, Statement
-from recorderd_net.http_client import http_session
+from recorderd_net.http_client import retry_later
+from recorderd_net.urls import without_password
 from recorderd_witness.wire import PATH, REMEMBERED_HEADER, Session
-
-__all__ = ["Conflict", "Session", "WitnessClient", "http_session"]
 
 _UNSIGNED_SECONDS = 60  # how long a witness that refused `req_sig` is spared it
 _JSON = {"Content-Type": "application/json"}

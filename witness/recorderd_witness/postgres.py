@@ -6,7 +6,7 @@ from typing import Self
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData, RecorderdError, Unreachable
-from recorderd_format.replies import without_password
+from recorderd_net.urls import without_password
 from recorderd_witness.database import TABLES, Row
 
 try:

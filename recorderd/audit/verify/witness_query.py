@@ -8,7 +8,9 @@ from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.summary import Summary
 from recorderd_format.errors import RecorderdError
 from recorderd_format.spans import Span
-from recorderd_witness.client import Session, WitnessClient, http_session
+from recorderd_net.http_client import http_session
+from recorderd_witness.client import WitnessClient
+from recorderd_witness.wire import Session
 
 
 def memories(summary: Summary, demands: Demands) -> list[Memory]:

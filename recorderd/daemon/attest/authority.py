@@ -14,10 +14,10 @@ from recorderd_durable.linefile import LineReader
 from recorderd_format import limits, names
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
-from recorderd_format.replies import without_password
 from recorderd_format.statements import Head
+from recorderd_net.http_client import http_session
+from recorderd_net.urls import without_password
 from recorderd_tsa.client import stamp
-from recorderd_witness.client import http_session
 
 
 class Authority(Party):

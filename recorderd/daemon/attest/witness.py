@@ -13,7 +13,8 @@ from recorderd_format import names
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
 from recorderd_format.statements import Head
-from recorderd_witness.client import Conflict, WitnessClient, http_session
+from recorderd_net.http_client import http_session
+from recorderd_witness.client import Conflict, WitnessClient
 
 log = structlog.get_logger()
 

@@ -9,7 +9,7 @@ from aiohttp import web
 from recorderd.daemon.ingest.pipeline import Awaited, Recorder
 from recorderd.daemon.tenant import Source
 from recorderd_format import limits
-from recorderd_format.replies import is_loopback
+from recorderd_net.urls import is_loopback
 
 
 def events_app(recorder: Recorder, source: Source) -> web.Application:
