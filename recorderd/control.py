@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, TypedDict, cast
 
 from recorderd.datadir.layout import DataFolder
+from recorderd_durable.unix_socket import SocketClient
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData, Unreachable
-from recorderd_hook.client import Client
 
 SERVICE_CONTROL = Path("/run/recorderd/control.sock")
 _PATIENCE = 120.0
@@ -86,9 +86,9 @@ class Control:
             return _accepted(client.ask(given, _PATIENCE + extra_seconds))
 
     @contextmanager
-    def _connected(self) -> Iterator[Client]:
+    def _connected(self) -> Iterator[SocketClient]:
         try:
-            with closing(Client(self.socket)) as client:
+            with closing(SocketClient(self.socket)) as client:
                 yield client
         except PermissionError:
             raise Unreachable(f"{self.socket} is for the daemon's user, root and its control group alone") from None

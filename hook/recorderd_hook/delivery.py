@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import time
 
+from recorderd_durable.paths import LOSSES_NAME, SOCKET_NAME, SPOOL_NAME
+from recorderd_durable.unix_socket import SocketClient
 from recorderd_format import limits
 from recorderd_format.canonical import canonical
-from recorderd_hook.client import Client
-from recorderd_hook.settings import LOSSES_NAME, SOCKET_NAME, SPOOL_NAME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Delivery:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         # A sandbox's socket is also in its hook folder, where it is found again after the daemon restarts.
-        self._client = Client(settings.socket, os.path.join(settings.hook_dir, SOCKET_NAME))
+        self._client = SocketClient(settings.socket, os.path.join(settings.hook_dir, SOCKET_NAME))
         self._spool_file = os.path.join(settings.hook_dir, SPOOL_NAME)
         self._losses_file = os.path.join(settings.hook_dir, LOSSES_NAME)
         self._unspooled: dict[str, dict[str, Any]] = {}  # losses that could not even be written down

@@ -9,18 +9,18 @@ import time
 
 from recorderd_durable import files
 from recorderd_durable.lock import Lock
+from recorderd_durable.paths import LOG_NAME
 from recorderd_hook.reporter import complain
-from recorderd_hook.settings import LOG_NAME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_hook.client import Client
+    from recorderd_durable.unix_socket import SocketClient
 
 # The daemon serves all of the user's sessions, so one session's settings must not become its own.
 _NOT_INHERITED = ("HIVE_ADMISSION", "HIVE_RECORDER_SOCKET", "HIVE_RECORDER_CONTROL", "HIVE_RECORDERD_PORT")
 
 
-def start_daemon(data_dir: str, client: Client, deadline: float) -> None:
+def start_daemon(data_dir: str, client: SocketClient, deadline: float) -> None:
     """Leaves `client` connected, or raises `OSError`. Of several hooks that race, one starts the daemon."""
     files.make_dir(data_dir)
     with Lock(os.path.join(data_dir, "start.lock"), wait=max(0, deadline - time.monotonic())):

@@ -6,11 +6,12 @@ import _thread
 import os
 import time
 
+from recorderd_durable import fingerprint_key
+from recorderd_durable.paths import POLICY_IN_PROJECT
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_format.text import printable
-from recorderd_hook import fingerprint_key
 from recorderd_hook.delivery import Delivery
 from recorderd_hook.describe import describe
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
     from recorderd_hook.settings import Settings
 
-POLICY_IN_PROJECT = ".claude/hive-admission.json"
 PATIENCE = 0.8 * limits.HOOK_DEADLINE_SECONDS  # the rest is for starting, and for spooling
 _LEAST_PATIENCE = 0.15  # however long the payload took
 

@@ -7,11 +7,11 @@ import os
 from recorderd_durable import files
 from recorderd_durable.linefile import LineFile, LineReader
 from recorderd_durable.lock import Lock
+from recorderd_durable.paths import LOSSES_NAME, SPOOL_NAME
 from recorderd_format import limits
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
 from recorderd_hook.delivery import Sender, sender_of
-from recorderd_hook.settings import LOSSES_NAME, SPOOL_NAME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from recorderd.api.journal_lookup import find_journal
+from recorderd_durable.paths import default_data_dir
 from recorderd_format.errors import BadData
-from recorderd_hook.settings import default_data_dir
 from recorderd_journal.fork.create import Fork, create_fork
 from recorderd_journal.fork.prefix import ForkPoint, list_points
 from recorderd_journal.fork.reenter import Resumed as Resumed

@@ -10,9 +10,9 @@ from recorderd.cli.printing import print_json, say
 from recorderd.daemon.config import read_admission
 from recorderd.install import first_policy
 from recorderd_durable import files
+from recorderd_durable.paths import POLICY_IN_PROJECT
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted
-from recorderd_hook.reporter import POLICY_IN_PROJECT
 
 
 @click.group()

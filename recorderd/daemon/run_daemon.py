@@ -18,9 +18,9 @@ from recorderd.daemon.tenant import Roster, Source
 from recorderd.datadir.keys import Keyring
 from recorderd.datadir.layout import RUN_LOCK, RUN_POLICY
 from recorderd_durable.lock import Lock
+from recorderd_durable.paths import KEY_NAME, SPOOL_NAME
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_hook.settings import KEY_NAME, SPOOL_NAME
 
 _ROSTER = "records"
 _KEPT_SECONDS = 7 * 24 * 3600

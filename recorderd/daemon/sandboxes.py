@@ -24,14 +24,13 @@ from recorderd.daemon.tenant import Allowance, Roster, Source
 from recorderd.daemon.transport import unix_listener
 from recorderd.daemon.transport.acceptor import Acceptor
 from recorderd.daemon.transport.connections import Connection, Connections
-from recorderd_durable import files
+from recorderd_durable import files, fingerprint_key
+from recorderd_durable.paths import KEY_NAME, SOCKET_NAME
 from recorderd_format import limits, names
 from recorderd_format.admission import Admission, checked_labels
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time, now_ms
-from recorderd_hook import fingerprint_key
-from recorderd_hook.settings import KEY_NAME, SOCKET_NAME
 
 log = structlog.get_logger()
 

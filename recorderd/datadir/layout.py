@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from recorderd_durable.paths import HOOK_DIR, KEY_NAME, KEYS_DIR, LOG_NAME, SOCKET_NAME, default_data_dir
 from recorderd_format import names
-from recorderd_hook.settings import HOOK_DIR, KEY_NAME, KEYS_DIR, LOG_NAME, SOCKET_NAME, default_data_dir
 
 KEY_JSON = "key.json"
 

@@ -14,21 +14,21 @@ from recorderd.datadir.keys import PEM, PQ_SEED
 from recorderd.datadir.layout import DataFolder
 from recorderd.doctor.finding import Finding
 from recorderd.doctor.spools import can_write
+from recorderd_durable.paths import POLICY_IN_PROJECT, SOCKET_NAME
+from recorderd_durable.unix_socket import SocketClient
 from recorderd_format import names
 from recorderd_format.errors import BadData, RecorderdError
 from recorderd_format.fingerprint import parse_key
 from recorderd_format.text import counted
-from recorderd_hook.client import Client
 from recorderd_hook.on_demand import start_daemon
-from recorderd_hook.reporter import POLICY_IN_PROJECT
-from recorderd_hook.settings import SOCKET_NAME, Settings
+from recorderd_hook.settings import Settings
 
 _PATIENCE = 5
 
 
 def examine(settings: Settings, *, start: bool) -> Generator[Finding, None, dict[str, Any]]:
     """Returns what the daemon says of itself. With `start`, the user's own is started as a hook would start it."""
-    folder, client = DataFolder(settings.data_dir), Client(settings.socket, f"{settings.hook_dir}/{SOCKET_NAME}")
+    folder, client = DataFolder(settings.data_dir), SocketClient(settings.socket, f"{settings.hook_dir}/{SOCKET_NAME}")
     answer: dict[str, Any] = {}
     try:
         if settings.on_demand and start:

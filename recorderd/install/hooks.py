@@ -13,8 +13,8 @@ from pathlib import Path
 from recorderd.datadir.layout import DataFolder
 from recorderd.install.runtime import Change, Runtime, hook_command
 from recorderd_durable import files
+from recorderd_durable.unix_socket import SocketClient
 from recorderd_format.errors import BadData, RecorderdError
-from recorderd_hook.client import Client
 from recorderd_hook.settings import parse_arguments
 from recorderd_hook.spool import Spool
 
@@ -82,7 +82,7 @@ def _test_event(arguments: list[str], scope: str) -> str:
     settings = parse_arguments(arguments)[0]
     if not settings.on_demand:
         try:
-            Client(settings.socket).ask({"ping": True}, 5)
+            SocketClient(settings.socket).ask({"ping": True}, 5)
         except OSError as error:
             return (
                 f"No test event was recorded, since nothing answers at {settings.socket} ({error.strerror or error}). "

@@ -7,9 +7,9 @@ from recorderd.install.claude_code import ClaudeCode
 from recorderd.install.codex import Codex
 from recorderd.install.gemini import Gemini
 from recorderd.install.runtime import Launch, Runtime
+from recorderd_durable.paths import POLICY_IN_PROJECT
 from recorderd_format.errors import BadData
 from recorderd_hook.precedence import RUN_VARIABLE
-from recorderd_hook.reporter import POLICY_IN_PROJECT
 from recorderd_hook.settings import parse_arguments
 
 __all__ = ["RUNTIMES", "Launch", "Runtime", "launch", "named"]

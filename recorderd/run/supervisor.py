@@ -18,12 +18,11 @@ from recorderd.daemon.transport import unix_listener
 from recorderd.datadir.keys import Keyring
 from recorderd.datadir.layout import RUN_LOCK, RUN_POLICY
 from recorderd.install import runtimes
-from recorderd_durable import files
+from recorderd_durable import files, fingerprint_key
 from recorderd_durable.lock import Lock
+from recorderd_durable.paths import KEY_NAME, SOCKET_NAME
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import RecorderdError
-from recorderd_hook import fingerprint_key
-from recorderd_hook.settings import KEY_NAME, SOCKET_NAME
 
 _PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_KERNEL = 0x80  # si_code of a signal from the terminal, which the command has had as well

@@ -10,11 +10,11 @@ from recorderd.audit.verify.pins import read_file
 from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.timeline import Step
 from recorderd.datadir.layout import DataFolder
+from recorderd_durable.paths import HookPaths
 from recorderd_format import limits, names
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
 from recorderd_format.fingerprint import fingerprint, key_that_proves, parse_key
-from recorderd_hook.settings import Settings
 
 VERSION = "recorderd.disclosure/1"
 
@@ -71,7 +71,7 @@ def fingerprint_keys(record: str | os.PathLike[str], given: Path | None, data_di
     if isinstance(labels, dict) and names.SANDBOX_ID in labels:
         usual = [folder.sandbox_key(str(labels[names.SANDBOX_ID])) for folder in folders]
     else:
-        usual = [*(folder.fingerprint_key for folder in folders), Path(Settings().key_file)]
+        usual = [*(folder.fingerprint_key for folder in folders), Path(HookPaths().key_file)]
     readable = [path for path in usual if os.path.isfile(path) and os.access(path, os.R_OK)]
     if not readable:
         raise BadData(f"there is no fingerprint key to read at {usual[0]}; name it with --fingerprint-key")

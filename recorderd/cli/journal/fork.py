@@ -109,7 +109,7 @@ def _agrees(folder: Path, command: tuple[str, ...]) -> bool:
 
 
 def _become(command: tuple[str, ...], folder: Path) -> None:
-    from recorderd_hook.reporter import POLICY_IN_PROJECT
+    from recorderd_durable.paths import POLICY_IN_PROJECT
 
     program = command[0]
     if "/" in program and not (folder / program).exists():  # such as .venv/bin/python, which no fork holds

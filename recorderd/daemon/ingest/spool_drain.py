@@ -10,9 +10,9 @@ from recorderd.daemon.ingest.pipeline import Answer, Awaited, Recorder
 from recorderd.daemon.store.record import Owner
 from recorderd.daemon.tenant import Source
 from recorderd_durable.linefile import LineReader
+from recorderd_durable.paths import LOSSES_NAME, SPOOL_NAME
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_hook.settings import LOSSES_NAME, SPOOL_NAME
 
 _AT_ONCE = 64
 _MOST_BYTES = 2 * limits.SPOOL_BYTES + limits.MESSAGE_BYTES  # no hook writes more

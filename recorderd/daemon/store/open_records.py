@@ -21,14 +21,13 @@ from recorderd.daemon.tenant import RECORD_OVERHEAD, Source
 from recorderd.datadir import record_names
 from recorderd.datadir.keys import Keyring
 from recorderd.version import __version__
-from recorderd_durable import files
+from recorderd_durable import files, fingerprint_key
 from recorderd_durable.linefile import LineFile
 from recorderd_format import names
 from recorderd_format.admission import Admission, Labels
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_format.lines import Line
 from recorderd_format.signing import PQ_ALGORITHM
-from recorderd_hook import fingerprint_key
 
 log = structlog.get_logger()
 

@@ -2,9 +2,6 @@
 
 import asyncio
 import random
-import socket
-import struct
-import sys
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -15,6 +12,7 @@ import msgspec
 from recorderd.daemon.ingest.pipeline import Answer, Recorder
 from recorderd.daemon.store.record import Owner
 from recorderd.daemon.tenant import Source
+from recorderd_durable.unix_socket import peer_credentials
 from recorderd_format import limits
 
 _TURN = 16  # messages of one connection before the others get theirs
@@ -25,10 +23,7 @@ _encode = msgspec.json.Encoder().encode
 
 def peer_uid(transport: asyncio.BaseTransport) -> int:
     """As the kernel saw it when the client connected."""
-    connection = transport.get_extra_info("socket")
-    if sys.platform == "darwin":
-        return int(struct.unpack("II", connection.getsockopt(0, socket.LOCAL_PEERCRED, 8))[1])
-    return int(struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
+    return peer_credentials(transport.get_extra_info("socket"))[1]
 
 
 class Connections:

@@ -4,14 +4,13 @@ import grp
 import os
 import socket
 import stat
-import struct
 from contextlib import suppress
 from pathlib import Path
 
 from recorderd_durable import files
 from recorderd_durable.lock import Busy, Lock
+from recorderd_durable.unix_socket import at_address, peer_credentials
 from recorderd_format.errors import BadData, RecorderdError
-from recorderd_hook.client import at_address
 
 BACKLOG = 4096
 
@@ -77,10 +76,10 @@ class Exclusive:
 
 def _way_to_stop(path: Path) -> str:
     """A daemon that a hook started is in no terminal, so its user needs to be told which process it is."""
-    with suppress(OSError, AttributeError), socket.socket(socket.AF_UNIX) as probe:
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(1)
         at_address(str(path), probe.connect)
-        if process_id := struct.unpack("iII", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]:
+        if process_id := peer_credentials(probe)[0]:
             return f"; `kill {process_id}` stops it in good order"
     return ""
 

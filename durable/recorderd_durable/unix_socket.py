@@ -1,9 +1,10 @@
-"""A connection to one of the daemon's sockets. Every failure is an `OSError`."""
+"""Unix sockets: long addresses, the peer's credentials, and a client of the daemon. Every failure is an `OSError`."""
 
 from __future__ import annotations
 
 import _socket
 import os
+import sys
 import time
 
 from recorderd_format.canonical import canonical, parse
@@ -29,7 +30,15 @@ def at_address(path: str, act: Callable[[str], None]) -> None:
         os.close(folder)
 
 
-class Client:
+def peer_credentials(connection: _socket.socket) -> tuple[int, int]:
+    """The other end's process id (0 if unknown) and uid, as the kernel saw them when the connection was made."""
+    if sys.platform == "darwin":
+        return 0, memoryview(connection.getsockopt(0, _socket.LOCAL_PEERCRED, 8)).cast("I")[1]
+    pid, uid, _ = memoryview(connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I")
+    return pid, uid
+
+
+class SocketClient:
     """Connects on first use, to the first of `paths` that answers. Deadlines are in `time.monotonic` seconds."""
 
     def __init__(self, *paths: str) -> None:

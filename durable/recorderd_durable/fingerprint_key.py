@@ -1,4 +1,4 @@
-"""The one secret on the agent's side."""
+"""The fingerprint key's file, which is the one secret on the agent's side."""
 
 from __future__ import annotations
 
