@@ -19,18 +19,18 @@ if TYPE_CHECKING:
     from recorderd_journal.fold import ContextState as ContextState
     from recorderd_journal.fold import materialize as materialize
     from recorderd_journal.fold import state_at_model_call as state_at_model_call
-    from recorderd_journal.harness.routing.control import RunControl as RunControl
-    from recorderd_journal.harness.routing.router import ModelRouter as ModelRouter
-    from recorderd_journal.harness.routing.server import ControlSocket as ControlSocket
+    from recorderd_journal.harness.spec import Harness as Harness
     from recorderd_journal.harness.tools import JOURNAL_TOOLS as JOURNAL_TOOLS
     from recorderd_journal.index.metrics import Metric as Metric
     from recorderd_journal.index.queries import RunIndex as RunIndex
-    from recorderd_journal.reading import iter_events as iter_events
-    from recorderd_journal.reading import read_events as read_events
-    from recorderd_journal.reading import verify_chain as verify_chain
+    from recorderd_journal.reader import iter_events as iter_events
+    from recorderd_journal.reader import read_events as read_events
+    from recorderd_journal.reader import verify_chain as verify_chain
+    from recorderd_journal.routing.control import RunControl as RunControl
+    from recorderd_journal.routing.router import ModelRouter as ModelRouter
+    from recorderd_journal.routing.server import ControlSocket as ControlSocket
     from recorderd_journal.rules import Redaction as Redaction
     from recorderd_journal.rules import Retention as Retention
-    from recorderd_journal.snapshot import Harness as Harness
     from recorderd_journal.values import plain as plain
     from recorderd_journal.writer import Journal as Journal
 
@@ -45,12 +45,12 @@ _NAMES = {
     "recorderd_journal.index.metrics": "Metric",
     "recorderd_journal.index.queries": "RunIndex",
     "recorderd_journal.harness.tools": "JOURNAL_TOOLS",
-    "recorderd_journal.reading": "iter_events read_events verify_chain",
-    "recorderd_journal.harness.routing.control": "RunControl",
-    "recorderd_journal.harness.routing.router": "ModelRouter",
-    "recorderd_journal.harness.routing.server": "ControlSocket",
+    "recorderd_journal.reader": "iter_events read_events verify_chain",
+    "recorderd_journal.routing.control": "RunControl",
+    "recorderd_journal.routing.router": "ModelRouter",
+    "recorderd_journal.routing.server": "ControlSocket",
     "recorderd_journal.rules": "Redaction Retention",
-    "recorderd_journal.snapshot": "Harness",
+    "recorderd_journal.harness.spec": "Harness",
     "recorderd_journal.values": "plain",
     "recorderd_journal.writer": "Journal",
 }

@@ -12,10 +12,10 @@ from recorderd_format import limits, names
 from recorderd_format.canonical import canonical
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_hook.describe import UNKNOWN, fingerprinted
-from recorderd_journal import folder, reported
+from recorderd_journal import folder, hook_events
 from recorderd_journal.appender import GAP, Appender
 from recorderd_journal.redaction.redactor import Redactor
-from recorderd_journal.redaction.seen_secrets import Met
+from recorderd_journal.redaction.seen_secrets import SeenSecrets
 from recorderd_journal.rules import Redaction, read_rules
 
 TYPE_CHECKING = False
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from recorderd_hook.settings import Settings
     from recorderd_journal.appender import Draft
 
-_MET = "met"
+_SEEN_SECRETS = "met"
 
 
 def journal_event(
@@ -34,26 +34,28 @@ def journal_event(
     """Returns the events to deliver before this one. With a bad rule it raises, and nothing is written."""
     trace_dir, name = settings.journal, event.get("hook_event_name")
     redaction, retention = read_rules(trace_dir)
-    run_id = reported.run_id_for(event.get("session_id") or UNKNOWN)
+    run_id = hook_events.run_id_for(event.get("session_id") or UNKNOWN)
     envelope = {"run_id": run_id, "harness_name": settings.runtime, "harness_id": "", "harness_version_hash": ""}
     store = folder.run_store(trace_dir, run_id)
     is_last = name == names.SESSION_END
-    draft = _finished(event, settings) if is_last else reported.draft(event, fingerprinted(event), fingerprinter)
+    draft = _finished(event, settings) if is_last else hook_events.draft(event, fingerprinted(event), fingerprinter)
     folder.make_trace_dir(trace_dir)
     with _locked(folder.run_path(trace_dir, run_id)) as file:
-        met = _met_so_far(store)
-        appender = Appender(file, envelope, Redactor(redaction or Redaction(), met), canonical)
+        seen = _load_seen(store)
+        appender = Appender(file, envelope, Redactor(redaction or Redaction(), seen), canonical)
         torn = appender.resume()
         drafts = [] if appender.lines else [_started(event, settings)]
         drafts += [(GAP, {}, {"torn_bytes": torn})] if torn else []
         drafts.append(draft)
         events = appender.redact(drafts)
-        if met and met.unsaved:
-            _keep(met, store)
-        appender.append(events, sync=name in reported.VOUCHED_AT)
+        if seen and seen.unsaved:
+            _keep(seen, store)
+        appender.append(events, sync=name in hook_events.VOUCHED_AT)
     if is_last and retention:
         _prune_later(trace_dir, run_id)
-    return [reported.head_event(event.get("session_id"), appender.vouched())] if name in reported.VOUCHED_AT else []
+    return (
+        [hook_events.head_event(event.get("session_id"), appender.vouched())] if name in hook_events.VOUCHED_AT else []
+    )
 
 
 def _locked(path: str) -> LineFile:
@@ -65,33 +67,35 @@ def _locked(path: str) -> LineFile:
 
 
 def _started(event: dict[str, Any], settings: Settings) -> Draft:
-    model, resumed = reported.identifier(event, "model"), event.get("source") == "resume"
-    own = {"input": "", "policy": reported.HOOKS, "model": model, "provider": settings.runtime, "resumed": resumed}
+    model, resumed = hook_events.identifier(event, "model"), event.get("source") == "resume"
+    own = {"input": "", "policy": hook_events.HOOKS, "model": model, "provider": settings.runtime, "resumed": resumed}
     return "run_started", {}, own
 
 
 def _finished(event: dict[str, Any], settings: Settings) -> Draft:
     """Only the Python API says whether its session did the job: it gives its status as the reason."""
-    _, content, own = reported.draft(event, {}, None)
-    reason = reported.identifier(event, "reason")
-    status, reason = (reason, "") if settings.runtime == reported.PYTHON_API and reason else (reported.ENDED, reason)
+    _, content, own = hook_events.draft(event, {}, None)
+    reason = hook_events.identifier(event, "reason")
+    status, reason = (
+        (reason, "") if settings.runtime == hook_events.PYTHON_API and reason else (hook_events.ENDED, reason)
+    )
     return "run_finished", content, {**own, "status": status, "reason": reason}
 
 
-def _met_so_far(store: str) -> Met:
+def _load_seen(store: str) -> SeenSecrets:
     try:
-        with open(os.path.join(store, _MET), "rb", buffering=0) as file:
-            return Met(file.read().rpartition(b"\n")[0])
+        with open(os.path.join(store, _SEEN_SECRETS), "rb", buffering=0) as file:
+            return SeenSecrets(file.read().rpartition(b"\n")[0])
     except FileNotFoundError:
-        return Met()
+        return SeenSecrets()
 
 
-def _keep(met: Met, store: str) -> None:
+def _keep(seen: SeenSecrets, store: str) -> None:
     """On disk before the line is, or after a crash the next hook could let a secret through."""
     files.make_dir(store)
-    with LineFile(os.path.join(store, _MET)) as file:
+    with LineFile(os.path.join(store, _SEEN_SECRETS)) as file:
         file.cut(file.size - len(file.torn_tail()))
-        file.append(b"\n".join([*met.unsaved, b""]))
+        file.append(b"\n".join([*seen.unsaved, b""]))
         file.sync()
 
 

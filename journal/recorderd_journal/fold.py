@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from recorderd_format.errors import BadData
-from recorderd_journal.folder import REDACTED
+from recorderd_journal.folder import REDACTED, StrPath
 from recorderd_journal.hashes import RequestHasher
-from recorderd_journal.reading import StrPath, Walk
+from recorderd_journal.reader import JournalReader
 
 Message = dict[str, Any]
 
@@ -102,15 +102,15 @@ class Materialized(msgspec.Struct):
 
 def materialize(path: StrPath, seq: int) -> Materialized:
     """The context at the event `seq`. Reads no further than the line after it."""
-    walk, state = Walk(path), ContextState()
-    entries = iter(walk)
+    reader, state = JournalReader(path), ContextState()
+    entries = iter(reader)
     for entry in entries:
         if entry.type in FOLDED:
             state.apply(entry.type, entry.payload)
         if entry.seq == seq:
             break
     else:
-        damage = "" if walk.chain.ok else f"; it is {walk.chain.summary()}"
+        damage = "" if reader.chain.ok else f"; it is {reader.chain.summary()}"
         raise BadData(f"{path} has no event with seq {seq}{damage}")
     payload = entry.payload
     state = state.at(entry.type, payload)
@@ -119,7 +119,7 @@ def materialize(path: StrPath, seq: int) -> Materialized:
         faithful = all(payload.get(name, digest) == digest for name, digest in hashes.items())
     else:  # nothing to compare with, so any sign of a change counts
         next(entries, None)  # an edit to this line shows in the next
-        faithful = walk.chain.ok and REDACTED not in repr(state)
+        faithful = reader.chain.ok and REDACTED not in repr(state)
     return Materialized(seq, entry.type, faithful, state)
 
 

@@ -1,15 +1,11 @@
 """A trace folder's layout. The hook imports this."""
 
-from __future__ import annotations
-
 import os
 
 from recorderd_durable import files, lock
 from recorderd_format.errors import BadData
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from recorderd_durable.files import StrPath
+StrPath = str | os.PathLike[str]
 
 DEFAULT_TRACE_DIR = ".hiveloom/traces"
 SUFFIX = ".jsonl"

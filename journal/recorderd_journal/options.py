@@ -9,9 +9,9 @@ import msgspec
 
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import DEFAULT_TRACE_DIR, RULES
+from recorderd_journal.harness.spec import SPEC_FILE, Harness
 from recorderd_journal.harness.spills import ToolResults
 from recorderd_journal.rules import Redaction, Retention, read_rules, rules_from
-from recorderd_journal.snapshot import SPEC_FILE, Harness
 
 _SUMMARY = frozenset(
     "run_started run_finished tool_call tool_update tool_retry tool_result tool_spilled delegation_started "

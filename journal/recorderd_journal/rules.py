@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from recorderd_durable.files import StrPath
+    from recorderd_journal.folder import StrPath
 
     Steps = tuple[str | None, ...]  # None stands for every element of a list
 

@@ -16,15 +16,15 @@ from recorderd_journal.appender import Appender
 from recorderd_journal.confinement import confinement as find_confinement
 from recorderd_journal.conversation import Conversation, system_fields
 from recorderd_journal.execution import Execution, status_after, token_counts
+from recorderd_journal.failsafe import never_raises
 from recorderd_journal.fold import FOLDED, MODEL_NAMED
-from recorderd_journal.harmless import harmless
 from recorderd_journal.harness import lessons, notes, spills
 from recorderd_journal.harness import tools as own_tools
+from recorderd_journal.harness.spec import Harness
 from recorderd_journal.hashes import RequestHasher
 from recorderd_journal.options import Options, section
 from recorderd_journal.redaction.redactor import Redactor
 from recorderd_journal.rules import Redaction, Retention
-from recorderd_journal.snapshot import Harness
 from recorderd_journal.values import as_text, encode, plain
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ class Journal:
 
         return client.with_middleware(Journaling(self, aside))  # type: ignore[return-value]
 
-    @harmless
+    @never_raises
     def model_call(
         self,
         *,
@@ -174,7 +174,7 @@ class Journal:
                 [*drafts, ("model_call", {}, {**own, "context_head": head, **self._conversation.hashes()})], sync=True
             )
 
-    @harmless
+    @never_raises
     def model_response(
         self,
         text: str = "",
@@ -205,7 +205,7 @@ class Journal:
             }
             self._emit("model_response", {"text": plain(text)}, plain(own))
 
-    @harmless
+    @never_raises
     def model_swap(
         self,
         model: str,
@@ -230,11 +230,11 @@ class Journal:
             counts = {"turn": self.turn, "source": source, "blocks_dropped": self._conversation.strip()}
             self._emit("model_swap", {"reason": reason}, own | counts)
 
-    @harmless
+    @never_raises
     def tool_call(self, name: str, input: object, *, id: str) -> None:
         self._emit("tool_call", {"input": plain(input)}, {"name": name, "id": id})
 
-    @harmless
+    @never_raises
     def tool_result(self, name: str, content: object, *, id: str, is_error: bool = False) -> None:
         own = {"id": id, "name": name, "is_error": is_error, "artifacts": []}
         self._emit("tool_result", {"content": plain(content)}, own)
@@ -244,22 +244,22 @@ class Journal:
         text = as_text(content)
         if name in own_tools.NAMES:
             return text
-        return harmless(self.spills.fit)(text, name, {"id": id}) or text
+        return never_raises(self.spills.fit)(text, name, {"id": id}) or text
 
     def run_tool(self, name: str, input: Mapping[str, Any]) -> str:
         """Serve a call of one of `JOURNAL_TOOLS`. A wrong one raises `BadData`, whose message is fit for the model."""
         return own_tools.run(name, input, self.spills, self.notes, self.lessons)
 
-    @harmless
+    @never_raises
     def verification(self, verifier: str, passed: bool, feedback: str = "") -> None:
         """The verdicts between two answers of the model count as one attempt."""
         self._emit("verification_result", {"feedback": plain(feedback)}, {"verifier": verifier, "passed": bool(passed)})
 
-    @harmless
+    @never_raises
     def guardrail(self, guardrail: str, kind: Literal["halt", "block"], reason: str = "") -> None:
         self._emit("guardrail_triggered", {"reason": plain(reason)}, {"guardrail": guardrail, "kind": kind})
 
-    @harmless
+    @never_raises
     def event(self, type: str, payload: Mapping[str, object]) -> None:
         """Write an event of any type."""
         with self._lock:
@@ -267,7 +267,7 @@ class Journal:
                 self._conversation.forget()
             self._emit(type, plain(payload), {})
 
-    @harmless
+    @never_raises
     def head(self) -> dict[str, Any]:
         """Sync, and name the journal as it now stands: what a `JournalHead` fingerprints."""
         with self._lock:
@@ -275,7 +275,7 @@ class Journal:
                 self._write([], sync=True)
             return self._appender.vouched()
 
-    @harmless
+    @never_raises
     def finish(
         self, status: str = "success", *, output: object = None, reason: str = "", artifacts: Sequence[object] = ()
     ) -> None:
@@ -310,7 +310,7 @@ class Journal:
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         self.finish(status_after(error), reason=plain(error or ""))
 
-    @harmless
+    @never_raises
     def add(self, draft: "Draft") -> None:
         """Write an event whose content and bookkeeping are already told apart."""
         self._emit(*draft)
@@ -334,7 +334,7 @@ class Journal:
                 self._context_head = seq
         if self._on_event:
             for line in lines:
-                harmless(self._on_event)(json.loads(line))
+                never_raises(self._on_event)(json.loads(line))
 
     def _redact(self, payload: dict[str, Any]) -> dict[str, Any]:
         with self._lock:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Unpack
 
 from recorderd.api.session import NOTHING, Session, SessionOptions, ToolCall
 from recorderd_format import names
-from recorderd_journal.harmless import harmless
+from recorderd_journal.failsafe import never_raises
 
 
 class TraceEvent(Protocol):
@@ -30,7 +30,7 @@ class RecordingStream:
         self._runs: dict[str, _Run] = {}
         self._counting = threading.Lock()  # parallel tools report from their own threads
 
-    @harmless
+    @never_raises
     def __call__(self, event: TraceEvent | str | bytes) -> None:
         text = event if isinstance(event, str | bytes) else event.model_dump_json()
         line = (text.encode() if isinstance(text, str) else text).rstrip(b"\r\n")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.errors import BadData
-from recorderd_journal.folder import DEFAULT_TRACE_DIR
-from recorderd_journal.reading import StrPath, find_run, trace_dir_of
+from recorderd_journal.folder import DEFAULT_TRACE_DIR, StrPath
+from recorderd_journal.layout import find_run, trace_dir_of
 
 
 def trace_dirs(given: StrPath | None = None) -> list[Path]:

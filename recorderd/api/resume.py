@@ -6,12 +6,12 @@ from pathlib import Path
 from recorderd.api.journal_lookup import find_journal
 from recorderd_durable.paths import default_data_dir
 from recorderd_format.errors import BadData
+from recorderd_journal.folder import StrPath
 from recorderd_journal.fork.create import Fork, create_fork
 from recorderd_journal.fork.prefix import ForkPoint, list_points
-from recorderd_journal.fork.reenter import Resumed as Resumed
-from recorderd_journal.fork.reenter import open_fork
+from recorderd_journal.fork.resume import Resumed as Resumed
+from recorderd_journal.fork.resume import open_fork
 from recorderd_journal.fork.trust import TrustStore
-from recorderd_journal.reading import StrPath
 
 FORK_VARIABLE = "HIVE_FORK"
 

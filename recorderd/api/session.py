@@ -12,9 +12,9 @@ from recorderd_format import names
 from recorderd_hook.describe import fingerprinted
 from recorderd_hook.reporter import Reporter
 from recorderd_hook.settings import Settings
-from recorderd_journal import reported
+from recorderd_journal import hook_events
 from recorderd_journal.execution import status_after
-from recorderd_journal.harmless import harmless
+from recorderd_journal.failsafe import never_raises
 from recorderd_journal.values import as_text, plain
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Session:
         self.id = str(id or os.urandom(16).hex())
         self._model = options.get("model") or (self.journal and self.journal.model)
         settings = Settings(
-            runtime=reported.PYTHON_API,
+            runtime=hook_events.PYTHON_API,
             socket=_path(options.get("socket")),
             hook_dir=_path(options.get("hook_dir")),
             project_dir=_path(options.get("project_dir")),
@@ -109,18 +109,18 @@ class Session:
         """The agent has finished a turn. The recorder seals the record so far."""
         self.report({"hook_event_name": names.STOP, "last_assistant_message": message})
 
-    @harmless
+    @never_raises
     def event(self, name: str, fields: Mapping[str, object]) -> None:
         """An event of your own. The record gets its name, and one fingerprint of all its fields."""
         self.report({**fields, "hook_event_name": name})
 
-    @harmless
+    @never_raises
     def report(self, payload: Mapping[str, object]) -> None:
         """An event in the shape of a Claude Code hook's payload."""
         event = self._complete({field: plain(value) for field, value in payload.items() if value is not NOTHING})
         self.open()
         if self.journal and not self.journal.finished:
-            self.journal.add(reported.draft(event, fingerprinted(event), self._reporter.fingerprinter))
+            self.journal.add(hook_events.draft(event, fingerprinted(event), self._reporter.fingerprinter))
         self._deliver(event)
 
     def close(self, output: object = NOTHING, *, status: str = "success", reason: str = "") -> None:
@@ -154,8 +154,8 @@ class Session:
         name = event.get("hook_event_name")
         if name in (names.USER_PROMPT, names.PRE_TOOL_USE, names.STOP):
             self._in_turn = name != names.STOP
-        if self.journal and name in reported.VOUCHED_AT and (head := self.journal.head()):
-            self._reporter.report(reported.head_event(self.id, head))
+        if self.journal and name in hook_events.VOUCHED_AT and (head := self.journal.head()):
+            self._reporter.report(hook_events.head_event(self.id, head))
         # A call whose input is unknown could have touched anything.
         self._reporter.report(event, partial=name == names.PRE_TOOL_USE and "tool_input" not in event)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from recorderd_journal.harmless import harmless
+from recorderd_journal.failsafe import never_raises
 
 _IDLE_SECONDS = 5
 
@@ -50,7 +50,7 @@ class Worker:
                 done.get_loop().call_soon_threadsafe(_settle, done)
 
 
-@harmless
+@never_raises
 def _call(work: Callable[[], object]) -> None:
     work()
 

@@ -2,8 +2,8 @@ import re
 import sys
 
 from tests.api.support import told
+from tests.journal.providers.test_anthropic import server  # noqa: F401
 from tests.journal.support import everything_in
-from tests.journal.test_anthropic import server  # noqa: F401
 from tests.support import RECORDERD, ROOT, run
 from tests.support.daemon import Daemon
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from recorderd import Harness, Journal, read_events, state_at_model_call
-from recorderd_journal.snapshot import named_files, parse_spec, read_files, version_hash
+from recorderd_journal.harness.spec import named_files, parse_spec, read_files, version_hash
 from tests.journal.support import JOURNALS, answer, calls, command, user
 from tests.support import run
 

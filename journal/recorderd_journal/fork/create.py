@@ -12,20 +12,20 @@ import msgspec
 
 from recorderd_durable import files
 from recorderd_format.errors import BadData
+from recorderd_journal import layout
 from recorderd_journal.fold import strip_internal
-from recorderd_journal.folder import REDACTED, ROOT_MARKER, RULES, make_trace_dir
-from recorderd_journal.fork import layout
+from recorderd_journal.folder import REDACTED, ROOT_MARKER, RULES, StrPath, make_trace_dir
 from recorderd_journal.fork.harness_copy import HarnessCopy
-from recorderd_journal.fork.holdings import NOTES, SPILLS, Kind, Manifest
 from recorderd_journal.fork.prefix import ForkPoint, Prefix
-from recorderd_journal.fork.record import ForkRecord
-from recorderd_journal.fork.spec import bare_spec, check_model, declared_model, is_named, with_model
+from recorderd_journal.fork.sidecars import NOTES, SPILLS, Kind, Manifest
 from recorderd_journal.fork.trust import TrustStore
+from recorderd_journal.harness.fork_file import ForkRecord
+from recorderd_journal.harness.models import bare_spec, check_model, declared_model, is_named, with_model
 from recorderd_journal.harness.sidecar_files import to_bytes
+from recorderd_journal.harness.spec import SPEC_FILE, Harness, parse_spec
 from recorderd_journal.hashes import RequestHasher
-from recorderd_journal.index import ledger
-from recorderd_journal.reading import StrPath, with_forks
-from recorderd_journal.snapshot import SPEC_FILE, Harness, parse_spec
+from recorderd_journal.index import index_log
+from recorderd_journal.layout import with_forks
 
 
 class Fork(msgspec.Struct):
@@ -86,7 +86,7 @@ def create_fork(
             at_seq=point.seq,
             at_turn=point.turn,
             parent_line_hash=prefix.line_hash,
-            created_at=ledger.now(),
+            created_at=index_log.now(),
             harness_version_hash=Harness.load(draft).version_hash,
             spill_handles=[manifest["handle"] for manifest in carried[SPILLS]],
             spill_manifest=carried[SPILLS],
@@ -209,7 +209,7 @@ def _furnish(
 def _tell_index(parent_dir: Path, fork: Path, trace_dir: Path) -> None:
     """A fork that is not beside its parent would otherwise be missing from `lineage`."""
     if (parent_dir / ROOT_MARKER).exists() and os.access(parent_dir, os.W_OK):
-        with ledger.Ledger(parent_dir) as kept:
+        with index_log.Ledger(parent_dir) as kept:
             kept.add("fork", [{"folder": str(fork), "trace_dir": str(trace_dir)}])
 
 

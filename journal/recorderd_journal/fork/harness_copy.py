@@ -9,9 +9,9 @@ from typing import Any
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import REDACTED
-from recorderd_journal.fork.layout import FORK_FILE, STATE, inside, is_contained
 from recorderd_journal.harness.sidecar_files import measure, to_bytes
-from recorderd_journal.snapshot import SPEC_FILE, working_files
+from recorderd_journal.harness.spec import SPEC_FILE, working_files
+from recorderd_journal.layout import FORK_FILE, STATE, inside, is_contained
 
 _OWN_FILES = (SPEC_FILE, FORK_FILE)
 

@@ -6,9 +6,9 @@ import msgspec
 
 from recorderd_format.errors import BadData
 from recorderd_journal.fold import FOLDED, NAMING_A_MODEL, ContextState
-from recorderd_journal.folder import is_run_id
-from recorderd_journal.fork.holdings import HELD, Holdings
-from recorderd_journal.reading import Entry, StrPath, Walk
+from recorderd_journal.folder import StrPath, is_run_id
+from recorderd_journal.fork.sidecars import HELD, Holdings
+from recorderd_journal.reader import Entry, JournalReader
 
 _REPLAYED = FOLDED | HELD | {*NAMING_A_MODEL}
 
@@ -32,7 +32,7 @@ def _point(seq: int, call: dict[str, Any]) -> ForkPoint:
 
 def list_points(journal: StrPath) -> list[ForkPoint]:
     """The calls that carry the conversation on. An inline one, such as a compaction's, stands aside from it."""
-    calls = ((entry.seq, entry.payload) for entry in Walk(journal) if entry.type == "model_call")
+    calls = ((entry.seq, entry.payload) for entry in JournalReader(journal) if entry.type == "model_call")
     return [_point(seq, call) for seq, call in calls if not call.get("inline")]
 
 
@@ -52,12 +52,12 @@ class Prefix:
         self.line_hash = ""
         self._seq = self._first_too_late = -1
         self._journal, self._at = journal, at
-        walk = Walk(journal)
-        self.chain = walk.chain
+        reader = JournalReader(journal)
+        self.chain = reader.chain
         waiting: list[Entry] = []
-        for entry in walk:
+        for entry in reader:
             if not self.envelope:
-                self._begin(walk.event(), entry)
+                self._begin(reader.event(), entry)
             if entry.type not in _REPLAYED or self._first_too_late >= 0:
                 continue
             if entry.type != "model_call":
@@ -68,7 +68,7 @@ class Prefix:
                     continue
                 self._replay(waiting)
                 self.state.apply(entry.type, call)
-                self._seq, self.call, self.line_hash = entry.seq, call, walk.head
+                self._seq, self.call, self.line_hash = entry.seq, call, reader.head
 
     def _begin(self, event: dict[str, Any], entry: Entry) -> None:
         self.envelope = event

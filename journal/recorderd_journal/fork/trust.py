@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from recorderd_durable import files
-from recorderd_journal.fork.layout import FORK_FILE
+from recorderd_journal.layout import FORK_FILE
 
 
 class TrustStore:

@@ -3,6 +3,6 @@
 Retention imports this package from a hook, so what it names here needs the standard library alone.
 """
 
-from recorderd_journal.index.ledger import mark_pruned, pruned_at
+from recorderd_journal.index.index_log import mark_pruned, pruned_at
 
 __all__ = ["mark_pruned", "pruned_at"]

@@ -6,7 +6,8 @@ from itertools import chain
 from typing import Any
 
 from recorderd_journal.fold import NAMING_A_MODEL
-from recorderd_journal.reading import StrPath, Walk
+from recorderd_journal.folder import StrPath
+from recorderd_journal.reader import JournalReader
 
 Step = dict[str, Any]
 
@@ -42,7 +43,7 @@ def divergence(parent: StrPath, forked_at_seq: int, arm: StrPath) -> dict[str, A
 def _steps(path: StrPath, start: int) -> Iterator[Step]:
     """The request of the first model call from `start` on, then each thing that the run did."""
     model, begun = None, False
-    for entry in Walk(path):
+    for entry in JournalReader(path):
         if begun:
             if fields := _BEHAVIOUR.get(entry.type):
                 payload = entry.payload

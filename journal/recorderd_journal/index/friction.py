@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recorderd_journal.hashes import content_key
-from recorderd_journal.index.values import signature, text, whole
+from recorderd_journal.index.coerce import signature, text, whole
 
 # By event type: the category, then the component and the summary, each as the payload's field and what stands in for
 # it. The fixed texts go into fingerprints, so they belong to the format.

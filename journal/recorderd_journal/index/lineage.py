@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from recorderd_format.errors import BadData
-from recorderd_journal.fork import layout
-from recorderd_journal.fork.record import ForkRecord
+from recorderd_journal import layout
+from recorderd_journal.harness.fork_file import ForkRecord
+from recorderd_journal.index.database import Row, Store
 from recorderd_journal.index.divergence import divergence
 from recorderd_journal.index.schema import PARTS, RUN_COLUMNS
-from recorderd_journal.index.store import Row, Store
 
 _NODE = ("run_id", "status", "harness_version_hash", "model_path", "lineage_kind", "forked_at_seq", "trace_pruned_at")
 

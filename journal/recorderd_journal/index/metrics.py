@@ -12,10 +12,10 @@ from msgspec import Meta
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
+from recorderd_journal.folder import StrPath
 from recorderd_journal.hashes import content_key
-from recorderd_journal.index import ledger
-from recorderd_journal.index.store import Row, Store, conditions
-from recorderd_journal.reading import StrPath
+from recorderd_journal.index import index_log
+from recorderd_journal.index.database import Row, Store, conditions
 
 _NAME = r"^[A-Za-z][A-Za-z0-9_.-]{0,127}$(?!\n)"
 
@@ -86,11 +86,11 @@ def read_metrics(path: StrPath) -> list[Row]:
 def record(store: Store, harness: str | None, rows: list[Row]) -> Row:
     """All of the rows or none. With no harness named, it is that of the first row's run."""
     # Holding the ledger keeps any other batch from slipping in between the check and the write.
-    with ledger.Ledger(store.trace_dir) as kept, store.current():
+    with index_log.Ledger(store.trace_dir) as kept, store.current():
         key = store.harness_key(harness) if harness or not rows else _harness_of(store, rows[0]["run_id"])
         new = _new_among(store, key, rows)
         if new:
-            recorded_at = ledger.now()
+            recorded_at = index_log.now()
             kept.add("metrics", [[{"harness_key": key, "recorded_at": recorded_at, **row} for row in new]])
     return {"harness_key": key, "received": len(rows), "inserted": len(new), "duplicates": len(rows) - len(new)}
 

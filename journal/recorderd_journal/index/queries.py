@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from recorderd_journal.folder import StrPath
 from recorderd_journal.index import metrics, stats
+from recorderd_journal.index.database import Row, Store, conditions, period
 from recorderd_journal.index.schema import PARTS, RUN_COLUMNS
-from recorderd_journal.index.store import Row, Store, conditions, period
-from recorderd_journal.reading import StrPath, trace_dir_of
+from recorderd_journal.layout import trace_dir_of
 
 _OF_FRICTION = {
     "category": "category = :category",

@@ -1,9 +1,9 @@
 """How a harness does, version by version. A run whose model an operator swapped is no sample of its version."""
 
 from recorderd_format.errors import BadData
+from recorderd_journal.hook_events import ENDED, OPEN
+from recorderd_journal.index.database import Row, Store
 from recorderd_journal.index.schema import RUN_COLUMNS
-from recorderd_journal.index.store import Row, Store
-from recorderd_journal.reported import ENDED, OPEN
 
 ENOUGH_RUNS = 5  # on each side of a comparison
 _TOP = 10  # failure signatures of each kind

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, CallNext, Middleware, NotGiven, Omit
 
-from recorderd_journal.harmless import harmless
+from recorderd_journal.failsafe import never_raises
 
 if TYPE_CHECKING:
     from recorderd_journal.writer import Journal
@@ -33,7 +33,7 @@ class Journaling(Middleware):
         self._listen(response.http_response, request.stream)
         return response
 
-    @harmless
+    @never_raises
     def _sending(self, request: APIRequest) -> None:
         if request.retries_taken:
             return
@@ -49,7 +49,7 @@ class Journaling(Middleware):
             aside=self._aside,
         )
 
-    @harmless
+    @never_raises
     def _listen(self, response: Any, streamed: bool) -> None:
         """A body that is still to come is read as the caller reads it, so streaming stays streaming."""
         if not response.is_success:
@@ -108,7 +108,7 @@ class _Answer:
         self._blocks: list[dict[str, Any]] = []
         self._done = False
 
-    @harmless
+    @never_raises
     def feed(self, chunk: bytes) -> None:
         self._unread += chunk
         if self._streamed and b"\n" in chunk:
@@ -134,7 +134,7 @@ class _Answer:
     def _begin(self, message: dict[str, Any]) -> None:
         self._message, self._usage, self._blocks = message, message.get("usage") or {}, message.get("content") or []
 
-    @harmless
+    @never_raises
     def end(self) -> None:
         if not self._streamed and not self._done:
             self._begin(json.loads(self._unread))

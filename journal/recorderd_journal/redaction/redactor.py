@@ -1,4 +1,4 @@
-"""Takes secrets out of a payload in two steps: `apply` the rules, then `sweep` for whatever a rule has ever met."""
+"""Takes secrets out of a payload in two steps: `apply` the rules, then `sweep` for whatever a rule has ever matched."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from recorderd_format.native import Scanner, quote
 from recorderd_journal.folder import REDACTED
 from recorderd_journal.redaction.credentials import EVERY_SHAPE, patterns_for, shapes_in
 from recorderd_journal.redaction.escapes import Unescaped
-from recorderd_journal.redaction.seen_secrets import SHORTEST, Met
+from recorderd_journal.redaction.seen_secrets import SHORTEST, SeenSecrets
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,11 +28,11 @@ _SCHEMA_VALUES = ("default", "const", "enum", "examples")
 
 
 class Redactor:
-    def __init__(self, rules: Redaction, met: Met | None = None) -> None:
+    def __init__(self, rules: Redaction, seen: SeenSecrets | None = None) -> None:
         self._rules = rules
         self._any_rule = bool(rules.keys or rules.paths or rules.patterns)
         self._shapes = EVERY_SHAPE  # of the credentials that the payload at hand could hold
-        self.met = Met() if met is None else met
+        self.seen = SeenSecrets() if seen is None else seen
 
     def apply(self, payload: Payload, encoded: bytes = b"", kind: str = "") -> Payload:
         """With the payload's JSON in `encoded`, one that nothing can match is returned at once. So too in `sweep`."""
@@ -49,7 +49,9 @@ class Redactor:
 
     def sweep(self, payload: Payload, encoded: bytes = b"", kind: str = "") -> Payload:
         # Quoted text can spell a secret in many ways, but each needs a backslash.
-        if not self.met or (encoded and not (b"\\\\" in encoded or b"\\ud" in encoded or any(self.met.spans(encoded)))):
+        if not self.seen or (
+            encoded and not (b"\\\\" in encoded or b"\\ud" in encoded or any(self.seen.spans(encoded)))
+        ):
             return payload
         return {
             name: self._schema(value, [], False, self._scrub)
@@ -121,7 +123,7 @@ class Redactor:
                 pending += value
             elif type(value) in (str, int) and len(text := str(value)) >= SHORTEST and text not in REDACTED:
                 for spelling in _spellings(text):
-                    self.met.add(spelling)
+                    self.seen.add(spelling)
                 if (inner := _json_in(text)) is not None:
                     pending.append(inner)
         return REDACTED
@@ -142,15 +144,15 @@ class Redactor:
         return REDACTED.join(pieces)
 
     def _scrub(self, text: str) -> str:
-        if len(text) < SHORTEST or not self.met:
+        if len(text) < SHORTEST or not self.seen:
             return text
         data = text.encode("utf-8", "surrogatepass")
-        spans = list(self.met.spans(data))
+        spans = list(self.seen.spans(data))
         if b"\\" in data:
             bare = Unescaped(data)
-            for stretch in bare.around_escapes(self.met.longest):
+            for stretch in bare.around_escapes(self.seen.longest):
                 spans += [
-                    (bare.original(start), bare.original(end)) for start, end in self.met.spans(bare.text, *stretch)
+                    (bare.original(start), bare.original(end)) for start, end in self.seen.spans(bare.text, *stretch)
                 ]
         return REDACTED.join([data[start:end].decode("utf-8", "surrogatepass") for start, end in _between(spans)])
 

@@ -1,4 +1,4 @@
-"""The secrets that a writer's rules have met, kept so that they can be recognised but not read back.
+"""The secrets that a writer's rules have matched, kept so that they can be recognised but not read back.
 
 An entry is a salted digest of the secret, its length, and an anchor: eight of its bytes, each reduced to two bits, as
 one character. Text is reduced to a character for each position and searched for anchors at C speed; only where one fits
@@ -24,7 +24,7 @@ _SALT = 16
 _REPEATED = "\0"  # in place of an anchor that an earlier entry has, with the same offset and length
 
 
-class Met:
+class SeenSecrets:
     """`stored` holds the lines that earlier processes took from `unsaved`.
 
     The first is the salt. The others are of one width, so a hook reads them as columns and parses only those that it

@@ -15,9 +15,10 @@ from recorderd_format.errors import BadData
 from recorderd_format.fingerprint import fingerprint, value_key
 from recorderd_format.successions import Identity
 from recorderd_format.text import counted
-from recorderd_journal import reported
-from recorderd_journal.folder import REDACTED
-from recorderd_journal.reading import Chain, StrPath, Walk, find_run, run_id_of, trace_dir_of
+from recorderd_journal import hook_events
+from recorderd_journal.folder import REDACTED, StrPath
+from recorderd_journal.layout import find_run, trace_dir_of
+from recorderd_journal.reader import Chain, JournalReader, run_id_of
 
 Line = Mapping[str, Any]
 
@@ -41,18 +42,18 @@ class JournalValues:
         self._groups: defaultdict[tuple[str, str, str], dict[bytes, Candidate]] = defaultdict(dict)
         self._by_fingerprint: dict[tuple[tuple[str, str, str], bytes], dict[str, Candidate]] = {}
         self._heads: list[tuple[int, str]] = []
-        walk = Walk(path)
-        for entry in walk:
-            self._heads.append((walk.lines, walk.head))
-            if entry.type in reported.KINDS:
+        reader = JournalReader(path)
+        for entry in reader:
+            self._heads.append((reader.lines, reader.head))
+            if entry.type in hook_events.KINDS:
                 payload = entry.payload
-                event, values = reported.recorded_as(entry.type, payload)
+                event, values = hook_events.recorded_as(entry.type, payload)
                 tags = payload["fp"] if isinstance(payload.get("fp"), dict) else {}
                 for field, value in values.items():
                     text = canonical(value)
                     group = self._groups[_group(event, payload.get("id") or tags.get(field), field)]
                     group[text] = Candidate(value, REDACTED.encode() in text)
-        self.chain = walk.chain
+        self.chain = reader.chain
 
     def find(self, line: Line, field: str, key: bytes) -> tuple[str, Any]:
         """A verdict and a value for `line["fp"][field]`, or for `line["fp_cwd"]` as the field `cwd`, in constant time.
@@ -83,7 +84,7 @@ class JournalValues:
 
     def _candidates(self, line: Line, field: str) -> tuple[tuple[str, str, str], dict[bytes, Candidate]]:
         event, call = line.get("event", ""), line.get("tool", {}).get("use_id")
-        group = _group(event, call or reported.tag(line.get("fp", {}).get(field, "")), field)
+        group = _group(event, call or hook_events.tag(line.get("fp", {}).get(field, "")), field)
         if not call and group not in self._groups:  # a run's input has no tag, nor has anything of hiveloom's
             group = _group(event, "", field)
         if field == "input" and group not in self._groups:  # hiveloom's results do not repeat the input
@@ -102,7 +103,7 @@ def _group(event: str, call: object, field: str) -> tuple[str, str, str]:
 def _run_id(session: str) -> str:
     """From a runtime's session id, or from a record's `session`."""
     base = base_session(session)
-    return reported.HASHED_RUN + base[1:] if base.startswith("~") else reported.run_id_for(base)
+    return hook_events.HASHED_RUN + base[1:] if base.startswith("~") else hook_events.run_id_for(base)
 
 
 def journal_values(journal_dir: StrPath, session_id: str) -> JournalValues:
@@ -154,14 +155,14 @@ def check_binding(journal: Path, record: Path, keys: Sequence[Identity] = (), ke
         raise BadData(f"{record} has no JournalHead, so it vouches for no journal; the first is made at a Stop")
     owners_keys = fingerprint_keys(record, key_file)
 
-    walk, count, vouched = Walk(journal), len(heads), 0
-    for _ in walk:
-        if heads and walk.chain.ok:
-            head = {"run_id": run_id, "lines": walk.lines, "head": walk.head}
+    reader, count, vouched = JournalReader(journal), len(heads), 0
+    for _ in reader:
+        if heads and reader.chain.ok:
+            head = {"run_id": run_id, "lines": reader.lines, "head": reader.head}
             for found in (found for key in owners_keys for found in _fingerprints(key, head)):
                 if heads.pop(found, None) is not None:
-                    vouched = walk.lines
-    chain = walk.chain
+                    vouched = reader.lines
+    chain = reader.chain
     if heads and chain.ok:
         chain.ok, chain.broken_at, chain.checked = False, vouched, vouched
         chain.reason = (

@@ -18,9 +18,9 @@ from recorderd.cli.options import PathType, filled
 from recorderd.cli.printing import print_json, say, warn
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted, printable
-from recorderd_journal.fork import layout
+from recorderd_journal import layout
 from recorderd_journal.fork.prefix import NO_POINTS
-from recorderd_journal.reading import run_id_of
+from recorderd_journal.reader import run_id_of
 
 
 @click.command()

@@ -19,7 +19,7 @@ from recorderd_format.text import counted
 from recorderd_journal.folder import DEFAULT_TRACE_DIR
 from recorderd_journal.index.metrics import checked, metric_schema
 from recorderd_journal.index.queries import RunIndex
-from recorderd_journal.reading import trace_dir_of, with_forks
+from recorderd_journal.layout import trace_dir_of, with_forks
 
 harness_argument = click.argument("harness", required=False)
 _HARNESS_HELP = "HARNESS is a name, an id or a folder. It can be left out where all runs are of one harness."

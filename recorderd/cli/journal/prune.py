@@ -9,8 +9,8 @@ from recorderd.cli.options import filled
 from recorderd.cli.printing import print_json, say
 from recorderd_format.text import counted
 from recorderd_journal import retention
+from recorderd_journal.layout import trace_dir_of
 from recorderd_journal.options import standing_retention
-from recorderd_journal.reading import trace_dir_of
 from recorderd_journal.rules import Retention
 
 

@@ -16,7 +16,7 @@ from recorderd.cli.printing import print_json, say, warn
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted, printable
 from recorderd_journal.fold import materialize
-from recorderd_journal.reading import Chain, Walk, iter_events, run_id_of, verify_chain
+from recorderd_journal.reader import Chain, JournalReader, iter_events, run_id_of, verify_chain
 
 _AT_ONCE = 512  # messages or lines in one write
 _GIST_CHARS = 100
@@ -139,7 +139,7 @@ def _materialize(path: Path, seq: int, as_json: bool) -> None:
 
 
 def _summary(path: Path) -> dict[str, Any]:
-    from recorderd_journal.index.digest import digest
+    from recorderd_journal.index.run_rows import digest
 
     rows = digest(iter_events(path))
     if not rows:
@@ -150,9 +150,9 @@ def _summary(path: Path) -> dict[str, Any]:
 
 
 def _show(path: Path, as_json: bool) -> None:
-    run, walk = _summary(path), Walk(path)
+    run, reader = _summary(path), JournalReader(path)
     if as_json:
-        lines = (walk.line if walk.line.isascii() else _ascii_json(walk.event()) for _ in walk)
+        lines = (reader.line if reader.line.isascii() else _ascii_json(reader.event()) for _ in reader)
         _write_list({"ok": True, "run": run, "events": []}, lines, b"]}")
     else:
         version = f" @ {run['harness_version_hash']}" if run["harness_version_hash"] else ""
@@ -160,11 +160,11 @@ def _show(path: Path, as_json: bool) -> None:
         say(f"{run['run_id']}  {run['harness_name']}{version}  {run['status']}")
         if run["turns"] or run["duration_seconds"]:  # hooks know no totals
             say(f"{totals}; {run['reason']}" if run["reason"] else totals)
-        sys.stdout.writelines(f"{e.seq:5}  {printable(f'{e.type:20} {_gist(e.payload)}'.rstrip())}\n" for e in walk)
+        sys.stdout.writelines(f"{e.seq:5}  {printable(f'{e.type:20} {_gist(e.payload)}'.rstrip())}\n" for e in reader)
         sys.stdout.flush()
-    if not walk.chain.ok or walk.chain.torn_bytes:
-        warn(walk.chain.summary())
-    if walk.unreadable:
+    if not reader.chain.ok or reader.chain.torn_bytes:
+        warn(reader.chain.summary())
+    if reader.unreadable:
         sys.exit(BAD_INPUT)
 
 

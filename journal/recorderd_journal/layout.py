@@ -1,4 +1,4 @@
-"""Where forks live, and what one holds."""
+"""Where a harness folder keeps its forks and trace folders, and how a run is found among them."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from recorderd_format.errors import BadData
-from recorderd_journal.folder import DEFAULT_TRACE_DIR
+from recorderd_journal.folder import DEFAULT_TRACE_DIR, SUFFIX, StrPath, is_run_id
 
 STATE = ".hiveloom"
 FORKS = f"{STATE}/forks"
@@ -72,3 +72,29 @@ def own_trace_dir(settings: Mapping[str, Any]) -> str:
     """Where in a fork its spills, notes and journals go: where its spec says, unless that is outside it."""
     named = trace_dir_setting(settings)
     return named if is_contained(named) and not named.startswith("~") else DEFAULT_TRACE_DIR
+
+
+def trace_dir_of(folder: StrPath) -> Path:
+    """The trace folder that a user means: a harness's own, or `folder` itself."""
+    inner = Path(folder, DEFAULT_TRACE_DIR)
+    return inner if inner.is_dir() else Path(folder)
+
+
+def with_forks(trace_dir: StrPath) -> list[Path]:
+    """A trace folder, then those of its harness's other arms: the original and each fork."""
+    own = Path(trace_dir).absolute()
+    if own.parts[-2:] != Path(DEFAULT_TRACE_DIR).parts:
+        return [own]
+    harness = original_harness(own.parents[1])
+    others = [harness / DEFAULT_TRACE_DIR, *sorted(harness.glob(f"{FORKS}/*/{DEFAULT_TRACE_DIR}"))]
+    return [own, *(other for other in others if other != own and other.is_dir())]
+
+
+def find_run(run: str, *trace_dirs: StrPath) -> Path | None:
+    """The journal that `run` names: a run id in one of the folders or their forks, or a file."""
+    if is_run_id(run):
+        for trace_dir in trace_dirs:
+            for folder in with_forks(trace_dir):
+                if (path := folder / (run + SUFFIX)).is_file():
+                    return path
+    return Path(run) if Path(run).is_file() else None

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recorderd_format.errors import BadData
+from recorderd_journal import layout
 from recorderd_journal.fold import Message, strip_internal
-from recorderd_journal.folder import run_path
-from recorderd_journal.fork import layout
-from recorderd_journal.fork.holdings import NOTES, SPILLS, Kind, Manifest
+from recorderd_journal.folder import StrPath, run_path
 from recorderd_journal.fork.prefix import Prefix
-from recorderd_journal.fork.record import ForkRecord
-from recorderd_journal.fork.spec import declared_model
+from recorderd_journal.fork.sidecars import NOTES, SPILLS, Kind, Manifest
+from recorderd_journal.harness.fork_file import ForkRecord
+from recorderd_journal.harness.models import declared_model
 from recorderd_journal.harness.sidecar_files import read_bound
-from recorderd_journal.reading import StrPath, with_forks
-from recorderd_journal.snapshot import SPEC_FILE, Harness
+from recorderd_journal.harness.spec import SPEC_FILE, Harness
+from recorderd_journal.layout import with_forks
 
 if TYPE_CHECKING:
     from recorderd_journal.writer import Journal

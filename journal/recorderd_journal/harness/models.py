@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 
 from recorderd_format.errors import BadData
+from recorderd_journal.harness.spec import SPEC_FILE, listed, parse_spec
 from recorderd_journal.options import section
-from recorderd_journal.snapshot import SPEC_FILE, listed, parse_spec
 
 
 def declared_model(settings: Mapping[str, Any], otherwise: str = ":") -> tuple[str, str]:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from recorderd_format.errors import BadData
-from recorderd_journal.fork.layout import CONTEXT_FILE, FORK_FILE, inside
+from recorderd_journal.layout import CONTEXT_FILE, FORK_FILE, inside
 
 
 class ForkRecord(msgspec.Struct, kw_only=True):

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from recorderd_durable import files
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import INHERITED_NOTES, INHERITED_SPILLS, REDACTED, SPILL
-from recorderd_journal.fork.layout import inside
 from recorderd_journal.harness import notes, spills
 from recorderd_journal.harness.sidecar_files import measure, read_bound, to_bytes
-from recorderd_journal.snapshot import listed
+from recorderd_journal.harness.spec import listed
+from recorderd_journal.layout import inside
 
 Manifest = dict[str, Any]
 

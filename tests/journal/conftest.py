@@ -1,6 +1,6 @@
 import pytest
 
-from tests.forks.support import make_harness
+from tests.journal.runs import make_harness
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-def harmless(work: Callable[Arguments, Result]) -> Callable[Arguments, Result | None]:
+def never_raises(work: Callable[Arguments, Result]) -> Callable[Arguments, Result | None]:
     """A failure goes to the `recorderd` logger, which is stderr unless the program says otherwise, and gives None."""
 
     @functools.wraps(work)

@@ -13,10 +13,11 @@ from typing import Any
 from recorderd_durable.linefile import LineReader
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import SUFFIX
-from recorderd_journal.index import ledger, schema
-from recorderd_journal.index.digest import DIGESTED, Digest, digest
-from recorderd_journal.index.values import text
-from recorderd_journal.reading import Walk, with_forks
+from recorderd_journal.index import index_log, schema
+from recorderd_journal.index.coerce import text
+from recorderd_journal.index.run_rows import DIGESTED, Digest, digest
+from recorderd_journal.layout import with_forks
+from recorderd_journal.reader import JournalReader
 
 Listing = dict[str, list[tuple[str, int, int]]]  # by folder, each journal's name, size and time of change
 
@@ -64,7 +65,7 @@ class Ingest:
         """Yields the runs that it says were pruned."""
         key = os.fsencode(folder)
         read_to = (self._db.execute("SELECT read_to FROM ledgers WHERE folder = ?", [key]).fetchone() or [0])[0]
-        for kind, value, end in ledger.entries(folder, read_to):
+        for kind, value, end in index_log.entries(folder, read_to):
             try:
                 if kind == "pruned":
                     run_id = value["runs"][0]["run_id"]
@@ -76,7 +77,7 @@ class Ingest:
                 elif kind == "fork":
                     self._db.execute("REPLACE INTO far_forks VALUES (:folder, :trace_dir)", value)
             except (LookupError, TypeError, sqlite3.ProgrammingError):
-                raise ledger.damaged(folder, read_to) from None
+                raise index_log.damaged(folder, read_to) from None
             read_to = end
         if read_to:
             self._db.execute("REPLACE INTO ledgers VALUES (?, ?, ?)", (key, read_to, _ledger_tail(folder, read_to)))
@@ -165,24 +166,24 @@ def _packed(listing: Listing) -> bytes:
 
 
 def _ledger_size(folder: Path) -> int:
-    path = folder / ledger.LEDGER
+    path = folder / index_log.LEDGER
     return path.stat().st_size if path.exists() else 0
 
 
 def _ledger_tail(folder: Path, end: int) -> bytes:
     if not _ledger_size(folder):
         return b""
-    with LineReader(folder / ledger.LEDGER) as reader:
+    with LineReader(folder / index_log.LEDGER) as reader:
         return reader.read(max(0, end - _TAIL), min(end, _TAIL))
 
 
 def _digest_file(path: bytes) -> Digest | None:
-    walk = Walk(os.fsdecode(path))
-    events = (walk.event() if entry.type in DIGESTED or walk.lines == 1 else {"type": entry.type} for entry in walk)
+    reader = JournalReader(os.fsdecode(path))
+    events = (reader.event() if e.type in DIGESTED or reader.lines == 1 else {"type": e.type} for e in reader)
     try:
         rows = digest(events)
     except (FileNotFoundError, BadData, RecursionError):  # gone, or no journal; `trace` says what is wrong with it
         return None
     if rows:
-        rows["runs"][0].update(trace_path=text(walk.path), trace_dir=text(os.path.dirname(walk.path)))
+        rows["runs"][0].update(trace_path=text(reader.path), trace_dir=text(os.path.dirname(reader.path)))
     return rows

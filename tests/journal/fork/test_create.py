@@ -10,7 +10,7 @@ import yaml
 
 import recorderd
 from recorderd import BadData
-from tests.forks.support import (
+from tests.journal.runs import (
     SPEC,
     THINKING,
     TRACES,

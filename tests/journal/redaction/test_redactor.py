@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recorderd import BadData, Harness, Journal, Redaction, materialize, read_events, verify_chain
-from recorderd_journal.redaction.seen_secrets import Met
+from recorderd_journal.redaction.seen_secrets import SeenSecrets
 from tests.journal.support import calls, everything_in, payloads, user
 
 R = "[REDACTED]"
@@ -151,20 +151,20 @@ def test_a_secret_is_in_nothing_written_once_a_rule_has_met_it(secrets, rule, wr
 @settings(max_examples=60)
 @given(st.lists(st.binary(min_size=8, max_size=50), min_size=1, max_size=40), st.binary(max_size=20))
 def test_stored_secrets_are_found_again_whether_few_or_many(secrets, between):
-    first = Met()
+    first = SeenSecrets()
     for secret in secrets:
         first.add(secret)
     text = between.join(secrets)
     expected = {(at, at + len(s)) for s in secrets for at in range(len(text)) if text.startswith(s, at)}
-    assert set(Met(b"\n".join(first.unsaved)).spans(text)) == expected
+    assert set(SeenSecrets(b"\n".join(first.unsaved)).spans(text)) == expected
 
 
 @pytest.mark.parametrize("others", [0, 600])
 def test_a_secret_is_found_wherever_it_stands_in_a_long_text(others):
-    met, secret = Met(), b"correct-horse-battery"
+    seen, secret = SeenSecrets(), b"correct-horse-battery"
     for known in (secret, *(b"%d@mail.example" % number for number in range(others))):
-        met.add(known)
-    again = Met(b"\n".join(met.unsaved))
+        seen.add(known)
+    again = SeenSecrets(b"\n".join(seen.unsaved))
     for at in (0, *range(32_740, 32_780), 70_000):
         assert list(again.spans(b"." * at + secret)) == [(at, at + len(secret))]
 

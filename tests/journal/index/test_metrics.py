@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import recorderd
-from tests.forks.support import TRACES, answer, journal_command, make_harness, refusal, write_run
+from tests.journal.runs import TRACES, answer, journal_command, make_harness, refusal, write_run
 
 RECALL = {"run_id": "a", "name": "recall", "value": 0.5, "direction": "maximize", "unit": "ratio", "source": "eval"}
 

@@ -14,8 +14,8 @@ from aiohttp import web
 from recorderd_durable import files
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_journal.harness.routing.control import RunControl, TooManyOrders
-from recorderd_journal.harness.routing.router import ModelRouter
+from recorderd_journal.routing.control import RunControl, TooManyOrders
+from recorderd_journal.routing.router import ModelRouter
 
 _FIELDS = {"model": ("model", "provider", "reason"), "messages": ("content",), "stop": ("reason",)}
 

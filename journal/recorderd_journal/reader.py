@@ -1,4 +1,4 @@
-"""Find a journal, read it a line at a time, and check its chain on the way."""
+"""Reads a journal a line at a time, and checks its chain on the way."""
 
 import json
 from codecs import BOM_UTF8
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 from hashlib import sha256
 from io import BufferedReader, FileIO
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,8 @@ import msgspec
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted
-from recorderd_journal.folder import DEFAULT_TRACE_DIR, SUFFIX, is_run_id
-from recorderd_journal.fork.layout import FORKS, original_harness
+from recorderd_journal.folder import StrPath
 
-StrPath = str | PathLike[str]
 Event = dict[str, Any]
 
 _any_value = msgspec.json.Decoder().decode
@@ -77,8 +74,8 @@ class Chain(msgspec.Struct):
         return f"{verdict}; {self.reason}" if self.torn_bytes else verdict
 
 
-class Walk:
-    """One pass over a journal: `for entry in walk` gives each readable event, in flat memory.
+class JournalReader:
+    """One pass over a journal: `for entry in reader` gives each readable event, in flat memory.
 
     Meanwhile `line` is that event's bytes, `head` their SHA-256, and `lines` the count so far. `chain` is the verdict
     on what has been read, and on the whole file once the loop has run out. Reading goes on past a break.
@@ -161,8 +158,8 @@ class Walk:
 
 def iter_events(path: StrPath) -> Iterator[Event]:
     """Each readable event. `verify_chain` tells whether any line was not."""
-    walk = Walk(path)
-    return (walk.event() for _ in walk)
+    reader = JournalReader(path)
+    return (reader.event() for _ in reader)
 
 
 def read_events(path: StrPath) -> list[Event]:
@@ -170,40 +167,14 @@ def read_events(path: StrPath) -> list[Event]:
 
 
 def verify_chain(path: StrPath) -> Chain:
-    walk = Walk(path)
-    for _ in walk:
-        if not walk.chain.ok:
+    reader = JournalReader(path)
+    for _ in reader:
+        if not reader.chain.ok:
             break
-    return walk.chain
+    return reader.chain
 
 
 def run_id_of(path: StrPath) -> str:
     """The run that a journal says it is, else its file's name."""
     run_id = next(iter_events(path), {}).get("run_id")
     return run_id if isinstance(run_id, str) else Path(path).stem
-
-
-def trace_dir_of(folder: StrPath) -> Path:
-    """The trace folder that a user means: a harness's own, or `folder` itself."""
-    inner = Path(folder, DEFAULT_TRACE_DIR)
-    return inner if inner.is_dir() else Path(folder)
-
-
-def with_forks(trace_dir: StrPath) -> list[Path]:
-    """A trace folder, then those of its harness's other arms: the original and each fork."""
-    own = Path(trace_dir).absolute()
-    if own.parts[-2:] != Path(DEFAULT_TRACE_DIR).parts:
-        return [own]
-    harness = original_harness(own.parents[1])
-    others = [harness / DEFAULT_TRACE_DIR, *sorted(harness.glob(f"{FORKS}/*/{DEFAULT_TRACE_DIR}"))]
-    return [own, *(other for other in others if other != own and other.is_dir())]
-
-
-def find_run(run: str, *trace_dirs: StrPath) -> Path | None:
-    """The journal that `run` names: a run id in one of the folders or their forks, or a file."""
-    if is_run_id(run):
-        for trace_dir in trace_dirs:
-            for folder in with_forks(trace_dir):
-                if (path := folder / (run + SUFFIX)).is_file():
-                    return path
-    return Path(run) if Path(run).is_file() else None

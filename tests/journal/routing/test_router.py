@@ -7,7 +7,7 @@ import pytest
 
 import recorderd
 from recorderd import BadData
-from tests.forks.support import SPEC, THINKING, answer, make_harness, start
+from tests.journal.runs import SPEC, THINKING, answer, make_harness, start
 from tests.support import need, run
 
 PLAYBOOKS = "playbooks: [{name: triage}, {name: decide, model: large, model_provider: other}]\n"

@@ -12,7 +12,7 @@ from typing import Any
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import ROOT_MARKER
-from recorderd_journal.fork.layout import FORK_FILE
+from recorderd_journal.layout import FORK_FILE
 
 SPEC_FILE = "harness.yaml"
 _SOURCES = "//"  # ends a name of which only `working_files` count, or running the harness would change its version

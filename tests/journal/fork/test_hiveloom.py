@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import recorderd
-from tests.forks.support import THEIRS, TRACES, answer, converse, refusal, their_harness, writable_copy
+from tests.journal.runs import THEIRS, TRACES, answer, converse, refusal, their_harness, writable_copy
 from tests.support import run
 
 pytestmark = pytest.mark.interop

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recorderd
-from recorderd_journal.index.digest import DIGESTED
-from tests.forks.support import (
+from recorderd_journal.index.run_rows import DIGESTED
+from tests.journal.runs import (
     SPEC,
     TRACES,
     answer,

@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from recorderd_format.errors import BadData
 from recorderd_journal.fold import strip_internal
-from recorderd_journal.fork.spec import check_model
-from recorderd_journal.harness.routing.control import RunControl, Swap
+from recorderd_journal.harness.models import check_model
+from recorderd_journal.routing.control import RunControl, Swap
 from recorderd_journal.values import plain
 from recorderd_journal.writer import Journal
 

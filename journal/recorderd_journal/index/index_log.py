@@ -14,8 +14,8 @@ from typing import Any
 from recorderd_durable.linefile import LineFile, LineReader
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_journal.index.digest import digest
-from recorderd_journal.index.values import text
+from recorderd_journal.index.coerce import text
+from recorderd_journal.index.run_rows import digest
 
 StrPath = str | os.PathLike[str]
 LEDGER = "kept.ndjson"
@@ -82,7 +82,7 @@ def _events(path: StrPath) -> Iterator[dict[str, Any]]:
 
 def pruned_at(trace_dir: StrPath, run_id: str) -> str | None:
     """When the run's journal was pruned, from this trace folder or a fork's."""
-    from recorderd_journal.reading import with_forks
+    from recorderd_journal.layout import with_forks
 
     pruned = (
         rows["runs"][0] for folder in with_forks(trace_dir) for kind, rows, _ in entries(folder) if kind == "pruned"

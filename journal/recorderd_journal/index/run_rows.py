@@ -5,9 +5,9 @@ from typing import Any
 
 from recorderd_format import limits
 from recorderd_journal.folder import is_run_id
+from recorderd_journal.hook_events import HOOKS, OPEN
+from recorderd_journal.index.coerce import amount, mapping, signature, text, whole
 from recorderd_journal.index.friction import WATCHED, Friction
-from recorderd_journal.index.values import amount, mapping, signature, text, whole
-from recorderd_journal.reported import HOOKS, OPEN
 
 Row = dict[str, Any]
 Digest = dict[str, list[Row]]

@@ -10,10 +10,9 @@ from typing import Any
 from recorderd_durable import files
 from recorderd_format import limits, spans
 from recorderd_format.errors import BadData, RecorderdError
-from recorderd_journal.folder import ROOT_MARKER, SUFFIX
-from recorderd_journal.fork.layout import original_trace_dir
-from recorderd_journal.index.ingest import Ingest
-from recorderd_journal.reading import StrPath
+from recorderd_journal.folder import ROOT_MARKER, SUFFIX, StrPath
+from recorderd_journal.index.indexer import Ingest
+from recorderd_journal.layout import original_trace_dir
 
 DATABASE = "index.sqlite"
 

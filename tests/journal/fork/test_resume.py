@@ -7,7 +7,7 @@ import pytest
 
 import recorderd
 from recorderd import BadData
-from tests.forks.support import TRACES, answer, converse, make_harness, refusal, rewrite, start, write_run
+from tests.journal.runs import TRACES, answer, converse, make_harness, refusal, rewrite, start, write_run
 from tests.support import RECORDERD, run
 from tests.support.daemon import Daemon, verdict
 

@@ -1,0 +1,1 @@
+from tests.api.conftest import daemon  # noqa: F401
