@@ -10,12 +10,14 @@ from recorderd_format.signing import PqPublicKey, PqSigningKey, PublicKey, Signi
 VERSION = "recorderd.key-succession/1"
 
 
-class Identity(NamedTuple):
+class RecorderIdentity(NamedTuple):
+    """A recorder's public keys: Ed25519, and ML-DSA if it signs twice."""
+
     public_key: str
     pq_public_key: str | None = None
 
 
-def sign(old: SigningKey, old_pq: PqSigningKey | None, new: Identity, at_ms: int) -> dict[str, Any]:
+def sign(old: SigningKey, old_pq: PqSigningKey | None, new: RecorderIdentity, at_ms: int) -> dict[str, Any]:
     body = {"v": VERSION, "from": old.public_key, "to": new.public_key, "at": format_time(at_ms)}
     if old_pq:
         body["from_pq"] = old_pq.public_key
@@ -25,7 +27,7 @@ def sign(old: SigningKey, old_pq: PqSigningKey | None, new: Identity, at_ms: int
     return {**body, "sig": old.sign(text), **({"sig_pq": old_pq.sign(text)} if old_pq else {})}
 
 
-def follow(pinned: Iterable[Identity], successions: Iterable[object]) -> list[Identity]:
+def follow(pinned: Iterable[RecorderIdentity], successions: Iterable[object]) -> list[RecorderIdentity]:
     """The pinned keys, then those that they vouch for. A forged succession from a trusted key raises `BadData`."""
     trusted = {identity.public_key: identity for identity in pinned}
     for entry in successions:
@@ -39,5 +41,5 @@ def follow(pinned: Iterable[Identity], successions: Iterable[object]) -> list[Id
                 old.pq_public_key and not PqPublicKey(old.pq_public_key).signed(text, entry.get("sig_pq"))
             ):
                 raise BadData(f"the succession from {old.public_key} is not signed by that key")
-            trusted.setdefault(entry["to"], Identity(entry["to"], entry.get("to_pq")))
+            trusted.setdefault(entry["to"], RecorderIdentity(entry["to"], entry.get("to_pq")))
     return list(trusted.values())

@@ -4,7 +4,7 @@ import click
 
 from recorderd.cli.options import dir_option, json_option, setting
 from recorderd.cli.printing import print_json, say
-from recorderd.datadir.keys import Keyring, demand_owner, read_public
+from recorderd.datadir.keys import Keyring, read_public, require_owner
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.errors import BadData
 from recorderd_format.signing import key_id
@@ -24,7 +24,7 @@ def keys() -> None:
 def init(data_dir: Path | None, pq: bool | None, as_json: bool) -> None:
     """Make the keys, unless they exist."""
     folder = DataFolder(data_dir)
-    demand_owner(folder)
+    require_owner(folder)
     Keyring(folder, pq=pq)
     _print(folder, as_json)
 
@@ -44,7 +44,7 @@ def show(data_dir: Path | None, as_json: bool) -> None:
 def rotate(data_dir: Path | None, pq: bool | None, as_json: bool) -> None:
     """Switch to a new key, for which the old one vouches. Open records finish under the old; no restart is needed."""
     folder = _with_keys(data_dir)
-    demand_owner(folder)
+    require_owner(folder)
     Keyring(folder).rotate(pq=pq)
     _print(folder, as_json)
 
@@ -59,13 +59,13 @@ def _with_keys(path: Path | None) -> DataFolder:
 def _print(folder: DataFolder, as_json: bool) -> None:
     public = read_public(folder.key_json)
     if as_json:
-        print_json({**public, "file": str(folder.key_json)})
+        print_json({**public.fields, "file": str(folder.key_json)})
         return
     rows = [
-        ("key", public["public_key"]),
-        ("key id", key_id(public["public_key"])),
-        ("ML-DSA-65", "yes" if public.get("pq_public_key") else "no"),
-        *(("follows", f"{entry['from']}, since {entry['at']}") for entry in public.get("successions", [])[::-1]),
+        ("key", public.identity.public_key),
+        ("key id", key_id(public.identity.public_key)),
+        ("ML-DSA-65", "yes" if public.identity.pq_public_key else "no"),
+        *(("follows", f"{entry['from']}, since {entry['at']}") for entry in public.successions[::-1]),
         ("to pin", folder.key_json),
     ]
     for name, value in rows:

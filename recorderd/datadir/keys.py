@@ -4,12 +4,11 @@
 first puts both the old and the new key under `keys/by-id/`, so replacing `key.json` is the one step that switches.
 """
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -18,12 +17,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from recorderd.datadir.layout import KEY_JSON, DataFolder, is_record
 from recorderd_durable import files
 from recorderd_durable.lock import Lock
-from recorderd_format import names, successions
-from recorderd_format.canonical import parse
+from recorderd_format import key_json, successions
 from recorderd_format.errors import BadData
+from recorderd_format.key_json import KeyJson
 from recorderd_format.lines import now_ms
-from recorderd_format.signing import PQ_ALGORITHM, SEED_BYTES, PqSigningKey, SigningKey, key_id
-from recorderd_format.successions import Identity
+from recorderd_format.signing import SEED_BYTES, PqSigningKey, SigningKey, key_id
+from recorderd_format.successions import RecorderIdentity
 
 PEM = "recorder-ed25519.pem"
 PQ_SEED = "recorder-ml-dsa-65.seed"
@@ -34,8 +33,8 @@ class Keys(NamedTuple):
     pq_key: PqSigningKey | None
 
     @property
-    def identity(self) -> Identity:
-        return Identity(self.key.public_key, self.pq_key.public_key if self.pq_key else None)
+    def identity(self) -> RecorderIdentity:
+        return RecorderIdentity(self.key.public_key, self.pq_key.public_key if self.pq_key else None)
 
 
 class Keyring:
@@ -47,7 +46,7 @@ class Keyring:
     def __init__(self, folder: DataFolder, *, pq: bool | None = None, supplied: Path | None = None) -> None:
         self._folder = folder
         self._supplied = supplied
-        self._retired: dict[Identity, Keys] = {}
+        self._retired: dict[RecorderIdentity, Keys] = {}
         with self._locked():
             self._load(pq)
 
@@ -58,7 +57,7 @@ class Keyring:
                 self._load(None)
         return self._current
 
-    def find(self, identity: Identity) -> Keys | None:
+    def find(self, identity: RecorderIdentity) -> Keys | None:
         """The keys, current or retired, that a record was opened under."""
         if identity == self.current().identity:
             return self._current
@@ -74,15 +73,15 @@ class Keyring:
             old, public = self._current, read_public(self._folder.key_json)
             home = self._home(old.key.public_key)
             secrets = {name: (home / name).read_bytes() for name in ([PEM, PQ_SEED] if old.pq_key else [PEM])}
-            self._keep(old, secrets, public)
+            self._keep(old, secrets, public.data)
 
             twice = bool(old.pq_key) if pq is None else pq
             secrets = {PEM: _new_pem(), **({PQ_SEED: _new_seed()} if twice else {})}
             new = Keys(_signing_key(secrets[PEM]), _pq_key(secrets[PQ_SEED]) if twice else None)
             succession = successions.sign(old.key, old.pq_key, new.identity, now_ms())
-            public = _public(new, [*public.get("successions", []), succession])
-            self._keep(new, secrets, public)
-            _write_public(self._folder.key_json, public)
+            document = key_json.encode(new.identity, [*public.successions, succession])
+            self._keep(new, secrets, document)
+            _publish(self._folder.key_json, document)
 
             for name, secret in secrets.items():
                 files.replace(self._folder.keys / name, secret)
@@ -108,41 +107,41 @@ class Keyring:
             return self._archive(public_key)
         return self._folder.keys
 
-    def _keep(self, keys: Keys, secrets: dict[str, bytes], public: dict[str, Any]) -> None:
+    def _keep(self, keys: Keys, secrets: dict[str, bytes], document: bytes) -> None:
         home = self._archive(keys.key.public_key)
         files.make_dir(home)
-        _write_public(home / KEY_JSON, public)
+        _publish(home / KEY_JSON, document)
         for name in sorted(secrets, key=PEM.__eq__):  # the PEM last: it is what makes the folder count
             files.create(home / name, secrets[name])
 
     def _load(self, pq: bool | None) -> None:
-        published = read_public(self._folder.key_json) if self._folder.key_json.exists() else {}
+        published = read_public(self._folder.key_json) if self._folder.key_json.exists() else None
         if self._supplied:
             home, described = self._supplied, self._supplied / KEY_JSON
-            named = read_public(described) if described.exists() else {}
+            named = read_public(described) if described.exists() else None
             twice = (home / PQ_SEED).exists() if pq is None else pq
         else:
-            home, named = self._home(published.get("public_key")), published
-            twice = bool(pq or named.get("pq_public_key"))
+            home, named = self._home(published.identity.public_key if published else None), published
+            twice = pq or _names_pq_key(named)
             self._make_missing(home, named, twice)
         keys = _read_secrets(home, pq=twice)
-        if pq is False and named.get("pq_public_key"):
+        if pq is False and _names_pq_key(named):
             raise BadData(
                 "key.json names an ML-DSA key, so a record without it would fail its check. "
                 "Leave HIVE_PQ unset, or run `recorderd keys rotate --no-pq`."
             )
-        for field, held in zip(Identity._fields, keys.identity, strict=True):
-            if named.get(field, held) != held:
+        for field, held in zip(RecorderIdentity._fields, keys.identity, strict=True):
+            if named and named.fields.get(field, held) != held:
                 raise BadData(f"the secret keys in {home} are not the ones that key.json names; restore the right ones")
-        if tuple(map(published.get, Identity._fields)) != keys.identity:
+        if not published or published.identity != keys.identity:
             if published:  # earlier records are checked against what was published then
-                earlier = self._archive(published["public_key"])
+                earlier = self._archive(published.identity.public_key)
                 files.make_dir(earlier)
-                _write_public(earlier / (KEY_JSON if self._supplied else "key-before-ml-dsa.json"), published)
-            _write_public(self._folder.key_json, _public(keys, named.get("successions", [])))
+                _publish(earlier / (KEY_JSON if self._supplied else "key-before-ml-dsa.json"), published.data)
+            _publish(self._folder.key_json, key_json.encode(keys.identity, named.successions if named else ()))
         self._current, self._loaded = keys, self._stamp()
 
-    def _make_missing(self, home: Path, named: dict[str, Any], twice: bool) -> None:
+    def _make_missing(self, home: Path, named: KeyJson | None, twice: bool) -> None:
         if not (home / PEM).exists():
             if named or _has_records(self._folder):
                 raise BadData(
@@ -150,44 +149,35 @@ class Keyring:
                     "Restore it from a backup; or, if the keys are kept elsewhere (--keys), use that folder."
                 )
             files.create(home / PEM, _new_pem())
-        if twice and not named.get("pq_public_key"):
+        if twice and not _names_pq_key(named):
             files.create(home / PQ_SEED, _new_seed())
 
 
-def demand_owner(folder: DataFolder) -> None:
+def require_owner(folder: DataFolder) -> None:
     """Keys that root wrote into a daemon's folder would be unreadable to that daemon."""
     if folder.root.exists() and (owner := folder.root.stat().st_uid) != os.geteuid():
         raise BadData(f"{folder.root} belongs to uid {owner}: run this as that user, as with `sudo -u '#{owner}'`")
 
 
-def read_public(path: Path) -> dict[str, Any]:
+def read_public(path: Path) -> KeyJson:
     try:
-        public = parse(path.read_bytes())
-        if not isinstance(public, dict) or not isinstance(public.get("public_key"), str):
-            raise BadData("it has no public_key")
+        public = KeyJson(path.read_bytes())
+        _ = public.identity  # refused here, where the file has a name
     except BadData as error:
         raise BadData(f"{path}: {error}") from None
     return public
+
+
+def _names_pq_key(public: KeyJson | None) -> bool:
+    return bool(public and public.identity.pq_public_key)
 
 
 def _has_records(folder: DataFolder) -> bool:
     return folder.records.is_dir() and any(map(is_record, os.listdir(folder.records)))
 
 
-def _public(keys: Keys, vouched_by: list[Any]) -> dict[str, Any]:
-    return {
-        "format": names.LINE_VERSION,
-        "alg": "Ed25519",
-        "public_key": keys.key.public_key,
-        "key_id": keys.key.key_id,
-        **({"pq_alg": PQ_ALGORITHM, "pq_public_key": keys.pq_key.public_key} if keys.pq_key else {}),
-        "note": "No secret is in this file. An auditor pins it with `recorderd verify --key`.",
-        **({"successions": vouched_by} if vouched_by else {}),
-    }
-
-
-def _write_public(path: Path, public: dict[str, Any]) -> None:
-    files.replace(path, json.dumps(public, indent=2).encode() + b"\n", 0o644)
+def _publish(path: Path, document: bytes) -> None:
+    files.replace(path, document, 0o644)
 
 
 def _new_pem() -> bytes:

@@ -12,7 +12,7 @@ from recorderd.audit.verify import line as entry
 from recorderd_format import limits, successions
 from recorderd_format.errors import BadData
 from recorderd_format.lines import signed_text
-from recorderd_format.successions import Identity
+from recorderd_format.successions import RecorderIdentity
 from tests.support import recorderd
 from tests.support.forger import POLICY, RECORDER, Forger, key_of
 
@@ -253,7 +253,7 @@ def test_a_pinned_ml_dsa_key_must_be_the_records(pq, passes, folder, verify):
 def test_successions_are_followed_from_a_pinned_key_only_when_asked(folder, verify, cli):
     second, third, forged = key_of("second"), key_of("third"), key_of("forged")
     chain = [(RECORDER, second), (second, third), (forged, forged)]
-    listed = [successions.sign(old, None, Identity(new.public_key), 0) for old, new in chain]
+    listed = [successions.sign(old, None, RecorderIdentity(new.public_key), 0) for old, new in chain]
     key_json = folder / "key.json"
     key_json.write_text(json.dumps({"public_key": forged.public_key, "successions": listed}))
     flags = "--key", RECORDER.public_key, "--follow-successions", key_json

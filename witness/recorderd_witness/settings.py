@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from recorderd_format import limits
-from recorderd_format.canonical import parse
 from recorderd_format.errors import BadData
+from recorderd_format.key_json import KeyJson
 from recorderd_format.signing import PublicKey
 
 Secret = TypeVar("Secret")
@@ -73,7 +73,7 @@ def _keys_in(path: Path) -> list[str]:
     text = read_text(path).strip()
     if text.startswith("{"):
         try:
-            keys = [parse(text.encode()).get("public_key")]
+            keys = [KeyJson(text.encode()).fields.get("public_key")]
         except BadData as error:
             raise BadData(f"{path}: {error}") from None
     else:

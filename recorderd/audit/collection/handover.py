@@ -16,10 +16,10 @@ from recorderd.audit.verify.reading import first_line
 from recorderd.datadir.layout import companion, is_record
 from recorderd.datadir.record_names import file_name
 from recorderd_durable import files
-from recorderd_format import names, successions
-from recorderd_format.canonical import parse
+from recorderd_format import key_json, names, successions
 from recorderd_format.errors import BadData
 from recorderd_format.signing import key_id
+from recorderd_format.successions import RecorderIdentity
 from recorderd_format.text import counted, printable
 
 _SUCCESSION_FIELDS = ("v", "from", "from_pq", "to", "to_pq", "at", "sig", "sig_pq")
@@ -62,8 +62,8 @@ def hand_over(records: Sequence[str], output: Path, demands: Demands) -> list[Ou
         outlines = [outline._replace(file=record) for record, (outline, _) in zip(records, found, strict=True)]
         witnesses = sorted({key for _, keys in found for key in keys})
         pins, all_witnessed = [], all(keys for _, keys in found)
-        for flag, name, fields in (*_recorder_keys(records, copies), *_witness_keys(witnesses)):
-            (draft / name).write_text(json.dumps(fields, indent=2) + "\n")
+        for flag, name, document in (*_recorder_keys(records, copies), *_witness_keys(witnesses)):
+            (draft / name).write_bytes(document)
             if flag == "--key" or all_witnessed:  # a pinned witness fails each record that has no statement
                 pins += [flag, name]
         (draft / "README.txt").write_text(_note([outline for outline, _ in found], pins))
@@ -101,7 +101,7 @@ def _copy(record: str, folder: Path, demands: Demands) -> str:
     return os.fspath(shutil.copyfile(record, folder / name))
 
 
-def _recorder_keys(records: Sequence[str], copies: Sequence[str]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def _recorder_keys(records: Sequence[str], copies: Sequence[str]) -> Iterator[tuple[str, str, bytes]]:
     """From the records themselves, so that no field of a file in `keys/` can come along."""
     pq_keys: dict[str, list[object]] = {}
     for first in map(first_line, copies):
@@ -109,30 +109,25 @@ def _recorder_keys(records: Sequence[str], copies: Sequence[str]) -> Iterator[tu
             pq_keys.setdefault(key, []).append(first.get("pq_public_key"))
     vouched = _successions(Path(records[0]).absolute().parent)
     for key, (pq_key, *others) in pq_keys.items():
-        fields: dict[str, Any] = {
-            "format": names.LINE_VERSION,
-            "alg": "Ed25519",
-            "public_key": key,
-            "key_id": key_id(key),
-        }
-        if pq_key and all(other == pq_key for other in others):
-            fields["pq_public_key"] = pq_key
+        identity = RecorderIdentity(key, pq_key if pq_key and all(other == pq_key for other in others) else None)
         name = "key.json" if len(pq_keys) == 1 else f"key-{key_id(key)}.json"
-        yield "--key", name, fields | ({"successions": vouched} if vouched else {})
+        yield "--key", name, key_json.encode(identity, vouched, brief=True)
 
 
 def _successions(folder: Path) -> list[dict[str, Any]]:
-    for key_json in (folder.parent / "keys/key.json", folder / "key.json"):
+    for path in (folder.parent / "keys/key.json", folder / "key.json"):
         with suppress(OSError, BadData, LookupError, TypeError):
-            listed = parse(key_json.read_bytes())["successions"]
+            listed = key_json.KeyJson(path.read_bytes()).successions
+            if not listed:
+                continue
             ours = [entry for entry in listed if entry["v"] == successions.VERSION]
             return [{name: entry[name] for name in _SUCCESSION_FIELDS if name in entry} for entry in ours]
     return []
 
 
-def _witness_keys(keys: Sequence[str]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def _witness_keys(keys: Sequence[str]) -> Iterator[tuple[str, str, bytes]]:
     for number, key in enumerate(keys, 1):
-        yield "--witness-key", f"witness-{number}.json", {"witness_key": key}
+        yield "--witness-key", f"witness-{number}.json", json.dumps({"witness_key": key}, indent=2).encode() + b"\n"
 
 
 def _note(outlines: Sequence[Outline], pins: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ from recorderd_format import names
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
 from recorderd_format.fingerprint import fingerprint, value_key
-from recorderd_format.successions import Identity
+from recorderd_format.successions import RecorderIdentity
 from recorderd_format.text import counted
 from recorderd_journal import hook_events
 from recorderd_journal.folder import REDACTED, StrPath
@@ -137,7 +137,9 @@ class Binding:
         return f"the record vouches for the first {counted(self.vouched, 'line')}{later}"
 
 
-def check_binding(journal: Path, record: Path, keys: Sequence[Identity] = (), key_file: Path | None = None) -> Binding:
+def check_binding(
+    journal: Path, record: Path, keys: Sequence[RecorderIdentity] = (), key_file: Path | None = None
+) -> Binding:
     """Check a record, and find each of its `JournalHead`s in a journal. Raises `BadData` if it cannot vouch for one."""
     verdict = check_record(record, Demands(keys=keys))
     if verdict.exit_code == 1 and (failure := verdict.first_failure):

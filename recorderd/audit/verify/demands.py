@@ -7,14 +7,14 @@ from typing import Any
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_format.successions import Identity
+from recorderd_format.successions import RecorderIdentity
 
 
 @dataclass(frozen=True, kw_only=True)
 class Demands:
     """Each field is a flag of `recorderd verify`. `strict` turns on those that it implies."""
 
-    keys: Sequence[Identity] = ()
+    keys: Sequence[RecorderIdentity] = ()
     witness_keys: Collection[str] = ()
     key_files: Sequence[Path] = ()  # where the pins were read, to warn of any that came with the record
     admission: Mapping[str, Any] | None = None  # a policy

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from recorderd_format import limits, successions
 from recorderd_format.admission import read_policy
-from recorderd_format.canonical import parse
 from recorderd_format.errors import BadData
+from recorderd_format.key_json import KeyJson
 from recorderd_format.signing import PqPublicKey, PublicKey
-from recorderd_format.successions import Identity
+from recorderd_format.successions import RecorderIdentity
 
 StrPath = str | os.PathLike[str]
 T = TypeVar("T")
@@ -29,11 +29,11 @@ def read_file(path: StrPath, at_most: int, read: Callable[[bytes], T]) -> T:
         raise BadData(f"{os.fspath(path)}: {error}") from None
 
 
-def recorder_key(source: StrPath) -> Identity:
+def recorder_key(source: StrPath) -> RecorderIdentity:
     fields = _key_fields(source, "public_key")
     if (pq_key := fields.get("pq_public_key")) is not None:
         _must_be(PqPublicKey, pq_key, f"pq_public_key in {os.fspath(source)}")
-    return Identity(fields["public_key"], pq_key)
+    return RecorderIdentity(fields["public_key"], pq_key)
 
 
 def witness_key(source: StrPath) -> str:
@@ -41,14 +41,12 @@ def witness_key(source: StrPath) -> str:
     return key
 
 
-def with_successors(pinned: Sequence[Identity], key_json: StrPath) -> list[Identity]:
-    def follow(data: bytes) -> list[Identity]:
-        fields = parse(data)
-        listed = fields.get("successions", []) if isinstance(fields, dict) else None
-        if not isinstance(listed, list):
-            raise BadData('not a key.json, which lists "successions"')
+def with_successors(pinned: Sequence[RecorderIdentity], key_json: StrPath) -> list[RecorderIdentity]:
+    def follow(data: bytes) -> list[RecorderIdentity]:
         # Of two pins of one key the last is followed, so that is the one with an ML-DSA key.
-        followed = successions.follow(sorted(pinned, key=lambda pin: bool(pin.pq_public_key)), listed)
+        followed = successions.follow(
+            sorted(pinned, key=lambda pin: bool(pin.pq_public_key)), KeyJson(data).successions
+        )
         return [*dict.fromkeys([*pinned, *followed])]
 
     return read_file(key_json, limits.KEY_FILE_BYTES, follow)
@@ -68,8 +66,8 @@ def beside(folder: str, file: Path) -> bool:
 def _key_fields(source: StrPath, name: str) -> dict[str, Any]:
     def read(data: bytes) -> dict[str, Any]:
         text = data.decode("utf-8-sig", "replace").strip()
-        fields: dict[str, Any] = parse(data) if "{" in text else {name: text}
-        if not isinstance(fields, dict) or name not in fields:
+        fields = KeyJson(data).fields if "{" in text else {name: text}  # a witness's file has the same form
+        if name not in fields:
             raise BadData(f"it has no \"{name}\"; --key takes a recorder's key, and --witness-key a witness's")
         _must_be(PublicKey, fields[name], "the key")
         return fields

@@ -18,7 +18,7 @@ from recorderd_format.lines import Line, parse_time, signed_text
 from recorderd_format.native import sha256
 from recorderd_format.scope import Scope
 from recorderd_format.signing import PqPublicKey, PublicKey
-from recorderd_format.successions import Identity
+from recorderd_format.successions import RecorderIdentity
 
 _MOMENT = 0.02  # another daemon holds a record this long when it only sends its head
 _SOUGHT_LINES = 100  # how far back a sound line is sought in a damaged record
@@ -50,7 +50,7 @@ class _Signer:
     def __init__(self, file: LineReader) -> None:
         text = next(_filled(file.forwards()), b"")
         self.first = first = _parsed(text)
-        self.identity = Identity(first.get("public_key", ""), first.get("pq_public_key"))
+        self.identity = RecorderIdentity(first.get("public_key", ""), first.get("pq_public_key"))
         self._key = PublicKey(self.identity.public_key)
         self._pq_key = PqPublicKey(self.identity.pq_public_key) if self.identity.pq_public_key else None
         if self.checked(text)["event"] != names.RECORDER_KEY:
