@@ -7,9 +7,9 @@ import pytest
 
 from recorderd import AsyncSession, Session
 from tests.api.support import assert_bound, holds, told
-from tests.runtimes.machine import Machine
 from tests.support import run
 from tests.support.daemon import lines_of
+from tests.support.machine import Machine
 
 ONE_GOOD_ONE_BAD = [
     *("SessionStart", "UserPromptSubmit", "PreToolUse read", "PostToolUse read"),

@@ -15,7 +15,8 @@ with atheris.instrument_imports(include=["recorderd_hook"]):
 
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_hook.touched import Found, gather
-from tests.describe import KEY, accepted, call, test_hosts
+from tests.hook.support import KEY, accepted, call
+from tests.hook.touched import test_hosts
 
 FIELDS = [
     ("Bash", "command"),

@@ -11,9 +11,9 @@ from recorderd import read_events, verify_chain
 from recorderd.audit.disclosure.journal_binding import journal_values
 from recorderd_format.fingerprint import parse_key
 from tests.journal.support import answer, chained, command, everything_in, payloads, types
-from tests.runtimes.machine import Machine
 from tests.support import HOOK, PAYLOADS, run
 from tests.support.daemon import Daemon, lines_of
+from tests.support.machine import Machine
 
 
 @pytest.fixture

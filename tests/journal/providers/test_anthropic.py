@@ -10,7 +10,7 @@ import pytest
 
 from recorderd import Journal, materialize
 from tests.journal.support import calls, payloads, user
-from tests.runtimes.model import anthropic as events_of
+from tests.support.machine.model import anthropic as events_of
 
 TOOLS = [{"name": "add", "description": "Adds.", "input_schema": {"type": "object"}}]
 SYSTEM = [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}]

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from recorderd_format import limits
-from tests.describe import MARKER, call, hosts
+from tests.hook.support import MARKER, call, hosts
 
 
 def cases(table):

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from recorderd_format.scope import is_host
-from tests.describe import MARKER, call, hosts
+from tests.hook.support import MARKER, call, hosts
 from tests.support import need, run
 
 NAMES = [

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from recorderd_format import limits
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_hook.describe import describe
-from tests.describe import KEY, MARKER, TEXT, VALUES, accepted, call
+from tests.hook.support import KEY, MARKER, TEXT, VALUES, accepted, call
 
 FINGERPRINT = Fingerprinter(KEY)
 FIELDS = (

@@ -8,11 +8,11 @@ from collections import Counter
 import pytest
 
 from recorderd.install.runtimes import named
-from tests.runtimes import sessions
-from tests.runtimes.machine import HOME, PROJECT
-from tests.runtimes.sessions import POLICY, START, bash, calls, claude, codex, events, gemini, one_call, records
+from tests.install import sessions
+from tests.install.sessions import POLICY, START, bash, calls, claude, codex, events, gemini, one_call, records
 from tests.support import ROOT, recorderd, second_checker
 from tests.support.daemon import lines_of, verdict
+from tests.support.machine import HOME, PROJECT
 
 RUN = ("recorderd", "run", "--")
 HOSTILE_ENV = {"HIVE_RECORDER_SOCKET": f"{HOME}/none.sock", "HIVE_JOURNAL": f"{HOME}/leak", "HIVE_PROJECT_DIR": "/"}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from recorderd_format import limits
 from recorderd_hook.payload import read
 from recorderd_hook.salvage import _nested, salvage
-from tests.describe import VALUES
+from tests.hook.support import VALUES
 from tests.support import ROOT
 
 BOM = b"\xef\xbb\xbf"

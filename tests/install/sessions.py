@@ -2,8 +2,8 @@
 
 import json
 
-from tests.runtimes.machine import HOME, MCP_SERVER, PROJECT
 from tests.support.daemon import lines_of, verdict
+from tests.support.machine import HOME, MCP_SERVER, PROJECT
 
 PATCH = "*** Begin Patch\n*** Update File: README.md\n@@\n-hello world\n+héllo 世界\n*** End Patch\n"
 POLICY = {"tools": ["*"], "paths": ["**"], "hosts": []}

@@ -1,15 +1,10 @@
+"""Fixtures of a user who installs the hooks: a new home folder, a daemon, and the command line."""
+
 import pytest
 from click.testing import CliRunner
 
 from recorderd.cli.main import main
-from tests.runtimes.machine import Machine
 from tests.support.daemon import Daemon
-
-
-@pytest.fixture
-def machine(folder):
-    with Machine(folder) as started:
-        yield started
 
 
 @pytest.fixture

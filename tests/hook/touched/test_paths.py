@@ -1,6 +1,6 @@
 import pytest
 
-from tests.describe import call
+from tests.hook.support import call
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+from tests.support.home import cli, daemon, home  # noqa: F401
