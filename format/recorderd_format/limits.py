@@ -70,6 +70,7 @@ WITNESS_LISTING_SECONDS = 600.0  # a whole listing
 
 # Timestamps
 TSA_REQUEST_BYTES = 4 * KIB  # a request to our authority
+TSA_CONNECTIONS = 4096  # open connections to our authority
 TSA_TOKEN_BYTES = 64 * KIB  # a whole response
 TSA_CERTIFICATES = 16  # certificates in one token
 TSA_ROOTS_BYTES = 16 * MIB  # a `--ca-file`

@@ -53,8 +53,13 @@ class Head(NamedTuple):
         return PublicKey(self.recorder_key).signed(canonical(self.fields()), req_sig)
 
 
+def statement_body(head: Head, witness_key: str, at_ms: int) -> dict[str, Any]:
+    """What a witness signs: every field of a statement but `sig`."""
+    return {"v": STATEMENT_VERSION, **head.fields(), "witnessed_at": format_time(at_ms), "witness_key": witness_key}
+
+
 class Statement(NamedTuple):
-    """A witness's word that it saw `head` at `at_ms`. `fields` is the statement as it is stored."""
+    """A witness's signed statement that it saw `head` at `at_ms`. `fields` is the statement as it is stored."""
 
     head: Head
     witness_key: str
@@ -63,12 +68,7 @@ class Statement(NamedTuple):
 
     @classmethod
     def sign(cls, head: Head, key: SigningKey, at_ms: int) -> Self:
-        body = {
-            "v": STATEMENT_VERSION,
-            **head.fields(),
-            "witnessed_at": format_time(at_ms),
-            "witness_key": key.public_key,
-        }
+        body = statement_body(head, key.public_key, at_ms)
         return cls(head, key.public_key, at_ms, {**body, "sig": key.sign(canonical(body))})
 
     @classmethod

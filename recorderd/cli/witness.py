@@ -15,7 +15,7 @@ from recorderd_format import limits
 from recorderd_format.spans import Span
 
 if TYPE_CHECKING:
-    from recorderd_witness.memory import Memory
+    from recorderd_witness.store import WitnessStore
 
 _FILE = PathType(dir_okay=False)
 
@@ -78,27 +78,27 @@ def serve(
     **rest: Any,
 ) -> None:
     """Run a witness. It prints its URL and the key to pin."""
-    from recorderd_witness import settings, wire
+    from recorderd_witness import config, protocol
     from recorderd_witness.server import serving
 
-    chosen = settings.Settings(
+    chosen = config.WitnessConfig(
         *listen,
         database_url=database,
-        seed=settings.secret(settings.read_seed, seed_file, "WITNESS_ED25519_SEED", wire.SEED_FILE),
-        token=settings.secret(settings.read_token, token_file, "WITNESS_TOKEN", wire.TOKEN_FILE),
-        recorder_keys=settings.read_recorder_keys(key for listed in recorder_keys for key in listed.split(",") if key),
+        seed=config.secret(config.read_seed, seed_file, "WITNESS_ED25519_SEED", protocol.SEED_FILE),
+        token=config.secret(config.read_token, token_file, "WITNESS_TOKEN", protocol.TOKEN_FILE),
+        recorder_keys=config.read_recorder_keys(key for listed in recorder_keys for key in listed.split(",") if key),
         **rest,
     )
 
     def announce(url: str) -> None:
-        public = folder / wire.PUBLIC_FILE
+        public = folder / protocol.PUBLIC_FILE
         lines = [f"url    {url}", f"key    {json.loads(public.read_text())['witness_key']}", f"pin    {public}"]
-        click.echo("\n".join(lines if chosen.token else [*lines, f"token  in {folder / wire.TOKEN_FILE}"]))
+        click.echo("\n".join(lines if chosen.token else [*lines, f"token  in {folder / protocol.TOKEN_FILE}"]))
 
     serve_until_stopped(serving(folder, chosen), announce)
 
 
-_reads_memory = together(
+_store_options = together(
     _folder,
     _database,
     click.option("--key", type=filled, metavar="KEY|FILE", help="Only this recorder: its key or key.json."),
@@ -108,12 +108,12 @@ _reads_memory = together(
 
 
 @witness.command()
-@_reads_memory
+@_store_options
 def sessions(**options: Any) -> None:
     """List the sessions that the witness remembers."""
 
-    async def found(memory: "Memory", *which: Any) -> AsyncIterator[dict[str, Any]]:
-        async for key, session in memory.all_sessions(*which):
+    async def found(store: "WitnessStore", *which: Any) -> AsyncIterator[dict[str, Any]]:
+        async for key, session in store.all_sessions(*which):
             yield {"recorder_key": key, **session.fields()}
 
     heading = f"{'FIRST':24}  {'LAST':24}  {'LINES':>9}  {'RECORDER KEY':43}  SESSION FINGERPRINT"
@@ -121,12 +121,12 @@ def sessions(**options: Any) -> None:
 
 
 @witness.command()
-@_reads_memory
+@_store_options
 def conflicts(**options: Any) -> None:
     """List the times that a recorder signed a second head for one count."""
 
-    async def found(memory: "Memory", *which: Any) -> AsyncIterator[dict[str, Any]]:
-        async for conflict in memory.all_conflicts(*which):
+    async def found(store: "WitnessStore", *which: Any) -> AsyncIterator[dict[str, Any]]:
+        async for conflict in store.all_conflicts(*which):
             yield conflict.fields()
 
     entry = (
@@ -151,16 +151,16 @@ def _list(
 ) -> None:
     import asyncio
 
-    from recorderd_witness.memory import open_memory
-    from recorderd_witness.settings import read_recorder_keys
+    from recorderd_witness.config import read_recorder_keys
+    from recorderd_witness.store import open_store
 
     keys: list[str | None] = [*sorted(read_recorder_keys([key]))] if key else [None]
 
     async def show() -> None:
         shown = 0
-        async with open_memory(folder, database) as memory:
+        async with open_store(folder, database) as store:
             for recorder_key in keys:
-                async for fields in found(memory, recorder_key, *span):
+                async for fields in found(store, recorder_key, *span):
                     if not shown and not as_json:
                         print(heading)
                     print(json.dumps(fields) if as_json else entry.format_map(fields))

@@ -1,14 +1,14 @@
 """An authority over HTTP: a POST to any path."""
 
-import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
-from yarl import URL
 
 from recorderd_format import limits
+from recorderd_net import open_files
+from recorderd_net.http_server import PUBLIC_OPTIONS, http_connections, listening
 from recorderd_tsa.authority import Authority
 from recorderd_tsa.messages import REPLY_TYPE
 
@@ -26,13 +26,7 @@ async def serving(folder: str | os.PathLike[str], host: str = "127.0.0.1", port:
 
     app = web.Application(client_max_size=limits.TSA_REQUEST_BYTES)
     app.add_routes([web.get("/health", health), web.post("/{path:.*}", stamp)])
-    quiet = logging.Logger(__name__, logging.CRITICAL)  # it would log a traceback for each malformed request
-    runner = web.AppRunner(
-        app, access_log=None, logger=quiet, auto_decompress=False, keepalive_timeout=15, shutdown_timeout=1
-    )
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port).start()
-        yield str(URL.build(scheme="http", host=host, port=runner.addresses[0][1], path="/"))
-    finally:
-        await runner.cleanup()
+    connections = http_connections(open_files.connections_allowed(limits.TSA_CONNECTIONS))
+    options = {**PUBLIC_OPTIONS, "keepalive_timeout": 15}
+    async with listening(app, (host, port), connections, shutdown_seconds=1, **options) as url:
+        yield str(url.with_path("/"))

@@ -16,12 +16,12 @@ from recorderd_format.signing import PublicKey
 from recorderd_format.statements import Head, Statement
 from recorderd_net.http_client import retry_later
 from recorderd_net.urls import without_password
-from recorderd_witness.wire import PATH, REMEMBERED_HEADER, Session
+from recorderd_witness.protocol import PATH, REMEMBERED_HEADER, WitnessedSession
 
 _UNSIGNED_SECONDS = 60  # how long a witness that refused `req_sig` is spared it
 _JSON = {"Content-Type": "application/json"}
 
-Entry = TypeVar("Entry")
+Item = TypeVar("Item")
 
 
 class Conflict(RecorderdError):
@@ -32,7 +32,7 @@ class Conflict(RecorderdError):
         self.proven = proven
 
 
-class _Reply(NamedTuple):
+class _JsonReply(NamedTuple):
     status: int
     headers: Mapping[str, str]
     fields: dict[str, Any]  # empty unless the body is a JSON object
@@ -70,7 +70,7 @@ class WitnessClient:
 
     async def key(self) -> str:
         """The key that the witness claims. It is no pin."""
-        key = self._accepted(await self._ask("GET", self._endpoint("key"))).get("witness_key")
+        key = self._accepted(await self._request("GET", self._endpoint("key"))).get("witness_key")
         try:
             PublicKey(key)
         except BadData as error:
@@ -88,12 +88,12 @@ class WitnessClient:
 
     async def sessions(
         self, recorder_key: str, since_ms: int | None = None, until_ms: int | None = None
-    ) -> list[Session]:
+    ) -> list[WitnessedSession]:
         """The sessions under a key whose time at the witness overlaps the span. Needs the witness's token."""
 
-        def read(fields: object) -> Session:
+        def read(fields: object) -> WitnessedSession:
             try:
-                return Session.read(fields)
+                return WitnessedSession.read(fields)
             except BadData as error:
                 raise BadData(f"{self._who} listed a bad session: {error}") from None
 
@@ -101,28 +101,28 @@ class WitnessClient:
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         return await self._listing("sessions", {"recorder_key": recorder_key, **span}, headers, read)
 
-    async def _post(self, head: Head, req_sig: str) -> _Reply:
+    async def _post(self, head: Head, req_sig: str) -> _JsonReply:
         if time.monotonic() < self._unsigned_until:
-            return await self._ask("POST", self._url, _JSON, head.fields())
+            return await self._request("POST", self._url, _JSON, head.fields())
         for _ in range(2):  # an unsigned request is not remembered, so one passing 400 must not lead to one
-            reply = await self._ask("POST", self._url, _JSON, {**head.fields(), "req_sig": req_sig})
+            reply = await self._request("POST", self._url, _JSON, {**head.fields(), "req_sig": req_sig})
             if reply.status != 400:
                 return reply
-        reply = await self._ask("POST", self._url, _JSON, head.fields())
+        reply = await self._request("POST", self._url, _JSON, head.fields())
         if reply.status == 200 and REMEMBERED_HEADER not in reply.headers:  # with the header, it knows the field
             self._unsigned_until = time.monotonic() + _UNSIGNED_SECONDS
         return reply
 
     async def _listing(
-        self, name: str, query: dict[str, str], headers: dict[str, str], read: Callable[[object], Entry]
-    ) -> list[Entry]:
-        entries: list[Entry] = []
+        self, name: str, query: dict[str, str], headers: dict[str, str], read: Callable[[object], Item]
+    ) -> list[Item]:
+        entries: list[Item] = []
         cursors: set[str] = set()
         try:
             async with asyncio.timeout(limits.WITNESS_LISTING_SECONDS):
                 while True:
                     url = self._endpoint(name).update_query(query)
-                    page = self._accepted(await self._ask("GET", url, headers, most=limits.WITNESS_PAGE_BYTES))
+                    page = self._accepted(await self._request("GET", url, headers, most=limits.WITNESS_PAGE_BYTES))
                     listed, cursor = page.get(name), page.get("next")
                     if not isinstance(listed, list):
                         raise BadData(f"{self._who} sent no list of {name}")
@@ -141,14 +141,14 @@ class WitnessClient:
     def _endpoint(self, name: str) -> URL:
         return (self._url / name).with_query(self._url.query)
 
-    async def _ask(
+    async def _request(
         self,
         method: str,
         url: URL,
         headers: Mapping[str, str] | None = None,
         fields: object = None,
         most: int = limits.WITNESS_REPLY_BYTES,
-    ) -> _Reply:
+    ) -> _JsonReply:
         if headers and "Authorization" in headers:
             url = url.with_user(None)
         data = msgspec.json.encode(fields) if fields else None
@@ -168,9 +168,9 @@ class WitnessClient:
             parsed = msgspec.json.decode(body)
         except (ValueError, RecursionError):
             parsed = None
-        return _Reply(reply.status, reply.headers, parsed if isinstance(parsed, dict) else {})
+        return _JsonReply(reply.status, reply.headers, parsed if isinstance(parsed, dict) else {})
 
-    def _accepted(self, reply: _Reply) -> dict[str, Any]:
+    def _accepted(self, reply: _JsonReply) -> dict[str, Any]:
         if not 200 <= reply.status < 300:
             said = reply.fields.get("error")
             why = said[:200] if isinstance(said, str) else f"its URL should end in {PATH}"

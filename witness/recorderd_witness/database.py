@@ -1,4 +1,4 @@
-"""What the witness's memory needs of a database, and the tables that both kinds share."""
+"""What the witness's store needs of a database, and the tables that both kinds share."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol

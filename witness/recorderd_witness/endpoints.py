@@ -2,8 +2,8 @@
 
 import hmac
 import time
-from collections.abc import Awaitable, Callable, Collection
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sized
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -17,13 +17,15 @@ from recorderd_format.errors import BadData, Unreachable
 from recorderd_format.lines import now_ms
 from recorderd_format.names import STATEMENT_VERSION
 from recorderd_format.statements import Head, Statement
-from recorderd_witness import questions
-from recorderd_witness.commits import Commits
-from recorderd_witness.guards import Crowd, RateLimit, connection_crowd
-from recorderd_witness.identity import Identity
-from recorderd_witness.memory import Entry, Memory
-from recorderd_witness.metrics import Metrics
-from recorderd_witness.wire import PATH, REMEMBERED_HEADER
+from recorderd_net.http_server import http_connections
+from recorderd_net.rate_limit import RateLimit
+from recorderd_witness import requests
+from recorderd_witness.commit_queue import CommitQueue
+from recorderd_witness.config import WitnessConfig
+from recorderd_witness.credentials import WitnessCredentials
+from recorderd_witness.metrics import WitnessMetrics
+from recorderd_witness.protocol import PATH, REMEMBERED_HEADER
+from recorderd_witness.store import StatementRow, WitnessStore
 
 log = structlog.get_logger()
 
@@ -31,10 +33,10 @@ _JSON = {"Content-Type": "application/json", "Cache-Control": "no-store", "Serve
 _REMEMBERED = {**_JSON, REMEMBERED_HEADER: "true"}
 _NOT_REMEMBERED = {**_JSON, REMEMBERED_HEADER: "false"}
 _LATER = {"Retry-After": "1"}
-_ENTRIES_A_REQUEST = 10  # what a listing costs under the rate limit
+_ENTRIES_A_REQUEST = 10  # under the rate limit, so many listed entries count as one request
 
 
-class _Refusal(Exception):
+class _HttpError(Exception):
     def __init__(self, status: int, why: str, headers: dict[str, str] | None = None) -> None:
         self.status, self.why, self.headers = status, why, headers or {}
 
@@ -44,17 +46,18 @@ def _reply(fields: object, status: int = 200, headers: dict[str, str] = _JSON) -
 
 
 class Endpoints:
-    def __init__(self, identity: Identity, memory: Memory, recorder_keys: Collection[str], rate_limit: int) -> None:
-        self._identity = identity
-        self._memory = memory
-        self._recorder_keys = recorder_keys
-        self._rate = RateLimit(rate_limit)
-        self._metrics = Metrics()
-        self._pages = Crowd(limits.WITNESS_OPEN_PAGES)
+    def __init__(
+        self, config: WitnessConfig, credentials: WitnessCredentials, store: WitnessStore, connections: Sized
+    ) -> None:
+        self._credentials = credentials
+        self._store = store
+        self._recorder_keys = config.recorder_keys
+        self._rate = RateLimit(config.rate_limit)
+        self._metrics = WitnessMetrics()
+        self._metrics.connections.set_function(lambda: len(connections))
+        self._commits = CommitQueue(store, self._metrics)
+        self._page_readers = http_connections(limits.WITNESS_OPEN_PAGES)
         self._healthy_until = 0.0
-        self.commits = Commits(memory, self._metrics)
-        self.connections = connection_crowd()
-        self._metrics.connections.set_function(lambda: len(self.connections))
         self._routes: dict[str, tuple[str, Callable[[web.BaseRequest], Awaitable[web.Response]]]] = {
             PATH: ("POST", self._witness),
             f"{PATH}/key": ("GET", self._key),
@@ -65,74 +68,76 @@ class Endpoints:
         }
 
     async def __call__(self, request: web.BaseRequest) -> web.Response:
-        self.connections.refresh(request.protocol)
         try:
             return await self._route(request)
-        except _Refusal as error:
+        except _HttpError as error:
             refusal = error
         except BadData as error:
-            refusal = _Refusal(400, str(error))
+            refusal = _HttpError(400, str(error))
         except Unreachable:
-            refusal = _Refusal(503, "the witness cannot reach its memory; try again", _LATER)
+            refusal = _HttpError(503, "the witness cannot reach its memory; try again", _LATER)
         except Exception:
             log.exception("a request failed")
-            refusal = _Refusal(500, "the witness failed; see its log")
+            refusal = _HttpError(500, "the witness failed; see its log")
         self._metrics.refusals.labels(refusal.status).inc()
         return _reply({"error": refusal.why}, refusal.status, {**_JSON, **refusal.headers})
 
+    async def aclose(self) -> None:
+        await self._commits.finish()
+
     def _route(self, request: web.BaseRequest) -> Awaitable[web.Response]:
-        if not self._rate.spend(request.remote):
-            raise _Refusal(429, "too many requests from this address", _LATER)
+        if not self._rate.admit(request.remote, time.monotonic()):
+            raise _HttpError(429, "too many requests from this address", _LATER)
         if request.path not in self._routes:
-            raise _Refusal(404, f"no such path; a witness's URL ends in {PATH}")
+            raise _HttpError(404, f"no such path; a witness's URL ends in {PATH}")
         method, endpoint = self._routes[request.path]
         if request.method != method:
-            raise _Refusal(405, f"this path takes {method}", {"Allow": method})
+            raise _HttpError(405, f"this path takes {method}", {"Allow": method})
         return endpoint(request)
 
     async def _witness(self, request: web.BaseRequest) -> web.Response:
-        head, req_sig = questions.head(await _body(request))
+        head, req_sig = requests.parse_head(await _body(request))
         if self._recorder_keys and head.recorder_key not in self._recorder_keys:
-            raise _Refusal(403, "this witness does not serve that recorder key; ask its operator to list it")
+            raise _HttpError(403, "this witness does not serve that recorder key; ask its operator to list it")
         if req_sig is not None and not head.requested_by_recorder(req_sig):
             raise BadData("req_sig is not the recorder key's signature over the other four fields")
-        statement = Statement.sign(head, self._identity.key, now_ms())
+        statement = Statement.sign(head, self._credentials.key, now_ms())
         if req_sig is None:
             self._metrics.unsigned.inc()
             return _reply(statement.fields, 200, _NOT_REMEMBERED)
 
         # The signature goes no further unless the database finds that this head is the first at its count.
-        entry = Entry(*head, statement.at_ms, req_sig, statement.fields["sig"])
-        first = await self.commits.remember(entry)
+        row = StatementRow(*head, statement.at_ms, req_sig, statement.fields["sig"])
+        first = await self._commits.remember(row)
         if first.head != head.head:
             return self._conflict(head, first)
-        if first == entry:
+        if first == row:
             self._metrics.remembered.inc()
             return _reply(statement.fields, 200, _REMEMBERED)
         self._metrics.repeated.inc()
         return _reply(first.statement(statement.witness_key), 200, _REMEMBERED)
 
-    def _conflict(self, head: Head, first: Entry) -> web.Response:
+    def _conflict(self, head: Head, first: StatementRow) -> web.Response:
         self._metrics.conflicting.inc()
         log.warning("refused a second head", **head.fields(), first=first.head)
         said = {
             "error": "this witness has signed another head for this key, session and count",
-            "first": first.statement(self._identity.key.public_key),
+            "first": first.statement(self._credentials.key.public_key),
             "req_sig": first.req_sig,  # so that the recorder need not take our word for it
         }
         return _reply(said, 409)
 
     async def _key(self, _: web.BaseRequest) -> web.Response:
-        return _reply(self._identity.public_fields())
+        return _reply(self._credentials.public_fields())
 
     async def _statements(self, request: web.BaseRequest) -> web.Response:
-        key, session_fp, after, most = questions.statements(request.query)
-        with self._pages.holding(request.protocol):
-            found = await self._memory.statements(key, session_fp, after, most + 1)
+        key, session_fp, after, most = requests.parse_statements_query(request.query)
+        with self._holding_page(request):
+            found = await self._store.statements(key, session_fp, after, most + 1)
             page = {
                 "recorder_key": key,
                 "session_fp": session_fp,
-                "statements": [entry.statement(self._identity.key.public_key) for entry in found[:most]],
+                "statements": [row.statement(self._credentials.key.public_key) for row in found[:most]],
                 "next": str(found[most - 1].lines) if len(found) > most else None,
             }
             return await self._send_page(request, page, found)
@@ -140,11 +145,11 @@ class Endpoints:
     async def _sessions(self, request: web.BaseRequest) -> web.Response:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         offered = token.strip().encode(errors="replace")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(offered, self._identity.token.encode()):
-            raise _Refusal(401, "listing sessions needs this witness's token", {"WWW-Authenticate": "Bearer"})
-        key, since_ms, until_ms, after, most = questions.sessions(request.query)
-        with self._pages.holding(request.protocol):
-            found = await self._memory.sessions(key, since_ms, until_ms, (key, after), most + 1)
+        if scheme.lower() != "bearer" or not hmac.compare_digest(offered, self._credentials.token.encode()):
+            raise _HttpError(401, "listing sessions needs this witness's token", {"WWW-Authenticate": "Bearer"})
+        key, since_ms, until_ms, after, most = requests.parse_sessions_query(request.query)
+        with self._holding_page(request):
+            found = await self._store.sessions(key, since_ms, until_ms, (key, after), most + 1)
             page = {
                 "recorder_key": key,
                 "sessions": [session.fields() for _, session in found[:most]],
@@ -152,10 +157,19 @@ class Endpoints:
             }
             return await self._send_page(request, page, found)
 
+    @contextmanager
+    def _holding_page(self, request: web.BaseRequest) -> Iterator[None]:
+        """A page stays in memory until it is read, so past a limit the slowest reader is cut off."""
+        self._page_readers.add(request.protocol)
+        try:
+            yield
+        finally:
+            self._page_readers.remove(request.protocol)
+
     async def _send_page(self, request: web.BaseRequest, page: dict[str, Any], found: list[Any]) -> web.Response:
         """Returns once the reader has taken the page. Until then only its bytes are kept."""
-        self._rate.spend(request.remote, len(found) // _ENTRIES_A_REQUEST)
-        reply = _reply({"format": STATEMENT_VERSION, "witness_key": self._identity.key.public_key, **page})
+        self._rate.admit(request.remote, time.monotonic(), len(found) // _ENTRIES_A_REQUEST)
+        reply = _reply({"format": STATEMENT_VERSION, "witness_key": self._credentials.key.public_key, **page})
         page.clear()
         found.clear()
         with suppress(ConnectionError):
@@ -165,9 +179,9 @@ class Endpoints:
 
     async def _health(self, _: web.BaseRequest) -> web.Response:
         if time.monotonic() >= self._healthy_until:  # anyone may ask, so not a sync for each
-            await self._memory.probe()
+            await self._store.probe()
             self._healthy_until = time.monotonic() + 1
-        return _reply({"ok": True, **self._identity.public_fields()})
+        return _reply({"ok": True, **self._credentials.public_fields()})
 
     async def _show_metrics(self, _: web.BaseRequest) -> web.Response:
         return web.Response(body=generate_latest(self._metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
@@ -179,7 +193,7 @@ async def _body(request: web.BaseRequest) -> bytes:
         while not request.content.at_eof():
             body += await request.content.readany()
             if len(body) > limits.WITNESS_REQUEST_BYTES:
-                raise _Refusal(413, f"a request is at most {limits.WITNESS_REQUEST_BYTES:,} bytes")
+                raise _HttpError(413, f"a request is at most {limits.WITNESS_REQUEST_BYTES:,} bytes")
     except (ConnectionError, web.RequestPayloadError, HttpProcessingError):
         raise BadData("the body was cut short") from None
     return body

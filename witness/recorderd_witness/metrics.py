@@ -5,7 +5,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 _PREFIX = "recorderd_witness"
 
 
-class Metrics:
+class WitnessMetrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()  # its own, as one process may run several witnesses
         ProcessCollector(registry=registry)

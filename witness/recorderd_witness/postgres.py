@@ -1,4 +1,4 @@
-"""The witness's memory in PostgreSQL, shared by any number of replicas."""
+"""The witness's database in PostgreSQL, shared by any number of replicas."""
 
 import asyncio
 from contextlib import suppress

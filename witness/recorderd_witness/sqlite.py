@@ -1,4 +1,4 @@
-"""The witness's memory in one SQLite file."""
+"""The witness's database in one SQLite file."""
 
 import asyncio
 import sqlite3
@@ -32,7 +32,7 @@ PRAGMA wal_checkpoint(FULL);
 """
 
 
-class _Connection:
+class _ThreadedConnection:
     """A connection with a thread of its own, so that the event loop never waits for the disk."""
 
     def __init__(self, path: Path, mode: str) -> None:
@@ -71,7 +71,7 @@ class Sqlite:
             json_extract(value, '$[6]') AS sig
         FROM json_each($1)"""
 
-    def __init__(self, writer: _Connection, reader: _Connection) -> None:
+    def __init__(self, writer: _ThreadedConnection, reader: _ThreadedConnection) -> None:
         self._writer = writer
         self._reader = reader
 
@@ -82,10 +82,10 @@ class Sqlite:
                 raise BadData(f"{path.parent} holds no witness's memory; name its --dir or --database")
             files.create(path, b"")
         try:
-            writer = _Connection(path, "rw" if create else "ro")
+            writer = _ThreadedConnection(path, "rw" if create else "ro")
             if create:
                 writer.raw.executescript(_SETUP)
-            return cls(writer, _Connection(path, "ro"))
+            return cls(writer, _ThreadedConnection(path, "ro"))
         except sqlite3.Error as error:
             raise BadData(f"cannot open the witness's memory, {path}: {error}") from None
 

@@ -10,7 +10,7 @@ from recorderd_format.errors import RecorderdError
 from recorderd_format.spans import Span
 from recorderd_net.http_client import http_session
 from recorderd_witness.client import WitnessClient
-from recorderd_witness.wire import Session
+from recorderd_witness.protocol import WitnessedSession
 
 
 def memories(summary: Summary, demands: Demands) -> list[Memory]:
@@ -32,10 +32,10 @@ def memories(summary: Summary, demands: Demands) -> list[Memory]:
     return asyncio.run(ask())
 
 
-def sessions(url: str, keys: Iterable[str], demands: Demands, span: Span) -> dict[str, list[Session]]:
+def sessions(url: str, keys: Iterable[str], demands: Demands, span: Span) -> dict[str, list[WitnessedSession]]:
     """By recorder key. Raises `RecorderdError` unless the witness is pinned and answers."""
 
-    async def ask() -> dict[str, list[Session]]:
+    async def ask() -> dict[str, list[WitnessedSession]]:
         async with http_session() as http:
             client = WitnessClient(http, url, demands.witness_token)
             if (key := await client.key()) not in demands.witness_keys:

@@ -1,4 +1,4 @@
-"""What a witness remembers: the first head that a recorder signed for at each count, and every later contradiction."""
+"""Stores the first head that a recorder signed at each count, and every later head that conflicts with it."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -9,16 +9,16 @@ import msgspec
 
 from recorderd_format import limits
 from recorderd_format.lines import format_time, now_ms
-from recorderd_format.names import STATEMENT_VERSION
+from recorderd_format.statements import Head, statement_body
 from recorderd_witness.database import Database
+from recorderd_witness.protocol import WitnessedSession
 from recorderd_witness.sqlite import Sqlite
-from recorderd_witness.wire import Session
 
 _AFTER_ALL = "~"  # sorts after every key
 _NEVER_MS = 2**62
 
 
-class Entry(NamedTuple):
+class StatementRow(NamedTuple):
     """A row of `recorderd_statements`: a request with the recorder's signature, and when the witness signed it."""
 
     recorder_key: str
@@ -30,22 +30,14 @@ class Entry(NamedTuple):
     sig: str
 
     def statement(self, witness_key: str) -> dict[str, Any]:
-        return {
-            "v": STATEMENT_VERSION,
-            "recorder_key": self.recorder_key,
-            "session_fp": self.session_fp,
-            "count": self.lines,
-            "head": self.head,
-            "witnessed_at": format_time(self.at_ms),
-            "witness_key": witness_key,
-            "sig": self.sig,
-        }
+        head = Head(self.recorder_key, self.session_fp, self.lines, self.head)
+        return {**statement_body(head, witness_key, self.at_ms), "sig": self.sig}
 
 
-class Contradiction(NamedTuple):
+class ConflictRow(NamedTuple):
     """The recorder's own signatures over two heads at one count. Anyone can check both."""
 
-    first: Entry
+    first: StatementRow
     head: str
     at_ms: int
     req_sig: str
@@ -61,7 +53,7 @@ class Contradiction(NamedTuple):
         }
 
 
-class Memory:
+class WitnessStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -70,7 +62,7 @@ class Memory:
         return rows[0][0] if rows else None
 
     async def claim(self, witness_key: str) -> bool:
-        """A memory belongs for good to the first key that claims it."""
+        """Binds the store for good to the first key that claims it. True if that is this one."""
         await self._database.write(
             "INSERT INTO recorderd_witness VALUES (1, $1, 0) ON CONFLICT DO NOTHING", witness_key
         )
@@ -80,39 +72,39 @@ class Memory:
         """Raises `Unreachable` unless a write reaches the disk."""
         await self._database.write("UPDATE recorderd_witness SET probed_ms = $1", now_ms())
 
-    async def remember(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        """For each entry, the one that is durably remembered at its count: itself, or one that came first."""
-        database, batch = self._database, msgspec.json.encode(entries).decode()
-        if await database.add(batch) == len(entries):
-            return entries
+    async def remember(self, rows: Sequence[StatementRow]) -> Sequence[StatementRow]:
+        """For each row, the one that is durably stored at its count: itself, or one that came first."""
+        database, batch = self._database, msgspec.json.encode(rows).decode()
+        if await database.add(batch) == len(rows):
+            return rows
         joined = f"({database.batch}) AS asked CROSS JOIN recorderd_statements AS known"
         same_count = (
             "(known.recorder_key, known.session_fp, known.lines) = (asked.recorder_key, asked.session_fp, asked.lines)"
         )
-        rows = await database.read(f"SELECT known.* FROM {joined} WHERE {same_count}", batch)
-        known = {entry[:3]: entry for entry in map(Entry._make, rows)}
-        firsts = [known[entry[:3]] for entry in entries]
-        if refused := [entry for entry, first in zip(entries, firsts, strict=True) if entry.head != first.head]:
+        stored = await database.read(f"SELECT known.* FROM {joined} WHERE {same_count}", batch)
+        known = {row[:3]: row for row in map(StatementRow._make, stored)}
+        firsts = [known[row[:3]] for row in rows]
+        if refused := [row for row, first in zip(rows, firsts, strict=True) if row.head != first.head]:
             await database.write(
                 f"""INSERT INTO recorderd_conflicts
                 SELECT recorder_key, session_fp, lines, head, at_ms, req_sig FROM ({database.batch}) AS refused
                 WHERE true ORDER BY 1, 2, 3, 4 ON CONFLICT DO NOTHING""",
-                msgspec.json.encode([entry._replace(sig="") for entry in refused]).decode(),
+                msgspec.json.encode([row._replace(sig="") for row in refused]).decode(),
             )
         return firsts
 
-    async def statements(self, recorder_key: str, session_fp: str, after: int, most: int) -> list[Entry]:
+    async def statements(self, recorder_key: str, session_fp: str, after: int, most: int) -> list[StatementRow]:
         rows = await self._database.read(
             """SELECT * FROM recorderd_statements WHERE recorder_key = $1 AND session_fp = $2 AND lines > $3
             ORDER BY lines LIMIT $4""",
             *(recorder_key, session_fp, after, most),
         )
-        return list(map(Entry._make, rows))
+        return list(map(StatementRow._make, rows))
 
     async def sessions(
         self, recorder_key: str | None, since_ms: int | None, until_ms: int | None, after: tuple[str, str], most: int
-    ) -> list[tuple[str, Session]]:
-        """With their keys, those sessions that overlap the span, from after a key and session_fp."""
+    ) -> list[tuple[str, WitnessedSession]]:
+        """One page of the sessions that overlap the span, each with its key. `after` is a key and a session_fp."""
         rows = await self._database.read(
             """SELECT recorder_key, session_fp, first_ms, last_ms, lines, (
                 SELECT head FROM recorderd_statements AS known
@@ -122,11 +114,11 @@ class Memory:
             ORDER BY recorder_key, session_fp LIMIT $6""",
             *(*after, recorder_key or _AFTER_ALL, since_ms or 0, _NEVER_MS if until_ms is None else until_ms, most),
         )
-        return [(key, Session(*rest)) for key, *rest in rows]
+        return [(key, WitnessedSession(*rest)) for key, *rest in rows]
 
     async def all_sessions(
         self, recorder_key: str | None, since_ms: int | None, until_ms: int | None
-    ) -> AsyncIterator[tuple[str, Session]]:
+    ) -> AsyncIterator[tuple[str, WitnessedSession]]:
         after = (recorder_key or "", "")
         while page := await self.sessions(recorder_key, since_ms, until_ms, after, limits.WITNESS_PAGE_ENTRIES):
             for key, session in page:
@@ -135,7 +127,7 @@ class Memory:
 
     async def all_conflicts(
         self, recorder_key: str | None, since_ms: int | None, until_ms: int | None
-    ) -> AsyncIterator[Contradiction]:
+    ) -> AsyncIterator[ConflictRow]:
         after = (recorder_key or "", "", 0, "")
         span = (since_ms or 0, _NEVER_MS if until_ms is None else until_ms)
         while rows := await self._database.read(
@@ -147,12 +139,12 @@ class Memory:
             *(*after, recorder_key or _AFTER_ALL, *span, limits.WITNESS_PAGE_ENTRIES),
         ):
             for *first, head, at_ms, req_sig in rows:
-                yield Contradiction(Entry._make(first), head, at_ms, req_sig)
+                yield ConflictRow(StatementRow._make(first), head, at_ms, req_sig)
                 after = (first[0], first[1], first[2], head)
 
 
 @asynccontextmanager
-async def open_memory(folder: Path, database_url: str | None, *, create: bool = False) -> AsyncIterator[Memory]:
+async def open_store(folder: Path, database_url: str | None, *, create: bool = False) -> AsyncIterator[WitnessStore]:
     database: Database
     if database_url:
         from recorderd_witness.postgres import Postgres
@@ -161,6 +153,6 @@ async def open_memory(folder: Path, database_url: str | None, *, create: bool = 
     else:
         database = Sqlite.open(folder / "witness.sqlite", create=create)
     try:
-        yield Memory(database)
+        yield WitnessStore(database)
     finally:
         await database.close()

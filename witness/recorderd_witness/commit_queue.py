@@ -1,4 +1,4 @@
-"""Requests that arrive while one commit is under way share the next."""
+"""Group commit: requests that arrive while one commit is under way share the next."""
 
 import asyncio
 
@@ -6,26 +6,26 @@ import structlog
 
 from recorderd_format import limits
 from recorderd_format.errors import Unreachable
-from recorderd_witness.memory import Entry, Memory
-from recorderd_witness.metrics import Metrics
+from recorderd_witness.metrics import WitnessMetrics
+from recorderd_witness.store import StatementRow, WitnessStore
 
 log = structlog.get_logger()
 
 
-class Commits:
-    def __init__(self, memory: Memory, metrics: Metrics) -> None:
-        self._memory = memory
+class CommitQueue:
+    def __init__(self, store: WitnessStore, metrics: WitnessMetrics) -> None:
+        self._store = store
         self._metrics = metrics
-        self._waiting: list[tuple[Entry, asyncio.Future[Entry]]] = []
+        self._waiting: list[tuple[StatementRow, asyncio.Future[StatementRow]]] = []
         self._task: asyncio.Task[None] | None = None
         self._failing = False
 
-    def remember(self, entry: Entry) -> asyncio.Future[Entry]:
-        """Gives the entry that is on disk for this count, or raises `Unreachable`."""
+    def remember(self, row: StatementRow) -> asyncio.Future[StatementRow]:
+        """Resolves to the row that is on disk for this count, or raises `Unreachable`."""
         if len(self._waiting) >= limits.WITNESS_WAITING:
             raise Unreachable("too many requests are waiting")
-        done: asyncio.Future[Entry] = asyncio.get_running_loop().create_future()
-        self._waiting.append((entry, done))
+        done: asyncio.Future[StatementRow] = asyncio.get_running_loop().create_future()
+        self._waiting.append((row, done))
         self._task = self._task or asyncio.create_task(self._commit_all())
         return done
 
@@ -38,7 +38,7 @@ class Commits:
             batch, self._waiting = self._waiting, []
             try:
                 with self._metrics.commit_seconds.time():
-                    firsts = await self._memory.remember([entry for entry, _ in batch])
+                    firsts = await self._store.remember([row for row, _ in batch])
             except Exception as error:  # whatever it was, no request may be left waiting
                 # The batch may be on disk even so. Its statements were not handed out, and a retry finds them.
                 if not self._failing:

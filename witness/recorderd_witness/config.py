@@ -1,4 +1,4 @@
-"""How a witness is set up, and the small files that its operator gives it."""
+"""A witness's configuration, and readers for its seed, token and list of recorder keys."""
 
 import os
 import re
@@ -16,7 +16,7 @@ Secret = TypeVar("Secret")
 
 
 @dataclass(frozen=True)
-class Settings:
+class WitnessConfig:
     host: str = "127.0.0.1"
     port: int = 0  # any that is free
     database_url: str | None = field(default=None, repr=False)

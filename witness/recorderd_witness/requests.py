@@ -1,4 +1,4 @@
-"""Read what a stranger sends to the witness. Whatever is wrong raises `BadData`."""
+"""Parses and validates requests to the witness. Anything invalid raises `BadData`."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from recorderd_format.statements import Head, is_sha256
 _FIELDS = {"recorder_key", "session_fp", "count", "head", "req_sig"}
 
 
-def head(body: bytes) -> tuple[Head, str | None]:
+def parse_head(body: bytes) -> tuple[Head, str | None]:
     """The head to witness, and the `req_sig` that came with it, unchecked."""
     try:
         fields = msgspec.json.decode(body)
@@ -28,14 +28,14 @@ def head(body: bytes) -> tuple[Head, str | None]:
     return Head.read(fields), fields.get("req_sig")
 
 
-def statements(query: Mapping[str, str]) -> tuple[str, str, int, int]:
+def parse_statements_query(query: Mapping[str, str]) -> tuple[str, str, int, int]:
     """The key, the session, the count to start after, and the page's size."""
     if not is_sha256(query.get("session_fp")):
         raise BadData("session_fp is not 64 lower-case hex characters")
     return _recorder_key(query), query["session_fp"], _number(query, "after", 0), _page_size(query)
 
 
-def sessions(query: Mapping[str, str]) -> tuple[str, int | None, int | None, str, int]:
+def parse_sessions_query(query: Mapping[str, str]) -> tuple[str, int | None, int | None, str, int]:
     """The key, the span's two ends, the session to start after, and the page's size."""
     after = query.get("after", "")
     if after and not is_sha256(after):

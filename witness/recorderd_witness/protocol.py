@@ -1,4 +1,4 @@
-"""What the witness and its client agree on, beyond the statement itself."""
+"""The paths, headers, file names and listings that the witness and its client share."""
 
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +15,7 @@ SEED_FILE = "witness.seed"
 TOKEN_FILE = "witness.token"
 
 
-class Session(NamedTuple):
+class WitnessedSession(NamedTuple):
     """When a witness first and last signed for a session, and the highest count with its head."""
 
     session_fp: str
