@@ -1,4 +1,4 @@
-"""The checker: `check_record(path, Demands(...))` gives a `Verdict`. The gates are in `gates` and `vouching`."""
+"""The checker: `check_record(path, Demands(...))` gives a `Verdict`. The gates are in `gates` and `attestations`."""
 
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Failure

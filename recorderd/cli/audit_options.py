@@ -13,7 +13,7 @@ from click.core import ParameterSource
 
 from recorderd.audit import Demands
 from recorderd.audit.collection.discovery import find_record, find_records, refuse_shared_companions
-from recorderd.audit.collection.survey import Totals
+from recorderd.audit.collection.totals import Totals
 from recorderd.audit.verify import pins
 from recorderd.cli.options import FILE, USUAL, Command, journal_option, setting, together
 from recorderd.datadir.layout import DataFolder
@@ -93,7 +93,9 @@ def record_and_journal(command: Command) -> Command:
     return with_both
 
 
-def gathered(named: Sequence[str], demands: Demands, span: Span, data_dir: Path | None) -> tuple[list[str], Totals]:
+def records_to_check(
+    named: Sequence[str], demands: Demands, span: Span, data_dir: Path | None
+) -> tuple[list[str], Totals]:
     """The records to check, and totals that already know what the named folders lack."""
     records, totals = find_records(named, data_dir), Totals()
     folders = [name for name in named if os.path.isdir(name)]

@@ -8,9 +8,9 @@ import click
 from recorderd.audit import Demands
 from recorderd.audit.collection.discovery import find_records, refuse_shared_companions
 from recorderd.audit.collection.handover import hand_over
-from recorderd.audit.collection.survey import Outline, Totals
+from recorderd.audit.collection.totals import BriefVerdict, Totals
 from recorderd.audit.render.csv_export import calls_csv
-from recorderd.cli import checking
+from recorderd.cli import audit_output
 from recorderd.cli.audit_options import demand_options
 from recorderd.cli.options import PathType, dir_option, json_option
 from recorderd.cli.printing import print_json, say, warn
@@ -44,28 +44,28 @@ def export(
         raise BadData(f"there is no record in {', '.join(named)}")
     refuse_shared_companions(records, demands)
     names_a_csv = output and output.suffix.lower() == ".csv"
-    outlines: list[Outline] = []
+    briefs: list[BriefVerdict] = []
     if not output:
         if form != "csv" or as_json:
             raise BadData("name where to write with -o")
-        sys.stdout.writelines(calls_csv(records, demands, outlines))
+        sys.stdout.writelines(calls_csv(records, demands, briefs))
     elif form == "csv" or (names_a_csv and not form):
         if not (names_a_csv or output.is_file()):
             files.make_dir(output, 0o755)
             output /= "calls.csv"
-        checking.write_output(output, calls_csv(records, demands, outlines))
+        audit_output.write_output(output, calls_csv(records, demands, briefs))
     else:
-        outlines = hand_over(records, output, demands)
+        briefs = hand_over(records, output, demands)
 
     totals = Totals()
-    for outline in outlines:
-        totals.add(outline)
+    for brief in briefs:
+        totals.add(brief)
     failed = totals.exit_code == 1
     if as_json:
         print_json({"output": str(output), **totals.as_json(), "exit_code": int(failed)})
     else:
-        checking.print_failed(outlines, err=not output)
-        checking.print_missing(totals, err=not output)
+        audit_output.print_failed(briefs, err=not output)
+        audit_output.print_missing(totals, err=not output)
         if output:
             say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
     if demands.keys:

@@ -9,11 +9,11 @@ import click
 
 from recorderd.audit import Demands
 from recorderd.audit.collection.discovery import find_records, refuse_shared_companions
-from recorderd.audit.collection.listing import Filters
-from recorderd.audit.collection.survey import Totals, survey
+from recorderd.audit.collection.listing import SessionFilter
+from recorderd.audit.collection.totals import Totals, verify_each
 from recorderd.audit.render import overview, sentences
 from recorderd.cli.audit_options import demand_options
-from recorderd.cli.checking import print_missing, with_progress
+from recorderd.cli.audit_output import print_missing, with_progress
 from recorderd.cli.options import dir_option, json_option, span_options
 from recorderd.cli.printing import print_json, say, warn
 from recorderd.datadir.layout import DataFolder
@@ -43,12 +43,12 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, 
     if os.path.isdir(folder):
         totals.look_for_missing([folder], records, demands, span)
     rows, hidden = [], []
-    for outline, row in with_progress(survey(records, demands, Filters(span, **filters).row), len(records)):
-        totals.add(outline)
+    for brief, row in with_progress(verify_each(records, demands, SessionFilter(span, **filters).row), len(records)):
+        totals.add(brief)
         if row:
             rows.append(row)
-        elif outline.kind:
-            hidden.append(outline.file)
+        elif brief.kind:
+            hidden.append(brief.file)
     rows.sort(key=lambda row: row["started"] or "")
 
     if as_json:

@@ -9,14 +9,14 @@ import click
 
 from recorderd.audit import Demands, Verdict
 from recorderd.audit.collection.discovery import find_record
-from recorderd.audit.collection.survey import Check, Outline, survey
+from recorderd.audit.collection.totals import BriefVerdict, RecordCheck, verify_each
 from recorderd.audit.disclosure.document import Disclosure
-from recorderd.audit.disclosure.values import Disclosed
+from recorderd.audit.disclosure.values import ValuesFromDisclosures
 from recorderd.audit.render import overview
-from recorderd.audit.render.report import Chapter, render
+from recorderd.audit.render.report import RecordSection, render
 from recorderd.audit.verify.timeline import Step
-from recorderd.cli import checking
-from recorderd.cli.audit_options import demand_options, disclosures_option, gathered, repeat_command
+from recorderd.cli import audit_output
+from recorderd.cli.audit_options import demand_options, disclosures_option, records_to_check, repeat_command
 from recorderd.cli.options import PathType, dir_option, json_option, span_options
 from recorderd.cli.printing import print_json, say, warn
 from recorderd_format.spans import Span
@@ -41,27 +41,27 @@ def report(
     as_json: bool,
 ) -> None:
     """Write one HTML page that needs no network. Exits 1 if a check fails; the page then shows the failure."""
-    records, totals = gathered(named, demands, span, data_dir)
-    disclosed, chapters, outlines = Disclosed(map(Disclosure.read, disclosures)), [], []
-    for verdict, steps in checking.with_progress(survey(records, demands, _whole), len(records)):
+    records, totals = records_to_check(named, demands, span, data_dir)
+    disclosed, sections, briefs = ValuesFromDisclosures(map(Disclosure.read, disclosures)), [], []
+    for verdict, steps in audit_output.with_progress(verify_each(records, demands, _whole), len(records)):
         values = {step.seq: found for step in steps if (found := disclosed.values(step))}
         if not verdict.ok:
-            values = {seq: [value.doubted() for value in found] for seq, found in values.items()}
-        chapters.append(Chapter(verdict, steps, values))
-        outlines.append(Outline.of(verdict))
-        totals.add(outlines[-1])
+            values = {seq: [value.unproven() for value in found] for seq, found in values.items()}
+        sections.append(RecordSection(verdict, steps, values))
+        briefs.append(BriefVerdict.of(verdict))
+        totals.add(briefs[-1])
     faults = disclosed.faults()
     command = repeat_command([name if os.path.isdir(name) else find_record(name, data_dir) for name in named])
     unknown = list(overview.completeness(totals, demands, span)) if any(map(os.path.isdir, named)) else []
-    checking.write_output(output, render(chapters, totals, faults, unknown, demands, command))
+    audit_output.write_output(output, render(sections, totals, faults, unknown, demands, command))
 
     failed = totals.exit_code == 1 or bool(faults)
     if as_json:
         verdicts = {"ok": not failed, "exit_code": int(failed), "value_faults": faults}
         print_json({"output": str(output), **totals.as_json(), **verdicts})
     else:
-        checking.print_failed(outlines)
-        checking.print_missing(totals)
+        audit_output.print_failed(briefs)
+        audit_output.print_missing(totals)
         for fault in faults:
             say(f"FAILED: {fault}", "red")
         say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
@@ -69,6 +69,6 @@ def report(
     sys.exit(int(failed))
 
 
-def _whole(check: Check) -> tuple[Verdict, list[Step]]:
+def _whole(check: RecordCheck) -> tuple[Verdict, list[Step]]:
     steps: list[Step] = []
     return check(on_step=steps.append, hold=math.inf), steps

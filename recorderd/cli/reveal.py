@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from recorderd.audit import Demands
+from recorderd.audit.disclosure.check import check_disclosure, reveal_value
 from recorderd.audit.disclosure.document import Disclosure, fingerprint_keys, read_value
-from recorderd.audit.disclosure.proof import check_disclosure, reveal_value
-from recorderd.audit.disclosure.values import Proof, Value
-from recorderd.cli import checking
+from recorderd.audit.disclosure.values import ProofStatus, ShownValue
+from recorderd.cli import audit_output
 from recorderd.cli.audit_options import demand_options, record_and_journal
 from recorderd.cli.options import FILE, PathType, dir_option, fingerprint_key_option, json_option
 from recorderd.cli.printing import print_json, say, warn
@@ -62,20 +62,20 @@ def reveal(
                     "the value matches, but this record has one key for all its values, so whoever gets the disclosure"
                     " can test guesses at every other. Nothing was written; --disclose-shared-key writes it anyway"
                 )
-            checking.write_output(output, [found.disclosure.as_bytes().decode()], 0o600)
+            audit_output.write_output(output, [found.disclosure.as_bytes().decode()], 0o600)
 
     proven = found.disclosure
     if as_json:
         print_json({**found.as_json(), "output": str(output) if proven and output else None})
     elif proven:
         say(f"MATCH: {found.why}.", "green")
-        say(f"  {Value(proven.seq, proven.field, Proof.PROVEN, proven.value).text}")
+        say(f"  {ShownValue(proven.seq, proven.field, ProofStatus.PROVEN, proven.value).text}")
         if output:
             say(f"Wrote {output}. Anyone can check it with `recorderd reveal RECORD --check FILE`.")
         if not demands.keys:
             say("No key was pinned (--key), so whose record this is was not checked.")
     else:
         say(f"{found.result.upper()}: {found.why}.", "red")
-        checking.print_failures(found.verdict.failures)
+        audit_output.print_failures(found.verdict.failures)
     warn(*found.verdict.warnings)
     sys.exit(0 if proven else 1)

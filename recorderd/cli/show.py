@@ -11,12 +11,12 @@ import click
 
 from recorderd.audit import Demands, check_record
 from recorderd.audit.disclosure.document import Disclosure, fingerprint_keys
-from recorderd.audit.disclosure.values import Disclosed, Journaled, Proof, Value
+from recorderd.audit.disclosure.values import ProofStatus, ShownValue, ValuesFromDisclosures, ValuesFromJournal
 from recorderd.audit.render import sentences
 from recorderd.audit.verify.follow import follow as follow_record
 from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.timeline import Step
-from recorderd.cli import checking
+from recorderd.cli import audit_output
 from recorderd.cli.audit_options import demand_options, disclosures_option, record_and_journal
 from recorderd.cli.options import dir_option, fingerprint_key_option, json_option
 from recorderd.cli.printing import say
@@ -24,7 +24,7 @@ from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time
 from recorderd_format.text import printable
 
-_PROOF_COLOURS = {Proof.PROVEN: "cyan", Proof.NOT_CHECKABLE: None, Proof.MISMATCH: "red"}
+_PROOF_COLOURS = {ProofStatus.PROVEN: "cyan", ProofStatus.NOT_CHECKABLE: None, ProofStatus.MISMATCH: "red"}
 
 
 @click.command()
@@ -50,10 +50,12 @@ def show(
     """Read one session as a timeline. RECORD is a file, or the start of a session's id. Exits 1 if a check fails."""
     if follow and journal:
         raise BadData("--journal reads the journal once, so it cannot go with --follow")
-    sources: list[Disclosed | Journaled] = [Disclosed(map(Disclosure.read, disclosures))] if disclosures else []
+    sources: list[ValuesFromDisclosures | ValuesFromJournal] = (
+        [ValuesFromDisclosures(map(Disclosure.read, disclosures))] if disclosures else []
+    )
     if journal and isinstance(session := first_line(record).get("session"), str):
-        sources.append(Journaled(journal, session, fingerprint_keys(record, fingerprint_key, data_dir)))
-    screen = _Json(follow) if as_json else _Text(follow)
+        sources.append(ValuesFromJournal(journal, session, fingerprint_keys(record, fingerprint_key, data_dir)))
+    screen = _JsonOutput(follow) if as_json else _TextOutput(follow)
 
     def on_step(step: Step) -> None:
         values = [value for source in sources for value in source.values(step)]
@@ -70,26 +72,26 @@ def show(
     if stopped_at and verdict.ok:
         verdict.failures.append(stopped_at)
     faults = [fault for source in sources for fault in source.faults()]
-    if isinstance(screen, _Json):
+    if isinstance(screen, _JsonOutput):
         screen.end({**verdict.as_json(), "value_faults": faults})
     else:
-        checking.print_remarks(verdict)
+        audit_output.print_remarks(verdict)
         say()
-        say(f"{verdict.file}: {sentences.headline(verdict)}", checking.COLOURS[verdict.exit_code])
-        checking.print_failures(verdict.failures)
+        say(f"{verdict.file}: {sentences.headline(verdict)}", audit_output.COLOURS[verdict.exit_code])
+        audit_output.print_failures(verdict.failures)
         for fault in faults:
             say(f"FAILED: {fault}", "red")
     sys.exit(1 if faults or not verdict.ok else 0)
 
 
-class _Json:
+class _JsonOutput:
     """The verdict's object with `steps` first; when following, each step on a line of its own before it."""
 
     def __init__(self, follow: bool) -> None:
         self._follow = follow
         self._lead = '{"steps": ['
 
-    def step(self, step: Step, values: Sequence[Value]) -> None:
+    def step(self, step: Step, values: Sequence[ShownValue]) -> None:
         text = json.dumps({**step.as_json(), "marks": sentences.marks(step), "values": [v._asdict() for v in values]})
         sys.stdout.write(f"{text}\n" if self._follow else self._lead + text)
         self._lead = ", "
@@ -99,14 +101,14 @@ class _Json:
         sys.stdout.write(f"{lead}{json.dumps(verdict)[1:]}\n")
 
 
-class _Text:
+class _TextOutput:
     def __init__(self, follow: bool) -> None:
         self._follow = follow
         self._coloured = sys.stdout.isatty()
         self._day = ""
         self._agent: tuple[str, str] | None = None
 
-    def step(self, step: Step, values: Sequence[Value]) -> None:
+    def step(self, step: Step, values: Sequence[ShownValue]) -> None:
         day, time = format_time(step.at_ms)[:-1].split("T")
         if day != self._day:
             self._print(f"{'LINE':>6}  {day} UTC")

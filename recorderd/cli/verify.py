@@ -8,23 +8,23 @@ from typing import Any
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.collection.survey import Check, Outline, Totals, survey
+from recorderd.audit.collection.totals import BriefVerdict, RecordCheck, Totals, verify_each
 from recorderd.audit.render import overview
-from recorderd.audit.verify.failure import Kind
-from recorderd.cli import checking
-from recorderd.cli.audit_options import demand_options, gathered
-from recorderd.cli.checking import COLOURS
+from recorderd.audit.verify.failure import FailureKind
+from recorderd.cli import audit_output
+from recorderd.cli.audit_options import demand_options, records_to_check
+from recorderd.cli.audit_output import COLOURS
 from recorderd.cli.options import dir_option, json_option, span_options
 from recorderd.cli.printing import print_json, say
 from recorderd_format.spans import Span
 from recorderd_format.text import counted
 
 _KINDS = {
-    Kind.CONTRADICTION: "with a contradiction",
-    Kind.GAP: "with a gap",
-    Kind.CLOCK: "with a clock fault",
-    Kind.UNREADABLE: "unreadable",
-    Kind.UNSUPPORTED: "unsupported",
+    FailureKind.CONTRADICTION: "with a contradiction",
+    FailureKind.GAP: "with a gap",
+    FailureKind.CLOCK: "with a clock fault",
+    FailureKind.UNREADABLE: "unreadable",
+    FailureKind.UNSUPPORTED: "unsupported",
 }
 
 
@@ -41,41 +41,41 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Path 
 
     Exits 0 if all are intact, 3 if a call fell outside its admission, 1 if a check fails, 2 for a wrong call.
     """
-    records, totals = gathered(named, demands, span, data_dir)
+    records, totals = records_to_check(named, demands, span, data_dir)
     folders = any(map(os.path.isdir, named))
 
-    def look(check: Check) -> tuple[Outline, Any]:
+    def extract(check: RecordCheck) -> tuple[BriefVerdict, Any]:
         verdict = check()
-        return Outline.of(verdict), verdict.as_json() if as_json else None if folders else verdict
+        return BriefVerdict.of(verdict), verdict.as_json() if as_json else None if folders else verdict
 
-    results, notable = survey(records, demands, look), []
+    results, notable = verify_each(records, demands, extract), []
     bar = folders and not (as_json and sys.stdout.isatty())
-    for outline, whole in checking.with_progress(results, len(records)) if bar else results:
-        totals.add(outline)
+    for brief, whole in audit_output.with_progress(results, len(records)) if bar else results:
+        totals.add(brief)
         if as_json:
             print_json(whole)
         elif not folders:
-            checking.print_verdict(whole)
+            audit_output.print_verdict(whole)
             if totals.records < len(records):
                 say()
-        elif outline.exit_code:
-            notable.append(outline)
+        elif brief.exit_code:
+            notable.append(brief)
     if folders:
         if as_json:
             print_json({**totals.as_json(), "not_checked": list(overview.not_checked(totals, demands, span))})
         else:
             _print_totals(totals, notable, demands, span)
     else:
-        checking.print_missing(totals, err=as_json)
+        audit_output.print_missing(totals, err=as_json)
     sys.exit(totals.exit_code)
 
 
-def _print_totals(totals: Totals, notable: list[Outline], demands: Demands, span: Span) -> None:
-    for outline in notable:
-        if not outline.kind:
-            say(f"{outline.file}: {counted(outline.counts['calls_outside'], 'call')} outside the admission", "yellow")
-    checking.print_failed(notable)
-    checking.print_missing(totals)
+def _print_totals(totals: Totals, notable: list[BriefVerdict], demands: Demands, span: Span) -> None:
+    for brief in notable:
+        if not brief.kind:
+            say(f"{brief.file}: {counted(brief.counts['calls_outside'], 'call')} outside the admission", "yellow")
+    audit_output.print_failed(notable)
+    audit_output.print_missing(totals)
     if notable or totals.exit_code:
         say()
     counts = totals.counts
@@ -85,12 +85,12 @@ def _print_totals(totals: Totals, notable: list[Outline], demands: Demands, span
     say(f"{'FAILED' if totals.exit_code == 1 else 'INTACT'}: {size}", COLOURS[totals.exit_code])
     say(f"  {totals.intact:,} intact, {totals.with_outside:,} of them with calls outside the admission")
     for kind, text in _KINDS.items():
-        if totals.kinds[kind] or kind in (Kind.CONTRADICTION, Kind.GAP):
+        if totals.kinds[kind] or kind in (FailureKind.CONTRADICTION, FailureKind.GAP):
             say(f"  {totals.kinds[kind]:,} {text}")
     if totals.forks:
         say(f"  {len(totals.forks):,} contradicted by another record")
     if totals.missing or (demands.ask_witness and not totals.unanswered):
         say(f"  {len(totals.missing):,} missing")
-    checking.print_section("Notes", overview.notes(totals))
-    checking.print_section("Not checked", overview.not_checked(totals, demands, span))
-    checking.print_section("Warning", totals.warnings, "yellow")
+    audit_output.print_section("Notes", overview.notes(totals))
+    audit_output.print_section("Not checked", overview.not_checked(totals, demands, span))
+    audit_output.print_section("Warning", totals.warnings, "yellow")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from recorderd.audit import check_record
-from recorderd.audit.verify.summary import Listed
+from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
 from recorderd_format import names
 from recorderd_format.admission import LISTS, Admission
@@ -22,7 +22,7 @@ _RESERVED = (names.PARTIAL_PATH, names.MALFORMED_NAME)
 class Calls:
     count: int = 0
     unscoped: int = 0  # recorded without an admission, so that only their tools are known
-    outside: Listed[dict[str, Any]] = field(default_factory=Listed)
+    outside: CappedList[dict[str, Any]] = field(default_factory=CappedList)
 
 
 def starter(record: str | os.PathLike[str] | None = None) -> tuple[bytes, Calls]:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recorderd.audit import check_record, read_lines
-from recorderd.audit.verify import line as entry
+from recorderd.audit.verify.line import Agent, LineScope, RecordLine, Tool, decode_line
 from recorderd_format import limits, successions
 from recorderd_format.errors import BadData
 from recorderd_format.lines import signed_text
@@ -209,10 +209,10 @@ VALUE = (
 def test_the_signed_text_is_the_canonical_form_however_the_line_is_read(fields, labels, escaped):
     line = {**Forger().ask().line(2), **fields, "labels": labels}
     raw = json.dumps(line, ensure_ascii=escaped, separators=(",", ":")).encode(errors="backslashreplace")
-    assert entry.read_entry(raw)[1] == signed_text(json.loads(raw))
+    assert decode_line(raw)[1] == signed_text(json.loads(raw))
 
 
-@pytest.mark.parametrize("fields", [entry.Entry, entry.Tool, entry.Agent, entry.LineScope])
+@pytest.mark.parametrize("fields", [RecordLine, Tool, Agent, LineScope])
 def test_fields_stand_in_canonical_order(fields):
     assert list(fields.__struct_fields__) == sorted(fields.__struct_fields__)
 

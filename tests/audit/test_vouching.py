@@ -184,7 +184,7 @@ def test_a_gap_is_found_in_a_record_too_long_to_be_kept_in_memory(folder):
         forger.add("Note", after_ms=100)
     forger.witnessed(counts=[count for count in range(14_001, 0, -50) if not 4000 < count < 4500])
     found = check_record(forger.save(folder), Demands(max_lag=10, full_coverage=True)).witnesses
-    assert (found.shortfalls, found.furthest) == ([(3951, 4400, "late")], 14_001)
+    assert (found.shortfalls, found.lines_covered) == ([(3951, 4400, "late")], 14_001)
 
 
 @pytest.mark.parametrize(("counts", "line"), [([11], 0), ([1], 10), ([], None)])

@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["recorderd", "recorderd_format"]):
     import recorderd.cli.report
     import recorderd.cli.show
     import recorderd.cli.verify  # noqa: F401
-    from recorderd.audit.verify import line as entry
+    from recorderd.audit.verify.line import _decode_fast, _decode_general
     from recorderd.cli.main import main
     from recorderd_format import names
     from recorderd_format.errors import BadData
@@ -59,9 +59,9 @@ def check(data):
     record, statements, tokens, *_ = [*data[1:].split(b"\0"), b"", b""]
     record = signed(record) if mode & 1 else record
     for raw in record.split(b"\n"):
-        if usual := entry._usual(raw):
+        if usual := _decode_fast(raw):
             try:
-                assert usual == entry._any(raw), "the two ways to read a line disagree"
+                assert usual == _decode_general(raw), "the two ways to read a line disagree"
             except BadData as error:
                 raise AssertionError("only the quick way accepts this line") from error
     for suffix, content in (

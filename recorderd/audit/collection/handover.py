@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from recorderd.audit.collection.survey import Check, Outline, survey
+from recorderd.audit.collection.totals import BriefVerdict, RecordCheck, verify_each
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import first_line
 from recorderd.datadir.layout import companion, is_record
@@ -49,7 +49,7 @@ To read them: `recorderd ls .`, `recorderd show FILE`, `recorderd report . -o re
 """
 
 
-def hand_over(records: Sequence[str], output: Path, demands: Demands) -> list[Outline]:
+def hand_over(records: Sequence[str], output: Path, demands: Demands) -> list[BriefVerdict]:
     """The folder appears whole or not at all. The copies are what is checked, since a record may still be growing."""
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise BadData(f"{output} exists: export writes a new folder, or fills an empty one")
@@ -58,25 +58,25 @@ def hand_over(records: Sequence[str], output: Path, demands: Demands) -> list[Ou
     files.make_dir(draft, 0o755)
     try:
         copies = [_copy(record, draft, demands) for record in records]
-        found = list(survey(copies, replace(demands, statements=None, timestamps=None), _look))
-        outlines = [outline._replace(file=record) for record, (outline, _) in zip(records, found, strict=True)]
+        found = list(verify_each(copies, replace(demands, statements=None, timestamps=None), _with_witness_keys))
+        briefs = [brief._replace(file=record) for record, (brief, _) in zip(records, found, strict=True)]
         witnesses = sorted({key for _, keys in found for key in keys})
         pins, all_witnessed = [], all(keys for _, keys in found)
         for flag, name, document in (*_recorder_keys(records, copies), *_witness_keys(witnesses)):
             (draft / name).write_bytes(document)
             if flag == "--key" or all_witnessed:  # a pinned witness fails each record that has no statement
                 pins += [flag, name]
-        (draft / "README.txt").write_text(_note([outline for outline, _ in found], pins))
+        (draft / "README.txt").write_text(_note([brief for brief, _ in found], pins))
         files.publish_dir(draft, output)
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
         raise
-    return outlines
+    return briefs
 
 
-def _look(check: Check) -> tuple[Outline, list[str]]:
+def _with_witness_keys(check: RecordCheck) -> tuple[BriefVerdict, list[str]]:
     verdict = check()
-    return Outline.of(verdict), list(verdict.witnesses.counted)
+    return BriefVerdict.of(verdict), list(verdict.witnesses.counted)
 
 
 def _copy(record: str, folder: Path, demands: Demands) -> str:
@@ -130,16 +130,14 @@ def _witness_keys(keys: Sequence[str]) -> Iterator[tuple[str, str, bytes]]:
         yield "--witness-key", f"witness-{number}.json", json.dumps({"witness_key": key}, indent=2).encode() + b"\n"
 
 
-def _note(outlines: Sequence[Outline], pins: Sequence[str]) -> str:
+def _note(briefs: Sequence[BriefVerdict], pins: Sequence[str]) -> str:
     failed = [
-        printable(f"  {os.path.basename(outline.file)}: {outline.failures[0].gate}, {outline.failures[0].why}")
-        for outline in outlines
-        if outline.failures
+        printable(f"  {os.path.basename(brief.file)}: {brief.failures[0].gate}, {brief.failures[0].why}")
+        for brief in briefs
+        if brief.failures
     ]
     state = (
         "\n".join(["These FAILED their check at export:", *failed]) if failed else "All passed their check at export."
     )
     command = shlex.join(["recorderd", "verify", ".", *pins])
-    return _NOTE.format(
-        format=names.LINE_VERSION, records=counted(len(outlines), "record"), state=state, command=command
-    )
+    return _NOTE.format(format=names.LINE_VERSION, records=counted(len(briefs), "record"), state=state, command=command)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from recorderd.audit.collection.survey import Check, Outline
+from recorderd.audit.collection.totals import BriefVerdict, RecordCheck
 from recorderd.audit.render.sentences import label_text
 from recorderd.audit.verify.timeline import Step
 from recorderd_format.globs import Globs
@@ -11,7 +11,7 @@ from recorderd_format.lines import format_time
 from recorderd_format.spans import Span
 
 
-class Filters:
+class SessionFilter:
     """A session must have every label, and one call that fits all of tool, host, path and `outside`."""
 
     def __init__(
@@ -55,8 +55,8 @@ class Filters:
             )
         )
 
-    def row(self, check: Check) -> tuple[Outline, dict[str, Any] | None]:
-        """The record's outline, and its row if it fits."""
+    def row(self, check: RecordCheck) -> tuple[BriefVerdict, dict[str, Any] | None]:
+        """The record's brief verdict, and its row if it fits."""
         fitting = not self.of_calls
 
         def look(step: Step) -> None:
@@ -64,7 +64,7 @@ class Filters:
             fitting = fitting or self.fits_call(step)
 
         verdict = check(on_step=look if self.of_calls else None)
-        summary, covered = verdict.summary, verdict.witnesses.furthest
+        summary, covered = verdict.summary, verdict.witnesses.lines_covered
         first_ms, last_ms = summary.started_ms or 0, summary.last.at_ms if summary.last else 0
         row = {
             "file": verdict.file,
@@ -80,4 +80,4 @@ class Filters:
             "first_failure": verdict.first_failure and verdict.first_failure.as_json(),
         }
         fitting = fitting and self.fits_session(first_ms, last_ms, summary.labels | summary.own_labels)
-        return Outline.of(verdict), row if fitting else None
+        return BriefVerdict.of(verdict), row if fitting else None

@@ -23,7 +23,7 @@ from recorderd_journal.reader import Chain, JournalReader, run_id_of
 Line = Mapping[str, Any]
 
 
-class Candidate(NamedTuple):
+class JournalValue(NamedTuple):
     value: Any
     redacted: bool  # a rule changed it, so it cannot be checked
 
@@ -39,8 +39,8 @@ class JournalValues:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._groups: defaultdict[tuple[str, str, str], dict[bytes, Candidate]] = defaultdict(dict)
-        self._by_fingerprint: dict[tuple[tuple[str, str, str], bytes], dict[str, Candidate]] = {}
+        self._groups: defaultdict[tuple[str, str, str], dict[bytes, JournalValue]] = defaultdict(dict)
+        self._by_fingerprint: dict[tuple[tuple[str, str, str], bytes], dict[str, JournalValue]] = {}
         self._heads: list[tuple[int, str]] = []
         reader = JournalReader(path)
         for entry in reader:
@@ -52,7 +52,7 @@ class JournalValues:
                 for field, value in values.items():
                     text = canonical(value)
                     group = self._groups[_group(event, payload.get("id") or tags.get(field), field)]
-                    group[text] = Candidate(value, REDACTED.encode() in text)
+                    group[text] = JournalValue(value, REDACTED.encode() in text)
         self.chain = reader.chain
 
     def find(self, line: Line, field: str, key: bytes) -> tuple[str, Any]:
@@ -67,7 +67,7 @@ class JournalValues:
             index = {fp: candidate for candidate in held.values() for fp in _fingerprints(key, candidate.value)}
             doubtful = [candidate for candidate in held.values() if candidate.redacted] or list(held.values())
             if doubtful:
-                index[""] = doubtful[0] if len(doubtful) == 1 else Candidate(None, doubtful[0].redacted)
+                index[""] = doubtful[0] if len(doubtful) == 1 else JournalValue(None, doubtful[0].redacted)
             self._by_fingerprint[group, key] = index
         index = self._by_fingerprint[group, key]
         expected = line.get("fp_cwd") if field == "cwd" else line.get("fp", {}).get(field)
@@ -82,7 +82,7 @@ class JournalValues:
         is_this_event = group[0] == line.get("event") and (group[1] or group[0] == names.JOURNAL_HEAD)
         return ("mismatch", index[""].value) if is_this_event or not self.chain.ok else ("missing", None)
 
-    def _candidates(self, line: Line, field: str) -> tuple[tuple[str, str, str], dict[bytes, Candidate]]:
+    def _candidates(self, line: Line, field: str) -> tuple[tuple[str, str, str], dict[bytes, JournalValue]]:
         event, call = line.get("event", ""), line.get("tool", {}).get("use_id")
         group = _group(event, call or hook_events.tag(line.get("fp", {}).get(field, "")), field)
         if not call and group not in self._groups:  # a run's input has no tag, nor has anything of hiveloom's
@@ -92,7 +92,7 @@ class JournalValues:
         if (event, field) == (names.JOURNAL_HEAD, "event_fields") and group not in self._groups:
             run_id = run_id_of(self.path)
             heads = ({"run_id": run_id, "lines": lines, "head": head} for lines, head in self._heads)
-            self._groups[group] = {canonical(head): Candidate(head, False) for head in heads}
+            self._groups[group] = {canonical(head): JournalValue(head, False) for head in heads}
         return group, self._groups.get(group, {})
 
 
@@ -123,7 +123,7 @@ def journal_values(journal_dir: StrPath, session_id: str) -> JournalValues:
 
 
 @dataclass(frozen=True)
-class Binding:
+class JournalBinding:
     """`chain` is broken too where the record disagrees. The first `vouched` lines are as the record saw them."""
 
     chain: Chain
@@ -139,7 +139,7 @@ class Binding:
 
 def check_binding(
     journal: Path, record: Path, keys: Sequence[RecorderIdentity] = (), key_file: Path | None = None
-) -> Binding:
+) -> JournalBinding:
     """Check a record, and find each of its `JournalHead`s in a journal. Raises `BadData` if it cannot vouch for one."""
     verdict = check_record(record, Demands(keys=keys))
     if verdict.exit_code == 1 and (failure := verdict.first_failure):
@@ -171,4 +171,4 @@ def check_binding(
             f"the JournalHead at seq {min(heads.values())} of the record fits no line: here or later the journal was "
             f"edited, cut or chained again{'' if vouched else ', or the fingerprint key is another'}"
         )
-    return Binding(chain, count, vouched, sorted(heads.values()))
+    return JournalBinding(chain, count, vouched, sorted(heads.values()))

@@ -7,40 +7,40 @@ from typing import Any, NamedTuple
 
 from recorderd.audit.disclosure.document import Disclosure
 from recorderd.audit.render.sentences import some
-from recorderd.audit.verify.summary import Listed
+from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
 from recorderd_format import limits
 from recorderd_format.canonical import canonical
 
 
-class Proof(StrEnum):
+class ProofStatus(StrEnum):
     PROVEN = "proven"
     NOT_CHECKABLE = "not checkable"  # redacted in the journal, or of a record that fails
     MISMATCH = "mismatch"
 
 
-class Value(NamedTuple):
+class ShownValue(NamedTuple):
     seq: int
     field: str
-    proof: Proof
+    proof: ProofStatus
     value: Any  # None for a mismatch: what is not the value is not shown
 
-    def doubted(self) -> "Value":
+    def unproven(self) -> "ShownValue":
         """In a record that fails its check, a fingerprint proves nothing."""
-        return self._replace(proof=Proof.NOT_CHECKABLE) if self.proof is Proof.PROVEN else self
+        return self._replace(proof=ProofStatus.NOT_CHECKABLE) if self.proof is ProofStatus.PROVEN else self
 
     @property
     def text(self) -> str:
-        if self.proof is Proof.MISMATCH:
+        if self.proof is ProofStatus.MISMATCH:
             return "(does not match its fingerprint)"
-        if self.proof is Proof.NOT_CHECKABLE and self.value is None:
+        if self.proof is ProofStatus.NOT_CHECKABLE and self.value is None:
             return "(redacted)"
         text = self.value if isinstance(self.value, str) else canonical(self.value).decode()
         more = len(text) - limits.SHOWN_VALUE_CHARS
         return text if more <= 0 else f"{text[: limits.SHOWN_VALUE_CHARS]}… ({more:,} more characters)"
 
 
-class Disclosed:
+class ValuesFromDisclosures:
     """Disclosures, waiting for their lines. A line's hash names it among any number of records."""
 
     def __init__(self, disclosures: Iterable[Disclosure]) -> None:
@@ -50,15 +50,15 @@ class Disclosed:
         self._met: set[str] = set()
         self._mismatches: list[str] = []
 
-    def values(self, step: Step) -> list[Value]:
+    def values(self, step: Step) -> list[ShownValue]:
         found = []
         for line in step.lines() if self._by_line else ():
             for disclosure in self._by_line.get(line.hash, ()):
                 self._met.add(line.hash)
                 if disclosure.proves(line):
-                    found.append(Value(line.seq, disclosure.field, Proof.PROVEN, disclosure.value))
+                    found.append(ShownValue(line.seq, disclosure.field, ProofStatus.PROVEN, disclosure.value))
                 else:
-                    found.append(Value(line.seq, disclosure.field, Proof.MISMATCH, None))
+                    found.append(ShownValue(line.seq, disclosure.field, ProofStatus.MISMATCH, None))
                     self._mismatches.append(f"{_named(disclosure)} does not match the record's fingerprint.")
         return found
 
@@ -69,7 +69,7 @@ class Disclosed:
         return [*dict.fromkeys(self._mismatches), *unmet]
 
 
-class Journaled:
+class ValuesFromJournal:
     """The content that the owner's journal has for a record."""
 
     def __init__(self, journal: Path, session: str, keys: Sequence[bytes]) -> None:
@@ -77,25 +77,25 @@ class Journaled:
 
         self._journal = journal_values(journal, session)
         self._keys = keys
-        self._mismatches: Listed[str] = Listed()
+        self._mismatches: CappedList[str] = CappedList()
 
-    def value(self, line: Step, field: str) -> Value | None:
+    def value(self, line: Step, field: str) -> ShownValue | None:
         """None if the journal has nothing for it."""
         fields = {"event": line.event, "tool": {"use_id": line.use_id}, "fp": line.fp or {}, "fp_cwd": line.fp_cwd}
         found = dict(self._journal.find(fields, field, key) for key in self._keys)
-        for verdict, proof in (("checked", Proof.PROVEN), ("redacted", Proof.NOT_CHECKABLE)):
+        for verdict, proof in (("checked", ProofStatus.PROVEN), ("redacted", ProofStatus.NOT_CHECKABLE)):
             if verdict in found:
-                return Value(line.seq, field, proof, found[verdict])
-        return Value(line.seq, field, Proof.MISMATCH, None) if "mismatch" in found else None
+                return ShownValue(line.seq, field, proof, found[verdict])
+        return ShownValue(line.seq, field, ProofStatus.MISMATCH, None) if "mismatch" in found else None
 
-    def values(self, step: Step) -> list[Value]:
+    def values(self, step: Step) -> list[ShownValue]:
         found = []
         for line in step.lines():
             for field in line.fp or ():
                 repeated = line is not step and field == "input" and not step.input_changed
                 if not repeated and (value := self.value(line, field)):
                     found.append(value)
-                    if value.proof is Proof.MISMATCH:
+                    if value.proof is ProofStatus.MISMATCH:
                         self._mismatches.add(f"line {line.seq}'s {field}")
         return found
 

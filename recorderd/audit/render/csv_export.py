@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from tempfile import SpooledTemporaryFile
 
-from recorderd.audit.collection.survey import Outline
+from recorderd.audit.collection.totals import BriefVerdict
 from recorderd.audit.render import sentences
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.timeline import Step
@@ -19,8 +19,8 @@ _OF_CALL = ("seq", "time", "tool", "use_id", "subagent", "result", "duration_ms"
 COLUMNS = (*_OF_RECORD, *_OF_CALL, "outside", "outside_what", "notes")
 
 
-def calls_csv(records: Sequence[str], demands: Demands, outlines: list[Outline]) -> Iterator[str]:
-    """The lines of the file. Each record's outline is added to `outlines`."""
+def calls_csv(records: Sequence[str], demands: Demands, briefs: list[BriefVerdict]) -> Iterator[str]:
+    """The lines of the file. Each record's brief verdict is added to `briefs`."""
     yield _line(COLUMNS)
     for record in records:
         with SpooledTemporaryFile(limits.MIB, "w+", encoding="utf-8", newline="") as rows:  # until the verdict is in
@@ -30,7 +30,7 @@ def calls_csv(records: Sequence[str], demands: Demands, outlines: list[Outline])
                     rows.write(_line(_cells(step)))
 
             verdict = check_record(record, demands, on_step=add)
-            outlines.append(Outline.of(verdict))
+            briefs.append(BriefVerdict.of(verdict))
             summary = verdict.summary
             lead = _line(
                 (summary.session, "yes" if verdict.ok else "NO", " | ".join(sentences.label_words(summary.own_labels)))

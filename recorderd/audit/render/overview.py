@@ -1,8 +1,8 @@
-"""Many verdicts in sentences: what `words` says of each record, counted."""
+"""Many verdicts in sentences: what `remarks` says of each record, counted."""
 
 from collections.abc import Iterator
 
-from recorderd.audit.collection.survey import Totals
+from recorderd.audit.collection.totals import Totals
 from recorderd.audit.render import sentences
 from recorderd.audit.verify.demands import Demands
 from recorderd_format.spans import Span

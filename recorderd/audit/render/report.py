@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from recorderd.audit.collection.survey import Totals
-from recorderd.audit.disclosure.values import Value
+from recorderd.audit.collection.totals import Totals
+from recorderd.audit.disclosure.values import ShownValue
 from recorderd.audit.render import sentences
-from recorderd.audit.render.timeline_chart import WIDTH, Drawing
+from recorderd.audit.render.timeline_chart import WIDTH, TimelineChart
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Gate
 from recorderd.audit.verify.timeline import Step
@@ -41,7 +41,7 @@ _GATES = {
 }
 
 
-class Touched(NamedTuple):
+class ScopeRow(NamedTuple):
     """One of an admission's lists, beside what the calls named."""
 
     kind: str
@@ -50,18 +50,18 @@ class Touched(NamedTuple):
     more: int
 
 
-class Chapter:
+class RecordSection:
     """What the page says of one record."""
 
-    def __init__(self, verdict: Verdict, steps: Sequence[Step], values: dict[int, list[Value]]) -> None:
+    def __init__(self, verdict: Verdict, steps: Sequence[Step], values: dict[int, list[ShownValue]]) -> None:
         self.verdict = verdict
         self.summary = verdict.summary
-        self.drawing = Drawing(steps, verdict)
+        self.chart = TimelineChart(steps, verdict)
         self.touched = list(self._touched(steps))
         self._steps = steps
         self._values = values
 
-    def _touched(self, steps: Sequence[Step]) -> Iterator[Touched]:
+    def _touched(self, steps: Sequence[Step]) -> Iterator[ScopeRow]:
         admitted = (self.summary.admission or {}).get("scope")
         counts: dict[str, Counter[str]] = {kind: Counter() for kind in LISTS}
         outside: set[tuple[str, str]] = set()
@@ -79,7 +79,7 @@ class Chapter:
                 (sentences.touched_name(name), n, (kind, name) in outside) for name, n in counts[kind].most_common()
             ]
             seen.sort(key=lambda entry: not entry[2])
-            yield Touched(kind, patterns, seen[:_NAMES_SHOWN], max(0, len(seen) - _NAMES_SHOWN))
+            yield ScopeRow(kind, patterns, seen[:_NAMES_SHOWN], max(0, len(seen) - _NAMES_SHOWN))
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
         failed_at = self.verdict.first_failure and self.verdict.first_failure.line
@@ -103,7 +103,7 @@ class Chapter:
 
 
 def render(
-    chapters: Sequence[Chapter],
+    sections: Sequence[RecordSection],
     totals: Totals,
     faults: Sequence[str],
     unknown: Sequence[str],
@@ -129,7 +129,7 @@ def render(
         "labels": sentences.label_words,
     }
     return environment.from_string(template).generate(
-        chapters=chapters,
+        sections=sections,
         totals=totals,
         faults=faults,
         unknown=unknown,

@@ -6,9 +6,9 @@ from typing import Any
 
 from recorderd.audit.verify.coverage import Cover
 from recorderd.audit.verify.demands import Demands
-from recorderd.audit.verify.failure import Kind
+from recorderd.audit.verify.failure import FailureKind
 from recorderd.audit.verify.pins import beside
-from recorderd.audit.verify.summary import Listed, Summary
+from recorderd.audit.verify.summary import CappedList, Summary
 from recorderd.audit.verify.timeline import OUTCOMES, Step
 from recorderd.audit.verify.verdict import Verdict
 from recorderd_format import names
@@ -27,11 +27,11 @@ CLOSERS = {
     "stragglers": "after events that followed the end",
 }
 KINDS = {
-    Kind.CONTRADICTION: "the record was changed, or is not the one expected",
-    Kind.UNREADABLE: "this is no readable record",
-    Kind.UNSUPPORTED: "this form of record is not supported",
-    Kind.CLOCK: "the clocks disagree",
-    Kind.GAP: "there is a gap in the evidence",
+    FailureKind.CONTRADICTION: "the record was changed, or is not the one expected",
+    FailureKind.UNREADABLE: "this is no readable record",
+    FailureKind.UNSUPPORTED: "this form of record is not supported",
+    FailureKind.CLOCK: "the clocks disagree",
+    FailureKind.GAP: "there is a gap in the evidence",
 }
 WITHOUT_CALL = "without a call, and so without a scope check"
 INPUT_CHANGED = "changed between the call and its outcome"
@@ -145,7 +145,7 @@ def title(step: Step) -> str:
     return _EVENTS.get(step.event, step.event)
 
 
-def _at(listed: Listed[Any]) -> str:
+def _at(listed: CappedList[Any]) -> str:
     lines = [item["seq"] if isinstance(item, dict) else item[0] for item in listed.first[:8]]
     return f"line{'s' * (listed.count > 1)} {some(lines, listed.count)}"
 
@@ -201,8 +201,8 @@ def not_checked(verdict: Verdict, demands: Demands) -> Iterator[str]:
         yield "Whether the key's holder rewrote the record: no witness's statement was counted."
     else:
         yield from _not_witnessed(verdict, demands)
-    if timestamps.counted and timestamps.furthest < verdict.entries:
-        yield f"When the lines from {timestamps.furthest} on were written: no timestamp covers them."
+    if timestamps.counted and timestamps.lines_covered < verdict.entries:
+        yield f"When the lines from {timestamps.lines_covered} on were written: no timestamp covers them."
     for key, count in witnesses.uncounted.most_common(3):
         whose = "a recorder's own key" if key == summary.public_key else f"the unpinned witness {key}"
         yield f"{counted(count, 'statement')} of {whose}: sound, and not counted."
@@ -228,11 +228,11 @@ def _not_witnessed(verdict: Verdict, demands: Demands) -> Iterator[str]:
     witnesses, needed = verdict.witnesses, demands.witnesses_needed
     if not demands.witness_keys:
         yield UNPINNED_WITNESSES
-    if witnesses.furthest < verdict.entries:
-        yield f"Whether the lines from {witnesses.furthest} on were rewritten: no witness saw them."
-    for stretch in witnesses.shortfalls[-1:]:
-        if stretch.cover is Cover.NONE and stretch.first < witnesses.furthest and not demands.full_coverage:
-            yield f"Whether {needed} witnesses agree on the lines from {stretch.first} on: fewer saw them."
+    if witnesses.lines_covered < verdict.entries:
+        yield f"Whether the lines from {witnesses.lines_covered} on were rewritten: no witness saw them."
+    for shortfall in witnesses.shortfalls[-1:]:
+        if shortfall.cover is Cover.NONE and shortfall.first < witnesses.lines_covered and not demands.full_coverage:
+            yield f"Whether {needed} witnesses agree on the lines from {shortfall.first} on: fewer saw them."
     if demands.max_lag is None:
         yield "How soon the lines were witnessed (--max-lag): a record that was rebuilt and witnessed again would pass."
     elif not verdict.summary.by_recorderd:

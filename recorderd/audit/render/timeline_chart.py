@@ -28,13 +28,13 @@ class Lane(NamedTuple):
     bars: list[Bar]
 
 
-class Drawing:
+class TimelineChart:
     """Its size does not grow with the record: what falls on the same pixels is drawn once."""
 
     def __init__(self, steps: Sequence[Step], verdict: Verdict) -> None:
         self._lines = max(verdict.entries, 1)
         self.lanes = [lane for lane in self._lanes(steps) if lane.bars]
-        self.vouchers = [
+        self.attestations = [
             Lane("Witnesses", self._coverage(verdict.witnesses)),
             Lane("Timestamps", self._coverage(verdict.timestamps)),
         ]
@@ -62,8 +62,8 @@ class Drawing:
 
     def _coverage(self, evidence: Evidence) -> list[Bar]:
         bars = [self._bar(0, self._lines - 1, "none")]
-        if evidence.furthest:
-            bars.append(self._bar(0, evidence.furthest - 1, "covered"))
+        if evidence.lines_covered:
+            bars.append(self._bar(0, evidence.lines_covered - 1, "covered"))
             bars += {self._bar(short.first, short.last, short.cover): 0 for short in evidence.shortfalls}
         return bars
 

@@ -24,7 +24,7 @@ class Cover(StrEnum):
     NONE = "none"
 
 
-class Stretch(NamedTuple):
+class Shortfall(NamedTuple):
     first: int
     last: int
     cover: Cover
@@ -53,14 +53,14 @@ class _Column:
         self._file.close()
 
 
-class Ledger:
-    """The hash and time of every line, since statements come in any order."""
+class HeadIndex:
+    """The hash and time of every line, by number, since statements come in any order."""
 
     def __init__(self) -> None:
         self.lines = 0
         self._column = _Column(_LINE)
         self._latest = -_FAR
-        self._parties: list[_Column] = []
+        self._attesters: list[_Column] = []
         self._near = lru_cache(4)(lambda page: self._column.read(page * 64, 64))
 
     def add(self, lines: list[Step]) -> None:
@@ -78,65 +78,67 @@ class Ledger:
         digest, _, latest, _ = _LINE.unpack_from(self._near(page), place * _LINE.size)
         return digest.decode(), latest
 
-    def party(self) -> "Party":
-        self._parties.append(_Column(_TIME))
-        return Party(self._parties[-1])
+    def new_attester(self) -> "AttestedTimes":
+        self._attesters.append(_Column(_TIME))
+        return AttestedTimes(self._attesters[-1])
 
     def shortfalls(
-        self, parties: list["Party"], needed: int, lag_ms: float | None, urgent: Callable[[int, bool], bool]
-    ) -> list[Stretch]:
-        """The first stretches that fewer than `needed` vouch for, or, of urgent lines, fewer within the lag."""
-        found: deque[Stretch] = deque(maxlen=limits.LISTED)
+        self, attesters: list["AttestedTimes"], needed: int, lag_ms: float | None, urgent: Callable[[int, bool], bool]
+    ) -> list[Shortfall]:
+        """The first runs of lines that fewer than `needed` vouch for, or, of urgent lines, fewer within the lag."""
+        found: deque[Shortfall] = deque(maxlen=limits.LISTED)
         cover, last = None, 0
-        for seq, (at_ms, milestone), stored in self._backwards(parties, needed):
+        for seq, (at_ms, milestone), stored in self._backwards(attesters, needed):
             if not stored:
                 now: Cover | None = Cover.NONE
             elif lag_ms is None or _FAR - stored <= at_ms + lag_ms:
                 now = None
-            else:  # a line that may wait neither starts a late stretch nor splits one
+            else:  # a line that may wait neither starts a late run nor splits one
                 now = Cover.LATE if cover is Cover.LATE or urgent(seq, milestone) else None
             if now is not cover:
                 if cover:
-                    found.appendleft(Stretch(seq + 1, last, cover))
+                    found.appendleft(Shortfall(seq + 1, last, cover))
                 cover, last = now, seq
         if cover:
-            found.appendleft(Stretch(0, last, cover))
+            found.appendleft(Shortfall(0, last, cover))
         return list(found)
 
-    def _backwards(self, parties: list["Party"], needed: int) -> Iterator[tuple[int, tuple[Any, ...], int]]:
-        """Each line, and when `needed` parties had vouched for it, as stored. Whoever saw a line saw all before."""
-        soonest = [0] * len(parties)
+    def _backwards(self, attesters: list["AttestedTimes"], needed: int) -> Iterator[tuple[int, tuple[Any, ...], int]]:
+        """Each line, and when `needed` attesters had vouched for it, as stored. Whoever saw a line saw all before."""
+        soonest = [0] * len(attesters)
         for start in reversed(range(0, self.lines, _PAGE)):
             count = min(_PAGE, self.lines - start)
             columns = []
-            for number, party in enumerate(parties):
-                stored = memoryview(party.column.read(start, count)).cast("q")
+            for number, attester in enumerate(attesters):
+                stored = memoryview(attester.column.read(start, count)).cast("q")
                 so_far = soonest[number]
                 columns.append([so_far := one if one > so_far else so_far for one in stored[::-1].tolist()])
                 soonest[number] = so_far
-            if needed > len(parties):
+            if needed > len(attesters):
                 agreed = [0] * count
             else:
                 agreed = (
-                    columns[0] if len(parties) == 1 else [sorted(all_)[-needed] for all_ in zip(*columns, strict=True)]
+                    columns[0]
+                    if len(attesters) == 1
+                    else [sorted(all_)[-needed] for all_ in zip(*columns, strict=True)]
                 )
             rows = list(_LINE_TIME.iter_unpack(self._column.read(start, count)))
             yield from zip(reversed(range(start, start + count)), reversed(rows), agreed, strict=True)
 
     def close(self) -> None:
-        for column in (self._column, *self._parties):
+        for column in (self._column, *self._attesters):
             column.close()
 
 
-class Party:
+class AttestedTimes:
     """When one witness, or any authority, first vouched for each head."""
 
     def __init__(self, column: _Column) -> None:
         self.column = column
-        self.furthest = 0
+        self.lines_covered = 0
 
-    def vouch(self, count: int, at_ms: int) -> None:
-        if count > self.furthest or _FAR - at_ms > _TIME.unpack(self.column.read(count - 1, 1))[0]:
+    def add(self, count: int, at_ms: int) -> None:
+        if count > self.lines_covered or _FAR - at_ms > _TIME.unpack(self.column.read(count - 1, 1))[0]:
             self.column.write(count - 1, _TIME.pack(_FAR - at_ms))
-        if count > self.furthest:
-            self.furthest = count
+        if count > self.lines_covered:
+            self.lines_covered = count

@@ -20,8 +20,8 @@ class Gate(StrEnum):
 GATES = tuple(Gate)
 
 
-class Kind(StrEnum):
-    """The gravest first."""
+class FailureKind(StrEnum):
+    """The most severe first."""
 
     CONTRADICTION = "contradiction"  # the evidence disagrees with itself or with a pin
     UNREADABLE = "unreadable"
@@ -31,17 +31,18 @@ class Kind(StrEnum):
 
 
 _ADVICE = {
-    Kind.CONTRADICTION: "Do not rely on this record. Keep this copy, and ask its owner for the original files.",
-    Kind.UNREADABLE: "Make sure that this file is a record. If it is, it was damaged: ask its owner for the original.",
-    Kind.UNSUPPORTED: "This is no sign of tampering. Check the record with the tool that wrote it.",
-    Kind.CLOCK: "Do not rely on this record's times. Ask the owner for the machine's time log.",
-    Kind.GAP: "Ask the owner for the missing evidence, or for the recorder's log of that time.",
+    FailureKind.CONTRADICTION: "Do not rely on this record. Keep this copy, and ask its owner for the original files.",
+    FailureKind.UNREADABLE: "Make sure that this file is a record. If it is, it was damaged: "
+    "ask its owner for the original.",
+    FailureKind.UNSUPPORTED: "This is no sign of tampering. Check the record with the tool that wrote it.",
+    FailureKind.CLOCK: "Do not rely on this record's times. Ask the owner for the machine's time log.",
+    FailureKind.GAP: "Ask the owner for the missing evidence, or for the recorder's log of that time.",
 }
 
 
 class Failure(NamedTuple):
     gate: Gate
-    kind: Kind
+    kind: FailureKind
     why: str
     line: int | None = None
     advice: str | None = None  # where the kind's own would mislead
@@ -49,8 +50,8 @@ class Failure(NamedTuple):
     def rank(self) -> tuple[int, int]:
         return GATES.index(self.gate), self.line or 0
 
-    def gravity(self) -> int:
-        return -tuple(Kind).index(self.kind)
+    def severity(self) -> int:
+        return -tuple(FailureKind).index(self.kind)
 
     @property
     def next_step(self) -> str:

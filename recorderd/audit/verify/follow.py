@@ -2,23 +2,22 @@
 
 import time
 from collections.abc import Callable
-from itertools import starmap
 
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Failure
-from recorderd.audit.verify.gates import check_lines, opened_record
-from recorderd.audit.verify.reading import Blocks, Source
+from recorderd.audit.verify.gates import check_lines, split_record
+from recorderd.audit.verify.reading import LineBlocks, Readable
 from recorderd.audit.verify.summary import Summary
-from recorderd.audit.verify.timeline import Pairing, Step
+from recorderd.audit.verify.timeline import CallMatcher, Step
 
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 2.5  # after the end, for stragglers and the last statements
 
 
-class _Growing:
+class _GrowingFile:
     """Waits at the end of a file, until that is the end of a closed session."""
 
-    def __init__(self, file: Source) -> None:
+    def __init__(self, file: Readable) -> None:
         self._file = file
         self.closed = False
 
@@ -36,16 +35,16 @@ def follow(path: str, demands: Demands, on_step: Callable[[Step], None]) -> Fail
     Returns once the session is closed, or with the failure of a line, which is not shown.
     """
     with open(path, "rb", buffering=0) as file:
-        growing = _Growing(file)
-        opening, batches = opened_record(Blocks(growing))
-        summary, pairing = Summary(opening), Pairing(lambda _: None)
+        growing = _GrowingFile(file)
+        header, batches = split_record(LineBlocks(growing))
+        summary, matcher = Summary(header), CallMatcher(lambda _: None)
         for batch in batches:
-            failure, facts = check_lines(opening, demands, batch)
-            lines = [line for line in starmap(Step, facts) if not failure or line.seq < (failure.line or 0)]
+            failure, steps = check_lines(header, demands, batch)
+            lines = [line for line in steps if not failure or line.seq < (failure.line or 0)]
             summary.add_lines(lines)
             growing.closed = summary.closed
             for line in lines:
-                pairing.add([line])
+                matcher.add([line])
                 on_step(line)
             if failure:
                 return failure

@@ -44,7 +44,7 @@ class LineScope(_Fields, kw_only=True):
     touched: dict[str, list[str]] | None = None
 
 
-class Entry(_Fields, Generic[Value], kw_only=True):
+class RecordLine(_Fields, Generic[Value], kw_only=True):
     agent: Agent | None = None
     bytes: dict[str, Value] | None = None
     count: Whole | None = None
@@ -80,19 +80,19 @@ class Entry(_Fields, Generic[Value], kw_only=True):
     v: str
 
 
-AnyEntry = Entry[Any]
-_decode = msgspec.json.Decoder(Entry[str | Whole | bool]).decode
+AnyLine = RecordLine[Any]
+_decode = msgspec.json.Decoder(RecordLine[str | Whole | bool]).decode
 _encode = msgspec.json.Encoder(order="deterministic").encode
 _SIGNED_BY = len(',"hash":"","sig":""')
 _SIGNED_AGAIN = len(',"sig_pq":""')
 
 
-def read_entry(raw: bytes) -> tuple[AnyEntry, bytes]:
+def decode_line(raw: bytes) -> tuple[AnyLine, bytes]:
     """Raises `BadData` unless `raw` is a line of the format."""
-    return _usual(raw) or _any(raw)
+    return _decode_fast(raw) or _decode_general(raw)
 
 
-def _usual(raw: bytes) -> tuple[AnyEntry, bytes] | None:
+def _decode_fast(raw: bytes) -> tuple[AnyLine, bytes] | None:
     """A line without fractions or characters past U+FFFF, where msgspec writes what JavaScript does.
 
     No spelling of a line is shorter than msgspec's. So at the same length, no field was unknown or given twice.
@@ -100,18 +100,18 @@ def _usual(raw: bytes) -> tuple[AnyEntry, bytes] | None:
     if len(raw) > limits.LINE_BYTES or not (raw.isascii() or max(raw) < 0xF0):
         return None
     try:
-        entry = _decode(raw)
+        line = _decode(raw)
     except (ValueError, RecursionError):
         return None
-    digest, sig, sig_pq = entry.hash, entry.sig, entry.sig_pq
-    entry.hash = entry.sig = entry.sig_pq = ""
-    text = _encode(entry)
-    entry.hash, entry.sig, entry.sig_pq = digest, sig, sig_pq
+    digest, sig, sig_pq = line.hash, line.sig, line.sig_pq
+    line.hash = line.sig = line.sig_pq = ""
+    text = _encode(line)
+    line.hash, line.sig, line.sig_pq = digest, sig, sig_pq
     size = len(text) + len(digest) + len(sig) + _SIGNED_BY + (len(sig_pq) + _SIGNED_AGAIN if sig_pq else 0)
-    return (entry, text) if digest and sig and size == len(raw) and entry.v == names.LINE_VERSION else None
+    return (line, text) if digest and sig and size == len(raw) and line.v == names.LINE_VERSION else None
 
 
-def _any(raw: bytes) -> tuple[AnyEntry, bytes]:
+def _decode_general(raw: bytes) -> tuple[AnyLine, bytes]:
     line = parse_line(raw)
     version = line.get("v")
     if version != names.LINE_VERSION:
@@ -122,6 +122,6 @@ def _any(raw: bytes) -> tuple[AnyEntry, bytes]:
     text = signed_text(line)
     signatures = {name: line[name] for name in ("hash", "sig", "sig_pq") if name in line}
     try:  # from the signed text, where 1.0 has become 1
-        return msgspec.convert(parse(text) | signatures, AnyEntry), text
+        return msgspec.convert(parse(text) | signatures, AnyLine), text
     except ValueError as error:
         raise BadData(f"not as the format has it: {error}") from None

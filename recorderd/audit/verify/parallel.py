@@ -23,7 +23,7 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def spread(work: Callable[[Job], Result], jobs: Iterable[Job], *, parallel: bool) -> Iterator[Result]:
+def parallel_map(work: Callable[[Job], Result], jobs: Iterable[Job], *, parallel: bool) -> Iterator[Result]:
     """`map`, on every core if there are enough jobs. `work` may be a closure: the processes are forked."""
     jobs = iter(jobs)
     first = list(islice(jobs, _WORTH_FORKING if parallel else 0))

@@ -14,14 +14,14 @@ from recorderd_format.native import Scanner
 BLOCK_BYTES = 256 * limits.KIB
 
 
-class Source(Protocol):
+class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-class Blocks:
+class LineBlocks:
     """A file's lines, a block at a time, without blank ones. A last line that is still being written is left out."""
 
-    def __init__(self, file: Source, size: int | None = None, block_bytes: int = BLOCK_BYTES) -> None:
+    def __init__(self, file: Readable, size: int | None = None, block_bytes: int = BLOCK_BYTES) -> None:
         self._file = file
         self._size = size  # what is appended later is not read
         self._block_bytes = block_bytes
@@ -88,7 +88,7 @@ def first_line(path: str | os.PathLike[str]) -> Line:
     """Not checked, and empty if there is none to read."""
     try:
         with open(path, "rb") as file:
-            return parse_line(next(iter(Blocks(file, block_bytes=8 * limits.KIB)), [b""])[0])
+            return parse_line(next(iter(LineBlocks(file, block_bytes=8 * limits.KIB)), [b""])[0])
     except (BadData, OSError):
         return {}
 
@@ -96,7 +96,7 @@ def first_line(path: str | os.PathLike[str]) -> Line:
 def read_lines(path: str | os.PathLike[str]) -> Iterator[Line]:
     """A record's whole lines, parsed and not checked. Raises `BadData` at one that is no JSON object."""
     with open(path, "rb") as file:
-        for number, raw in enumerate(raw for block in Blocks(file) for raw in block):
+        for number, raw in enumerate(raw for block in LineBlocks(file) for raw in block):
             try:
                 yield parse_line(raw)
             except BadData as error:

@@ -4,7 +4,7 @@ from collections import Counter
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
-from recorderd.audit.verify.gates import Opening
+from recorderd.audit.verify.gates import RecordHeader
 from recorderd.audit.verify.timeline import OUTCOMES, Step
 from recorderd_format import limits, names
 from recorderd_format.lines import format_time, session_fp
@@ -12,7 +12,7 @@ from recorderd_format.lines import format_time, session_fp
 T = TypeVar("T")
 
 
-class Listed(Generic[T]):
+class CappedList(Generic[T]):
     """Counts all, and keeps the first, so that memory stays flat."""
 
     def __init__(self) -> None:
@@ -30,8 +30,8 @@ class Listed(Generic[T]):
 class Summary:
     """`add_lines` sees every line as it comes, and `add_step` each step once it has its outcome."""
 
-    def __init__(self, opening: Opening) -> None:
-        first, admission = opening.line, opening.admission
+    def __init__(self, header: RecordHeader) -> None:
+        first, admission = header.line, header.admission
         self.session = first.session
         self.session_fp = session_fp(first.session)
         self.public_key = first.public_key
@@ -41,7 +41,7 @@ class Summary:
         self.admission: dict[str, Any] | None = None
         if admission:
             self.admission = {
-                "scope": opening.lists,
+                "scope": header.lists,
                 "labels": admission.labels,
                 "policy_sha256": admission.policy_sha256,
             }
@@ -54,11 +54,11 @@ class Summary:
         self.silence_ms = self.silence_after = 0
         self.prompts = self.turns = self.asked = self.completed = self.failed = self.lost = 0
         self.tools_completed: Counter[str] = Counter()
-        self.without_outcome: Listed[dict[str, Any]] = Listed()
-        self.without_call: Listed[dict[str, Any]] = Listed()
-        self.input_changed: Listed[dict[str, Any]] = Listed()
-        self.outside: Listed[dict[str, Any]] = Listed()
-        self.marked: dict[str, Listed[tuple[int, object]]] = {}  # the recorder's labels, with line and value
+        self.without_outcome: CappedList[dict[str, Any]] = CappedList()
+        self.without_call: CappedList[dict[str, Any]] = CappedList()
+        self.input_changed: CappedList[dict[str, Any]] = CappedList()
+        self.outside: CappedList[dict[str, Any]] = CappedList()
+        self.marked: dict[str, CappedList[tuple[int, object]]] = {}  # the recorder's labels, with line and value
 
     @property
     def own_labels(self) -> dict[str, Any]:
@@ -100,7 +100,7 @@ class Summary:
 
     def _add_labels(self, seq: int, labels: dict[str, Any]) -> None:
         for name in _MARKS.intersection(labels):
-            self.marked.setdefault(name, Listed()).add((seq, labels[name]))
+            self.marked.setdefault(name, CappedList()).add((seq, labels[name]))
         if names.LOST in labels:
             lost = labels[names.LOST]
             self.lost += lost if isinstance(lost, int) and lost > 0 else 1
@@ -148,10 +148,10 @@ class Summary:
         for calls in (self.without_outcome, self.input_changed, self.outside):
             calls.first.sort(key=itemgetter("seq"))
 
-    def marks(self, label: str) -> Listed[tuple[int, object]]:
-        return self.marked.get(label) or Listed()
+    def marks(self, label: str) -> CappedList[tuple[int, object]]:
+        return self.marked.get(label) or CappedList()
 
-    def mishaps(self) -> dict[str, int]:
+    def anomalies(self) -> dict[str, int]:
         return {
             "lost_events": self.lost,
             "partial_events": self.marks(names.PARTIAL).count,
@@ -187,7 +187,7 @@ class Summary:
             "labels": self.own_labels,
             "closed": self.closed,
             "closed_by": [{"seq": seq, "by": by} for seq, by in self.marks(names.CLOSED_BY).first],
-            **self.mishaps(),
+            **self.anomalies(),
             "successor": self.labels.get(names.SUCCESSOR),
             "bad_policy": names.BAD_POLICY in self.labels,
             "longest_silence": {"ms": self.silence_ms, "after_seq": self.silence_after},

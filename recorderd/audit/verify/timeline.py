@@ -9,7 +9,6 @@ import msgspec
 from recorderd_format import limits, names
 from recorderd_format.lines import format_time
 
-Facts = tuple[Any, ...]  # a `Step`'s fields, which cross between processes faster as a tuple
 OUTCOMES = (names.POST_TOOL_USE, names.POST_TOOL_USE_FAILURE)
 
 
@@ -20,20 +19,20 @@ class Step(msgspec.Struct, gc=False):
     at_ms: int
     hash: str
     event: str
-    tool: str
-    use_id: str | None
-    input: str | None  # its fingerprint
-    outside: dict[str, Any] | None  # None unless something was
-    labels: dict[str, Any] | None
-    model: object
     size: int  # of the line's body
+    labels: dict[str, Any] | None
+    model: Any
+    tool: str = ""
+    use_id: str | None = None
+    input: str | None = None  # its fingerprint
+    outside: dict[str, Any] | None = None  # None unless something was
     # The details, which only a step that someone will read has
     agent: tuple[str, str] | None = None  # a subagent's id and type
     fp: dict[str, str] | None = None
     fp_cwd: str | None = None
     touched: dict[str, list[str]] | None = None
-    duration_ms: object = None
-    cause: object = None  # a session's `source` or `reason`
+    duration_ms: Any = None
+    cause: Any = None  # a session's `source` or `reason`
     outcome: "Step | None" = None
     answers: int | None = None  # of an outcome: its call's seq
     shown: bool = False  # of an outcome: a `Timeline` has handed it over with its call
@@ -95,7 +94,7 @@ class Step(msgspec.Struct, gc=False):
         }
 
 
-class Pairing:
+class CallMatcher:
     """Joins outcomes to their calls. `settle` gets each step once nothing more can be learnt of it."""
 
     def __init__(self, settle: Callable[[Step], None]) -> None:
@@ -115,9 +114,9 @@ class Pairing:
                 self._settle(call)
             else:
                 self._settle(line)
-        self.give_up(limits.OPEN_CALL_BYTES)
+        self.flush(limits.OPEN_CALL_BYTES)
 
-    def give_up(self, keeping: int = 0) -> None:
+    def flush(self, keeping: int = 0) -> None:
         """Settle the oldest open calls as having no outcome."""
         while self._size > keeping:
             self._settle(self._close(next(iter(self._open))))

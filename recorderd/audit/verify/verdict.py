@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from recorderd.audit.verify.evidence import Evidence
-from recorderd.audit.verify.failure import GATES, Failure, Gate, Kind
+from recorderd.audit.verify.failure import GATES, Failure, FailureKind, Gate
 from recorderd.audit.verify.summary import Summary
 
 
@@ -14,7 +14,7 @@ class Verdict:
     entries: int
     summary: Summary
     failures: list[Failure]  # one at most for each gate, in the gates' order
-    idle: dict[Gate, str]  # the gates that had nothing to check or were not run, and why
+    skipped: dict[Gate, str]  # the gates that had nothing to check or were not run, and why
     witnesses: Evidence
     timestamps: Evidence
     pinned: bool = False  # whether a recorder's key was
@@ -38,14 +38,14 @@ class Verdict:
         return self.failures[0] if self.failures else None
 
     @property
-    def kind(self) -> Kind | None:
-        """Of the gravest failure."""
-        return max(self.failures, key=Failure.gravity).kind if self.failures else None
+    def kind(self) -> FailureKind | None:
+        """Of the most severe failure."""
+        return max(self.failures, key=Failure.severity).kind if self.failures else None
 
     @property
     def gates(self) -> dict[Gate, str]:
         failed = {failure.gate for failure in self.failures}
-        return {gate: "FAIL" if gate in failed else "NONE" if gate in self.idle else "PASS" for gate in GATES}
+        return {gate: "FAIL" if gate in failed else "NONE" if gate in self.skipped else "PASS" for gate in GATES}
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -60,7 +60,7 @@ class Verdict:
             "kind": self.kind,
             "failures": [failure.as_json() for failure in self.failures],
             "key_pinned": self.pinned,
-            "gates_none": self.idle,
+            "gates_none": self.skipped,
             "witnesses": self.witnesses.as_json(),
             "timestamps": self.timestamps.as_json(),
             "unfinished_bytes": self.unfinished_bytes,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from recorderd.audit.disclosure.document import Disclosure
-from recorderd.audit.disclosure.values import Journaled, Proof
+from recorderd.audit.disclosure.values import ProofStatus, ValuesFromJournal
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.verdict import Verdict
@@ -13,7 +13,7 @@ from recorderd.audit.verify.verifier import check_record
 from recorderd_format.errors import BadData
 
 
-class Revelation(NamedTuple):
+class RevealResult(NamedTuple):
     verdict: Verdict
     result: str  # match, no match, not checkable or failed
     why: str
@@ -33,48 +33,48 @@ def reveal_value(
     field: str | None,
     source: list[object] | Path | None,
     keys: Sequence[bytes],
-) -> Revelation:
+) -> RevealResult:
     """`source` is the readings of a value, or a journal. A line with one value needs no `field`."""
     verdict, line = _checked_line(record, demands, seq)
-    if isinstance(line, Revelation):
+    if isinstance(line, RevealResult):
         return line
     fields = line.fingerprints()
     if field is None and len(line.fp or ()) != 1:
         raise BadData(f"name the value with --field; line {seq} has {', '.join(fields) or 'none'}")
     field = next(iter(fields)) if field is None else field.strip().lower()
     if field not in fields:
-        return Revelation(verdict, "no match", f"line {seq} has no {field}; it has {', '.join(fields) or 'no value'}")
+        return RevealResult(verdict, "no match", f"line {seq} has no {field}; it has {', '.join(fields) or 'no value'}")
     what = _named(line, field)
     if isinstance(source, Path):
-        value = Journaled(source, verdict.summary.session, keys).value(line, field)
-        if not value or value.proof is Proof.NOT_CHECKABLE:
-            return Revelation(
+        value = ValuesFromJournal(source, verdict.summary.session, keys).value(line, field)
+        if not value or value.proof is ProofStatus.NOT_CHECKABLE:
+            return RevealResult(
                 verdict, "not checkable", f"the journal has {'redacted' if value else 'nothing for'} {what}"
             )
-        source = [value.value] if value.proof is Proof.PROVEN else []
+        source = [value.value] if value.proof is ProofStatus.PROVEN else []
     if disclosure := Disclosure.make(verdict.summary.session, line, field, source or (), keys):
-        return Revelation(verdict, "match", f"this is {what}", disclosure, disclosure.key in keys)
-    return Revelation(verdict, "no match", f"this is not {what}, or the fingerprint key is another")
+        return RevealResult(verdict, "match", f"this is {what}", disclosure, disclosure.key in keys)
+    return RevealResult(verdict, "no match", f"this is not {what}, or the fingerprint key is another")
 
 
-def check_disclosure(record: str, demands: Demands, disclosure: Disclosure) -> Revelation:
+def check_disclosure(record: str, demands: Demands, disclosure: Disclosure) -> RevealResult:
     verdict, line = _checked_line(record, demands, disclosure.seq)
-    if isinstance(line, Revelation):
+    if isinstance(line, RevealResult):
         return line
     if not disclosure.is_about(verdict.summary.session, line):
-        return Revelation(verdict, "no match", f"the disclosure is about another record, of {disclosure.session}")
+        return RevealResult(verdict, "no match", f"the disclosure is about another record, of {disclosure.session}")
     if not disclosure.proves(line):
-        return Revelation(verdict, "no match", f"this is not {_named(line, disclosure.field)}")
-    return Revelation(verdict, "match", f"this is {_named(line, disclosure.field)}", disclosure)
+        return RevealResult(verdict, "no match", f"this is not {_named(line, disclosure.field)}")
+    return RevealResult(verdict, "match", f"this is {_named(line, disclosure.field)}", disclosure)
 
 
-def _checked_line(record: str, demands: Demands, seq: int) -> tuple[Verdict, Step | Revelation]:
+def _checked_line(record: str, demands: Demands, seq: int) -> tuple[Verdict, Step | RevealResult]:
     found: list[Step] = []
     verdict = check_record(record, demands, on_step=lambda step: found.extend(s for s in step.lines() if s.seq == seq))
     if not verdict.ok:
-        return verdict, Revelation(verdict, "failed", "the record fails its check, so it proves no value")
+        return verdict, RevealResult(verdict, "failed", "the record fails its check, so it proves no value")
     if not found:
-        return verdict, Revelation(
+        return verdict, RevealResult(
             verdict, "no match", f"the record has no line {seq}; its last is {verdict.entries - 1}"
         )
     return verdict, found[0]

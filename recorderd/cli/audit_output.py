@@ -10,7 +10,7 @@ from typing import TypeVar
 import click
 
 from recorderd.audit import Verdict
-from recorderd.audit.collection.survey import Outline, Totals
+from recorderd.audit.collection.totals import BriefVerdict, Totals
 from recorderd.audit.render import sentences
 from recorderd.audit.verify.failure import Failure, Gate
 from recorderd.cli.printing import say
@@ -62,11 +62,11 @@ def print_failures(failures: Iterable[Failure], *, err: bool = False) -> None:
         say(f"    {failure.next_step}", err=err)
 
 
-def print_failed(outlines: Iterable[Outline], *, err: bool = False) -> None:
-    for outline in outlines:
-        if outline.kind:
-            say(f"{outline.file}: FAILED: {sentences.KINDS[outline.kind]}", "red", err=err)
-            print_failures(outline.failures, err=err)
+def print_failed(briefs: Iterable[BriefVerdict], *, err: bool = False) -> None:
+    for brief in briefs:
+        if brief.kind:
+            say(f"{brief.file}: FAILED: {sentences.KINDS[brief.kind]}", "red", err=err)
+            print_failures(brief.failures, err=err)
 
 
 def print_missing(totals: Totals, *, err: bool = False) -> None:
@@ -84,10 +84,10 @@ def print_verdict(verdict: Verdict) -> None:
     say()
     for gate, state in verdict.gates.items():
         in_part = gate == Gate.KEY_PIN and state == "PASS" and not verdict.pinned
-        remark = "one key throughout, and none was pinned" if in_part else verdict.idle.get(gate, "")
+        remark = "one key throughout, and none was pinned" if in_part else verdict.skipped.get(gate, "")
         click.echo(f"  {gate:13}{click.style(state, _GATE_COLOURS[state])}  {remark}".rstrip())
     if verdict.summary.last:
-        print_section("What happened" if verdict.ok else "What the record claims", _account(verdict))
+        print_section("What happened" if verdict.ok else "What the record claims", _what_happened(verdict))
     print_section("Outside the admission", outside_calls(verdict), "yellow")
     print_remarks(verdict)
 
@@ -105,7 +105,7 @@ def print_section(title: str, lines: Iterable[str], colour: str | None = None) -
         say(f"  {line}", colour)
 
 
-def _account(verdict: Verdict) -> Iterator[str]:
+def _what_happened(verdict: Verdict) -> Iterator[str]:
     summary = verdict.summary
     yield f"Session {summary.session}" + (f", model {summary.model}" if summary.model else "")
     if summary.last and summary.started_ms is not None:

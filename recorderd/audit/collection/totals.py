@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from recorderd.audit.collection.discovery import files_in, owner_of
 from recorderd.audit.verify.demands import Demands
-from recorderd.audit.verify.failure import Failure, Kind
-from recorderd.audit.verify.parallel import spread
+from recorderd.audit.verify.failure import Failure, FailureKind
+from recorderd.audit.verify.parallel import parallel_map
 from recorderd.audit.verify.reading import BLOCK_BYTES, first_line, read_lines
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.audit.verify.verifier import check_record, unreadable
@@ -20,13 +20,13 @@ from recorderd_format.lines import session_fp
 from recorderd_format.spans import Span
 
 T = TypeVar("T")
-Check = Callable[..., Verdict]  # checks one record, and takes `check_record`'s `on_step` and `hold`
+RecordCheck = Callable[..., Verdict]  # checks one record, and takes `check_record`'s `on_step` and `hold`
 
 _LONG_BYTES = 16 * BLOCK_BYTES  # a longer record gets all the cores to itself
 
 
-def survey(paths: Iterable[str], demands: Demands, look: Callable[[Check], T]) -> Iterator[T]:
-    """What `look` makes of each record, in order. It may run in another process, so its result should be small."""
+def verify_each(paths: Iterable[str], demands: Demands, extract: Callable[[RecordCheck], T]) -> Iterator[T]:
+    """What `extract` makes of each record, in order. It may run in another process, so its result should be small."""
 
     def one(path: str, parallel: bool) -> T:
         def check(**options: Any) -> Verdict:
@@ -35,14 +35,14 @@ def survey(paths: Iterable[str], demands: Demands, look: Callable[[Check], T]) -
             except (PermissionError, FileNotFoundError) as error:
                 return unreadable(path, error)
 
-        return look(check)
+        return extract(check)
 
     sized = ((path, os.path.getsize(path) if os.path.isfile(path) else _LONG_BYTES) for path in paths)
     for long, group in groupby(sized, lambda pair: pair[1] >= _LONG_BYTES):
         if long:
             yield from (one(path, True) for path, _ in group)
         else:
-            for results in spread(lambda job: [one(path, False) for path in job], _jobs(group), parallel=True):
+            for results in parallel_map(lambda job: [one(path, False) for path in job], _jobs(group), parallel=True):
                 yield from results
 
 
@@ -58,12 +58,12 @@ def _jobs(sized: Iterable[tuple[str, int]]) -> Iterator[list[str]]:
         yield job
 
 
-class Outline(NamedTuple):
+class BriefVerdict(NamedTuple):
     """As much of a verdict as a folder's totals need."""
 
     file: str
     exit_code: int
-    kind: Kind | None
+    kind: FailureKind | None
     failures: list[Failure]
     counts: dict[str, int]
     warnings: list[str]
@@ -72,13 +72,13 @@ class Outline(NamedTuple):
     follows: tuple[str, int, str] | None
 
     @classmethod
-    def of(cls, verdict: Verdict) -> "Outline":
+    def of(cls, verdict: Verdict) -> "BriefVerdict":
         summary = verdict.summary
         counts = {
             "lines": verdict.entries,
             "calls": summary.asked,
             "calls_outside": summary.outside.count,
-            **summary.mishaps(),
+            **summary.anomalies(),
             "outcomes_without_call": summary.without_call.count,
             "inputs_changed": summary.input_changed.count,
             "nothing_sent": summary.nothing_sent,
@@ -86,7 +86,7 @@ class Outline(NamedTuple):
             "with_statements": bool(verdict.witnesses.counted),
             "not_remembered": not verdict.remembered,
             "not_closed": not summary.closed,
-            "not_witnessed": verdict.witnesses.furthest < verdict.entries,
+            "not_witnessed": verdict.witnesses.lines_covered < verdict.entries,
             "keys_in_reach": not summary.keys_out_of_reach,
         }
         counts = {name: int(count) for name, count in counts.items()}
@@ -98,7 +98,7 @@ class Outline(NamedTuple):
 @dataclass
 class Totals:
     records: int = 0
-    kinds: Counter[Kind] = field(default_factory=Counter)
+    kinds: Counter[FailureKind] = field(default_factory=Counter)
     with_outside: int = 0
     counts: Counter[str] = field(default_factory=Counter)
     missing: list[dict[str, Any]] = field(default_factory=list)
@@ -110,27 +110,27 @@ class Totals:
     _sessions: dict[tuple[str, str], str | None] = field(default_factory=dict)
     _awaited: dict[tuple[str, str], list[tuple[str, int, str]]] = field(default_factory=dict)
 
-    def add(self, outline: Outline) -> None:
+    def add(self, brief: BriefVerdict) -> None:
         self.records += 1
-        self.with_outside += outline.exit_code == 3
-        self.counts.update(outline.counts)
-        self.warnings |= dict.fromkeys(outline.warnings)
-        if outline.kind:
-            self.kinds[outline.kind] += 1
-        comparable = not outline.kind and os.path.isfile(outline.file)
+        self.with_outside += brief.exit_code == 3
+        self.counts.update(brief.counts)
+        self.warnings |= dict.fromkeys(brief.warnings)
+        if brief.kind:
+            self.kinds[brief.kind] += 1
+        comparable = not brief.kind and os.path.isfile(brief.file)
         if comparable:
-            self._compare(outline)
-        self._link(outline, comparable)
+            self._compare(brief)
+        self._link(brief, comparable)
 
-    def _link(self, outline: Outline, comparable: bool) -> None:
+    def _link(self, brief: BriefVerdict, comparable: bool) -> None:
         """A successor names the head of the record that it follows, which shows offline if that was cut short."""
-        folder = os.path.dirname(outline.file)
-        places = [(folder, outline.identity[1])]
-        self._sessions[places[0]] = outline.file if comparable else None
-        if comparable and outline.follows:
-            session, count, head = outline.follows
+        folder = os.path.dirname(brief.file)
+        places = [(folder, brief.identity[1])]
+        self._sessions[places[0]] = brief.file if comparable else None
+        if comparable and brief.follows:
+            session, count, head = brief.follows
             places.append((folder, session))
-            self._awaited.setdefault(places[1], []).append((outline.file, count, head))
+            self._awaited.setdefault(places[1], []).append((brief.file, count, head))
         for place in filter(self._sessions.__contains__, places):
             for successor, count, head in self._awaited.pop(place, ()):
                 if (earlier := self._sessions[place]) and count and _head_at(earlier, count) != head:
@@ -140,12 +140,12 @@ class Totals:
     def absent_predecessors(self) -> int:
         return len(self._awaited)
 
-    def _compare(self, outline: Outline) -> None:
+    def _compare(self, brief: BriefVerdict) -> None:
         """Of two copies of one record, the shorter must be the start of the longer."""
-        copy = outline.counts["lines"], outline.file, outline.head
-        if (other := self._longest.setdefault(outline.identity, copy)) is not copy:
+        copy = brief.counts["lines"], brief.file, brief.head
+        if (other := self._longest.setdefault(brief.identity, copy)) is not copy:
             (lines, shorter, head), longer = sorted((other, copy))
-            self._longest[outline.identity] = longer
+            self._longest[brief.identity] = longer
             if _head_at(longer[1], lines) != head:
                 self.forks.append((shorter, longer[1]))
 
@@ -162,11 +162,11 @@ class Totals:
             "records": self.records,
             "intact": self.intact,
             "with_calls_outside": self.with_outside,
-            "contradictions": self.kinds[Kind.CONTRADICTION] + len(self.forks),
-            "gaps": self.kinds[Kind.GAP],
-            "clock_faults": self.kinds[Kind.CLOCK],
-            "unreadable": self.kinds[Kind.UNREADABLE],
-            "unsupported": self.kinds[Kind.UNSUPPORTED],
+            "contradictions": self.kinds[FailureKind.CONTRADICTION] + len(self.forks),
+            "gaps": self.kinds[FailureKind.GAP],
+            "clock_faults": self.kinds[FailureKind.CLOCK],
+            "unreadable": self.kinds[FailureKind.UNREADABLE],
+            "unsupported": self.kinds[FailureKind.UNSUPPORTED],
             "missing": len(self.missing),
             **self.counts,
         }
@@ -183,14 +183,14 @@ class Totals:
 
         seen: dict[tuple[str, str], dict[str, Any]] = {}
         if folders and demands.ask_witness:
-            from recorderd.audit.verify.witness_query import sessions
+            from recorderd.audit.verify.witness_query import list_sessions
 
             keys = [pin.public_key for pin in demands.keys] or sorted({key for key, _ in present()})
             if not keys:
                 self.unanswered.append("there is no key to ask a witness about: give --key")
             for url in demands.ask_witness:
                 try:
-                    for key, listed in sessions(url, keys, demands, span).items():
+                    for key, listed in list_sessions(url, keys, demands, span).items():
                         seen |= {(key, s.session_fp): {"recorder_key": key, **s.fields()} for s in listed}
                 except RecorderdError as error:
                     self.unanswered.append(str(error))
