@@ -10,8 +10,7 @@ from recorderd_format.lines import now_ms
 from recorderd_net.http_client import http_session
 from recorderd_tsa.authority import Authority
 from recorderd_tsa.client import stamp
-from recorderd_tsa.der import parts
-from recorderd_tsa.messages import imprint, query
+from recorderd_tsa.messages import TimeStampResp, imprint, query
 from recorderd_tsa.server import serving
 from recorderd_tsa.token import check_token
 from tests.support.processes import free_port
@@ -44,7 +43,7 @@ def test_a_request_that_cannot_be_met_is_refused_with_the_reason(authority, dige
 @given(at=st.integers(0, 60), junk=st.binary(max_size=8), cut=st.integers(0, 8))
 def test_any_request_gets_a_response(authority, at, junk, cut):
     good = query(bytes(32), 5)
-    status = tsp.PKIStatusInfo.load(parts(authority.answer(good[:at] + junk + good[at + cut :]))[0])["status"].native
+    status = TimeStampResp.load(authority.answer(good[:at] + junk + good[at + cut :]))["status"]["status"].native
     assert status in ("granted", "rejection")
 
 

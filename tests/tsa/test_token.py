@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 import pytest
+from asn1crypto import parser
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 from hypothesis import given
@@ -166,6 +167,30 @@ def test_no_change_of_one_byte_gives_another_answer(authority, roots, digest):
                 assert check_token(der[:at] + bytes([der[at] ^ mask]) + der[at + 1 :], digest, roots) == good
                 passed += 1
     assert passed < len(der) / 10  # versions and hints, which nobody signs
+
+
+def test_tokens_of_every_length_pass(authority, roots, digest):
+    """asn1crypto takes a length that ends in the byte 0x80 for an indefinite one, and encodes the value again."""
+    for nonce in (256**size for size in range(256)):
+        assert check_token(authority.issue(digest, AT_MS, nonce=nonce), digest, roots, nonce=nonce).time_ms == AT_MS
+
+
+def with_null_added(der, path):
+    """`path` holds the index of a child at each level. The null goes after the last child of the value there."""
+    class_, method, tag, _, rest, _ = parser.parse(der)
+    if not path:
+        return parser.emit(class_, method, tag, rest + b"\5\0")
+    start = 0
+    for _ in range(path[0]):
+        start += parser.peek(rest[start:])
+    end = start + parser.peek(rest[start:])
+    return parser.emit(class_, method, tag, rest[:start] + with_null_added(rest[start:end], path[1:]) + rest[end:])
+
+
+@pytest.mark.parametrize("depth", range(6))
+def test_a_value_added_to_the_unsigned_envelope_fails(authority, digest, depth):
+    with pytest.raises(BadData, match="not a well-formed"):
+        check_token(with_null_added(authority.issue(digest), (1, 1, 0, 2, 1)[:depth]), digest, None)
 
 
 def test_a_cut_padded_or_huge_token_fails(authority, digest):

@@ -17,14 +17,19 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from recorderd_durable import files
 from recorderd_format.errors import BadData
 from recorderd_format.lines import now_ms
-from recorderd_tsa.der import OCTETS, SEQUENCE, SET, TAGGED_0, element
-from recorderd_tsa.messages import ALGORITHM_OF_SIZE, EPOCH, MESSAGE_DIGEST, SIGNED_DATA, TST_INFO, granted, imprint
+from recorderd_tsa.messages import (
+    ALGORITHM_OF_SIZE,
+    EPOCH,
+    SignedData,
+    TimeStampContent,
+    TimeStampResp,
+    TimeStampToken,
+    granted,
+    imprint,
+)
 
 POLICY = "2.5.29.32.0"  # anyPolicy: this authority promises nothing beyond its clock
 
-_V1, _V3 = core.Integer(1).dump(), core.Integer(3).dump()
-_SHA256 = algos.DigestAlgorithm({"algorithm": "sha256"}).dump()
-_ECDSA_SHA256 = algos.SignedDigestAlgorithm({"algorithm": "sha256_ecdsa"}).dump()
 _NO_END = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)  # RFC 5280's way to say so
 
 
@@ -50,13 +55,22 @@ class Authority:
         self._key = key
         # What every token shares is encoded once.
         own = asn1_x509.Certificate.load(certificate.public_bytes(Encoding.DER))
-        self._certificates = element(TAGGED_0, own.dump())
-        self._name = cms.IssuerAndSerialNumber({"issuer": own.issuer, "serial_number": own.serial_number}).dump()
+        sha256 = _encoded(algos.DigestAlgorithm({"algorithm": "sha256"}))
+        self._certificates = _encoded(cms.CertificateSet([own]), implicit=0)
+        self._signed_data = {
+            "version": cms.CMSVersion("v3"),
+            "digest_algorithms": _encoded(cms.DigestAlgorithms([sha256])),
+        }
+        name = _encoded(cms.IssuerAndSerialNumber({"issuer": own.issuer, "serial_number": own.serial_number}))
+        self._signer_info = {
+            "version": cms.CMSVersion("v1"),
+            "sid": cms.SignerIdentifier("issuer_and_serial_number", name),
+            "digest_algorithm": sha256,
+            "signature_algorithm": _encoded(algos.SignedDigestAlgorithm({"algorithm": "sha256_ecdsa"})),
+        }
         self._attributes = [
-            cms.CMSAttribute({"type": "content_type", "values": ["tst_info"]}).dump(),
-            cms.CMSAttribute(
-                {"type": "signing_certificate_v2", "values": [{"certs": [{"cert_hash": own.sha256}]}]}
-            ).dump(),
+            _attribute("content_type", "tst_info"),
+            _attribute("signing_certificate_v2", {"certs": [{"cert_hash": own.sha256}]}),
         ]
         if not self.root_pem.exists():
             files.create(self.root_pem, root.public_bytes(Encoding.PEM), 0o644)
@@ -94,22 +108,35 @@ class Authority:
                 "nonce": nonce,
             }
         ).dump()
-        content = element(SEQUENCE, TST_INFO, element(TAGGED_0, element(OCTETS, info)))
-        certificates = self._certificates if with_certificate else b""
-        signed = element(SEQUENCE, _V3, element(SET, _SHA256), content, certificates, element(SET, self._sign(info)))
-        return granted(element(SEQUENCE, SIGNED_DATA, element(TAGGED_0, signed)))
+        fields = {
+            **self._signed_data,
+            "encap_content_info": _encoded(TimeStampContent({"content_type": "tst_info", "content": [info]})),
+            "certificates": self._certificates if with_certificate else None,
+            "signer_infos": _encoded(cms.SignerInfos([self._sign(info)])),
+        }
+        token = TimeStampToken({"content_type": "signed_data", "content": [_encoded(SignedData(fields))]})
+        return granted(token.dump())
 
-    def _sign(self, info: bytes) -> bytes:
-        """The `SignerInfo`."""
-        digest = element(SEQUENCE, MESSAGE_DIGEST, element(SET, element(OCTETS, hashlib.sha256(info).digest())))
-        attributes = sorted([*self._attributes, digest])
-        signature = element(OCTETS, self._key.sign(element(SET, *attributes), ec.ECDSA(hashes.SHA256())))
-        return element(SEQUENCE, _V1, self._name, _SHA256, element(TAGGED_0, *attributes), _ECDSA_SHA256, signature)
+    def _sign(self, info: bytes) -> cms.SignerInfo:
+        digest = _attribute("message_digest", hashlib.sha256(info).digest())
+        attributes = _encoded(cms.CMSAttributes([*self._attributes, digest]))
+        signature = self._key.sign(attributes.dump(), ec.ECDSA(hashes.SHA256()))
+        fields = {**self._signer_info, "signed_attrs": _encoded(attributes, implicit=0), "signature": signature}
+        return _encoded(cms.SignerInfo(fields))
+
+
+def _encoded(value: core.Asn1Value, **tagging: int) -> core.Asn1Value:
+    """A copy that holds only bytes. asn1crypto would encode a built value again for each level above it."""
+    return type(value)(contents=value.contents, **tagging)
+
+
+def _attribute(name: str, value: object) -> cms.CMSAttribute:
+    return _encoded(cms.CMSAttribute({"type": name, "values": [value]}))
 
 
 def _refusal(failure: str, why: str) -> bytes:
-    status = tsp.PKIStatusInfo({"status": "rejection", "status_string": [why], "fail_info": {failure}})
-    return element(SEQUENCE, status.dump())
+    status = {"status": "rejection", "status_string": [why], "fail_info": {failure}}
+    return bytes(TimeStampResp({"status": status}).dump())
 
 
 def _new_signer() -> bytes:

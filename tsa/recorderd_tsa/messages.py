@@ -1,29 +1,46 @@
-"""What the client, the authority and the token check all know of RFC 3161's messages."""
+"""The RFC 3161 messages that the client, the authority and the token check share."""
 
 from datetime import UTC, datetime
 
-from asn1crypto import cms, tsp
-
-from recorderd_tsa.der import SEQUENCE, element
+from asn1crypto import cms, core, tsp
 
 QUERY_TYPE = "application/timestamp-query"
 REPLY_TYPE = "application/timestamp-reply"
 ALGORITHM_OF_SIZE = {32: "sha256", 48: "sha384", 64: "sha512"}
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-# Object identifiers, in DER
-SIGNED_DATA, TST_INFO = (cms.ContentType(name).dump() for name in ("signed_data", "tst_info"))
-CONTENT_TYPE, MESSAGE_DIGEST, ESS_V1, ESS_V2 = (
-    cms.CMSAttributeType(name).dump()
-    for name in ("content_type", "message_digest", "signing_certificate", "signing_certificate_v2")
-)
+
+def _explicit(spec: type) -> tuple[type, dict[str, int]]:
+    """`[0] EXPLICIT spec`, read as a list of one: the library's explicit tags ignore whatever follows the value."""
+    return type(f"Explicit{spec.__name__}", (core.SequenceOf,), {"_child_spec": spec}), {"implicit": 0}
+
+
+class TimeStampContent(core.Sequence):  # type: ignore[misc]
+    _fields: object = (("content_type", cms.ContentType, {}), ("content", *_explicit(core.OctetString)))
+
+
+class SignedData(cms.SignedData):  # type: ignore[misc]
+    """The library's own reads version 1 as PKCS #7, which cannot hold a timestamp."""
+
+    _spec_callbacks = {"encap_content_info": lambda _: TimeStampContent}  # noqa: RUF012
+
+
+class TimeStampToken(core.Sequence):  # type: ignore[misc]
+    _fields: object = (("content_type", cms.ContentType, {}), ("content", *_explicit(SignedData)))
+
+
+class TimeStampResp(core.Sequence):  # type: ignore[misc]
+    """The library's own requires a token, which a refusal lacks."""
+
+    _fields: object = (("status", tsp.PKIStatusInfo, {}), ("time_stamp_token", TimeStampToken, {"optional": True}))
+
 
 _GRANTED = tsp.PKIStatusInfo({"status": "granted"}).dump()
 
 
 def granted(token: bytes) -> bytes:
-    """The response that holds a token."""
-    return element(SEQUENCE, _GRANTED, token)
+    """The response that holds a token, byte for byte."""
+    return bytes(TimeStampResp(contents=_GRANTED + token).dump())
 
 
 def imprint(digest: bytes) -> tsp.MessageImprint:

@@ -1,12 +1,12 @@
-"""Who signed a token. This part is the same in all tokens of one authority, so it is worked out once."""
+"""Finds and checks a token's signer. All tokens of one authority share it, so the result is cached."""
 
 import hashlib
 from collections.abc import Callable
 from datetime import datetime
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from asn1crypto import algos, cms, tsp
+from asn1crypto import algos, cms, core, tsp
 from asn1crypto import x509 as asn1_x509
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -25,18 +25,32 @@ _HASHES: dict[str, hashes.HashAlgorithm] = {
 }
 
 
-class SignerClaim(NamedTuple):
-    """What a token says of its signer, each part still in DER. An absent part is empty."""
+class SignerFields(NamedTuple):
+    """What a token says of its signer, unparsed so that it can key a cache: the contents of each ASN.1 value."""
 
     certificates: bytes
+    identifier_kind: str
     identifier: bytes
     digest_algorithm: bytes
     signature_algorithm: bytes
-    ess_v1: bytes
-    ess_v2: bytes
+    ess_v1: bytes | None
+    ess_v2: bytes | None
+
+    @classmethod
+    def of(cls, signed_data: cms.SignedData, info: cms.SignerInfo, attributes: dict[str, core.Asn1Value]) -> Self:
+        ess_v1, ess_v2 = attributes.get("signing_certificate"), attributes.get("signing_certificate_v2")
+        return cls(
+            certificates=signed_data["certificates"].contents,
+            identifier_kind=info["sid"].name,
+            identifier=info["sid"].chosen.contents,
+            digest_algorithm=info["digest_algorithm"].contents,
+            signature_algorithm=info["signature_algorithm"].contents,
+            ess_v1=None if ess_v1 is None else ess_v1.contents,
+            ess_v2=None if ess_v2 is None else ess_v2.contents,
+        )
 
 
-class Signer(NamedTuple):
+class TokenSigner(NamedTuple):
     name: str
     certificate: x509.Certificate
     others: Certificates
@@ -46,48 +60,48 @@ class Signer(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def find_signer(claim: SignerClaim, given: Certificates) -> Signer:
+def find_signer(fields: SignerFields, given: Certificates) -> TokenSigner:
     """`given` are the checker's own certificates, for a token that was asked for without any."""
-    carried = cms.CertificateSet.load(b"\x31" + claim.certificates[1:]) if claim.certificates else ()
+    carried = cms.CertificateSet(contents=fields.certificates)
     if len(carried) > limits.TSA_CERTIFICATES:
         raise BadData(f"it carries more than {limits.TSA_CERTIFICATES} certificates")
     others = tuple(load_certificate(choice.dump()) for choice in carried if choice.name == "certificate")
-    certificate = _bound_certificate(claim, others + given)
+    certificate = _bound_certificate(fields, others + given)
     _check_usage(certificate)
-    hash_ = _hash(algos.DigestAlgorithm.load(claim.digest_algorithm))
-    return Signer(
+    hash_ = _hash(algos.DigestAlgorithm(contents=fields.digest_algorithm))
+    return TokenSigner(
         name=certificate.subject.rfc4514_string(),
         certificate=certificate,
         others=others,
         valid=(certificate.not_valid_before_utc, certificate.not_valid_after_utc),
         hash_name=hash_.name,
-        verify=_verifier(certificate, algos.SignedDigestAlgorithm.load(claim.signature_algorithm), hash_),
+        verify=_verifier(certificate, algos.SignedDigestAlgorithm(contents=fields.signature_algorithm), hash_),
     )
 
 
-def _bound_certificate(claim: SignerClaim, candidates: Certificates) -> x509.Certificate:
+def _bound_certificate(fields: SignerFields, candidates: Certificates) -> x509.Certificate:
     """The certificate that the signed attributes bind, which must be the one that SignerInfo names."""
     bindings = []
-    if claim.ess_v1:
-        bindings.append(("sha1", tsp.SigningCertificate.load(claim.ess_v1)["certs"][0]["cert_hash"].native))
-    if claim.ess_v2:
-        first = tsp.SigningCertificateV2.load(claim.ess_v2)["certs"][0]
+    if fields.ess_v1 is not None:
+        bindings.append(("sha1", tsp.SigningCertificate(contents=fields.ess_v1)["certs"][0]["cert_hash"].native))
+    if fields.ess_v2 is not None:
+        first = tsp.SigningCertificateV2(contents=fields.ess_v2)["certs"][0]
         bindings.append((first["hash_algorithm"]["algorithm"].native, first["cert_hash"].native))
     if not bindings:
         raise BadData("it does not bind its signer's certificate (no ESSCertID)")
     for certificate in candidates:
         der = certificate.public_bytes(Encoding.DER)
         if all(hashlib.new(algorithm, der).digest() == digest for algorithm, digest in bindings):
-            if not _names(cms.SignerIdentifier.load(claim.identifier), asn1_x509.Certificate.load(der)):
+            if not _identifies(fields, asn1_x509.Certificate.load(der)):
                 raise BadData("the signer that it names is not the one that its ESSCertID binds")
             return certificate
     raise BadData("it does not carry the certificate that its ESSCertID binds; add that to --ca-file")
 
 
-def _names(identifier: cms.SignerIdentifier, certificate: asn1_x509.Certificate) -> bool:
-    named = identifier.chosen
-    if identifier.name == "subject_key_identifier":
-        return bool(named.native == certificate.key_identifier)
+def _identifies(fields: SignerFields, certificate: asn1_x509.Certificate) -> bool:
+    if fields.identifier_kind == "subject_key_identifier":
+        return bool(fields.identifier == certificate.key_identifier)
+    named = cms.IssuerAndSerialNumber(contents=fields.identifier)
     return bool(named["serial_number"].native == certificate.serial_number and named["issuer"] == certificate.issuer)
 
 

@@ -3,32 +3,22 @@
 import hashlib
 from contextlib import suppress
 from datetime import timedelta
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from asn1crypto import algos, core, tsp
+from asn1crypto import cms, core, tsp
 from cryptography.exceptions import InvalidSignature
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_tsa.der import INTEGER, OCTETS, SET, TAGGED_0, contents, integer, parts
-from recorderd_tsa.messages import (
-    ALGORITHM_OF_SIZE,
-    CONTENT_TYPE,
-    EPOCH,
-    ESS_V1,
-    ESS_V2,
-    MESSAGE_DIGEST,
-    SIGNED_DATA,
-    TST_INFO,
-    granted,
-)
+from recorderd_tsa.messages import ALGORITHM_OF_SIZE, EPOCH, TimeStampResp, TimeStampToken, granted
 from recorderd_tsa.roots import Roots
-from recorderd_tsa.signer import SignerClaim, find_signer
+from recorderd_tsa.signer import SignerFields, find_signer
 
 __all__ = ["Roots", "Token", "as_response", "check_token", "load_roots"]
 
-_IMPRINT_ALGORITHMS = {algos.DigestAlgorithmId(name).dump(): name for name in ALGORITHM_OF_SIZE.values()}
+_CHECKED_ATTRIBUTES = ("content_type", "message_digest", "signing_certificate", "signing_certificate_v2")
 
 
 class Token(NamedTuple):
@@ -51,88 +41,100 @@ def check_token(der: bytes, digest: bytes, roots: Roots | None, *, nonce: int | 
         return _check(der, digest, roots, nonce)
     except BadData:
         raise
-    except Exception as error:  # two parsers read a stranger's bytes, and neither lists what it may raise
+    except Exception as error:  # asn1crypto parses a field when it is first read, and lists nothing it may raise
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         raise BadData(f"it is not a well-formed RFC 3161 response in DER ({cause})") from None
 
 
 def as_response(der: bytes) -> bytes:
     """A bare token, as `openssl ts -token_out` writes one, inside a response. Anything else is left as it is."""
-    with suppress(ValueError, IndexError):
-        if parts(der)[0] == SIGNED_DATA:
+    with suppress(ValueError, TypeError):
+        if TimeStampToken.load(der, strict=True)["content_type"].native == "signed_data":
             return granted(der)
     return der
 
 
 def _check(der: bytes, digest: bytes, roots: Roots | None, nonce: int | None) -> Token:
-    info, certificates, signer_info = _open(der)
-    _, identifier, digest_algorithm, signed, signature_algorithm, signature, *_ = parts(signer_info)
-    attributes = _attributes(signed)
-    ess = attributes.get(ESS_V1, b""), attributes.get(ESS_V2, b"")
-    claim = SignerClaim(certificates, identifier, digest_algorithm, signature_algorithm, *ess)
-    signer = find_signer(claim, roots.given if roots else ())
+    signed_data = _signed_data(der)
+    [content] = signed_data["encap_content_info"]["content"]
+    [signer_info] = signed_data["signer_infos"]
+    # From `contents`, and before they are parsed: `dump` may encode again, and the signature is over the bytes sent.
+    signed = cms.CMSAttributes(contents=signer_info["signed_attrs"].contents).dump()
+    attributes = _attributes(signer_info["signed_attrs"])
+    signer = find_signer(SignerFields.of(signed_data, signer_info, attributes), roots.given if roots else ())
 
     try:
-        signer.verify(contents(signature, OCTETS), bytes([SET]) + signed[1:])
+        signer.verify(signer_info["signature"].native, signed)
     except InvalidSignature:
         raise BadData("its signature does not verify") from None
-    if attributes.get(CONTENT_TYPE) != TST_INFO:
+    if "content_type" not in attributes or attributes["content_type"].native != "tst_info":
         raise BadData("what was signed is not a timestamp")
-    if contents(attributes[MESSAGE_DIGEST], OCTETS) != hashlib.new(signer.hash_name, info).digest():
+    if attributes["message_digest"].native != hashlib.new(signer.hash_name, content.native).digest():
         raise BadData("its time or imprint was altered after it was signed")
 
-    version, _, imprint, serial, time, *optional = parts(info)
-    if integer(version) != 1:
+    info = tsp.TSTInfo.load(content.native, strict=True)
+    if info["version"].native != "v1":
         raise BadData("it is of an unknown version")
-    algorithm = _check_imprint(imprint, digest)
-    if nonce is not None and [integer(part) for part in optional if part[0] == INTEGER] != [nonce]:
+    algorithm = _check_imprint(info["message_imprint"], digest)
+    if nonce is not None and info["nonce"].native != nonce:
         raise BadData("its nonce is not the one that was sent")
 
-    at = core.GeneralizedTime.load(time).native
+    at = info["gen_time"].native
     if not signer.valid[0] <= at <= signer.valid[1]:
         raise BadData("its time lies outside its signer's certificate's validity")
     if roots:
         roots.check_chain(signer.certificate, signer.others, at)
-    return Token((at - EPOCH) // timedelta(milliseconds=1), signer.name, algorithm, integer(serial))
+    return Token((at - EPOCH) // timedelta(milliseconds=1), signer.name, algorithm, info["serial_number"].native)
 
 
-def _open(der: bytes) -> tuple[bytes, bytes, bytes]:
-    """A response's TSTInfo, certificates and one SignerInfo."""
-    status, *token = parts(der)
-    if integer(parts(status)[0]) not in (0, 1):  # granted, or granted with changes
-        said = tsp.PKIStatusInfo.load(status).native
+def _signed_data(der: bytes) -> cms.SignedData:
+    """Of a granted response that holds a timestamp with one signature."""
+    response = TimeStampResp.load(der, strict=True)
+    if response["status"]["status"].native not in ("granted", "granted_with_mods"):
+        said = response["status"].native
         reasons = [*sorted(map(str, said["fail_info"] or ())), *(said["status_string"] or ())]
         raise BadData(f"it is a refusal ({', '.join(reasons)[:200] or said['status']})")
-    [content_info] = token
-    kind, content = parts(content_info)
-    _, _, encapsulated, *optional, signer_infos = parts(contents(content, TAGGED_0))
-    inner_kind, inner = parts(encapsulated)
-    if (kind, inner_kind) != (SIGNED_DATA, TST_INFO):
+    token = _exact(_exact(response)["time_stamp_token"])
+    [signed_data] = map(_exact, token["content"])
+    kinds = token["content_type"].native, _exact(signed_data["encap_content_info"])["content_type"].native
+    if kinds != ("signed_data", "tst_info"):
         raise BadData("it holds something other than a signed timestamp")
-    signers = parts(signer_infos, SET)
-    if len(signers) != 1:
-        raise BadData(f"it has {len(signers)} signatures, where a token has one")
-    certificates = next((part for part in optional if part[0] == TAGGED_0), b"")
-    return contents(contents(inner, TAGGED_0), OCTETS), certificates, signers[0]
+    if (signatures := len(signed_data["signer_infos"])) != 1:
+        raise BadData(f"it has {signatures} signatures, where a token has one")
+    return signed_data
 
 
-def _attributes(signed: bytes) -> dict[bytes, bytes]:
-    """Those signed attributes that matter here. Each may stand once, with one value."""
-    found: dict[bytes, bytes] = {}
-    for name, values in map(parts, parts(signed, TAGGED_0)):
-        if name in (CONTENT_TYPE, MESSAGE_DIGEST, ESS_V1, ESS_V2):
+def _exact(sequence: core.Sequence) -> core.Sequence:
+    """asn1crypto accepts fields after a sequence's last."""
+    if sequence is core.VOID or len(sequence) != len(sequence._fields):
+        raise ValueError("a field is missing or left over")
+    return sequence
+
+
+def _attributes(signed: cms.CMSAttributes) -> dict[str, core.Asn1Value]:
+    """The signed attributes that are checked, by name. Each may stand once, with one value."""
+    found = {}
+    for name, values in (_attribute(attribute.contents) for attribute in signed):
+        if name in _CHECKED_ATTRIBUTES:
             if name in found:
                 raise BadData("a signed attribute stands twice")
-            [found[name]] = parts(values, SET)
-    if MESSAGE_DIGEST not in found:
+            [found[name]] = values
+    if "message_digest" not in found:
         raise BadData("its signature does not cover its time and imprint")
     return found
 
 
-def _check_imprint(imprint: bytes, digest: bytes) -> str:
-    identifier, hashed = parts(imprint)
-    algorithm, stamped = _IMPRINT_ALGORITHMS.get(parts(identifier)[0]), contents(hashed, OCTETS)
-    if algorithm is None or algorithm != ALGORITHM_OF_SIZE.get(len(stamped)):
+@lru_cache(maxsize=64)  # most are the same in all tokens of one authority
+def _attribute(contents: bytes) -> tuple[str, tuple[core.Asn1Value, ...]]:
+    attribute = _exact(cms.CMSAttribute(contents=contents))
+    name = attribute["type"].native
+    return name, tuple(attribute["values"]) if name in _CHECKED_ATTRIBUTES else ()
+
+
+def _check_imprint(imprint: tsp.MessageImprint, digest: bytes) -> str:
+    algorithm: str = _exact(imprint)["hash_algorithm"]["algorithm"].native
+    stamped = imprint["hashed_message"].native
+    if algorithm != ALGORITHM_OF_SIZE.get(len(stamped)):
         raise BadData("its imprint is not SHA-256, SHA-384 or SHA-512")
     if stamped != digest:
         raise BadData(f"its imprint is another digest, the {algorithm} {stamped.hex()}")

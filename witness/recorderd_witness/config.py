@@ -80,7 +80,7 @@ def _keys_in(path: Path) -> list[str]:
         keys = [key for line in text.splitlines() if (key := line.partition("#")[0].strip())]
     if not keys or not all(map(_is_key, keys)):  # an empty list would serve everyone
         raise BadData(f"{path} should be a recorder's key.json, or hold recorders' public keys, one a line")
-    return keys
+    return list(map(str, keys))
 
 
 def _is_key(text: object) -> bool:
