@@ -1,4 +1,4 @@
-"""Events into chained lines: the one way into a journal, for the writer and the hook alike."""
+"""Redacts events and appends them as chained lines, for the writer and the hook alike."""
 
 from __future__ import annotations
 
@@ -14,9 +14,8 @@ if TYPE_CHECKING:
     from recorderd_durable.linefile import LineFile
     from recorderd_journal.redaction.redactor import Redactor
 
-    # An event's type, its content, and the fields that are the journal's own bookkeeping, which no rule may touch.
-    Draft = tuple[str, dict[str, Any], dict[str, Any]]
-
+# An event before it is written: its type, its content, which is redacted, and its metadata, which no rule may touch.
+Draft = tuple[str, "dict[str, Any]", "dict[str, Any]"]
 GAP = "journal_gap"
 
 # hiveloom splits lines on these.
@@ -60,7 +59,7 @@ class Appender:
         return torn
 
     def redact(self, drafts: list[Draft]) -> list[tuple[str, bytes]]:
-        """Each event's type and payload. Rules meet all of them before any is swept, so their order does not matter."""
+        """Each event's type and payload. The rules run on all before any is swept, so order does not matter."""
         redactor, encode = self._redactor, self._encode
         contents = [content for _, content, _ in drafts]
         texts = [encode(content) if content else b"" for content in contents]
@@ -69,8 +68,8 @@ class Appender:
                 if text and (changed := change(content, text, drafts[index][0])) is not content and changed != content:
                     contents[index], texts[index] = changed, encode(changed)
         return [
-            (kind, b"%b,%b" % (encode(own)[:-1], text[1:]) if own and text else text or encode(own))
-            for (kind, _, own), text in zip(drafts, texts, strict=True)
+            (kind, b"%b,%b" % (encode(metadata)[:-1], text[1:]) if metadata and text else text or encode(metadata))
+            for (kind, _, metadata), text in zip(drafts, texts, strict=True)
         ]
 
     def append(self, events: list[tuple[str, bytes]], *, sync: bool = False) -> list[bytes]:

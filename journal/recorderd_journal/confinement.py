@@ -24,7 +24,7 @@ def _backend() -> str:
     return next((name for sign, name in _CONTAINER_SIGNS.items() if os.path.exists(sign)), "none")
 
 
-def confinement(declared: Mapping[str, Any]) -> dict[str, Any]:
+def describe_confinement(declared: Mapping[str, Any]) -> dict[str, Any]:
     status = dict(line.split(":\t", 1) for line in _proc("self/status").splitlines() if ":\t" in line)
     try:
         network_isolated = all(name.startswith("lo") for _, name in socket.if_nameindex())

@@ -50,7 +50,7 @@ class Execution:
     def provider(self) -> str:
         return str(self.models_used[-1]["provider"])
 
-    def note(self, kind: str, payload: Mapping[str, Any]) -> None:
+    def observe(self, kind: str, payload: Mapping[str, Any]) -> None:
         if kind == "model_response":
             self.turns += 1
             self._effective_model = payload.get("effective_model") or self._effective_model
@@ -68,7 +68,7 @@ class Execution:
             reason = payload.get("reason") or payload.get("source", "")
             self.models_used.append({"turn": self.turns, "model": model, "provider": provider, "reason": reason})
 
-    def prose(self) -> dict[str, Any]:
+    def free_text(self) -> dict[str, Any]:
         """The part of `run_finished` that holds free text, and so is redacted."""
         return {"verdicts": self._attempts[-1] if self._attempts else [], "models_used": self.models_used}
 

@@ -1,4 +1,4 @@
-"""Recording never raises into the agent."""
+"""Keeps a failure to record from raising into the agent."""
 
 import functools
 import logging

@@ -33,10 +33,6 @@ def strip_internal(messages: list[Message]) -> tuple[list[Message], int]:
     return portable, dropped
 
 
-def _messages(values: list[Any]) -> list[Message]:
-    return [value for value in values if type(value) is dict]
-
-
 class ContextState(msgspec.Struct):
     """What the model is sent. `system` is a list where the caller sent blocks."""
 
@@ -71,7 +67,7 @@ class ContextState(msgspec.Struct):
         if "system" in parts and type(system := payload.get("system_blocks", payload.get("system"))) in (str, list):
             self.system = system
         if "messages" in parts and type(messages := payload.get("messages")) is list:
-            self.messages = _messages(messages)
+            self.messages = [message for message in messages if type(message) is dict]
         if "tools" in parts and type(tools := payload.get("tools")) is list:
             self.tools = list(tools)
 
@@ -103,24 +99,24 @@ class Materialized(msgspec.Struct):
 def materialize(path: StrPath, seq: int) -> Materialized:
     """The context at the event `seq`. Reads no further than the line after it."""
     reader, state = JournalReader(path), ContextState()
-    entries = iter(reader)
-    for entry in entries:
-        if entry.type in FOLDED:
-            state.apply(entry.type, entry.payload)
-        if entry.seq == seq:
+    events = iter(reader)
+    for event in events:
+        if event.type in FOLDED:
+            state.apply(event.type, event.payload)
+        if event.seq == seq:
             break
     else:
         damage = "" if reader.chain.ok else f"; it is {reader.chain.summary()}"
         raise BadData(f"{path} has no event with seq {seq}{damage}")
-    payload = entry.payload
-    state = state.at(entry.type, payload)
-    if entry.type == "model_call" and "messages_hash" in payload:
+    payload = event.payload
+    state = state.at(event.type, payload)
+    if event.type == "model_call" and "messages_hash" in payload:
         hashes = RequestHasher(state.messages).hashes(state.system, state.tools)
         faithful = all(payload.get(name, digest) == digest for name, digest in hashes.items())
     else:  # nothing to compare with, so any sign of a change counts
-        next(entries, None)  # an edit to this line shows in the next
+        next(events, None)  # an edit to this line shows in the next
         faithful = reader.chain.ok and REDACTED not in repr(state)
-    return Materialized(seq, entry.type, faithful, state)
+    return Materialized(seq, event.type, faithful, state)
 
 
 def state_at_model_call(events: Iterable[Mapping[str, Any]] | StrPath, seq: int) -> ContextState:

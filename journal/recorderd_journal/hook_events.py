@@ -1,4 +1,4 @@
-"""An event that goes to the record, as its journal holds it; and the way back. The hook imports this."""
+"""Maps the events that hooks report to journal events, and back. The hook imports this."""
 
 from __future__ import annotations
 
@@ -55,19 +55,19 @@ def draft(event: Mapping[str, Any], values: Mapping[str, Any], fingerprinter: Fi
     content = {_KEYS[label]: value for label, value in values.items()}
     if "cwd" in event:
         content["cwd"] = event["cwd"]
-    own: dict[str, Any] = {"event": name}  # what the record shows in the clear anyway
+    metadata: dict[str, Any] = {"event": name}  # what the record shows in the clear anyway
     if kind in ("tool_call", "tool_result"):
-        own |= {"name": identifier(event, "tool_name"), "id": identifier(event, "tool_use_id")}
+        metadata |= {"name": identifier(event, "tool_name"), "id": identifier(event, "tool_use_id")}
     if kind == "tool_result":
-        own |= {"is_error": name == names.POST_TOOL_USE_FAILURE, "artifacts": []}
+        metadata |= {"is_error": name == names.POST_TOOL_USE_FAILURE, "artifacts": []}
     if agent := identifier(event, "agent_id"):
-        own["agent_id"] = agent
-    if values and fingerprinter and not own.get("id"):
+        metadata["agent_id"] = agent
+    if values and fingerprinter and not metadata.get("id"):
         try:
-            own["fp"] = {label: tag(fingerprinter(value)[0]) for label, value in values.items()}
+            metadata["fp"] = {label: tag(fingerprinter(value)[0]) for label, value in values.items()}
         except RecursionError:  # the record has no fingerprint of it either
             pass
-    return kind, content, own
+    return kind, content, metadata
 
 
 def tag(fingerprint: str) -> str:

@@ -62,16 +62,10 @@ def inside(folder: Path, relative: str) -> Path:
     return real
 
 
-def trace_dir_setting(settings: Mapping[str, Any]) -> str:
-    logging = settings.get("logging")
-    named = logging.get("trace_dir") if isinstance(logging, Mapping) else None
-    return named if isinstance(named, str) and named else DEFAULT_TRACE_DIR
-
-
 def own_trace_dir(settings: Mapping[str, Any]) -> str:
     """Where in a fork its spills, notes and journals go: where its spec says, unless that is outside it."""
-    named = trace_dir_setting(settings)
-    return named if is_contained(named) and not named.startswith("~") else DEFAULT_TRACE_DIR
+    named = logging.get("trace_dir") if isinstance(logging := settings.get("logging"), Mapping) else None
+    return named if isinstance(named, str) and is_contained(named) and not named.startswith("~") else DEFAULT_TRACE_DIR
 
 
 def trace_dir_of(folder: StrPath) -> Path:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from recorderd_format.errors import BadData
-from recorderd_journal.folder import DEFAULT_TRACE_DIR, RULES
+from recorderd_journal.folder import DEFAULT_TRACE_DIR, RULES, StrPath
 from recorderd_journal.harness.spec import SPEC_FILE, Harness
 from recorderd_journal.harness.spills import ToolResults
 from recorderd_journal.rules import Redaction, Retention, read_rules, rules_from
@@ -32,7 +32,7 @@ class _Context(msgspec.Struct):
     tool_results: ToolResults | None = None
 
 
-class _Memory(msgspec.Struct):
+class _MemorySettings(msgspec.Struct):
     enabled: bool = True
     entries: list[Any] | None = None
 
@@ -42,21 +42,14 @@ class _Spec(msgspec.Struct):
 
     logging: _Logging | None = None
     context: _Context | None = None
-    memory: _Memory | None = None
+    memory: _MemorySettings | None = None
 
 
-def section(settings: Mapping[str, Any], name: str) -> Mapping[str, Any]:
-    found = settings.get(name) or {}
-    if not isinstance(found, Mapping):
-        raise BadData(f"`{name}` in harness.yaml must be a mapping")
-    return found
-
-
-class Options:
+class JournalOptions:
     def __init__(
         self,
         harness: Harness,
-        trace_dir: str | os.PathLike[str] | None,
+        trace_dir: StrPath | None,
         level: str | None,
         snapshot_files: bool | None,
         redact: Redaction | None,
@@ -69,7 +62,7 @@ class Options:
             spec = msgspec.convert(harness.settings, _Spec, strict=False)
         except msgspec.ValidationError as error:
             raise BadData(f"{SPEC_FILE}: {error}") from None
-        logging, memory = spec.logging or _Logging(), spec.memory or _Memory()
+        logging, memory = spec.logging or _Logging(), spec.memory or _MemorySettings()
         in_harness = Path(harness.folder or "", os.path.expanduser(logging.trace_dir or DEFAULT_TRACE_DIR))
         self.trace_dir = Path(trace_dir or os.environ.get("HIVE_JOURNAL") or in_harness).absolute()
 
@@ -88,10 +81,10 @@ class Options:
         self.known = [str(entry.get("content")) for entry in memory.entries or () if isinstance(entry, Mapping)]
 
 
-def standing_retention(trace_dir: Path) -> Retention:
+def configured_retention(trace_dir: Path) -> Retention:
     """What a run in this folder would apply."""
     around = Path(str(trace_dir).removesuffix(DEFAULT_TRACE_DIR))
     harness = Harness.load(around) if (around / SPEC_FILE).is_file() else Harness("")
-    if retention := Options(harness, trace_dir, None, None, None, None).retention:
+    if retention := JournalOptions(harness, trace_dir, None, None, None, None).retention:
         return retention
     raise BadData(f"no limits are set for {trace_dir}; give --days, --max-runs or --max-bytes, or put them in {RULES}")

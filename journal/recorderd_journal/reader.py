@@ -28,7 +28,7 @@ def loads(text: bytes | msgspec.Raw) -> Any:
         return json.loads(bytes(text).decode())
 
 
-class Entry(msgspec.Struct, gc=False):
+class LazyEvent(msgspec.Struct, gc=False):
     """What every reader needs of an event. The payload is parsed each time that it is asked for, and only then."""
 
     seq: int = -1
@@ -42,18 +42,18 @@ class Entry(msgspec.Struct, gc=False):
         return payload if type(payload) is dict else {}
 
 
-_entry = msgspec.json.Decoder(Entry).decode
+_decode_event = msgspec.json.Decoder(LazyEvent).decode
 
 
-def _odd_entry(line: bytes) -> Entry:
+def _decode_leniently(line: bytes) -> LazyEvent:
     """Read a line that msgspec refused, or raise the reason why nobody can."""
-    event = json.loads(line.decode())
-    if type(event) is not dict:
+    fields = json.loads(line.decode())
+    if type(fields) is not dict:
         raise ValueError("not an object")
-    payload = json.dumps(event.pop("payload", {})).encode()
-    entry = msgspec.convert(event, Entry)
-    entry.raw_payload = msgspec.Raw(payload)
-    return entry
+    payload = json.dumps(fields.pop("payload", {})).encode()
+    event = msgspec.convert(fields, LazyEvent)
+    event.raw_payload = msgspec.Raw(payload)
+    return event
 
 
 class Chain(msgspec.Struct):
@@ -75,7 +75,7 @@ class Chain(msgspec.Struct):
 
 
 class JournalReader:
-    """One pass over a journal: `for entry in reader` gives each readable event, in flat memory.
+    """One pass over a journal: `for event in reader` gives each readable event, in flat memory.
 
     Meanwhile `line` is that event's bytes, `head` their SHA-256, and `lines` the count so far. `chain` is the verdict
     on what has been read, and on the whole file once the loop has run out. Reading goes on past a break.
@@ -89,7 +89,7 @@ class JournalReader:
         self.unreadable = 0
         self.chain = Chain()
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[LazyEvent]:
         chain, head = self.chain, ""
         with BufferedReader(FileIO(self.path), 1 << 18) as file:
             start = file.peek(3)[:3]
@@ -102,28 +102,28 @@ class JournalReader:
                 try:
                     if not line.isascii():
                         line.decode()  # msgspec does not look into the strings that it skips
-                    entry: Entry | None = _entry(line)
+                    event: LazyEvent | None = _decode_event(line)
                 except (ValueError, RecursionError):
                     if not line.strip():
                         continue
-                    entry = self._second_look(line, whole)
+                    event = self._decode_again(line, whole)
                     if chain.torn_bytes:
                         break
-                if entry is not None and chain.ok and (entry.prev != head or not chain.chained):
-                    self._judge(entry)
+                if event is not None and chain.ok and (event.prev != head or not chain.chained):
+                    self._report_bad_link(event)
                 self.line = line
                 self.head = head = sha256(line).hexdigest()
                 self.lines += 1
-                if entry is not None:
-                    yield entry
+                if event is not None:
+                    yield event
         if not self.lines:
             self._break("the file holds no whole event")
         if chain.ok:
             chain.checked = self.lines
 
-    def _second_look(self, line: bytes, whole: bytes) -> Entry | None:
+    def _decode_again(self, line: bytes, whole: bytes) -> LazyEvent | None:
         try:
-            return _odd_entry(line)
+            return _decode_leniently(line)
         except (ValueError, RecursionError) as error:
             if whole.endswith(b"\n") or len(whole) == limits.JOURNAL_LINE_BYTES:
                 self.unreadable += 1
@@ -133,16 +133,16 @@ class JournalReader:
                 self.chain.reason = self.chain.reason or f"a torn last line of {counted(len(whole), 'byte')} follows"
             return None
 
-    def _judge(self, entry: Entry) -> None:
-        if entry.prev is None and (not self.lines or not self.chain.chained):
+    def _report_bad_link(self, event: LazyEvent) -> None:
+        if event.prev is None and (not self.lines or not self.chain.chained):
             self.chain.chained = False
-        elif entry.prev is None or not self.chain.chained:
-            self._break(f"only some events have `prev`; it changes at seq {entry.seq}")
-        elif entry.prev == sha256(self.line.strip()).hexdigest():
-            self._break(f"spaces were added around the line before event seq {entry.seq}")
+        elif event.prev is None or not self.chain.chained:
+            self._break(f"only some events have `prev`; it changes at seq {event.seq}")
+        elif event.prev == sha256(self.line.strip()).hexdigest():
+            self._break(f"spaces were added around the line before event seq {event.seq}")
         else:
-            expected, found = self.head[:12] or "<genesis>", entry.prev[:12] or "<empty>"
-            self._break(f"event seq {entry.seq} expected prev {expected}, found {found}")
+            expected, found = self.head[:12] or "<genesis>", event.prev[:12] or "<empty>"
+            self._break(f"event seq {event.seq} expected prev {expected}, found {found}")
 
     def _break(self, reason: str) -> None:
         chain = self.chain
@@ -150,8 +150,8 @@ class JournalReader:
             chain.ok, chain.chained, chain.reason = False, True, reason
             chain.broken_at = chain.checked = self.lines
 
-    def event(self) -> Event:
-        """The current event, whole."""
+    def fields(self) -> Event:
+        """Every field of the current event."""
         event: Event = loads(self.line)
         return event
 
@@ -159,7 +159,7 @@ class JournalReader:
 def iter_events(path: StrPath) -> Iterator[Event]:
     """Each readable event. `verify_chain` tells whether any line was not."""
     reader = JournalReader(path)
-    return (reader.event() for _ in reader)
+    return (reader.fields() for _ in reader)
 
 
 def read_events(path: StrPath) -> list[Event]:

@@ -12,17 +12,19 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from recorderd_durable.linefile import LineFile
 from recorderd_format.errors import BadData
 from recorderd_journal import folder
-from recorderd_journal.appender import Appender
-from recorderd_journal.confinement import confinement as find_confinement
+from recorderd_journal.appender import Appender, Draft
+from recorderd_journal.confinement import describe_confinement
 from recorderd_journal.conversation import Conversation, system_fields
 from recorderd_journal.execution import Execution, status_after, token_counts
 from recorderd_journal.failsafe import never_raises
 from recorderd_journal.fold import FOLDED, MODEL_NAMED
+from recorderd_journal.folder import StrPath
 from recorderd_journal.harness import lessons, notes, spills
-from recorderd_journal.harness import tools as own_tools
-from recorderd_journal.harness.spec import Harness
+from recorderd_journal.harness.spec import Harness, declared_model, section
+from recorderd_journal.harness.tools import TOOL_NAMES, serve_tool
 from recorderd_journal.hashes import RequestHasher
-from recorderd_journal.options import Options, section
+from recorderd_journal.options import JournalOptions
+from recorderd_journal.providers.calls import ModelCall
 from recorderd_journal.redaction.redactor import Redactor
 from recorderd_journal.rules import Redaction, Retention
 from recorderd_journal.values import as_text, encode, plain
@@ -30,10 +32,7 @@ from recorderd_journal.values import as_text, encode, plain
 if TYPE_CHECKING:
     from anthropic import Anthropic, AsyncAnthropic
 
-    from recorderd_journal.appender import Draft
-
 Client = TypeVar("Client", bound="Anthropic | AsyncAnthropic")
-System = str | Sequence[object] | None
 
 
 class Journal:
@@ -45,13 +44,13 @@ class Journal:
 
     def __init__(
         self,
-        harness: Harness | str | os.PathLike[str],
+        harness: Harness | StrPath,
         *,
         input: str = "",
         model: str = "",
         provider: str = "",
         requested_model: str | None = None,
-        trace_dir: str | os.PathLike[str] | None = None,
+        trace_dir: StrPath | None = None,
         run_id: str | None = None,
         level: str | None = None,
         snapshot_files: bool | None = None,
@@ -69,7 +68,7 @@ class Journal:
         self.harness = harness
         for name in harness.unread_files():
             logging.getLogger("recorderd").warning("recorderd: `files` names %r, which is not in the harness", name)
-        options = Options(harness, trace_dir, level, snapshot_files, redact, retention)
+        options = JournalOptions(harness, trace_dir, level, snapshot_files, redact, retention)
         self.input: str = input
         self.lineage: dict[str, Any] | None = plain(lineage)
         self.run_id = run_id or f"run_{os.urandom(8).hex()}"
@@ -80,9 +79,9 @@ class Journal:
         self._lock = threading.RLock()
         self._redactor = Redactor(options.redaction)
         self._conversation = Conversation()
-        self._context_head, self._phase = -1, "act"
-        declared = section(harness.settings, "model")
-        model, provider = model or str(declared.get("id", "")), provider or str(declared.get("provider", ""))
+        self._context_head, self._latest_call = -1, ModelCall(0, "act")
+        spec_provider, spec_model = declared_model(harness.settings)
+        model, provider = model or spec_model, provider or spec_provider
         self._execution = Execution(provider, model, requested_model)
         self._names = {
             "run_id": self.run_id,
@@ -96,27 +95,26 @@ class Journal:
         closed = "eval_run" if eval_run else "" if options.memory_enabled else "memory_disabled"
         self.lessons = lessons.Lessons(self.trace_dir, self._names, self._emit, self._redact, options.known, closed)
 
-        snapshot = harness.snapshot(bodies=options.snapshot_files)
-        own = {
+        confinement = confinement or section(harness.settings, "confinement")
+        described = harness.describe(bodies=options.snapshot_files)
+        metadata = {
             "policy": policy,
             "model": model,
             "provider": provider,
             "resumed": lineage is not None,
             "history_turns": len(messages),
             "locked": True,  # tells retention that without its lock this run is over
-            "confinement": find_confinement(
-                self._redact(plain(confinement or section(harness.settings, "confinement")))
-            ),
+            "confinement": describe_confinement(self._redact(plain(confinement))),
             **({"lineage": self.lineage} if lineage else {}),
         }
-        content = self._redact({"input": plain(input), "harness": {**snapshot, "files": {}, "version_hash": ""}})
+        content = self._redact({"input": plain(input), "harness": {**described, "files": {}, "version_hash": ""}})
         if isinstance(content["harness"], dict):
-            content["harness"] |= {"files": snapshot["files"], "version_hash": snapshot["version_hash"]}
+            content["harness"] |= {"files": described["files"], "version_hash": described["version_hash"]}
         folder.make_trace_dir(self.trace_dir)
         self._file = LineFile(self.path, fresh=True)
         self._appender = Appender(self._file, self._names, self._redactor, encode, options.kept)
         try:
-            self._write([("run_started", {}, content | own)], sync=True)
+            self._write([("run_started", {}, content | metadata)], sync=True)
         except OSError as error:
             self._file.close()
             if isinstance(error, FileExistsError):
@@ -141,44 +139,45 @@ class Journal:
 
     def wrap(self, client: Client, *, aside: bool = False) -> Client:
         """A copy of an `anthropic` client whose message requests and answers are journaled."""
-        from recorderd_journal.providers.anthropic_messages import Journaling
+        from recorderd_journal.providers.anthropic_messages import JournalMiddleware
 
-        return client.with_middleware(Journaling(self, aside))  # type: ignore[return-value]
+        return client.with_middleware(JournalMiddleware(self, aside))  # type: ignore[return-value]
 
     @never_raises
     def model_call(
         self,
         *,
         messages: Sequence[object],
-        system: System = "",
+        system: str | Sequence[object] | None = "",
         tools: Sequence[object] | None = (),
         model: str = "",
         aside: bool = False,
-    ) -> None:
-        """Hand over a request whole, before sending it. One `aside`, such as for a summary, leaves the fold alone."""
+    ) -> ModelCall:
+        """Journal a whole request before sending it. An `aside`, such as for a summary, leaves the fold alone."""
         system, tools = system or "", tools or ()
         with self._lock:
-            self._phase = "compaction" if aside else "act"
-            own = {"turn": self.turn, "phase": self._phase, "num_messages": len(messages)}
+            call = self._latest_call = ModelCall(self.turn, "compaction" if aside else "act")
+            metadata = {"turn": call.turn, "phase": call.phase, "num_messages": len(messages)}
             if aside:
                 sent, prompt, offered = [plain(message) for message in messages], plain(system), plain(list(tools))
-                own |= {"inline": True, **RequestHasher(sent).hashes(prompt, offered)}
+                metadata |= {"inline": True, **RequestHasher(sent).hashes(prompt, offered)}
                 request = {**system_fields(prompt), "messages": sent, "tools": offered}
-                self._write([("model_call", request, own)], sync=True)
-                return
+                self._write([("model_call", request, metadata)], sync=True)
+                return call
             if model and model != self.model:
                 self.model_swap(model, source="request")
-            drafts = self._conversation.advance(messages) + self._conversation.frame(system, tools)
+            drafts = self._conversation.advance(messages) + self._conversation.set_system_and_tools(system, tools)
             head = self._appender.upcoming_seq() + len(drafts) - 1 if drafts else self._context_head
-            self._write(
-                [*drafts, ("model_call", {}, {**own, "context_head": head, **self._conversation.hashes()})], sync=True
-            )
+            metadata |= {"context_head": head, **self._conversation.hashes()}
+            self._write([*drafts, ("model_call", {}, metadata)], sync=True)
+            return call
 
     @never_raises
     def model_response(
         self,
         text: str = "",
         *,
+        call: ModelCall | None = None,
         stop_reason: str | None = None,
         tool_calls: Iterable[str] = (),
         usage: object = None,
@@ -187,14 +186,14 @@ class Journal:
         model: str | None = None,
         request_id: str | None = None,
     ) -> None:
-        """`model` is the one that the provider says answered. A cost that is not `billed` counts as estimated.
+        """Answers `call`, by default the latest. `model` is the one that the provider says answered.
 
-        `usage` is a mapping of token counts, or the object that the provider's package gives.
+        `usage` is a mapping of token counts, or the provider's own object. A cost that is not `billed` is estimated.
         """
         with self._lock:
-            own = {
+            metadata = {
                 "turn": self.turn + 1,
-                "phase": self._phase,
+                "phase": (call or self._latest_call).phase,
                 "stop_reason": stop_reason,
                 "tool_calls": list(tool_calls),
                 "usage": token_counts(plain(usage)),
@@ -203,7 +202,7 @@ class Journal:
                 "effective_model": model,
                 "provider_request_id": request_id,
             }
-            self._emit("model_response", {"text": plain(text)}, plain(own))
+            self._emit("model_response", {"text": plain(text)}, plain(metadata))
 
     @never_raises
     def model_swap(
@@ -226,9 +225,9 @@ class Journal:
                 self._execution.models_used[0] |= {"model": model, "provider": provider or self.provider}
                 self._emit(MODEL_NAMED, {}, {"to": f"{self.provider}:{self.model}"})
                 return
-            own = {"from": f"{self.provider}:{self.model}", "to": f"{provider or self.provider}:{model}"}
+            metadata = {"from": f"{self.provider}:{self.model}", "to": f"{provider or self.provider}:{model}"}
             counts = {"turn": self.turn, "source": source, "blocks_dropped": self._conversation.strip()}
-            self._emit("model_swap", {"reason": reason}, own | counts)
+            self._emit("model_swap", {"reason": reason}, metadata | counts)
 
     @never_raises
     def tool_call(self, name: str, input: object, *, id: str) -> None:
@@ -236,19 +235,19 @@ class Journal:
 
     @never_raises
     def tool_result(self, name: str, content: object, *, id: str, is_error: bool = False) -> None:
-        own = {"id": id, "name": name, "is_error": is_error, "artifacts": []}
-        self._emit("tool_result", {"content": plain(content)}, own)
+        metadata = {"id": id, "name": name, "is_error": is_error, "artifacts": []}
+        self._emit("tool_result", {"content": plain(content)}, metadata)
 
     def for_model(self, name: str, content: object, *, id: str) -> str:
         """A tool's result as text for the next request. One that is too large is spilled, and this is its preview."""
         text = as_text(content)
-        if name in own_tools.NAMES:
+        if name in TOOL_NAMES:
             return text
         return never_raises(self.spills.fit)(text, name, {"id": id}) or text
 
     def run_tool(self, name: str, input: Mapping[str, Any]) -> str:
         """Serve a call of one of `JOURNAL_TOOLS`. A wrong one raises `BadData`, whose message is fit for the model."""
-        return own_tools.run(name, input, self.spills, self.notes, self.lessons)
+        return serve_tool(name, input, self.spills, self.notes, self.lessons)
 
     @never_raises
     def verification(self, verifier: str, passed: bool, feedback: str = "") -> None:
@@ -264,7 +263,7 @@ class Journal:
         """Write an event of any type."""
         with self._lock:
             if type in FOLDED:
-                self._conversation.forget()
+                self._conversation.invalidate()
             self._emit(type, plain(payload), {})
 
     @never_raises
@@ -294,7 +293,7 @@ class Journal:
             }
             try:
                 totals = self._execution.totals(identity, [plain(self.input), self.lineage])
-                content = {"reason": reason, "output": output, "artifacts": artifacts, **self._execution.prose()}
+                content = {"reason": reason, "output": output, "artifacts": artifacts, **self._execution.free_text()}
                 self._write([("run_finished", plain(content), {"status": status, **totals})], sync=True)
             finally:
                 self.finished = True
@@ -311,23 +310,23 @@ class Journal:
         self.finish(status_after(error), reason=plain(error or ""))
 
     @never_raises
-    def add(self, draft: "Draft") -> None:
-        """Write an event whose content and bookkeeping are already told apart."""
+    def add(self, draft: Draft) -> None:
+        """Write an event that is already split into content and metadata."""
         self._emit(*draft)
 
-    def _emit(self, kind: str, content: dict[str, Any], own: dict[str, Any]) -> None:
+    def _emit(self, kind: str, content: dict[str, Any], metadata: dict[str, Any]) -> None:
         with self._lock:
-            self._execution.note(kind, content | own)
-            self._write([(kind, content, own)])
+            self._execution.observe(kind, content | metadata)
+            self._write([(kind, content, metadata)])
 
-    def _write(self, drafts: "list[Draft]", *, sync: bool = False) -> None:
+    def _write(self, drafts: list[Draft], *, sync: bool = False) -> None:
         if self.finished:
             raise BadData(f"{self.run_id} has finished")
         first = self._appender.upcoming_seq()
         try:
             lines = self._appender.append(self._appender.redact(drafts), sync=sync)
         except BaseException:
-            self._conversation.forget()
+            self._conversation.invalidate()
             raise
         for seq, (kind, _, _) in enumerate(drafts, first):
             if kind.startswith("context_"):

@@ -16,7 +16,7 @@ class TraceEvent(Protocol):
 
 
 @dataclass
-class _Run:
+class _RecordedRun:
     session: Session
     lines: int = 0
     calls: dict[str, ToolCall] = field(default_factory=dict)
@@ -27,7 +27,7 @@ class RecordingStream:
 
     def __init__(self, **options: Unpack[SessionOptions]) -> None:
         self._options: SessionOptions = {**options, "journal": ""}
-        self._runs: dict[str, _Run] = {}
+        self._runs: dict[str, _RecordedRun] = {}
         self._counting = threading.Lock()  # parallel tools report from their own threads
 
     @never_raises
@@ -59,7 +59,7 @@ class RecordingStream:
 
     def _start(self, run_id: str, payload: dict[str, Any]) -> None:
         options: SessionOptions = {"model": payload.get("model", ""), **self._options}
-        self._runs[run_id] = _Run(session := Session(run_id, **options))
+        self._runs[run_id] = _RecordedRun(session := Session(run_id, **options))
         session.open()
         if payload.get("input"):
             session.prompt(payload["input"])

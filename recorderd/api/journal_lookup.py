@@ -21,7 +21,7 @@ def find_journal(run: StrPath, trace_dir: StrPath | None = None) -> Path:
     run, folders = os.fspath(run), trace_dirs(trace_dir)
     if path := find_run(run, *folders):
         return path
-    from recorderd_journal.index import pruned_at
+    from recorderd_journal.index.index_log import pruned_at
 
     for folder in folders:
         if folder.is_dir() and (when := pruned_at(folder, run)):

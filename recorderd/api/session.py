@@ -15,10 +15,11 @@ from recorderd_hook.settings import Settings
 from recorderd_journal import hook_events
 from recorderd_journal.execution import status_after
 from recorderd_journal.failsafe import never_raises
+from recorderd_journal.folder import StrPath
 from recorderd_journal.values import as_text, plain
 
 if TYPE_CHECKING:
-    from recorderd.api.worker import Worker
+    from recorderd.api.worker import WorkerThread
     from recorderd_journal.writer import Journal
 
 NOTHING: Any = object()  # an absent value has no fingerprint, while None has one
@@ -29,14 +30,14 @@ _FORK_FIELDS = ("parent_run_id", "forked_at_seq", "parent_line_hash")
 class SessionOptions(TypedDict, total=False):
     """Defaults: `HIVE_JOURNAL`, `HIVE_RECORDER_SOCKET`, `HIVE_HOOK_DIR`, `HIVE_PROJECT_DIR` or the current folder."""
 
-    journal: "Journal | str | os.PathLike[str] | None"
+    journal: "Journal | StrPath | None"
     model: str
-    socket: str | os.PathLike[str]
-    hook_dir: str | os.PathLike[str]
-    project_dir: str | os.PathLike[str]
+    socket: StrPath
+    hook_dir: StrPath
+    project_dir: StrPath
 
 
-def _path(value: str | os.PathLike[str] | None) -> str | None:
+def _path(value: StrPath | None) -> str | None:
     return None if value is None else os.fspath(value) and os.path.abspath(value)
 
 
@@ -78,11 +79,11 @@ class Session:
         self._opened = self._closed = self._in_turn = False
 
     @cached_property
-    def worker(self) -> "Worker":
+    def worker(self) -> "WorkerThread":
         """Through it, async code calls this session's methods without blocking its loop."""
-        from recorderd.api.worker import Worker
+        from recorderd.api.worker import WorkerThread
 
-        return Worker()
+        return WorkerThread()
 
     def open(self) -> None:
         """Start the record. A `with` block or the first event does this too."""

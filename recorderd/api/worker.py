@@ -1,9 +1,10 @@
-"""A thread that waits for the recorder in the event loop's place.
+"""Runs a session's blocking calls on a thread, off the event loop.
 
 The loop's own executor costs a third of an event's time, keeps no order, and may be full of the agent's tools.
 """
 
 import asyncio
+import operator
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,9 +13,10 @@ from queue import Empty, SimpleQueue
 from recorderd_journal.failsafe import never_raises
 
 _IDLE_SECONDS = 5
+_call = never_raises(operator.call)
 
 
-class Worker:
+class WorkerThread:
     """Work is done in the order given, and is done even if the task that awaits it is cancelled."""
 
     def __init__(self) -> None:
@@ -48,11 +50,6 @@ class Worker:
             _call(work)
             with suppress(RuntimeError):  # the loop has closed
                 done.get_loop().call_soon_threadsafe(_settle, done)
-
-
-@never_raises
-def _call(work: Callable[[], object]) -> None:
-    work()
 
 
 def _settle(done: "asyncio.Future[None]") -> None:

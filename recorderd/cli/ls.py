@@ -15,7 +15,7 @@ from recorderd.audit.render import overview, sentences
 from recorderd.cli.audit_options import demand_options
 from recorderd.cli.audit_output import print_missing, with_progress
 from recorderd.cli.options import dir_option, json_option, span_options
-from recorderd.cli.printing import print_json, say, warn
+from recorderd.cli.printing import print_json, print_table, say, warn
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.spans import Span
 from recorderd_format.text import counted, printable
@@ -55,7 +55,8 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, 
         for row in rows:
             print_json(row)
     elif rows:
-        _print_table(rows)
+        colours = ["red" if not row["intact"] else "yellow" if row["outside"] else None for row in rows]
+        print_table(_HEADINGS, list(map(_cells, rows)), colours, right=(2, 3), widest=_WIDEST)
     else:
         say(f"No session in {folder}{' fits' if records else ''}.")
     print_missing(totals, err=True)
@@ -67,15 +68,6 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, 
         say(f"Not checked: {doubt}", err=True)
     warn(*totals.warnings)
     sys.exit(int(totals.exit_code == 1))
-
-
-def _print_table(rows: list[dict[str, Any]]) -> None:
-    table = [_HEADINGS, *map(_cells, rows)]
-    widths = [min(max(map(len, column)), _WIDEST) for column in zip(*table, strict=True)]
-    for row, cells in zip([None, *rows], table, strict=True):
-        aligned = [(str.rjust if n in (2, 3) else str.ljust)(cell, widths[n]) for n, cell in enumerate(cells)]
-        colour = None if not row else "red" if not row["intact"] else "yellow" if row["outside"] else None
-        say("  ".join(aligned).rstrip(), colour)
 
 
 def _cells(row: dict[str, Any]) -> tuple[str, ...]:

@@ -59,7 +59,7 @@ def test_the_manifest_and_version_hash_are_hiveloom_s():
     theirs = read_events(JOURNALS / "run_tools.jsonl")[0]["payload"]["harness"]
     files = read_files(JOURNALS / "harness/books", named_files(parse_spec(theirs["spec"])))
     assert version_hash(theirs["spec"], files) == "ee91be5e32c9"
-    assert Harness("books", theirs["spec"], files).snapshot() == theirs
+    assert Harness("books", theirs["spec"], files).describe() == theirs
 
 
 def test_the_real_hiveloom_verifies_and_materializes_our_journals(folder):

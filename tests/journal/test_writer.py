@@ -110,9 +110,9 @@ def test_the_snapshot_inlines_bodies_up_to_the_limit_and_names_the_rest(folder):
     (folder / "h/d/link").symlink_to(folder / "outside")
     (folder / "h/harness.yaml").write_text("files: [a.py, b.py, c.bin, d, ../outside]\nlogging: {snapshot_files: true}")
     Journal(Harness.load(folder / "h"), run_id="r").finish()
-    snapshot = payloads(folder / "h/.hiveloom/traces/r.jsonl", "run_started")[0]["harness"]
-    assert snapshot["files"] == {name: hashlib.sha256(body).hexdigest() for name, body in bodies.items()}
-    assert (list(snapshot["contents"]), snapshot["skipped"]) == (["a.py", "d/e.txt"], ["b.py", "c.bin"])
+    described = payloads(folder / "h/.hiveloom/traces/r.jsonl", "run_started")[0]["harness"]
+    assert described["files"] == {name: hashlib.sha256(body).hexdigest() for name, body in bodies.items()}
+    assert (list(described["contents"]), described["skipped"]) == (["a.py", "d/e.txt"], ["b.py", "c.bin"])
 
 
 def test_the_confinement_found_is_that_of_the_process_whatever_was_declared(folder):
@@ -231,3 +231,12 @@ def test_a_full_disk_raises_nothing_and_the_journal_says_what_it_lost(folder, mo
     assert payloads(journal.path, "journal_gap") == [{"events": 7}]
     assert materialize(journal.path, calls(journal.path)[-1]).faithful
     assert events[-2]["payload"]["context_head"] == events[-3]["seq"]
+
+
+def test_a_response_answers_the_call_that_it_is_given_or_else_the_latest(folder):
+    with Journal("h", trace_dir=folder) as journal:
+        main = journal.model_call(messages=[user("a")])
+        journal.model_call(messages=[user("sum up")], aside=True)
+        journal.model_response("main", call=main)
+        journal.model_response("summary")
+    assert [answer["phase"] for answer in payloads(journal.path, "model_response")] == ["act", "compaction"]

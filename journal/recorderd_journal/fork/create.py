@@ -13,16 +13,17 @@ import msgspec
 from recorderd_durable import files
 from recorderd_format.errors import BadData
 from recorderd_journal import layout
+from recorderd_journal.appender import timestamp
 from recorderd_journal.fold import strip_internal
 from recorderd_journal.folder import REDACTED, ROOT_MARKER, RULES, StrPath, make_trace_dir
 from recorderd_journal.fork.harness_copy import HarnessCopy
 from recorderd_journal.fork.prefix import ForkPoint, Prefix
-from recorderd_journal.fork.sidecars import NOTES, SPILLS, Kind, Manifest
+from recorderd_journal.fork.sidecars import NOTES, SPILLS, Manifest, SidecarKind
 from recorderd_journal.fork.trust import TrustStore
-from recorderd_journal.harness.fork_file import ForkRecord
-from recorderd_journal.harness.models import bare_spec, check_model, declared_model, is_named, with_model
+from recorderd_journal.harness.fork_file import ForkFile
+from recorderd_journal.harness.models import bare_spec, check_model, is_named, with_model
 from recorderd_journal.harness.sidecar_files import to_bytes
-from recorderd_journal.harness.spec import SPEC_FILE, Harness, parse_spec
+from recorderd_journal.harness.spec import SPEC_FILE, Harness, declared_model, parse_spec
 from recorderd_journal.hashes import RequestHasher
 from recorderd_journal.index import index_log
 from recorderd_journal.layout import with_forks
@@ -58,9 +59,9 @@ def create_fork(
         raise BadData("a fork takes a name or a folder, not both")
     journal = Path(journal).parent.resolve() / Path(journal).name
     prefix = Prefix(journal, at)
-    point, snapshot = prefix.point(), _snapshot(prefix)
-    settings = parse_spec(snapshot["spec"])
-    spec, override = _spec_for(snapshot["spec"], settings, prefix.model, provider, model)
+    point, described = prefix.point(), _journaled_harness(prefix)
+    settings = parse_spec(described["spec"])
+    spec, override = _spec_for(described["spec"], settings, prefix.model, provider, model)
     context = json.dumps(prefix.state.as_request())
     warnings = [*_warnings(prefix, point, at, context, spec), *_model_warnings(prefix, settings, override)]
     source = _source(source, journal, settings)
@@ -70,23 +71,23 @@ def create_fork(
     else:
         target = Path(directory).parent.resolve() / Path(directory).name
     trace_dir = layout.own_trace_dir(settings)
-    is_far = journal.parent not in with_forks(target / trace_dir)
+    is_external = journal.parent not in with_forks(target / trace_dir)
 
-    with _appearing_whole(target) as draft:
+    with _atomic_dir(target) as draft:
         copy = HarnessCopy(source, draft, warnings)
-        copy.take_manifest(snapshot, allow_drift=allow_drift)
+        copy.copy_manifest_files(described, allow_drift=allow_drift)
         (draft / SPEC_FILE).write_bytes(to_bytes(spec))
         files.make_dir(draft / layout.STATE)
         files.replace(draft / layout.CONTEXT_FILE, context.encode())
-        carried = _furnish(layout.inside(draft, trace_dir), journal.parent, prefix, context, warnings)
-        copy.take_the_rest()  # last, since it alone makes links
-        record = ForkRecord(
+        carried = _fill_trace_dir(layout.inside(draft, trace_dir), journal.parent, prefix, context, warnings)
+        copy.copy_other_files()  # last, since it alone makes links
+        fork_file = ForkFile(
             parent_run_id=prefix.run_id,
-            parent_harness_version_hash=str(snapshot.get("version_hash", "")),
+            parent_harness_version_hash=str(described.get("version_hash", "")),
             at_seq=point.seq,
             at_turn=point.turn,
             parent_line_hash=prefix.line_hash,
-            created_at=index_log.now(),
+            created_at=timestamp(),
             harness_version_hash=Harness.load(draft).version_hash,
             spill_handles=[manifest["handle"] for manifest in carried[SPILLS]],
             spill_manifest=carried[SPILLS],
@@ -95,25 +96,25 @@ def create_fork(
             harness_name=str(prefix.envelope.get("harness_name") or ""),
             harness_id=str(prefix.envelope.get("harness_id") or ""),
             parent_model=prefix.model,
-            parent_journal=str(journal) if is_far else None,
+            parent_journal=str(journal) if is_external else None,
         )
-        (draft / layout.FORK_FILE).write_text(record.text(), encoding="utf-8")
-        if is_far:
-            _tell_index(journal.parent, target, target / trace_dir)
+        (draft / layout.FORK_FILE).write_text(fork_file.text(), encoding="utf-8")
+        if is_external:
+            _register_external(journal.parent, target, target / trace_dir)
 
-    if doubt := _why_untrusted(source, settings, copy.doubts, trusted):
-        warnings.append(f"the fork is not trusted, as {doubt}; `resume` will ask before it runs anything")
+    if distrust := _why_untrusted(source, settings, copy.distrust_reasons, trusted):
+        warnings.append(f"the fork is not trusted, as {distrust}; `resume` will ask before it runs anything")
     else:
         trusted.add(target)
-    count, version = len(prefix.state.messages), record.harness_version_hash
-    return Fork(target, prefix.run_id, point.seq, point.turn, count, warnings, override, version, not doubt)
+    count, version = len(prefix.state.messages), fork_file.harness_version_hash
+    return Fork(target, prefix.run_id, point.seq, point.turn, count, warnings, override, version, not distrust)
 
 
-def _snapshot(prefix: Prefix) -> dict[str, Any]:
-    snapshot = prefix.started.get("harness")
-    if not isinstance(snapshot, dict) or not isinstance(snapshot.get("spec"), str):
+def _journaled_harness(prefix: Prefix) -> dict[str, Any]:
+    described = prefix.started.get("harness")
+    if not isinstance(described, dict) or not isinstance(described.get("spec"), str):
         raise BadData(f"the journal of run '{prefix.run_id}' has no harness snapshot, so what ran cannot be rebuilt")
-    return {**snapshot, "spec": snapshot["spec"] or bare_spec(prefix.envelope.get("harness_name"), prefix.model)}
+    return {**described, "spec": described["spec"] or bare_spec(prefix.envelope.get("harness_name"), prefix.model)}
 
 
 def _spec_for(
@@ -174,7 +175,7 @@ def _source(given: StrPath | None, journal: Path, settings: Mapping[str, Any]) -
 
 
 @contextmanager
-def _appearing_whole(target: Path) -> Iterator[Path]:
+def _atomic_dir(target: Path) -> Iterator[Path]:
     taken = BadData(f"{target} exists and is not an empty folder; choose another name")
     if os.path.lexists(target) and (target.is_symlink() or not target.is_dir() or any(target.iterdir())):
         raise taken
@@ -191,31 +192,33 @@ def _appearing_whole(target: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _furnish(
+def _fill_trace_dir(
     trace_dir: Path, parent_dir: Path, prefix: Prefix, context: str, warnings: list[str]
-) -> dict[Kind, list[Manifest]]:
+) -> dict[SidecarKind, list[Manifest]]:
     """Give the fork's trace folder the parent's redaction rules, spills and notes."""
     make_trace_dir(trace_dir)
     if (rules := layout.inside(parent_dir, RULES)).is_file():
         files.replace(trace_dir / RULES, rules.read_bytes())
-    carried: dict[Kind, list[Manifest]] = {SPILLS: [], NOTES: []}
-    for kind, names in prefix.holdings.to_carry(context).items() if prefix.chain.chained else ():
-        carried[kind] = prefix.holdings.carry(kind, names, prefix.run_id, parent_dir, trace_dir)
+    carried: dict[SidecarKind, list[Manifest]] = {SPILLS: [], NOTES: []}
+    for kind, names in prefix.sidecars.to_carry(context).items() if prefix.chain.chained else ():
+        carried[kind] = prefix.sidecars.carry(kind, names, prefix.run_id, parent_dir, trace_dir)
         if lost := sorted(set(names) - {manifest[kind.key] for manifest in carried[kind]}):
             warnings.append(f"the fork lacks each {kind.noun} that is gone or has changed: {', '.join(lost)}")
     return carried
 
 
-def _tell_index(parent_dir: Path, fork: Path, trace_dir: Path) -> None:
+def _register_external(parent_dir: Path, fork: Path, trace_dir: Path) -> None:
     """A fork that is not beside its parent would otherwise be missing from `lineage`."""
     if (parent_dir / ROOT_MARKER).exists() and os.access(parent_dir, os.W_OK):
-        with index_log.Ledger(parent_dir) as kept:
-            kept.add("fork", [{"folder": str(fork), "trace_dir": str(trace_dir)}])
+        with index_log.IndexLog(parent_dir) as log:
+            log.add("fork", [{"folder": str(fork), "trace_dir": str(trace_dir)}])
 
 
-def _why_untrusted(source: Path | None, settings: Mapping[str, Any], doubts: list[str], trusted: TrustStore) -> str:
-    if doubts or source is None:
-        return doubts[0] if doubts else "no harness folder vouches for it"
+def _why_untrusted(
+    source: Path | None, settings: Mapping[str, Any], distrust_reasons: list[str], trusted: TrustStore
+) -> str:
+    if distrust_reasons or source is None:
+        return distrust_reasons[0] if distrust_reasons else "no harness folder vouches for it"
     if source not in trusted:
         return f"{source} is not (see `recorderd journal trust`)"
     with suppress(BadData, OSError):

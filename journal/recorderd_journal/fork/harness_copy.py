@@ -1,4 +1,4 @@
-"""Rebuild the files of the harness that ran, from the journal's snapshot and the working copy."""
+"""Rebuild the files of the harness that ran, from the journal's manifest and the working copy."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from typing import Any
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import REDACTED
-from recorderd_journal.harness.sidecar_files import measure, to_bytes
+from recorderd_journal.harness.sidecar_files import size_and_digest, to_bytes
 from recorderd_journal.harness.spec import SPEC_FILE, working_files
 from recorderd_journal.layout import FORK_FILE, STATE, inside, is_contained
 
@@ -17,14 +17,14 @@ _OWN_FILES = (SPEC_FILE, FORK_FILE)
 
 
 class HarnessCopy:
-    """Fills `draft`. `doubts` says why the result may not be the very code that is in `source`."""
+    """Fills `draft`. `distrust_reasons` says why the result may not be the very code that is in `source`."""
 
     def __init__(self, source: Path | None, draft: Path, warnings: list[str]) -> None:
         self._source, self._draft, self._warnings = source, draft, warnings
-        self.doubts: list[str] = []
+        self.distrust_reasons: list[str] = []
 
-    def take_manifest(self, snapshot: Mapping[str, Any], *, allow_drift: bool) -> None:
-        manifest, bodies = snapshot.get("files") or {}, snapshot.get("contents") or {}
+    def copy_manifest_files(self, described: Mapping[str, Any], *, allow_drift: bool) -> None:
+        manifest, bodies = described.get("files") or {}, described.get("contents") or {}
         if not isinstance(manifest, dict) or not isinstance(bodies, dict):
             raise BadData("the journal's harness snapshot is damaged: `files` and `contents` must be mappings")
         for name in (*manifest, *bodies):
@@ -39,12 +39,12 @@ class HarnessCopy:
     def _from_journal(self, name: str, digest: object, body: object) -> bool:
         if not isinstance(body, str):
             return False
-        if measure(data := to_bytes(body))["sha256"] != digest:
+        if size_and_digest(data := to_bytes(body))["sha256"] != digest:
             if REDACTED in body:
                 return False
             raise BadData(f"the journal's copy of {name} does not match its own manifest")
         self._put(name, data, 0o700 if data.startswith(b"#!") else 0o600)
-        self.doubts.append("its files come from the journal, which anyone could have written")
+        self.distrust_reasons.append("its files come from the journal, which anyone could have written")
         return True
 
     def _from_source(self, name: str, digest: object, allow_drift: bool) -> None:
@@ -52,16 +52,16 @@ class HarnessCopy:
         if origin is None or not origin.is_file():
             where = f"is not in {self._source}" if origin else "is not in the journal, and no harness folder was found"
             self._warnings.append(f"{name} {where}; the fork lacks it (--from names the harness folder)")
-            self.doubts.append(f"{name} is missing")
+            self.distrust_reasons.append(f"{name} is missing")
             return
         data = origin.read_bytes()
-        if measure(data)["sha256"] != digest:
+        if size_and_digest(data)["sha256"] != digest:
             if not allow_drift:
                 raise BadData(
                     f"{origin} has changed since the run; put it back, or take it as it is with --allow-drift"
                 )
             self._warnings.append(f"{name} has changed since the run; the fork has it as it is now")
-            self.doubts.append(f"{name} does not match the manifest")
+            self.distrust_reasons.append(f"{name} does not match the manifest")
         self._put(name, data, origin.stat().st_mode & 0o777 | 0o600)
 
     def _put(self, name: str, data: bytes, mode: int) -> None:
@@ -70,7 +70,7 @@ class HarnessCopy:
         path.write_bytes(data)
         path.chmod(mode)
 
-    def take_the_rest(self) -> None:
+    def copy_other_files(self) -> None:
         """What the manifest does not cover, such as data and imported modules. It comes as it is now."""
         if not self._source or not (self._source / SPEC_FILE).is_file():
             return

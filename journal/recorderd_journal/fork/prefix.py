@@ -7,10 +7,10 @@ import msgspec
 from recorderd_format.errors import BadData
 from recorderd_journal.fold import FOLDED, NAMING_A_MODEL, ContextState
 from recorderd_journal.folder import StrPath, is_run_id
-from recorderd_journal.fork.sidecars import HELD, Holdings
-from recorderd_journal.reader import Entry, JournalReader
+from recorderd_journal.fork.sidecars import SIDECAR_EVENTS, Sidecars
+from recorderd_journal.reader import JournalReader, LazyEvent
 
-_REPLAYED = FOLDED | HELD | {*NAMING_A_MODEL}
+_REPLAYED = FOLDED | SIDECAR_EVENTS | {*NAMING_A_MODEL}
 
 NO_POINTS = (
     "holds no model calls, so there is nothing to fork. A journal written from hooks never has any, nor has one at "
@@ -32,7 +32,7 @@ def _point(seq: int, call: dict[str, Any]) -> ForkPoint:
 
 def list_points(journal: StrPath) -> list[ForkPoint]:
     """The calls that carry the conversation on. An inline one, such as a compaction's, stands aside from it."""
-    calls = ((entry.seq, entry.payload) for entry in JournalReader(journal) if entry.type == "model_call")
+    calls = ((event.seq, event.payload) for event in JournalReader(journal) if event.type == "model_call")
     return [_point(seq, call) for seq, call in calls if not call.get("inline")]
 
 
@@ -46,7 +46,7 @@ class Prefix:
         self.envelope: dict[str, Any] = {}
         self.started: dict[str, Any] = {}
         self.state = ContextState()
-        self.holdings = Holdings()
+        self.sidecars = Sidecars()
         self.model = ""
         self.call: dict[str, Any] = {}
         self.line_hash = ""
@@ -54,37 +54,37 @@ class Prefix:
         self._journal, self._at = journal, at
         reader = JournalReader(journal)
         self.chain = reader.chain
-        waiting: list[Entry] = []
-        for entry in reader:
+        waiting: list[LazyEvent] = []
+        for event in reader:
             if not self.envelope:
-                self._begin(reader.event(), entry)
-            if entry.type not in _REPLAYED or self._first_too_late >= 0:
+                self._begin(reader.fields(), event)
+            if event.type not in _REPLAYED or self._first_too_late >= 0:
                 continue
-            if entry.type != "model_call":
-                waiting.append(entry)
-            elif not (call := entry.payload).get("inline"):
-                if at is not None and entry.seq > at:
-                    self._first_too_late = entry.seq
+            if event.type != "model_call":
+                waiting.append(event)
+            elif not (call := event.payload).get("inline"):
+                if at is not None and event.seq > at:
+                    self._first_too_late = event.seq
                     continue
                 self._replay(waiting)
-                self.state.apply(entry.type, call)
-                self._seq, self.call, self.line_hash = entry.seq, call, reader.head
+                self.state.apply(event.type, call)
+                self._seq, self.call, self.line_hash = event.seq, call, reader.head
 
-    def _begin(self, event: dict[str, Any], entry: Entry) -> None:
-        self.envelope = event
-        if entry.type == "run_started":
-            self.started = entry.payload
+    def _begin(self, envelope: dict[str, Any], event: LazyEvent) -> None:
+        self.envelope = envelope
+        if event.type == "run_started":
+            self.started = event.payload
             self.model = f"{self.started.get('provider') or ''}:{self.started.get('model') or ''}"
-            self.holdings = Holdings(self.started.get("lineage"))
+            self.sidecars = Sidecars(self.started.get("lineage"))
 
-    def _replay(self, waiting: list[Entry]) -> None:
-        for entry in waiting:
-            if entry.type in HELD:
-                self.holdings.apply(entry.type, entry.payload)
+    def _replay(self, waiting: list[LazyEvent]) -> None:
+        for event in waiting:
+            if event.type in SIDECAR_EVENTS:
+                self.sidecars.apply(event.type, event.payload)
                 continue
-            self.state.apply(entry.type, entry.payload)
-            if entry.type in NAMING_A_MODEL:
-                self.model = str(entry.payload.get("to"))
+            self.state.apply(event.type, event.payload)
+            if event.type in NAMING_A_MODEL:
+                self.model = str(event.payload.get("to"))
         waiting.clear()
 
     @property

@@ -10,17 +10,16 @@ from recorderd_journal import layout
 from recorderd_journal.fold import Message, strip_internal
 from recorderd_journal.folder import StrPath, run_path
 from recorderd_journal.fork.prefix import Prefix
-from recorderd_journal.fork.sidecars import NOTES, SPILLS, Kind, Manifest
-from recorderd_journal.harness.fork_file import ForkRecord
-from recorderd_journal.harness.models import declared_model
-from recorderd_journal.harness.sidecar_files import read_bound
-from recorderd_journal.harness.spec import SPEC_FILE, Harness
+from recorderd_journal.fork.sidecars import NOTES, SPILLS, Manifest, SidecarKind
+from recorderd_journal.harness.fork_file import ForkFile
+from recorderd_journal.harness.sidecar_files import read_verified
+from recorderd_journal.harness.spec import SPEC_FILE, Harness, declared_model
 from recorderd_journal.layout import with_forks
 
 if TYPE_CHECKING:
     from recorderd_journal.writer import Journal
 
-_AGAIN = "Make the fork again"
+_ADVICE = "Make the fork again"
 
 
 @dataclass(frozen=True)
@@ -51,73 +50,82 @@ class Resumed:
 
 def open_fork(folder: StrPath) -> Resumed:
     folder = Path(folder).resolve()
-    record = ForkRecord.load(folder)
+    fork_file = ForkFile.load(folder)
     layout.inside(folder, SPEC_FILE)
     harness = Harness.load(folder)
     if not harness.settings.get("name"):  # it would go by its folder's name, and part company with its parent
-        harness = replace(harness, name=record.harness_name or harness.name, id=harness.id or record.harness_id)
+        harness = replace(harness, name=fork_file.harness_name or harness.name, id=harness.id or fork_file.harness_id)
     trace_dir = layout.inside(folder, layout.own_trace_dir(harness.settings))
-    context = _context(layout.inside(folder, record.context_file))
+    context = _context(layout.inside(folder, fork_file.context_file))
     messages = context["messages"]
-    granted = {SPILLS: record.spill_manifest, NOTES: record.notes_manifest}
+    granted = {SPILLS: fork_file.spill_manifest, NOTES: fork_file.notes_manifest}
     _check_files(trace_dir, granted)
-    task, written_by = _opening_words(messages), record.parent_model or (record.model_override or {}).get("from")
-    if parent := _parent_journal(record, trace_dir):
-        prefix = Prefix(parent, record.at_seq)
-        _check_against(prefix, parent, record, messages, granted)
+    task, written_by = (
+        _first_message_text(messages),
+        fork_file.parent_model or (fork_file.model_override or {}).get("from"),
+    )
+    if parent := _parent_journal(fork_file, trace_dir):
+        prefix = Prefix(parent, fork_file.at_seq)
+        _check_against(prefix, parent, fork_file, messages, granted)
         context, written_by = prefix.state.as_request(), prefix.model
         task = prefix.started["input"] if isinstance(prefix.started.get("input"), str) else task
     provider, model = declared_model(harness.settings, written_by or ":")
     if written_by and written_by != f"{provider}:{model}":
         messages = strip_internal(messages)[0]
     system, tools = context.get("system", ""), context.get("tools", [])
-    return Resumed(harness, provider, model, messages, system, tools, task, record.lineage(), trace_dir, parent)
+    return Resumed(harness, provider, model, messages, system, tools, task, fork_file.lineage(), trace_dir, parent)
 
 
 def _context(path: Path) -> dict[str, Any]:
     if not path.is_file():
-        raise BadData(f"the fork's conversation, {path}, is missing. {_AGAIN}")
+        raise BadData(f"the fork's conversation, {path}, is missing. {_ADVICE}")
     try:
         context = json.loads(path.read_bytes())
     except ValueError as error:
-        raise BadData(f"{path} is not JSON ({error}). {_AGAIN}") from None
+        raise BadData(f"{path} is not JSON ({error}). {_ADVICE}") from None
     messages = context.get("messages") if isinstance(context, dict) else None
     if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
-        raise BadData(f"{path} holds no list of messages. {_AGAIN}")
+        raise BadData(f"{path} holds no list of messages. {_ADVICE}")
     return dict(context)
 
 
-def _check_files(trace_dir: Path, granted: dict[Kind, list[Manifest]]) -> None:
+def _check_files(trace_dir: Path, granted: dict[SidecarKind, list[Manifest]]) -> None:
     for kind, manifests in granted.items():
         for manifest in manifests:
             path = kind.inherited_file(trace_dir, manifest.get(kind.key))
             try:
-                read_bound(path, manifest)
+                read_verified(path, manifest)
             except BadData as error:
-                raise BadData(f"the fork's {kind.noun} {error}. {_AGAIN}") from None
+                raise BadData(f"the fork's {kind.noun} {error}. {_ADVICE}") from None
 
 
-def _parent_journal(record: ForkRecord, trace_dir: Path) -> Path | None:
-    places = [Path(run_path(folder, record.parent_run_id)) for folder in with_forks(trace_dir)]
-    places += [Path(record.parent_journal)] if record.parent_journal else []
+def _parent_journal(fork_file: ForkFile, trace_dir: Path) -> Path | None:
+    places = [Path(run_path(folder, fork_file.parent_run_id)) for folder in with_forks(trace_dir)]
+    places += [Path(fork_file.parent_journal)] if fork_file.parent_journal else []
     return next((path for path in reversed(places) if path.is_file()), None)
 
 
 def _check_against(
-    prefix: Prefix, parent: Path, record: ForkRecord, messages: list[Message], granted: dict[Kind, list[Manifest]]
+    prefix: Prefix,
+    parent: Path,
+    fork_file: ForkFile,
+    messages: list[Message],
+    granted: dict[SidecarKind, list[Manifest]],
 ) -> None:
     found = (prefix.point().seq, prefix.run_id, prefix.line_hash)
-    if found != (record.at_seq, record.parent_run_id, record.parent_line_hash):
-        raise BadData(f"{parent} does not have the line at seq {record.at_seq} that the fork was made from. {_AGAIN}")
+    if found != (fork_file.at_seq, fork_file.parent_run_id, fork_file.parent_line_hash):
+        raise BadData(
+            f"{parent} does not have the line at seq {fork_file.at_seq} that the fork was made from. {_ADVICE}"
+        )
     if json.dumps(messages) != json.dumps(prefix.state.messages):  # as text, since order and 1 against 1.0 count
-        raise BadData(f"the fork's messages are not those of seq {record.at_seq} in {parent}. {_AGAIN}")
+        raise BadData(f"the fork's messages are not those of seq {fork_file.at_seq} in {parent}. {_ADVICE}")
     for kind, manifests in granted.items():
         for manifest in manifests:
-            if not prefix.holdings.manifest(kind, name := manifest[kind.key]).items() <= manifest.items():
-                raise BadData(f"the parent did not hold this {kind.noun} '{name}' at the fork point. {_AGAIN}")
+            if not prefix.sidecars.manifest(kind, name := manifest[kind.key]).items() <= manifest.items():
+                raise BadData(f"the parent did not hold this {kind.noun} '{name}' at the fork point. {_ADVICE}")
 
 
-def _opening_words(messages: list[Message]) -> str:
+def _first_message_text(messages: list[Message]) -> str:
     content = messages[0].get("content") if messages else ""
     if isinstance(content, list):
         return "\n".join(str(block["text"]) for block in content if isinstance(block, dict) and "text" in block)

@@ -1,4 +1,4 @@
-"""The spilled results and notes that a run holds, replayed from its events and carried into a fork."""
+"""A run's sidecar files, its spilled results and notes: replayed from its events, and copied into a fork."""
 
 import json
 import re
@@ -11,16 +11,16 @@ from recorderd_durable import files
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import INHERITED_NOTES, INHERITED_SPILLS, REDACTED, SPILL
 from recorderd_journal.harness import notes, spills
-from recorderd_journal.harness.sidecar_files import measure, read_bound, to_bytes
+from recorderd_journal.harness.sidecar_files import read_verified, size_and_digest, to_bytes
 from recorderd_journal.harness.spec import listed
 from recorderd_journal.layout import inside
 
 Manifest = dict[str, Any]
 
-HELD = frozenset(("tool_spilled", "spill_inherited", "note_written", "note_deleted", "notes_inherited"))
+SIDECAR_EVENTS = frozenset(("tool_spilled", "spill_inherited", "note_written", "note_deleted", "notes_inherited"))
 
 
-class Kind(NamedTuple):
+class SidecarKind(NamedTuple):
     noun: str
     key: str  # of a manifest
     pattern: re.Pattern[str]
@@ -39,15 +39,15 @@ class Kind(NamedTuple):
         return inside(trace_dir, f"{SPILL}/{self.inherited}/{name}.txt")
 
 
-SPILLS = Kind("spilled result", "handle", spills.HANDLE, ".", INHERITED_SPILLS)
-NOTES = Kind("note", "name", notes.NAME, "notes", INHERITED_NOTES)
+SPILLS = SidecarKind("spilled result", "handle", spills.HANDLE, ".", INHERITED_SPILLS)
+NOTES = SidecarKind("note", "name", notes.NAME, "notes", INHERITED_NOTES)
 
 
-class Holdings:
-    """By name, the last event or manifest that told of each."""
+class Sidecars:
+    """By name, the last event or manifest that declared each."""
 
     def __init__(self, lineage: object = None) -> None:
-        self.held: dict[Kind, dict[str, Mapping[str, Any]]] = {SPILLS: {}, NOTES: {}}
+        self.held: dict[SidecarKind, dict[str, Mapping[str, Any]]] = {SPILLS: {}, NOTES: {}}
         self._lineage = lineage
         self._inherited_spills: set[str] = set()
         self._refusal: BadData | None = None
@@ -63,25 +63,25 @@ class Holdings:
             self._inherit(SPILLS, listed(payload, "handles"), listed(self._lineage, "spill_manifest"))
             self._inherited_spills.update(map(str, listed(payload, "handles")))
         else:
-            told = listed(self._lineage, "notes_manifest") + listed(payload, "notes")
-            self._inherit(NOTES, listed(payload, "names"), told)
+            declared = listed(self._lineage, "notes_manifest") + listed(payload, "notes")
+            self._inherit(NOTES, listed(payload, "names"), declared)
 
-    def _inherit(self, kind: Kind, names: list[Any], manifests: list[Any]) -> None:
-        told = {str(manifest.get(kind.key)): manifest for manifest in manifests if isinstance(manifest, dict)}
+    def _inherit(self, kind: SidecarKind, names: list[Any], manifests: list[Any]) -> None:
+        declared = {str(manifest.get(kind.key)): manifest for manifest in manifests if isinstance(manifest, dict)}
         for name in names:
-            self._hold(kind, name, told.get(str(name), {}))
+            self._hold(kind, name, declared.get(str(name), {}))
 
-    def _hold(self, kind: Kind, name: Any, told: Mapping[str, Any]) -> None:
+    def _hold(self, kind: SidecarKind, name: Any, declared: Mapping[str, Any]) -> None:
         if kind.is_name(name):
-            self.held[kind][name] = told
+            self.held[kind][name] = declared
         elif name != REDACTED:
             self._refusal = kind.refusal(name)
 
-    def manifest(self, kind: Kind, name: str) -> Manifest:
-        told = self.held[kind].get(name, {})
-        return {kind.key: name, "sha256": told.get("sha256"), "bytes": told.get("bytes")}
+    def manifest(self, kind: SidecarKind, name: str) -> Manifest:
+        declared = self.held[kind].get(name, {})
+        return {kind.key: name, "sha256": declared.get("sha256"), "bytes": declared.get("bytes")}
 
-    def to_carry(self, context: str) -> dict[Kind, list[str]]:
+    def to_carry(self, context: str) -> dict[SidecarKind, list[str]]:
         """Every note, and the results that were inherited or that the context or a note still quotes."""
         if self._refusal:
             raise self._refusal
@@ -90,7 +90,7 @@ class Holdings:
         wanted = quoted | self._inherited_spills
         return {SPILLS: [handle for handle in self.held[SPILLS] if handle in wanted], NOTES: sorted(self.held[NOTES])}
 
-    def carry(self, kind: Kind, names: Iterable[str], run_id: str, source: Path, target: Path) -> list[Manifest]:
+    def carry(self, kind: SidecarKind, names: Iterable[str], run_id: str, source: Path, target: Path) -> list[Manifest]:
         """Copy from one trace folder to another. Returns the manifests of those that were found unchanged."""
         carried = []
         for name in names:
@@ -104,18 +104,21 @@ class Holdings:
                 carried.append(manifest)
         return carried
 
-    def _bytes(self, kind: Kind, name: str, run_id: str, source: Path) -> bytes | None:
-        told = self.held[kind][name]
+    def _bytes(self, kind: SidecarKind, name: str, run_id: str, source: Path) -> bytes | None:
+        declared = self.held[kind][name]
         # The journal first: the file holds a note as the run left it, not as it was at the fork point.
-        if isinstance(content := told.get("content"), str) and measure(to_bytes(content)).items() <= told.items():
+        if (
+            isinstance(content := declared.get("content"), str)
+            and size_and_digest(to_bytes(content)).items() <= declared.items()
+        ):
             return to_bytes(content)
-        for path in _places(kind, name, run_id, source):
+        for path in _candidate_paths(kind, name, run_id, source):
             with suppress(BadData):
-                return read_bound(path, told)
+                return read_verified(path, declared)
         return None
 
 
-def _places(kind: Kind, name: str, run_id: str, trace_dir: Path) -> Iterator[Path]:
+def _candidate_paths(kind: SidecarKind, name: str, run_id: str, trace_dir: Path) -> Iterator[Path]:
     yield inside(trace_dir, f"{SPILL}/{run_id}/{kind.own}/{name}.txt")
     yield kind.inherited_file(trace_dir, name)
     for path in trace_dir.glob(f"{SPILL}/*/{kind.own}/{name}.txt"):  # an ancestor's, where journals were gathered

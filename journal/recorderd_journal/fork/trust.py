@@ -14,19 +14,19 @@ class TrustStore:
     def __init__(self, store: Path) -> None:
         self._store = store
 
-    def _entry(self, folder: Path) -> Path:
-        # With a fork's record in the name, a later fork at the same path starts untrusted.
-        record = folder / FORK_FILE
-        identity = os.fsencode(folder.resolve()) + b"\0" + (record.read_bytes() if record.is_file() else b"")
+    def _marker(self, folder: Path) -> Path:
+        # With `fork.yaml` in the name, a later fork at the same path starts untrusted.
+        fork_file = folder / FORK_FILE
+        identity = os.fsencode(folder.resolve()) + b"\0" + (fork_file.read_bytes() if fork_file.is_file() else b"")
         return self._store / hashlib.sha256(identity).hexdigest()
 
     def __contains__(self, folder: Path) -> bool:
-        return self._entry(folder).exists()
+        return self._marker(folder).exists()
 
     def add(self, folder: Path) -> None:
         files.make_dir(self._store)
-        files.replace(self._entry(folder), os.fsencode(folder.resolve()) + b"\n")
+        files.replace(self._marker(folder), os.fsencode(folder.resolve()) + b"\n")
 
     def discard(self, folder: Path) -> None:
         if folder in self:
-            files.remove(self._entry(folder))
+            files.remove(self._marker(folder))

@@ -1,1 +1,1 @@
-"""What hiveloom's harnesses keep beside a run: notes, lessons, spilled results and model routing."""
+"""hiveloom's harness: its spec and `fork.yaml`, and the notes, lessons and spilled results kept beside a run."""

@@ -10,7 +10,7 @@ from recorderd_format.errors import BadData
 from recorderd_journal.layout import CONTEXT_FILE, FORK_FILE, inside
 
 
-class ForkRecord(msgspec.Struct, kw_only=True):
+class ForkFile(msgspec.Struct, kw_only=True):
     parent_run_id: str
     parent_harness_version_hash: str = ""
     at_seq: Annotated[int, Meta(ge=0)]
@@ -41,12 +41,12 @@ class ForkRecord(msgspec.Struct, kw_only=True):
             fields = yaml.load(path.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
             fields = msgspec.convert(fields, dict[str, Any])
             given = {name: value for name, value in fields.items() if value not in ("", "null", "~")}
-            record = msgspec.convert(given, cls, strict=False)
-            for manifest in (*record.spill_manifest, *record.notes_manifest):
+            fork_file = msgspec.convert(given, cls, strict=False)
+            for manifest in (*fork_file.spill_manifest, *fork_file.notes_manifest):
                 manifest["bytes"] = msgspec.convert(manifest.get("bytes"), int, strict=False)
         except (yaml.YAMLError, msgspec.ValidationError) as error:
             raise BadData(f"{path} is damaged: {' '.join(str(error).split())}") from None
-        return record
+        return fork_file
 
     def text(self) -> str:
         import yaml

@@ -3,7 +3,6 @@
 import json
 import threading
 from collections.abc import Callable, Iterable
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,14 @@ from recorderd_durable import files
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.appender import timestamp
+from recorderd_journal.folder import StrPath
 from recorderd_journal.harness.sidecar_files import Emit
 from recorderd_journal.hashes import content_key
 
 QUEUE = "proposals"  # a file for each, so that two runs with one lesson queue it once, and pruning leaves it
 
 
-def _gist(content: str) -> str:
+def _normalized(content: str) -> str:
     return " ".join(content.casefold().split())
 
 
@@ -34,28 +34,28 @@ class Lessons:
         closed: str = "",
     ) -> None:
         self._queue, self._names, self._emit, self._redact = trace_dir / QUEUE, names, emit, redact
-        self._known, self._closed = set(map(_gist, known)), closed
+        self._known, self._closed = set(map(_normalized, known)), closed
         self._queued = 0
         self._lock = threading.Lock()
 
     def propose(self, title: str, content: str, kind: str = "lesson", evidence: str = "") -> str:
         """Returns the outcome."""
         lesson = self._redact({"kind": kind, "title": title, "content": content, "evidence": evidence})
-        key = content_key([self._names["harness_id"] or self._names["harness_name"], _gist(lesson["content"])])
+        key = content_key([self._names["harness_id"] or self._names["harness_name"], _normalized(lesson["content"])])
         lesson = {"id": f"lesson-{key[:12]}", **lesson}
         proposal_id = f"prop_{key[:16]}"
         with self._lock:
-            outcome = self._closed or self._offer(lesson, proposal_id)
+            outcome = self._closed or self._enqueue(lesson, proposal_id)
         waits = outcome in ("queued", "already_pending")
         self._emit("memory_proposed", {}, {**lesson, "outcome": outcome, "proposal_id": proposal_id if waits else ""})
         return outcome
 
-    def _offer(self, lesson: dict[str, str], proposal_id: str) -> str:
+    def _enqueue(self, lesson: dict[str, str], proposal_id: str) -> str:
         path = self._queue / f"{proposal_id}.json"
         too_long = sum(map(len, lesson.values())) > limits.JOURNAL_LESSON_CHARS
         if too_long or not (lesson["title"].strip() and lesson["content"].strip()):
             return "refused"
-        if _gist(lesson["content"]) in self._known:
+        if _normalized(lesson["content"]) in self._known:
             return "already_known"
         try:
             if self._queued >= limits.JOURNAL_LESSONS and not path.exists():
@@ -70,7 +70,7 @@ class Lessons:
         return "queued"
 
 
-def pending(trace_dir: str | PathLike[str]) -> list[dict[str, Any]]:
+def pending(trace_dir: StrPath) -> list[dict[str, Any]]:
     """The queue, oldest first. Deleting a proposal's file takes it off."""
     proposals = []
     for path in Path(trace_dir, QUEUE).glob("prop_*.json"):

@@ -1,4 +1,4 @@
-"""The model that a harness's spec names, and how a fork changes it."""
+"""Checks a model against a harness's spec, and rewrites the spec for another."""
 
 import re
 from collections.abc import Mapping
@@ -7,15 +7,7 @@ from typing import Any
 import yaml
 
 from recorderd_format.errors import BadData
-from recorderd_journal.harness.spec import SPEC_FILE, listed, parse_spec
-from recorderd_journal.options import section
-
-
-def declared_model(settings: Mapping[str, Any], otherwise: str = ":") -> tuple[str, str]:
-    """Provider and model, from `model: {provider, id}`. `otherwise` fills in what the spec leaves out."""
-    provider, _, model = otherwise.partition(":")
-    named = section(settings, "model")
-    return str(named.get("provider") or provider), str(named.get("id") or model)
+from recorderd_journal.harness.spec import SPEC_FILE, declared_model, listed, parse_spec, section
 
 
 def bare_spec(name: object, ran: str) -> str:

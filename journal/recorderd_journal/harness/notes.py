@@ -10,7 +10,7 @@ from recorderd_durable import files
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import INHERITED_NOTES
-from recorderd_journal.harness.sidecar_files import Emit, Redact, measure, read_bound, to_bytes
+from recorderd_journal.harness.sidecar_files import Emit, Redact, read_verified, size_and_digest, to_bytes
 
 NAME = re.compile("[a-z0-9][a-z0-9_-]{0,63}")
 
@@ -32,12 +32,12 @@ class Notes:
         for manifest in manifests:
             if NAME.fullmatch(name := str(manifest.get("name"))):
                 try:
-                    data = read_bound(self._folder.parents[1] / INHERITED_NOTES / f"{name}.txt", manifest)
+                    data = read_verified(self._folder.parents[1] / INHERITED_NOTES / f"{name}.txt", manifest)
                 except BadData:
                     missing.append(name)
                     continue
                 self._held[name] = content = self._redact(data.decode(errors="replace"))
-                notes.append({"name": name, **measure(to_bytes(content)), "content": content})
+                notes.append({"name": name, **size_and_digest(to_bytes(content)), "content": content})
         if notes or missing:
             granted = {"names": self.names, "notes": notes}
             self._emit("notes_inherited", {}, {**granted, "missing": missing} if missing else granted)
@@ -55,7 +55,9 @@ class Notes:
             files.make_dir(self._folder)
             files.replace(self._folder / f"{name}.txt", data)
             self._held[name] = content = data.decode()
-            self._emit("note_written", {}, {"name": name, **measure(data), "replaced": replaced, "content": content})
+            self._emit(
+                "note_written", {}, {"name": name, **size_and_digest(data), "replaced": replaced, "content": content}
+            )
 
     def read(self, name: str) -> str:
         if (content := self._held.get(name)) is None:

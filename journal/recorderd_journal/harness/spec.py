@@ -5,13 +5,12 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from os import PathLike
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_journal.folder import ROOT_MARKER
+from recorderd_journal.folder import ROOT_MARKER, StrPath
 from recorderd_journal.layout import FORK_FILE
 
 SPEC_FILE = "harness.yaml"
@@ -50,6 +49,20 @@ def listed(holder: object, key: str) -> list[Any]:
     return values if isinstance(values, list) else []
 
 
+def section(settings: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    found = settings.get(name) or {}
+    if not isinstance(found, Mapping):
+        raise BadData(f"`{name}` in harness.yaml must be a mapping")
+    return found
+
+
+def declared_model(settings: Mapping[str, Any], otherwise: str = ":") -> tuple[str, str]:
+    """Provider and model, from `model: {provider, id}`. `otherwise` fills in what the spec leaves out."""
+    provider, _, model = otherwise.partition(":")
+    named = section(settings, "model")
+    return str(named.get("provider") or provider), str(named.get("id") or model)
+
+
 def named_files(document: Mapping[str, Any]) -> Iterator[str]:
     """The files and folders that a spec makes part of its behaviour. `files` lists any that no other key names."""
     playbooks = listed(document, "playbooks")
@@ -70,7 +83,7 @@ def _own_files(document: Mapping[str, Any]) -> list[str]:
     return [own] if isinstance(own, str) else list(map(str, listed(document, "files")))
 
 
-def read_files(folder: str | PathLike[str], names: Iterable[str]) -> dict[str, bytes]:
+def read_files(folder: StrPath, names: Iterable[str]) -> dict[str, bytes]:
     """The bytes of each named file that is inside `folder`. A name that ends in a slash may be a folder too."""
     root, found = Path(folder).resolve(), {}
     for name in names:
@@ -111,7 +124,7 @@ class Harness:
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)  # the spec, parsed
 
     @classmethod
-    def load(cls, folder: str | PathLike[str]) -> "Harness":
+    def load(cls, folder: StrPath) -> "Harness":
         """From a folder with a `harness.yaml`, and the files that it names."""
         path = Path(folder, SPEC_FILE).absolute()
         try:
@@ -135,17 +148,17 @@ class Harness:
     def version_hash(self) -> str:
         return version_hash(self.spec, self.files)
 
-    def snapshot(self, *, bodies: bool = False) -> dict[str, Any]:
-        """The `harness` of a `run_started`."""
+    def describe(self, *, bodies: bool = False) -> dict[str, Any]:
+        """The `harness` of a `run_started`: the spec, the manifest, and the files themselves if asked for."""
         paths = _in_order(self.files)
         manifest = {path: hashlib.sha256(self.files[path]).hexdigest() for path in paths}
-        snapshot: dict[str, Any] = {"spec": self.spec, "version_hash": self.version_hash, "files": manifest}
+        described: dict[str, Any] = {"spec": self.spec, "version_hash": self.version_hash, "files": manifest}
         if bodies:
-            contents, room = snapshot.setdefault("contents", {}), limits.JOURNAL_SNAPSHOT_BYTES
+            contents, room = described.setdefault("contents", {}), limits.JOURNAL_SNAPSHOT_BYTES
             for path in paths:
                 body = self.files[path]
                 if len(body) <= room and (text := body.decode(errors="replace")).encode() == body:
                     contents[path], room = text, room - len(body)
                 else:
-                    snapshot.setdefault("skipped", []).append(path)
-        return snapshot
+                    described.setdefault("skipped", []).append(path)
+        return described

@@ -14,7 +14,7 @@ from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.appender import timestamp
 from recorderd_journal.folder import INHERITED_SPILLS
-from recorderd_journal.harness.sidecar_files import Emit, Redact, measure, read_bound, to_bytes
+from recorderd_journal.harness.sidecar_files import Emit, Redact, read_verified, size_and_digest, to_bytes
 
 HANDLE = re.compile("tr_[0-9a-f]{16}")
 OPS = "lines (start, count), head (count), tail (count), grep (pattern, as plain text), count, sort, unique"
@@ -52,7 +52,7 @@ class Spills:
             path = self._folder.with_name(INHERITED_SPILLS) / f"{handle}.txt"
             try:
                 if HANDLE.fullmatch(handle):
-                    read_bound(path, manifest)
+                    read_verified(path, manifest)
                     self._held[handle] = path, manifest
             except BadData:
                 missing.append(handle)
@@ -66,7 +66,7 @@ class Spills:
         data = to_bytes(self._redact(text))  # before the cuts, which could split a secret
         if len(data) <= self.max_inline_bytes:
             return data.decode()
-        handle, sizes = f"tr_{os.urandom(8).hex()}", measure(data)
+        handle, sizes = f"tr_{os.urandom(8).hex()}", size_and_digest(data)
         path = self._folder / f"{handle}.txt"
         about = {"handle": handle, "run_id": self._folder.name, "tool": name, **sizes, "created_at": timestamp()}
         about |= {key: value for key, value in origin.items() if key != "id"}
@@ -87,7 +87,7 @@ class Spills:
     def _data(self, handle: str) -> bytes:
         if handle not in self._held:
             raise BadData(f"this run holds no result with the handle {handle!r}")
-        return read_bound(*self._held[handle])
+        return read_verified(*self._held[handle])
 
     def read(self, handle: str, offset: int = 0, limit: int = 4096) -> str:
         """The characters that start within the range, so that ranges which adjoin lose and repeat nothing."""

@@ -29,16 +29,22 @@ JOURNAL_TOOLS = [
         "propose_memory", "Propose a lesson for later runs, for a person to review.", "title content", "kind evidence"
     ),
 ]
-NAMES = [tool["name"] for tool in JOURNAL_TOOLS]
+TOOL_NAMES = [tool["name"] for tool in JOURNAL_TOOLS]
 
 
-def run(name: str, given: Mapping[str, Any], spills: Spills, notes: Notes, lessons: Lessons) -> str:
-    if name not in NAMES:
+def serve_tool(name: str, given: Mapping[str, Any], spills: Spills, notes: Notes, lessons: Lessons) -> str:
+    if name not in TOOL_NAMES:
         raise BadData(f"the journal has no tool named {name!r}")
-    schema = JOURNAL_TOOLS[NAMES.index(name)]["input_schema"]
+    schema = JOURNAL_TOOLS[TOOL_NAMES.index(name)]["input_schema"]
     arguments = {key: given[key] for key in schema["properties"] if given.get(key) is not None}
     for key, wanted in schema["properties"].items():
         if (key in arguments or key in schema["required"]) and type(arguments.get(key)) is not _TYPES[wanted["type"]]:
             raise BadData(f"{name} needs {key}, of the type {wanted['type']}")
-    works: list[Callable[..., str]] = [spills.read, spills.search, spills.transform, notes.run, lessons.propose]
-    return works[NAMES.index(name)](**arguments)
+    handlers: list[Callable[..., str]] = [
+        spills.read,
+        spills.search,
+        spills.transform,
+        notes.run,
+        lessons.propose,
+    ]
+    return handlers[TOOL_NAMES.index(name)](**arguments)

@@ -1,4 +1,4 @@
-"""A journal may hold anything where a text or number belongs. These give what SQLite can store."""
+"""Coerces values to what SQLite can store, since a journal may hold anything where a text or number belongs."""
 
 import re
 
@@ -19,11 +19,11 @@ def text(value: object, most: int = limits.INDEX_TEXT_CHARS) -> str:
     return value[:most] if value.isascii() else value[:most].encode(errors="replace").decode()
 
 
-def whole(value: object) -> int:
+def integer(value: object) -> int:
     return value if type(value) is int and abs(value) < 2**53 else 0
 
 
-def amount(value: object) -> float:
+def real(value: object) -> float:
     return float(value) if isinstance(value, int | float) and abs(value) < 1e100 else 0.0
 
 

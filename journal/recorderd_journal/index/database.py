@@ -5,21 +5,19 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from recorderd_durable import files
 from recorderd_format import limits, spans
 from recorderd_format.errors import BadData, RecorderdError
 from recorderd_journal.folder import ROOT_MARKER, SUFFIX, StrPath
-from recorderd_journal.index.indexer import Ingest
+from recorderd_journal.index.indexer import Indexer
+from recorderd_journal.index.run_rows import Row
 from recorderd_journal.layout import original_trace_dir
 
 DATABASE = "index.sqlite"
 
-Row = dict[str, Any]
 
-
-class Store:
+class IndexDatabase:
     """In a folder that cannot be written, or is no trace folder, the tables live in memory."""
 
     def __init__(self, trace_dir: StrPath) -> None:
@@ -64,9 +62,9 @@ class Store:
             raise BadData(f"{error.object!r} is not UTF-8 text") from None
 
     def _update(self, afresh: bool) -> None:
-        ingest = Ingest(self._db, self.trace_dir)
-        if afresh or ingest.is_due():
-            ingest.update(afresh=afresh)
+        indexer = Indexer(self._db, self.trace_dir)
+        if afresh or indexer.is_stale():
+            indexer.update(afresh=afresh)
 
     def rows(self, query: str, /, **values: object) -> list[Row]:
         cursor = self._db.execute(query, values)

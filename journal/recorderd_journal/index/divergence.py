@@ -37,28 +37,30 @@ def divergence(parent: StrPath, forked_at_seq: int, arm: StrPath) -> dict[str, A
     for old_step, new_step in zip(chain(old, [None]), chain(new, [None]), strict=False):
         if not old_step or not new_step or (old_step["type"], old_step["did"]) != (new_step["type"], new_step["did"]):
             break
-    return {"changed": changed, "parent": _shown(old_step), "fork": _shown(new_step)}
+    return {"changed": changed, "parent": _summarized(old_step), "fork": _summarized(new_step)}
 
 
 def _steps(path: StrPath, start: int) -> Iterator[Step]:
     """The request of the first model call from `start` on, then each thing that the run did."""
     model, begun = None, False
-    for entry in JournalReader(path):
+    for event in JournalReader(path):
         if begun:
-            if fields := _BEHAVIOUR.get(entry.type):
-                payload = entry.payload
-                yield {"seq": entry.seq, "type": entry.type, "did": {name: payload.get(name) for name in fields}}
-        elif entry.type == "run_started":
-            model = "{provider}:{model}".format_map({"provider": "", "model": "", **entry.payload})
-        elif entry.type in NAMING_A_MODEL:
-            model = entry.payload.get("to")
-        elif entry.type == "model_call" and entry.seq >= start and not (payload := entry.payload).get("inline"):
+            if fields := _BEHAVIOUR.get(event.type):
+                payload = event.payload
+                yield {"seq": event.seq, "type": event.type, "did": {name: payload.get(name) for name in fields}}
+        elif event.type == "run_started":
+            model = "{provider}:{model}".format_map({"provider": "", "model": "", **event.payload})
+        elif event.type in NAMING_A_MODEL:
+            model = event.payload.get("to")
+        elif event.type == "model_call" and event.seq >= start and not (payload := event.payload).get("inline"):
             begun = True
             yield {"model": model, **{part: payload.get(f"{part}_hash") for part in _REQUEST}}
 
 
-def _shown(step: Step | None) -> Step | None:
+def _summarized(step: Step | None) -> Step | None:
     if step is None:
         return None
-    told = json.dumps({name: value for name, value in step["did"].items() if value not in ("", [])}, ensure_ascii=False)
-    return {"seq": step["seq"], "type": step["type"], "summary": told[:_SHOWN_CHARS]}
+    summary = json.dumps(
+        {name: value for name, value in step["did"].items() if value not in ("", [])}, ensure_ascii=False
+    )
+    return {"seq": step["seq"], "type": step["type"], "summary": summary[:_SHOWN_CHARS]}

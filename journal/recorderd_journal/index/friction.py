@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recorderd_journal.hashes import content_key
-from recorderd_journal.index.coerce import signature, text, whole
+from recorderd_journal.index.coerce import integer, signature, text
 
 # By event type: the category, then the component and the summary, each as the payload's field and what stands in for
 # it. The fixed texts go into fingerprints, so they belong to the format.
@@ -25,11 +25,11 @@ _INCIDENTS = {
 # By final status: the category and the component.
 _ENDINGS = {"truncated": ("output_truncated", "max_tokens"), "max_turns": ("loop_limit", "max_turns")}
 
-WATCHED = frozenset((*_INCIDENTS, "model_call", "model_response", "verification_result", "guardrail_triggered"))
+FRICTION_EVENTS = frozenset((*_INCIDENTS, "model_call", "model_response", "verification_result", "guardrail_triggered"))
 
 
 class Friction:
-    """Is shown a run's events in order, and ends with its friction rows."""
+    """Derives a run's friction rows from its events, given in order."""
 
     def __init__(self) -> None:
         self._rows: list[dict[str, Any]] = []
@@ -39,10 +39,10 @@ class Friction:
         self._unanswered = False
         self._verifications = 0
 
-    def see(self, event: Mapping[str, Any], payload: Mapping[str, Any], previous_type: object) -> None:
+    def observe(self, event: Mapping[str, Any], payload: Mapping[str, Any], previous_type: object) -> None:
         self._event, kind = event, event["type"]
         if kind == "model_call":
-            self._phase, self._attempt = text(payload.get("phase")) or "act", whole(payload.get("turn")) + 1
+            self._phase, self._attempt = text(payload.get("phase")) or "act", integer(payload.get("turn")) + 1
             self._unanswered = True
         elif kind == "model_response":
             self._unanswered = False
@@ -55,9 +55,14 @@ class Friction:
                 guardrail = text(payload.get("guardrail")) or "guardrail"
                 self._add(f"guardrail_{how}", guardrail, text(payload.get("reason")) or f"guardrail {how}")
         elif kind != "tool_result" or payload.get("is_error"):
-            category, named_by, component, told_by, summary = _INCIDENTS[kind]
+            category, component_field, component, summary_field, summary = _INCIDENTS[kind]
             phase = "compaction" if kind == "context_compaction" else text(payload.get("phase"))
-            self._add(category, text(payload.get(named_by)) or component, text(payload.get(told_by)) or summary, phase)
+            self._add(
+                category,
+                text(payload.get(component_field)) or component,
+                text(payload.get(summary_field)) or summary,
+                phase,
+            )
 
     def rows(self, last_event: Mapping[str, Any], run: Mapping[str, Any]) -> list[dict[str, Any]]:
         self._event, status = last_event, run["status"]
@@ -89,7 +94,7 @@ class Friction:
                 **what,
                 "phase": what["phase"] or None,
                 "fingerprint": content_key(what),
-                "seq": whole(self._event.get("seq")),
+                "seq": integer(self._event.get("seq")),
                 "timestamp": text(self._event.get("timestamp")) or None,
                 "attempt": self._attempt,
             }

@@ -1,4 +1,4 @@
-"""Bring the tables up to date with the journals and ledgers on disk, reading only what changed."""
+"""Bring the tables up to date with the journals and index logs on disk, reading only what changed."""
 
 import json
 import marshal
@@ -15,26 +15,26 @@ from recorderd_format.errors import BadData
 from recorderd_journal.folder import SUFFIX
 from recorderd_journal.index import index_log, schema
 from recorderd_journal.index.coerce import text
-from recorderd_journal.index.run_rows import DIGESTED, Digest, digest
+from recorderd_journal.index.run_rows import INDEXED_EVENTS, RunRows, rows_of_run
 from recorderd_journal.layout import with_forks
 from recorderd_journal.reader import JournalReader
 
 Listing = dict[str, list[tuple[str, int, int]]]  # by folder, each journal's name, size and time of change
 
-_TAIL = 64  # the bytes by which a ledger is known to be the one that was read before
+_TAIL = 64  # the bytes by which an index log is known to be the one that was read before
 
 
-class Ingest:
+class Indexer:
     def __init__(self, db: sqlite3.Connection, trace_dir: Path) -> None:
         self._db = db
         self._trace_dir = trace_dir
 
-    def is_due(self) -> bool:
+    def is_stale(self) -> bool:
         if not schema.is_current(self._db):
             return True
         folders = self._folders()
-        read = {folder: size for folder, size, _ in self._ledgers_read()}
-        if self._ledger_was_replaced() or any(_ledger_size(folder) != read.get(folder, 0) for folder in folders):
+        read = {folder: size for folder, size, _ in self._logs_read()}
+        if self._log_was_replaced() or any(_log_size(folder) != read.get(folder, 0) for folder in folders):
             return True
         return self._db.execute("SELECT * FROM listing").fetchall() != [(_packed(_listing(folders)),)]
 
@@ -42,26 +42,26 @@ class Ingest:
         """One transaction. Whoever had to wait for it finds nothing left to do."""
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            if afresh or not schema.is_current(self._db) or self._ledger_was_replaced():
+            if afresh or not schema.is_current(self._db) or self._log_was_replaced():
                 schema.start_afresh(self._db)
             folders: list[Path] = []
             touched: set[str] = set()
-            while folders != (folders := self._folders()):  # a ledger can name further folders
+            while folders != (folders := self._folders()):  # an index log can name further folders
                 for folder in folders:
-                    touched.update(self._read_ledger(folder))
+                    touched.update(self._read_log(folder))
             self._read_journals(folders, touched)
 
     def _folders(self) -> list[Path]:
         named = [self._trace_dir, *(row[0] for row in self._db.execute("SELECT trace_dir FROM far_forks").fetchall())]
         return sorted({folder for trace_dir in named for folder in with_forks(trace_dir) if folder.is_dir()})
 
-    def _ledgers_read(self) -> list[tuple[Path, int, bytes]]:
+    def _logs_read(self) -> list[tuple[Path, int, bytes]]:
         return [(Path(os.fsdecode(name)), end, tail) for name, end, tail in self._db.execute("SELECT * FROM ledgers")]
 
-    def _ledger_was_replaced(self) -> bool:
-        return any(_ledger_tail(folder, read_to) != tail for folder, read_to, tail in self._ledgers_read())
+    def _log_was_replaced(self) -> bool:
+        return any(_log_tail(folder, read_to) != tail for folder, read_to, tail in self._logs_read())
 
-    def _read_ledger(self, folder: Path) -> Iterator[str]:
+    def _read_log(self, folder: Path) -> Iterator[str]:
         """Yields the runs that it says were pruned."""
         key = os.fsencode(folder)
         read_to = (self._db.execute("SELECT read_to FROM ledgers WHERE folder = ?", [key]).fetchone() or [0])[0]
@@ -80,7 +80,7 @@ class Ingest:
                 raise index_log.damaged(folder, read_to) from None
             read_to = end
         if read_to:
-            self._db.execute("REPLACE INTO ledgers VALUES (?, ?, ?)", (key, read_to, _ledger_tail(folder, read_to)))
+            self._db.execute("REPLACE INTO ledgers VALUES (?, ?, ?)", (key, read_to, _log_tail(folder, read_to)))
 
     def _read_journals(self, folders: list[Path], touched: set[str]) -> None:
         """`touched` gathers the runs whose row may have to come from another copy, or from what pruning kept."""
@@ -96,7 +96,7 @@ class Ingest:
             touched.update(self._db.execute("SELECT run_id FROM journals WHERE path = ?", [path]).fetchone())
             self._db.execute("DELETE FROM journals WHERE path = ?", [path])
         for stamp in sorted(on_disk - read):
-            rows = _digest_file(stamp[0])
+            rows = _rows_of_file(stamp[0])
             run_id = rows["runs"][0]["run_id"] if rows else None
             self._db.execute("INSERT INTO journals VALUES (?, ?, ?, ?)", (*stamp, run_id))
             if rows and self._best_copy(rows["runs"][0]["run_id"]) == stamp[0]:
@@ -104,7 +104,7 @@ class Ingest:
                 touched.discard(run_id)
         for run_id in sorted(filter(None, touched)):
             if copy := self._best_copy(run_id):
-                rows = _digest_file(copy)
+                rows = _rows_of_file(copy)
             else:
                 kept = self._db.execute("SELECT digest FROM pruned WHERE run_id = ?", [run_id]).fetchone()
                 rows = json.loads(kept[0]) if kept else None
@@ -124,7 +124,7 @@ class Ingest:
             for table in schema.PARTS:
                 self._db.execute(f"DELETE FROM {table} WHERE run = ?", found)
 
-    def _put(self, rows: Digest) -> None:
+    def _put(self, rows: RunRows) -> None:
         run = rows["runs"][0]
         self._drop(run["run_id"])
         run["model"] = run["effective_model"] or run["requested_model"] or run["model_path"]
@@ -165,23 +165,23 @@ def _packed(listing: Listing) -> bytes:
     return marshal.dumps(listing, 2)  # the last version whose bytes depend on the values alone
 
 
-def _ledger_size(folder: Path) -> int:
-    path = folder / index_log.LEDGER
+def _log_size(folder: Path) -> int:
+    path = folder / index_log.FILE_NAME
     return path.stat().st_size if path.exists() else 0
 
 
-def _ledger_tail(folder: Path, end: int) -> bytes:
-    if not _ledger_size(folder):
+def _log_tail(folder: Path, end: int) -> bytes:
+    if not _log_size(folder):
         return b""
-    with LineReader(folder / index_log.LEDGER) as reader:
+    with LineReader(folder / index_log.FILE_NAME) as reader:
         return reader.read(max(0, end - _TAIL), min(end, _TAIL))
 
 
-def _digest_file(path: bytes) -> Digest | None:
+def _rows_of_file(path: bytes) -> RunRows | None:
     reader = JournalReader(os.fsdecode(path))
-    events = (reader.event() if e.type in DIGESTED or reader.lines == 1 else {"type": e.type} for e in reader)
+    events = (reader.fields() if e.type in INDEXED_EVENTS or reader.lines == 1 else {"type": e.type} for e in reader)
     try:
-        rows = digest(events)
+        rows = rows_of_run(events)
     except (FileNotFoundError, BadData, RecursionError):  # gone, or no journal; `trace` says what is wrong with it
         return None
     if rows:

@@ -7,16 +7,17 @@ from pathlib import Path
 
 from recorderd_format.errors import BadData
 from recorderd_journal import layout
-from recorderd_journal.harness.fork_file import ForkRecord
-from recorderd_journal.index.database import Row, Store
+from recorderd_journal.harness.fork_file import ForkFile
+from recorderd_journal.index.database import IndexDatabase
 from recorderd_journal.index.divergence import divergence
+from recorderd_journal.index.run_rows import Row
 from recorderd_journal.index.schema import PARTS, RUN_COLUMNS
 
 _NODE = ("run_id", "status", "harness_version_hash", "model_path", "lineage_kind", "forked_at_seq", "trace_pruned_at")
 
 
-def run_details(store: Store, run_id: str) -> Row | None:
-    found = store.rows(
+def run_details(db: IndexDatabase, run_id: str) -> Row | None:
+    found = db.rows(
         f"SELECT {RUN_COLUMNS}, id, steps FROM runs JOIN texts ON run = id WHERE run_id = :run_id", run_id=run_id
     )
     if not found:
@@ -25,38 +26,38 @@ def run_details(store: Store, run_id: str) -> Row | None:
     number, steps = run.pop("id"), run.pop("steps")
     for name, table in (("verifications",) * 2, ("guardrail_triggers", "guardrails"), ("friction",) * 2):
         columns = ", ".join(column for column in PARTS[table] if column != "signature")
-        run[name] = store.rows(f"SELECT {columns} FROM {table} WHERE run = :run ORDER BY rowid", run=number)
+        run[name] = db.rows(f"SELECT {columns} FROM {table} WHERE run = :run ORDER BY rowid", run=number)
     for row in run["friction"]:
         row["recovered"] = bool(row["recovered"])
     return {**run, "steps": json.loads(steps)}
 
 
-def lineage(store: Store, run_id: str) -> Row:
+def lineage(db: IndexDatabase, run_id: str) -> Row:
     """`tree` is the whole family, parents before children, each with its `depth`."""
-    run = run_details(store, run_id)
+    run = run_details(db, run_id)
     if run is None:
-        raise BadData(f"there is no run '{run_id}' in {store.trace_dir}; name its folder with --trace-dir")
+        raise BadData(f"there is no run '{run_id}' in {db.trace_dir}; name its folder with --trace-dir")
     ancestors, oldest, seen = [], run, {run_id}
     while (parent_id := oldest["parent_run_id"]) and parent_id not in seen:
         seen.add(parent_id)
-        parent = run_details(store, parent_id)
+        parent = run_details(db, parent_id)
         ancestors.append(parent or {"run_id": parent_id, "missing": True})
         if parent is None:
             break
         oldest = parent
-    children = _children(store, run_id)
-    return {"run": run, "ancestors": ancestors, "forks": children, "children": children, "tree": _tree(store, oldest)}
+    children = _children(db, run_id)
+    return {"run": run, "ancestors": ancestors, "forks": children, "children": children, "tree": _tree(db, oldest)}
 
 
-def _children(store: Store, run_id: str, columns: str = RUN_COLUMNS) -> list[Row]:
-    return store.rows(
+def _children(db: IndexDatabase, run_id: str, columns: str = RUN_COLUMNS) -> list[Row]:
+    return db.rows(
         f"SELECT {columns} FROM runs JOIN texts ON run = id WHERE parent_run_id = :run_id ORDER BY started_at, run_id",
         run_id=run_id,
     )
 
 
-def _tree(store: Store, root: Row) -> list[Row]:
-    forks = _forks_by_parent(store)
+def _tree(db: IndexDatabase, root: Row) -> list[Row]:
+    forks = _forks_by_parent(db)
     nodes, seen = [], {root["run_id"]}
     waiting: list[tuple[Row, Row | None]] = [({**_node(root, 0), "directory": None, "diverged": None}, root)]
     while waiting:
@@ -66,13 +67,15 @@ def _tree(store: Store, root: Row) -> list[Row]:
             continue
         depth, folders = node["depth"] + 1, forks[run["run_id"]]
         below: list[tuple[Row, Row | None]] = []
-        for child in _children(store, run["run_id"], "runs.*"):
+        for child in _children(db, run["run_id"], "runs.*"):
             if child["run_id"] not in seen:
                 seen.add(child["run_id"])
                 arm = {"directory": _folder_of(child, folders), "diverged": _diverged(run, child)}
                 below.append(({**_node(child, depth), **arm}, child))
         resumed = {arm["directory"] for arm, _ in below}
-        below += [(_unresumed(name, record, depth), None) for name, record in folders.items() if name not in resumed]
+        below += [
+            (_unresumed(name, fork_file, depth), None) for name, fork_file in folders.items() if name not in resumed
+        ]
         waiting += reversed(below)
     return nodes
 
@@ -81,31 +84,31 @@ def _node(run: Row, depth: int) -> Row:
     return {"depth": depth, "parent_run_id": run["parent_run_id"], **{name: run[name] for name in _NODE}}
 
 
-def _unresumed(folder: str, record: ForkRecord, depth: int) -> Row:
-    override = record.model_override or {}
+def _unresumed(folder: str, fork_file: ForkFile, depth: int) -> Row:
+    override = fork_file.model_override or {}
     arm = dict.fromkeys(_NODE) | {
-        "parent_run_id": record.parent_run_id,
+        "parent_run_id": fork_file.parent_run_id,
         "status": "not_resumed",
-        "harness_version_hash": record.harness_version_hash,
+        "harness_version_hash": fork_file.harness_version_hash,
         "model_path": f"{override.get('provider')}:{override.get('model')}" if override else "",
         "lineage_kind": "fork",
-        "forked_at_seq": record.at_seq,
+        "forked_at_seq": fork_file.at_seq,
     }
     return {**_node(arm, depth), "directory": folder, "diverged": None}
 
 
-def _forks_by_parent(store: Store) -> dict[str, dict[str, ForkRecord]]:
-    far = [Path(row["folder"]) for row in store.rows("SELECT folder FROM far_forks")]
-    harnesses = [*far, *filter(None, [layout.harness_holding(store.trace_dir)])]
-    forks: dict[str, dict[str, ForkRecord]] = defaultdict(dict)
+def _forks_by_parent(db: IndexDatabase) -> dict[str, dict[str, ForkFile]]:
+    far = [Path(row["folder"]) for row in db.rows("SELECT folder FROM far_forks")]
+    harnesses = [*far, *filter(None, [layout.harness_holding(db.trace_dir)])]
+    forks: dict[str, dict[str, ForkFile]] = defaultdict(dict)
     for folder in sorted({*far, *(fork for harness in harnesses for fork in layout.forks_of(harness))}):
         with suppress(BadData, OSError):  # deleted, or no fork any more
-            record = ForkRecord.load(folder)
-            forks[record.parent_run_id][str(folder)] = record
+            fork_file = ForkFile.load(folder)
+            forks[fork_file.parent_run_id][str(folder)] = fork_file
     return forks
 
 
-def _folder_of(run: Row, folders: dict[str, ForkRecord]) -> str | None:
+def _folder_of(run: Row, folders: dict[str, ForkFile]) -> str | None:
     """The fork that a run was resumed in, which is where its journal is or was."""
     return next((str(folder) for folder in Path(run["trace_dir"]).parents if str(folder) in folders), None)
 

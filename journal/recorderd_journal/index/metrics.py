@@ -12,10 +12,12 @@ from msgspec import Meta
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
+from recorderd_journal.appender import timestamp
 from recorderd_journal.folder import StrPath
 from recorderd_journal.hashes import content_key
 from recorderd_journal.index import index_log
-from recorderd_journal.index.database import Row, Store, conditions
+from recorderd_journal.index.database import IndexDatabase, conditions
+from recorderd_journal.index.run_rows import Row
 
 _NAME = r"^[A-Za-z][A-Za-z0-9_.-]{0,127}$(?!\n)"
 
@@ -83,32 +85,32 @@ def read_metrics(path: StrPath) -> list[Row]:
     return rows
 
 
-def record(store: Store, harness: str | None, rows: list[Row]) -> Row:
+def record(db: IndexDatabase, harness: str | None, rows: list[Row]) -> Row:
     """All of the rows or none. With no harness named, it is that of the first row's run."""
-    # Holding the ledger keeps any other batch from slipping in between the check and the write.
-    with index_log.Ledger(store.trace_dir) as kept, store.current():
-        key = store.harness_key(harness) if harness or not rows else _harness_of(store, rows[0]["run_id"])
-        new = _new_among(store, key, rows)
+    # Holding the index log keeps any other batch from slipping in between the check and the write.
+    with index_log.IndexLog(db.trace_dir) as log, db.current():
+        key = db.harness_key(harness) if harness or not rows else _harness_of(db, rows[0]["run_id"])
+        new = _new_among(db, key, rows)
         if new:
-            recorded_at = index_log.now()
-            kept.add("metrics", [[{"harness_key": key, "recorded_at": recorded_at, **row} for row in new]])
+            shared = {"harness_key": key, "recorded_at": timestamp()}
+            log.add("metrics", [[shared | row for row in new]])
     return {"harness_key": key, "received": len(rows), "inserted": len(new), "duplicates": len(rows) - len(new)}
 
 
-def _harness_of(store: Store, run_id: str) -> str:
-    for run in store.rows("SELECT harness_key FROM runs WHERE run_id = :run_id", run_id=run_id):
+def _harness_of(db: IndexDatabase, run_id: str) -> str:
+    for run in db.rows("SELECT harness_key FROM runs WHERE run_id = :run_id", run_id=run_id):
         return str(run["harness_key"])
-    raise BadData(f"there is no run '{run_id}' in {store.trace_dir}, so no metric was recorded")
+    raise BadData(f"there is no run '{run_id}' in {db.trace_dir}, so no metric was recorded")
 
 
-def _new_among(store: Store, key: str, rows: Iterable[Row]) -> list[Row]:
+def _new_among(db: IndexDatabase, key: str, rows: Iterable[Row]) -> list[Row]:
     new: dict[str, Row] = {}
     lookup = f"SELECT {', '.join(Metric.__struct_fields__)} FROM metrics WHERE idempotency_key = :key"
     for row in rows:
-        if _harness_of(store, row["run_id"]) != key:
+        if _harness_of(db, row["run_id"]) != key:
             raise BadData(f"run '{row['run_id']}' is not of the harness '{key}', so no metric was recorded")
         own_key = row["idempotency_key"]
-        [earlier] = store.rows(lookup, key=own_key) or [new.setdefault(own_key, row)]
+        [earlier] = db.rows(lookup, key=own_key) or [new.setdefault(own_key, row)]
         if differing := [name for name in row if row[name] != earlier[name]]:
             raise BadData(
                 f"the key '{own_key}' ({row['name']} of {row['run_id']}) is taken by a metric with another "
@@ -126,12 +128,12 @@ _OF_RUNS = {
 _OF_METRICS = {**_OF_RUNS, "name": "name = :name", "source": "source = :source", "scope": "scope = :scope"}
 
 
-def listing(store: Store, key: str, limit: int, **filters: str | None) -> Row:
+def listing(db: IndexDatabase, key: str, limit: int, **filters: str | None) -> Row:
     """The aggregates cover every metric that passes the filters, whatever the limit."""
     # LEFT: a metric outlives a journal that was deleted by hand.
     chosen = f"""FROM metrics LEFT JOIN runs USING (run_id)
         WHERE metrics.harness_key = :key AND {conditions(_OF_METRICS, filters)}"""
-    metrics = store.rows(
+    metrics = db.rows(
         f"""SELECT metrics.id, idempotency_key, run_id, name, value, direction, unit, source, scope, recorded_at,
             finished_at AS run_finished_at, harness_version_hash AS behavior_hash, model, metadata
         {chosen} ORDER BY finished_at DESC, metrics.id DESC LIMIT :limit""",
@@ -141,7 +143,7 @@ def listing(store: Store, key: str, limit: int, **filters: str | None) -> Row:
     )
     for metric in metrics:
         metric["metadata"] = msgspec.json.decode(metric["metadata"])
-    aggregates = store.rows(
+    aggregates = db.rows(
         f"""WITH population AS (SELECT count(*) AS size FROM runs WHERE harness_key = :key AND
             {conditions(_OF_RUNS, filters)})
         SELECT name, source, scope, unit, direction, count(*) AS sample_count,

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 from recorderd_journal.folder import StrPath
 from recorderd_journal.index import metrics, stats
-from recorderd_journal.index.database import Row, Store, conditions, period
+from recorderd_journal.index.database import IndexDatabase, conditions, period
+from recorderd_journal.index.run_rows import Row
 from recorderd_journal.index.schema import PARTS, RUN_COLUMNS
 from recorderd_journal.layout import trace_dir_of
 
@@ -26,10 +27,10 @@ class RunIndex:
     """
 
     def __init__(self, folder: StrPath = ".") -> None:
-        self._store = Store(trace_dir_of(folder))
+        self._db = IndexDatabase(trace_dir_of(folder))
 
     def close(self) -> None:
-        self._store.close()
+        self._db.close()
 
     def __enter__(self) -> Self:
         return self
@@ -39,8 +40,8 @@ class RunIndex:
 
     def rebuild(self) -> Row:
         """Read every journal again. Metrics and pruned runs stay. Returns how many there are of each."""
-        with self._store.current(afresh=True):
-            return self._store.rows(
+        with self._db.current(afresh=True):
+            return self._db.rows(
                 """SELECT count(*) AS runs, count(trace_pruned_at) AS pruned_runs,
                 (SELECT count(*) FROM friction) AS friction, (SELECT count(*) FROM metrics) AS metrics FROM runs"""
             )[0]
@@ -48,26 +49,26 @@ class RunIndex:
     def get_run(self, run_id: str) -> Row | None:
         from recorderd_journal.index.lineage import run_details
 
-        with self._store.current():
-            return run_details(self._store, run_id)
+        with self._db.current():
+            return run_details(self._db, run_id)
 
     def lineage(self, run_id: str) -> Row:
         from recorderd_journal.index.lineage import lineage
 
-        with self._store.current():
-            return lineage(self._store, run_id)
+        with self._db.current():
+            return lineage(self._db, run_id)
 
     def search_runs(self, query: str, *, harness: str | None = None, limit: int = 50) -> list[Row]:
         """The newest runs whose task holds every word of `query`, in any letter case."""
         words = {f"word{place}": word for place, word in enumerate(query.casefold().split())}
         tests = ["(:key IS NULL OR harness_key = :key)", *(f"instr(folded_task, :{name})" for name in words)]
-        with self._store.current():
-            return self._store.rows(
+        with self._db.current():
+            return self._db.rows(
                 f"""SELECT {RUN_COLUMNS} FROM runs JOIN texts ON run = id WHERE id IN (
                     SELECT id FROM texts CROSS JOIN runs ON id = run WHERE {" AND ".join(tests)}
                     ORDER BY started_at DESC, run_id LIMIT :limit
                 ) ORDER BY started_at DESC, run_id""",
-                key=harness and self._store.harness_key(harness),
+                key=harness and self._db.harness_key(harness),
                 limit=limit,
                 **words,
             )
@@ -75,15 +76,15 @@ class RunIndex:
     def stats(
         self, harness: str | None = None, *, include_friction: bool = False, include_swapped: bool = False
     ) -> Row:
-        with self._store.current():
-            key = self._store.harness_key(harness)
-            summary = stats.summary(self._store, key, include_swapped=include_swapped)
-            return {**summary, "friction": stats.friction_summary(self._store, key)} if include_friction else summary
+        with self._db.current():
+            key = self._db.harness_key(harness)
+            summary = stats.summary(self._db, key, include_swapped=include_swapped)
+            return {**summary, "friction": stats.friction_summary(self._db, key)} if include_friction else summary
 
     def compare_versions(self, harness: str | None, left: str, right: str) -> Row:
         """Each side is a version's hash, the start of one, or the id of one of its runs. Deltas are right less left."""
-        with self._store.current():
-            return stats.compare(self._store, self._store.harness_key(harness), left, right)
+        with self._db.current():
+            return stats.compare(self._db, self._db.harness_key(harness), left, right)
 
     def list_friction(
         self,
@@ -100,9 +101,9 @@ class RunIndex:
         """Newest first, under `friction`."""
         filters = {"category": category, "component": component, "recovered": recovered, "model": model}
         filters.update(period(since, until))
-        with self._store.current():
-            key = self._store.harness_key(harness)
-            rows = self._store.rows(
+        with self._db.current():
+            key = self._db.harness_key(harness)
+            rows = self._db.rows(
                 f"""SELECT run_id, {", ".join(PARTS["friction"])}, status AS run_status, model
                 FROM friction CROSS JOIN runs ON id = run
                 WHERE harness_key = :key AND {conditions(_OF_FRICTION, filters)}
@@ -116,11 +117,11 @@ class RunIndex:
 
     def record_metrics(self, batch: Iterable[metrics.Metric | Mapping[str, Any]], harness: str | None = None) -> Row:
         """All of the batch or none. One that is already there, the same in every field, counts as a duplicate."""
-        return metrics.record(self._store, harness, [metrics.checked(metric) for metric in batch])
+        return metrics.record(self._db, harness, [metrics.checked(metric) for metric in batch])
 
     def import_metrics(self, path: StrPath, harness: str | None = None) -> Row:
         """As one batch, from a file that has one JSON object a line."""
-        return metrics.record(self._store, harness, metrics.read_metrics(path))
+        return metrics.record(self._db, harness, metrics.read_metrics(path))
 
     def list_metrics(
         self,
@@ -137,6 +138,6 @@ class RunIndex:
     ) -> Row:
         """`metrics`, and `aggregates` that never mix names, sources, scopes, units or directions."""
         filters = {"run_id": run_id, "name": name, "source": source, "scope": scope, "model": model}
-        with self._store.current():
-            key = self._store.harness_key(harness)
-            return metrics.listing(self._store, key, limit, **filters, **period(since, until))
+        with self._db.current():
+            key = self._db.harness_key(harness)
+            return metrics.listing(self._db, key, limit, **filters, **period(since, until))

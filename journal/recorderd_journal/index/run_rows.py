@@ -6,22 +6,22 @@ from typing import Any
 from recorderd_format import limits
 from recorderd_journal.folder import is_run_id
 from recorderd_journal.hook_events import HOOKS, OPEN
-from recorderd_journal.index.coerce import amount, mapping, signature, text, whole
-from recorderd_journal.index.friction import WATCHED, Friction
+from recorderd_journal.index.coerce import integer, mapping, real, signature, text
+from recorderd_journal.index.friction import FRICTION_EVENTS, Friction
 
 Row = dict[str, Any]
-Digest = dict[str, list[Row]]
+RunRows = dict[str, list[Row]]
 
 _EXECUTION = ("requested_provider", "requested_model", "effective_provider", "effective_model", "execution_fingerprint")
 
 # Of any other event only the type counts.
-DIGESTED = WATCHED | {"run_started", "run_finished", "model_swap", "playbook_switch", "user_prompt"}
+INDEXED_EVENTS = FRICTION_EVENTS | {"run_started", "run_finished", "model_swap", "playbook_switch", "user_prompt"}
 
 
-def digest(events: Iterable[Mapping[str, Any]]) -> Digest | None:
+def rows_of_run(events: Iterable[Mapping[str, Any]]) -> RunRows | None:
     """None if the events are no run's."""
     run: Row = {}
-    rows: Digest = {"runs": [run], "verifications": [], "guardrails": [], "playbooks": []}
+    rows: RunRows = {"runs": [run], "verifications": [], "guardrails": [], "playbooks": []}
     friction, previous_type = Friction(), ""
     last: Mapping[str, Any] = {}
     for event in events:
@@ -30,11 +30,11 @@ def digest(events: Iterable[Mapping[str, Any]]) -> Digest | None:
                 return None
             run.update(_unfinished(event))
         kind = event.get("type")
-        if type(kind) is str and kind in DIGESTED:
+        if type(kind) is str and kind in INDEXED_EVENTS:
             last, payload = event, mapping(event.get("payload"))
-            if kind in WATCHED:
-                friction.see(event, payload, previous_type)
-            _note(rows, kind, event, payload)
+            if kind in FRICTION_EVENTS:
+                friction.observe(event, payload, previous_type)
+            _add_event(rows, kind, event, payload)
         previous_type = text(kind)
     if not run:
         return None
@@ -42,7 +42,7 @@ def digest(events: Iterable[Mapping[str, Any]]) -> Digest | None:
     return rows
 
 
-def _note(rows: Digest, kind: str, event: Mapping[str, Any], payload: Mapping[str, Any]) -> None:
+def _add_event(rows: RunRows, kind: str, event: Mapping[str, Any], payload: Mapping[str, Any]) -> None:
     run = rows["runs"][0]
     if kind == "run_started":
         run.update(_started(payload), started_at=text(event.get("timestamp")) or None)
@@ -69,7 +69,7 @@ def _note(rows: Digest, kind: str, event: Mapping[str, Any], payload: Mapping[st
 
 
 def _fields(event: Mapping[str, Any], payload: Mapping[str, Any], *names: str) -> Row:
-    return {"seq": whole(event.get("seq")), **{name: text(payload.get(name)) for name in names}}
+    return {"seq": integer(event.get("seq")), **{name: text(payload.get(name)) for name in names}}
 
 
 def _unfinished(envelope: Mapping[str, Any]) -> Row:
@@ -95,7 +95,7 @@ def _started(payload: Mapping[str, Any]) -> Row:
         "task": text(task, limits.INDEX_TASK_CHARS) if type(task) is str else None,
         "parent_run_id": parent,
         "lineage_kind": text(lineage.get("kind")) or (parent and "fork"),
-        "forked_at_seq": None if lineage.get("forked_at_seq") is None else whole(lineage["forked_at_seq"]),
+        "forked_at_seq": None if lineage.get("forked_at_seq") is None else integer(lineage["forked_at_seq"]),
     }
 
 
@@ -103,9 +103,9 @@ def _finished(payload: Mapping[str, Any]) -> Row:
     execution, steps = mapping(payload.get("execution")), payload.get("steps")
     return {
         "status": text(payload.get("status")) or "incomplete",
-        "turns": whole(payload.get("turns")),
-        "cost_usd": amount(payload.get("cost_usd")),
-        "duration_seconds": amount(payload.get("duration_seconds")),
+        "turns": integer(payload.get("turns")),
+        "cost_usd": real(payload.get("cost_usd")),
+        "duration_seconds": real(payload.get("duration_seconds")),
         "reason": text(payload.get("reason")),
         "output": text(payload.get("output"), limits.INDEX_OUTPUT_CHARS) or None,
         "steps": steps if type(steps) is list else [],

@@ -12,7 +12,7 @@ RUN_COLUMNS = (
     "effective_model, execution_fingerprint"
 )
 
-# What a run's digest fills. Each table also has `run`, the `id` of the row in `runs`.
+# What `run_rows` fills. Each table also has `run`, the `id` of the row in `runs`.
 PARTS = {
     "texts": ("folded_task", "task", "output", "steps"),
     "verifications": ("seq", "verifier", "passed", "feedback", "signature"),
@@ -33,7 +33,7 @@ _STATEMENTS = (
     "CREATE TABLE journals (path BLOB PRIMARY KEY, size, changed, run_id) WITHOUT ROWID",
     "CREATE INDEX journals_by_run ON journals (run_id)",
     "CREATE TABLE listing (packed)",  # the same in one value, which is quicker to compare
-    "CREATE TABLE ledgers (folder BLOB PRIMARY KEY, read_to, tail)",
+    "CREATE TABLE ledgers (folder BLOB PRIMARY KEY, read_to, tail)",  # how far each index log has been read
     "CREATE TABLE pruned (run_id PRIMARY KEY, digest)",
     "CREATE TABLE far_forks (folder PRIMARY KEY, trace_dir)",
     f"CREATE TABLE runs (id INTEGER PRIMARY KEY, {', '.join(RUNS)}, UNIQUE (run_id))",

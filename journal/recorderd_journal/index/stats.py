@@ -2,7 +2,8 @@
 
 from recorderd_format.errors import BadData
 from recorderd_journal.hook_events import ENDED, OPEN
-from recorderd_journal.index.database import Row, Store
+from recorderd_journal.index.database import IndexDatabase
+from recorderd_journal.index.run_rows import Row
 from recorderd_journal.index.schema import RUN_COLUMNS
 
 ENOUGH_RUNS = 5  # on each side of a comparison
@@ -18,16 +19,16 @@ _FIGURES = f"""count(*) AS runs, sum(status = 'success') AS successes, avg({_SUC
 _NO_SAMPLES = {"runs": 0, "successes": 0, "success_rate": 0.0, "avg_cost_usd": 0.0, "avg_turns": 0.0}
 
 
-def summary(store: Store, key: str, *, include_swapped: bool = False) -> Row:
-    [name] = store.rows(f"SELECT harness_name, max(started_at) FROM runs WHERE {_ALL_RUNS}", key=key)
-    [totals] = store.rows(
+def summary(db: IndexDatabase, key: str, *, include_swapped: bool = False) -> Row:
+    [name] = db.rows(f"SELECT harness_name, max(started_at) FROM runs WHERE {_ALL_RUNS}", key=key)
+    [totals] = db.rows(
         f"""SELECT count(*) AS total_runs, avg({_SUCCEEDED}) AS success_rate, avg(cost_usd) AS avg_cost_usd,
         avg(turns) AS avg_turns, count(*) - count({_SUCCEEDED}) AS runs_without_verdict FROM runs WHERE {_ALL_RUNS}""",
         key=key,
     )
     if not totals["runs_without_verdict"]:  # hiveloom has no such runs, and no such field
         del totals["runs_without_verdict"]
-    paths = store.rows(
+    paths = db.rows(
         f"""SELECT harness_version_hash AS version, model_path, {_FIGURES} FROM runs
         WHERE {_ALL_RUNS} AND instr(model_path, '>') GROUP BY 1, 2 ORDER BY runs DESC, 1, 2""",
         key=key,
@@ -36,11 +37,11 @@ def summary(store: Store, key: str, *, include_swapped: bool = False) -> Row:
         "harness_key": key,
         "harness_name": name["harness_name"] or key,
         **totals,
-        "versions": versions(store, key, include_swapped=include_swapped),
-        "failure_signatures": _most_frequent(_failures(store, _ALL_RUNS, key=key)),
-        "playbooks": _playbooks(store, key),
+        "versions": versions(db, key, include_swapped=include_swapped),
+        "failure_signatures": _most_frequent(_failures(db, _ALL_RUNS, key=key)),
+        "playbooks": _playbooks(db, key),
         "model_paths": paths,
-        "recent_failures": _recent_failures(store, key),
+        "recent_failures": _recent_failures(db, key),
         # hiveloom's labels of real-world outcomes are in no journal; record such things as metrics.
         "outcomes": {
             "harness_key": key,
@@ -52,9 +53,9 @@ def summary(store: Store, key: str, *, include_swapped: bool = False) -> Row:
     }
 
 
-def versions(store: Store, key: str, *, include_swapped: bool = False) -> list[Row]:
+def versions(db: IndexDatabase, key: str, *, include_swapped: bool = False) -> list[Row]:
     by_version: dict[str, Row] = {}
-    for group in store.rows(
+    for group in db.rows(
         f"""SELECT harness_version_hash AS version, off_spec_swap AND :hold_out AS held_out, {_FIGURES},
         avg(turns) AS avg_turns FROM runs WHERE {_ALL_RUNS} GROUP BY 1, 2""",
         key=key,
@@ -65,10 +66,10 @@ def versions(store: Store, key: str, *, include_swapped: bool = False) -> list[R
     return sorted(by_version.values(), key=lambda row: -row["runs"])
 
 
-def compare(store: Store, key: str, left: str, right: str) -> Row:
-    known = versions(store, key)
-    sides = [_version_named(store, known, name) for name in (left, right)]
-    failures = [_failures(store, _SAMPLES, key=key, version=side["version"]) for side in sides]
+def compare(db: IndexDatabase, key: str, left: str, right: str) -> Row:
+    known = versions(db, key)
+    sides = [_version_named(db, known, name) for name in (left, right)]
+    failures = [_failures(db, _SAMPLES, key=key, version=side["version"]) for side in sides]
     before, after = ({verdict["feedback"] for verdict in side["verdicts"]} for side in failures)
     return {
         "harness_key": key,
@@ -85,9 +86,9 @@ def _change(left: float | None, right: float | None) -> float | None:
     return None if left is None or right is None else right - left
 
 
-def _version_named(store: Store, known: list[Row], name: str) -> Row:
+def _version_named(db: IndexDatabase, known: list[Row], name: str) -> Row:
     """By the start of its hash, or by one of its runs."""
-    run = store.rows("SELECT harness_version_hash FROM runs WHERE run_id = :name", name=name)
+    run = db.rows("SELECT harness_version_hash FROM runs WHERE run_id = :name", name=name)
     start = run[0]["harness_version_hash"] if run else name.strip().lower()
     matches = [row for row in known if row["version"] == start]
     matches = matches or [row for row in known if start and row["version"].startswith(start)]
@@ -97,7 +98,7 @@ def _version_named(store: Store, known: list[Row], name: str) -> Row:
     return matches[0]
 
 
-def _failures(store: Store, scope: str, **values: str) -> dict[str, list[Row]]:
+def _failures(db: IndexDatabase, scope: str, **values: str) -> dict[str, list[Row]]:
     queries = {
         "verdicts": f"""SELECT signature AS feedback, count(DISTINCT run) AS count, min(feedback) AS example
             FROM verifications CROSS JOIN runs ON id = run WHERE signature != '' AND {scope}
@@ -107,16 +108,16 @@ def _failures(store: Store, scope: str, **values: str) -> dict[str, list[Row]]:
         "statuses": f"""SELECT status, count(*) AS count FROM runs WHERE {scope} AND NOT {_SUCCEEDED}
             GROUP BY 1 ORDER BY 2 DESC, 1 DESC""",
     }
-    return {kind: store.rows(query, **values) for kind, query in queries.items()}
+    return {kind: db.rows(query, **values) for kind, query in queries.items()}
 
 
 def _most_frequent(failures: dict[str, list[Row]]) -> dict[str, list[Row]]:
     return {kind: rows[:_TOP] for kind, rows in failures.items()}
 
 
-def _playbooks(store: Store, key: str) -> list[Row]:
+def _playbooks(db: IndexDatabase, key: str) -> list[Row]:
     """A run counts once for a playbook, however often it went in."""
-    return store.rows(
+    return db.rows(
         f"""SELECT playbook, sum(used) AS runs,
             coalesce(avg({_SUCCEEDED}) FILTER (WHERE used), 0.0) AS success_rate, sum(refusals) AS refusals,
             coalesce(avg(cost_usd) FILTER (WHERE used), 0.0) AS avg_cost_usd,
@@ -127,8 +128,8 @@ def _playbooks(store: Store, key: str) -> list[Row]:
     )
 
 
-def _recent_failures(store: Store, key: str) -> list[Row]:
-    failures = store.rows(
+def _recent_failures(db: IndexDatabase, key: str) -> list[Row]:
+    failures = db.rows(
         f"""SELECT id, {RUN_COLUMNS} FROM runs JOIN texts ON run = id WHERE id IN (
             SELECT id FROM runs WHERE {_ALL_RUNS} AND NOT {_SUCCEEDED} ORDER BY finished_at DESC, run_id LIMIT :most
         ) ORDER BY finished_at DESC, run_id""",
@@ -137,18 +138,18 @@ def _recent_failures(store: Store, key: str) -> list[Row]:
     )
     for failure in failures:
         run = failure.pop("id")
-        failure["failed_verifications"] = store.rows(
+        failure["failed_verifications"] = db.rows(
             "SELECT verifier, feedback FROM verifications WHERE run = :run AND signature != ''", run=run
         )
-        failure["guardrail_triggers"] = store.rows(
+        failure["guardrail_triggers"] = db.rows(
             "SELECT guardrail, kind, reason FROM guardrails WHERE run = :run", run=run
         )
     return failures
 
 
-def friction_summary(store: Store, key: str) -> Row:
+def friction_summary(db: IndexDatabase, key: str) -> Row:
     figures = """count(*) AS events, count(DISTINCT run) AS runs, count(*) FILTER (WHERE recovered) AS recovered,
         count(*) FILTER (WHERE NOT recovered) AS unrecovered FROM friction CROSS JOIN runs ON id = run"""
-    [totals] = store.rows(f"SELECT {figures} WHERE {_ALL_RUNS}", key=key)
-    categories = store.rows(f"SELECT category, {figures} WHERE {_ALL_RUNS} GROUP BY 1 ORDER BY 2 DESC, 1", key=key)
+    [totals] = db.rows(f"SELECT {figures} WHERE {_ALL_RUNS}", key=key)
+    categories = db.rows(f"SELECT category, {figures} WHERE {_ALL_RUNS} GROUP BY 1 ORDER BY 2 DESC, 1", key=key)
     return {**totals, "categories": categories}

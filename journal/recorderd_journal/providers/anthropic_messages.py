@@ -3,45 +3,47 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Iterator
-from typing import TYPE_CHECKING, Any
+from contextvars import ContextVar
+from typing import Any
 
 from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, CallNext, Middleware, NotGiven, Omit
 
 from recorderd_journal.failsafe import never_raises
+from recorderd_journal.providers.calls import CallSink, ModelCall
 
-if TYPE_CHECKING:
-    from recorderd_journal.writer import Journal
+# The client runs its middleware again for each retry, in the same thread or task, and a retry is the same call.
+_CALL: ContextVar[ModelCall | None] = ContextVar("call", default=None)
 
 
-class Journaling(Middleware):
-    def __init__(self, journal: "Journal", aside: bool) -> None:
+class JournalMiddleware(Middleware):
+    def __init__(self, journal: CallSink, aside: bool) -> None:
         self._journal, self._aside = journal, aside
 
     def handle(self, request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
-        if not _asks_the_model(request):
+        if not _is_model_call(request):
             return call_next(request)
-        self._sending(request)
+        if not request.retries_taken:
+            _CALL.set(self._journal_request(request))
         response = call_next(request)
-        self._listen(response.http_response, request.stream)
+        self._journal_response(response.http_response, request.stream)
         return response
 
     async def handle_async(self, request: APIRequest, call_next: AsyncCallNext) -> AsyncAPIResponse[Any]:
-        if not _asks_the_model(request):
+        if not _is_model_call(request):
             return await call_next(request)
-        await asyncio.to_thread(self._sending, request)  # it waits for the disk
+        if not request.retries_taken:
+            _CALL.set(await asyncio.to_thread(self._journal_request, request))  # it waits for the disk
         response = await call_next(request)
-        self._listen(response.http_response, request.stream)
+        self._journal_response(response.http_response, request.stream)
         return response
 
     @never_raises
-    def _sending(self, request: APIRequest) -> None:
-        if request.retries_taken:
-            return
+    def _journal_request(self, request: APIRequest) -> ModelCall | None:
         fields: dict[str, Any] = {**request.json, **(request.options.extra_json or {})}  # type: ignore[dict-item]
         body = {name: value for name, value in fields.items() if not isinstance(value, NotGiven | Omit)}
         if not self._journal.model and not self._aside:
             self._journal.model_swap(body["model"], provider="anthropic")
-        self._journal.model_call(
+        return self._journal.model_call(
             messages=body["messages"],
             system=body.get("system"),
             tools=body.get("tools"),
@@ -50,58 +52,58 @@ class Journaling(Middleware):
         )
 
     @never_raises
-    def _listen(self, response: Any, streamed: bool) -> None:
+    def _journal_response(self, response: Any, streamed: bool) -> None:
         """A body that is still to come is read as the caller reads it, so streaming stays streaming."""
         if not response.is_success:
             return
-        answer = _Answer(self._journal, streamed, response.headers.get("request-id"))
+        reader = _ResponseReader(self._journal, _CALL.get(), streamed, response.headers.get("request-id"))
         if response.is_closed:
-            answer.feed(response.content)
-            answer.end()
+            reader.feed(response.content)
+            reader.end()
             return
         chunks, async_chunks = response.iter_bytes, response.aiter_bytes
 
-        def heard(*args: Any, **kwargs: Any) -> Iterator[bytes]:
+        def tee(*args: Any, **kwargs: Any) -> Iterator[bytes]:
             try:
                 for chunk in chunks(*args, **kwargs):
-                    answer.feed(chunk)
+                    reader.feed(chunk)
                     yield chunk
             finally:
-                answer.end()
+                reader.end()
 
-        async def heard_async(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        async def tee_async(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
             try:
                 async for chunk in async_chunks(*args, **kwargs):
-                    answer.feed(chunk)
+                    reader.feed(chunk)
                     yield chunk
             finally:
-                answer.end()
+                reader.end()
 
         # A caller who stops early closes the response; the generators would end only when they are collected.
         close, close_async = response.close, response.aclose
 
         def closed() -> None:
-            answer.end()
+            reader.end()
             close()
 
         async def closed_async() -> None:
-            answer.end()
+            reader.end()
             await close_async()
 
-        response.iter_bytes, response.aiter_bytes = heard, heard_async
+        response.iter_bytes, response.aiter_bytes = tee, tee_async
         if streamed:
             response.close, response.aclose = closed, closed_async
 
 
-def _asks_the_model(request: APIRequest) -> bool:
+def _is_model_call(request: APIRequest) -> bool:
     return request.method.lower() == "post" and request.path.endswith("/v1/messages")
 
 
-class _Answer:
-    """Gathers one answer from a JSON body or from server-sent events, and journals it once."""
+class _ResponseReader:
+    """Gathers one response from a JSON body or from server-sent events, and journals it once."""
 
-    def __init__(self, journal: "Journal", streamed: bool, request_id: str | None) -> None:
-        self._journal, self._streamed, self._request_id = journal, streamed, request_id
+    def __init__(self, journal: CallSink, call: ModelCall | None, streamed: bool, request_id: str | None) -> None:
+        self._journal, self._call, self._streamed, self._request_id = journal, call, streamed, request_id
         self._unread = bytearray()
         self._message: dict[str, Any] = {}
         self._usage: dict[str, Any] = {}
@@ -143,6 +145,7 @@ class _Answer:
         self._done = True
         self._journal.model_response(
             "".join(block["text"] for block in self._blocks if block["type"] == "text"),
+            call=self._call,
             stop_reason=self._message.get("stop_reason"),
             tool_calls=[block["name"] for block in self._blocks if block["type"] == "tool_use"],
             usage=self._usage,

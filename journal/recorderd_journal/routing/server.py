@@ -1,7 +1,6 @@
 """`ControlSocket`: stop, steer and swap over HTTP, on a Unix socket that only its owner can open."""
 
 import asyncio
-import os
 import socket
 import threading
 from concurrent.futures import Future
@@ -14,6 +13,7 @@ from aiohttp import web
 from recorderd_durable import files
 from recorderd_format import limits
 from recorderd_format.errors import BadData
+from recorderd_journal.folder import StrPath
 from recorderd_journal.routing.control import RunControl, TooManyOrders
 from recorderd_journal.routing.router import ModelRouter
 
@@ -23,7 +23,7 @@ _FIELDS = {"model": ("model", "provider", "reason"), "messages": ("content",), "
 class ControlSocket:
     """Serves from a thread of its own, until it is closed. Further runs can be added at any time."""
 
-    def __init__(self, path: str | os.PathLike[str], *routers: ModelRouter[Any]) -> None:
+    def __init__(self, path: StrPath, *routers: ModelRouter[Any]) -> None:
         self.path = Path(path).absolute()
         self._routers = {router.journal.run_id: router for router in routers}
         listener = _listen(self.path)

@@ -83,10 +83,10 @@ def resume(fork: str, command: tuple[str, ...], trusting: bool, as_json: bool) -
     resumed, trusted = api.resume(folder), api.trusted_folders()
     if resumed.parent is None:
         warn("the parent's journal was not found, so the fork's messages were not checked")
-    if trusting or (command and folder not in trusted and _agrees(folder, command)):
+    if trusting or (command and folder not in trusted and _confirm_trust(folder, command)):
         trusted.add(folder)
     if command:
-        _become(command, folder)
+        _exec_in_fork(command, folder)
     elif as_json:
         state = {"checked": resumed.parent is not None, "trusted": folder in trusted}
         print_json(
@@ -99,7 +99,7 @@ def resume(fork: str, command: tuple[str, ...], trusting: bool, as_json: bool) -
         )
 
 
-def _agrees(folder: Path, command: tuple[str, ...]) -> bool:
+def _confirm_trust(folder: Path, command: tuple[str, ...]) -> bool:
     risk = f"{folder} is not trusted, and its code would run with your permissions"
     if not sys.stdin.isatty():
         raise BadData(f"{risk}. Read it, then add --trust")
@@ -108,7 +108,7 @@ def _agrees(folder: Path, command: tuple[str, ...]) -> bool:
     return True
 
 
-def _become(command: tuple[str, ...], folder: Path) -> None:
+def _exec_in_fork(command: tuple[str, ...], folder: Path) -> None:
     from recorderd_durable.paths import POLICY_IN_PROJECT
 
     program = command[0]

@@ -71,7 +71,7 @@ def journal_of(run: str, trace_dir: Path) -> Path:
     return find_journal(run, trace_dir if given else None)
 
 
-class Commands(LazyGroup):
+class JournalCommands(LazyGroup):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -90,7 +90,7 @@ class Commands(LazyGroup):
 
 
 @click.group(
-    cls=Commands,
+    cls=JournalCommands,
     sections={"Commands": {name: summary for name, (_, summary) in COMMANDS.items()}},
     modules={name: module for name, (module, _) in COMMANDS.items()},
 )

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from recorderd.cli.journal import tables as tables
+from recorderd.cli.journal import tables
 from recorderd.cli.journal.group import json_option, trace_dir_option
 from recorderd.cli.journal.tables import columns, table
 from recorderd.cli.options import Option, filled, since_and_until, together
@@ -32,7 +32,7 @@ def _limit(default: int) -> Option:
     return click.option("--limit", type=click.IntRange(1, 10**9), default=default, metavar="N", show_default=True)
 
 
-def _located(harness: str | None, trace_dir: Path) -> tuple[str | None, Path]:
+def _resolve_harness(harness: str | None, trace_dir: Path) -> tuple[str | None, Path]:
     """A harness's folder says where the journals are, in place of which of them are meant."""
     if harness and ("/" in harness or harness in (".", "..") or Path(harness, DEFAULT_TRACE_DIR).is_dir()):
         if Path(harness).is_dir():
@@ -43,16 +43,16 @@ def _located(harness: str | None, trace_dir: Path) -> tuple[str | None, Path]:
 @contextmanager
 def _index_of(harness: str | None, trace_dir: Path) -> Iterator[tuple[RunIndex, str | None]]:
     gc.freeze()  # or each collection, and the last at exit, would walk all that was imported
-    harness, trace_dir = _located(harness, trace_dir)
+    harness, trace_dir = _resolve_harness(harness, trace_dir)
     with RunIndex(trace_dir) as index:
         yield index, harness
 
 
-def _answer(answer: dict[str, Any], as_json: bool, for_a_person: Callable[[dict[str, Any]], None]) -> None:
+def _answer(answer: dict[str, Any], as_json: bool, print_text: Callable[[dict[str, Any]], None]) -> None:
     if as_json:
         print_json({"ok": True, **answer})
     else:
-        for_a_person(answer)
+        print_text(answer)
 
 
 def _listed(rows: list[Any], nothing: str, heading: str, names: str) -> None:
@@ -117,10 +117,10 @@ def reindex(trace_dir: Path, as_json: bool) -> None:
     """Read every journal again. Metrics and pruned runs stay. Queries keep the index current without this."""
     with RunIndex(trace_dir) as index:
         counts = index.rebuild()
-    told = (
+    summary = (
         f"{counted(counts['runs'], 'run')} ({counts['pruned_runs']:,} pruned), {counted(counts['metrics'], 'metric')}"
     )
-    _answer(counts, as_json, lambda _: say(f"Indexed {told}."))
+    _answer(counts, as_json, lambda _: say(f"Indexed {summary}."))
 
 
 @click.command()
@@ -225,7 +225,7 @@ def list_metrics(harness: str | None, trace_dir: Path, as_json: bool, **filters:
     --since and --until go by the end of the run.
     """
 
-    def for_a_person(found: dict[str, Any]) -> None:
+    def print_text(found: dict[str, Any]) -> None:
         names = "run_id name value unit source scope model"
         _listed(found["metrics"], "No metric matches.", "run, name, value, unit, source, scope, model", names)
         names = "name source scope unit direction sample_count missing_value_count mean min max"
@@ -233,4 +233,4 @@ def list_metrics(harness: str | None, trace_dir: Path, as_json: bool, **filters:
         table(heading, columns(found["aggregates"], names), "Aggregates")
 
     with _index_of(harness, trace_dir) as (index, harness):
-        _answer(index.list_metrics(harness, **filters), as_json, for_a_person)
+        _answer(index.list_metrics(harness, **filters), as_json, print_text)

@@ -1,6 +1,7 @@
 """`recorderd journal prune`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,7 +11,7 @@ from recorderd.cli.printing import print_json, say
 from recorderd_format.text import counted
 from recorderd_journal import retention
 from recorderd_journal.layout import trace_dir_of
-from recorderd_journal.options import standing_retention
+from recorderd_journal.options import configured_retention
 from recorderd_journal.rules import Retention
 
 
@@ -22,22 +23,14 @@ from recorderd_journal.rules import Retention
 @click.option("--max-bytes", type=int, help="Keep at most this many bytes of journals.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @json_option
-def prune(
-    folder: str | None,
-    trace_dir: Path,
-    days: float | None,
-    max_runs: int | None,
-    max_bytes: int | None,
-    dry_run: bool,
-    as_json: bool,
-) -> None:
+def prune(folder: str | None, trace_dir: Path, dry_run: bool, as_json: bool, **given: Any) -> None:
     """Delete old journals by age, count or size, with their spilled results and notes.
 
     Without a limit here, those of the harness's `logging.retention` or the trace folder's rules.json apply.
     """
     trace_dir = trace_dir_of(folder).absolute() if folder else trace_dir
-    given = (days, max_runs, max_bytes) != (None, None, None)
-    limits = Retention(days=days, max_runs=max_runs, max_bytes=max_bytes) if given else standing_retention(trace_dir)
+    is_given = any(limit is not None for limit in given.values())
+    limits = Retention(**given) if is_given else configured_retention(trace_dir)
     report = retention.prune(trace_dir, limits, dry_run=dry_run)
     if as_json:
         print_json({"ok": True, "dry_run": dry_run, **report})

@@ -1,28 +1,23 @@
 """The run index's answers, for a person. Plain text: importing rich would take longer than any query."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import click
 
-from recorderd.cli.printing import say
+from recorderd.cli.printing import print_table, say
 from recorderd_format.text import counted, printable
+from recorderd_journal.index.run_rows import Row
 from recorderd_journal.index.stats import ENOUGH_RUNS
-
-Row = dict[str, Any]
 
 _WIDEST = 100
 
 
 def table(heading: str, rows: Iterable[Sequence[object]], title: str = "") -> None:
     """`heading` names the columns, with commas between. Without rows, nothing is printed."""
-    lines = [[_cell(value) for value in row] for row in rows]
-    if not lines:
-        return
-    lines.insert(0, heading.split(", "))
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    text = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-    click.echo(f"\n{title}\n{text}" if title else text)
+    if cells := [[_cell(value) for value in row] for row in rows]:
+        if title:
+            click.echo(f"\n{title}")
+        print_table(heading.split(", "), cells)
 
 
 def _cell(value: object) -> str:
@@ -112,5 +107,5 @@ def print_lineage(lineage: Row) -> None:
                 say(f"{indent}  did just what its parent did")
                 continue
             for side, step in (("parent", diverged["parent"]), ("fork", diverged["fork"])):
-                told = f"seq {step['seq']} {step['type']} {step['summary']}" if step else "nothing more"
-                say(f"{indent}  {side + ':':7} {told}")
+                summary = f"seq {step['seq']} {step['type']} {step['summary']}" if step else "nothing more"
+                say(f"{indent}  {side + ':':7} {summary}")

@@ -18,9 +18,9 @@ from recorderd_format.text import counted, printable
 from recorderd_journal.fold import materialize
 from recorderd_journal.reader import Chain, JournalReader, iter_events, run_id_of, verify_chain
 
-_AT_ONCE = 512  # messages or lines in one write
-_GIST_CHARS = 100
-_GIST_FIELDS = "status phase verifier passed guardrail to name content input prompt text output reason".split()
+_BATCH = 512  # messages or lines in one write
+_PREVIEW_CHARS = 100
+_PREVIEW_FIELDS = "status phase verifier passed guardrail to name content input prompt text output reason".split()
 
 
 @click.command()
@@ -107,8 +107,8 @@ def _write_list(opening: dict[str, Any], items: Iterable[bytes], closing: bytes)
 
 
 def _batches(values: list[Any]) -> Iterator[bytes]:
-    for start in range(0, len(values), _AT_ONCE):
-        yield _ascii_json(values[start : start + _AT_ONCE])[1:-1]
+    for start in range(0, len(values), _BATCH):
+        yield _ascii_json(values[start : start + _BATCH])[1:-1]
 
 
 def _ascii_json(value: object) -> bytes:
@@ -139,9 +139,9 @@ def _materialize(path: Path, seq: int, as_json: bool) -> None:
 
 
 def _summary(path: Path) -> dict[str, Any]:
-    from recorderd_journal.index.run_rows import digest
+    from recorderd_journal.index.run_rows import rows_of_run
 
-    rows = digest(iter_events(path))
+    rows = rows_of_run(iter_events(path))
     if not rows:
         raise BadData(f"{path} is no journal: it holds no event of a run")
     checks = [{name: row[name] for name in ("seq", "verifier", "passed", "feedback")} for row in rows["verifications"]]
@@ -152,7 +152,7 @@ def _summary(path: Path) -> dict[str, Any]:
 def _show(path: Path, as_json: bool) -> None:
     run, reader = _summary(path), JournalReader(path)
     if as_json:
-        lines = (reader.line if reader.line.isascii() else _ascii_json(reader.event()) for _ in reader)
+        lines = (reader.line if reader.line.isascii() else _ascii_json(reader.fields()) for _ in reader)
         _write_list({"ok": True, "run": run, "events": []}, lines, b"]}")
     else:
         version = f" @ {run['harness_version_hash']}" if run["harness_version_hash"] else ""
@@ -160,7 +160,9 @@ def _show(path: Path, as_json: bool) -> None:
         say(f"{run['run_id']}  {run['harness_name']}{version}  {run['status']}")
         if run["turns"] or run["duration_seconds"]:  # hooks know no totals
             say(f"{totals}; {run['reason']}" if run["reason"] else totals)
-        sys.stdout.writelines(f"{e.seq:5}  {printable(f'{e.type:20} {_gist(e.payload)}'.rstrip())}\n" for e in reader)
+        sys.stdout.writelines(
+            f"{e.seq:5}  {printable(f'{e.type:20} {_preview(e.payload)}'.rstrip())}\n" for e in reader
+        )
         sys.stdout.flush()
     if not reader.chain.ok or reader.chain.torn_bytes:
         warn(reader.chain.summary())
@@ -168,9 +170,9 @@ def _show(path: Path, as_json: bool) -> None:
         sys.exit(BAD_INPUT)
 
 
-def _gist(payload: dict[str, Any]) -> str:
-    shown = [payload[name] for name in _GIST_FIELDS if payload.get(name) not in (None, "")]
+def _preview(payload: dict[str, Any]) -> str:
+    shown = [payload[name] for name in _PREVIEW_FIELDS if payload.get(name) not in (None, "")]
     if isinstance(message := payload.get("message"), dict):
         shown = [message.get("role"), message.get("content")]
-    gist = " ".join([str(value)[: _GIST_CHARS + 1] for value in shown[:2] or [payload.get("event", "")]])
-    return gist if len(gist) <= _GIST_CHARS else gist[: _GIST_CHARS - 3] + "..."
+    preview = " ".join([str(value)[: _PREVIEW_CHARS + 1] for value in shown[:2] or [payload.get("event", "")]])
+    return preview if len(preview) <= _PREVIEW_CHARS else preview[: _PREVIEW_CHARS - 3] + "..."

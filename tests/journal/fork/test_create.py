@@ -30,7 +30,7 @@ def forks_in(harness):
     return sorted(path.name for path in harness.glob(".hiveloom/forks/*"))
 
 
-def snapshot_of(events):
+def harness_of(events):
     return events[0]["payload"]["harness"]
 
 
@@ -164,7 +164,7 @@ def test_the_working_copy_comes_along_without_what_is_hidden_built_or_outside(ha
 @pytest.mark.parametrize("part", ["files", "contents"])
 def test_no_manifest_path_leaves_the_fork(harness, folder, name, part):
     path = write_run(harness, snapshot_files=True)
-    rewrite(path, lambda events: snapshot_of(events)[part].update({name.format(folder=folder): "x"}))
+    rewrite(path, lambda events: harness_of(events)[part].update({name.format(folder=folder): "x"}))
     assert "manifest names" in refusal("fork", "run", "--allow-drift")
     assert forks_in(harness) == [] and not list(folder.rglob("escape"))
 
@@ -192,7 +192,7 @@ def test_inlined_bodies_are_checked_and_then_need_no_harness(harness, folder, mo
     made = recorderd.fork(handed, name="probe")
     assert (made.directory / "tool.py").read_text() == "print('tool')\n"
     assert recorderd.resume(made.directory).parent == handed
-    rewrite(handed, lambda events: snapshot_of(events)["contents"].update({"tool.py": "other"}))
+    rewrite(handed, lambda events: harness_of(events)["contents"].update({"tool.py": "other"}))
     assert "does not match" in refusal("fork", handed, "--allow-drift")
 
 
@@ -203,7 +203,7 @@ def test_trust_passes_only_to_a_fork_that_matches_a_trusted_folder(harness):
     made = recorderd.fork("run", name="probe")
     assert made.trust_inherited and made.warnings == []
     shutil.rmtree(made.directory)
-    rewrite(path, lambda events: snapshot_of(events).update(spec=SPEC + "mcp_servers: [{command: other}]\n"))
+    rewrite(path, lambda events: harness_of(events).update(spec=SPEC + "mcp_servers: [{command: other}]\n"))
     assert "spec differs" in recorderd.fork("run", name="probe").warnings[0]
     assert not answer("resume", "probe")["trusted"]
     write_run(harness, "next")

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recorderd
-from recorderd_journal.index.run_rows import DIGESTED
+from recorderd_journal.index.run_rows import INDEXED_EVENTS
 from tests.journal.runs import (
     SPEC,
     TRACES,
@@ -233,7 +233,9 @@ ODD = st.sampled_from([None, True, -1, 2**70, 1e308, "", "\ud83d\0", [], [{}], {
 
 
 @settings(max_examples=60)
-@given(st.lists(st.tuples(st.sampled_from(sorted(DIGESTED)), st.dictionaries(st.sampled_from(FIELDS), ODD) | ODD)))
+@given(
+    st.lists(st.tuples(st.sampled_from(sorted(INDEXED_EVENTS)), st.dictionaries(st.sampled_from(FIELDS), ODD) | ODD))
+)
 def test_no_payload_breaks_the_index(harness, events):
     shutil.rmtree(harness / TRACES, ignore_errors=True)
     more = [{"run_id": "run", "seq": 99, "type": kind, "payload": payload} for kind, payload in events]

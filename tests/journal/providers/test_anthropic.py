@@ -120,3 +120,14 @@ def test_a_retry_is_one_call_a_count_none_and_an_abandoned_stream_is_still_an_an
             next(iter(stream))
     assert (len(calls(journal.path)), len(payloads(journal.path, "model_response"))) == (2, 2)
     assert payloads(journal.path, "run_finished")[0]["model_path"] == "anthropic:small>anthropic:large"
+
+
+def test_an_answer_keeps_its_own_call_s_phase_after_a_retry_and_with_an_aside_in_flight(folder, server):
+    server.steps = [529, "main", "summary"]
+    with Journal("h", trace_dir=folder) as journal:
+        client = anthropic.Anthropic(**server.client)
+        with journal.wrap(client).messages.create(messages=[user("a")], stream=True, **ASKING) as stream:
+            journal.wrap(client, aside=True).messages.create(messages=[user("sum up")], **ASKING)
+            list(stream)
+    answers = [(answer["text"], answer["phase"]) for answer in payloads(journal.path, "model_response")]
+    assert answers == [("summary", "compaction"), ("main", "act")]

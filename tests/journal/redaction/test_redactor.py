@@ -200,8 +200,8 @@ def test_the_rules_of_harness_folder_and_caller_all_apply_even_to_the_snapshot(f
     with Journal(harness, trace_dir=folder, snapshot_files=True, redact=Redaction(keys=["c"])) as journal:
         journal.event("x", {"a": "secret-x", "b": 1, "c": 1})
     assert payloads(journal.path, "x") == [dict.fromkeys("abc", R)]
-    snapshot = payloads(journal.path, "run_started")[0]["harness"]
-    assert (snapshot["contents"], snapshot["files"]) == ({"a.py": R}, harness.snapshot()["files"])
+    described = payloads(journal.path, "run_started")[0]["harness"]
+    assert (described["contents"], described["files"]) == ({"a.py": R}, harness.describe()["files"])
 
 
 @pytest.mark.parametrize(
