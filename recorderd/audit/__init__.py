@@ -1,19 +1,18 @@
-"""The checker: `check_record(path, Demands(...))` gives a `Verdict`. The gates are in `gates` and `attestations`."""
+"""The checker: `check_record(path, Demands(...))` gives a `Verdict`. To see how, start at `verify/verifier.py`."""
 
+import os
+from typing import Any
+
+from recorderd.audit.render.sentences import with_remarks
 from recorderd.audit.verify.demands import Demands
-from recorderd.audit.verify.failure import Failure
 from recorderd.audit.verify.pins import read_policy_file, recorder_key, witness_key
 from recorderd.audit.verify.reading import read_lines
 from recorderd.audit.verify.verdict import Verdict
-from recorderd.audit.verify.verifier import check_record
+from recorderd.audit.verify.verifier import verify_record
 
-__all__ = [
-    "Demands",
-    "Failure",
-    "Verdict",
-    "check_record",
-    "read_lines",
-    "read_policy_file",
-    "recorder_key",
-    "witness_key",
-]
+__all__ = ["Demands", "Verdict", "check_record", "read_lines", "read_policy_file", "recorder_key", "witness_key"]
+
+
+def check_record(path: str | os.PathLike[str], demands: Demands = Demands(), **options: Any) -> Verdict:  # noqa: B008
+    """`verify_record`, with its `options` such as `parallel`, and with the verdict's remarks in words."""
+    return with_remarks(verify_record(os.fspath(path), demands, **options), demands)

@@ -12,7 +12,7 @@ import click
 from click.core import ParameterSource
 
 from recorderd.audit import Demands
-from recorderd.audit.collection.discovery import find_record, find_records, refuse_shared_companions
+from recorderd.audit.collection.discovery import find_record, find_records
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.verify import pins
 from recorderd.cli.options import FILE, USUAL, Command, journal_option, setting, together
@@ -97,11 +97,10 @@ def records_to_check(
     named: Sequence[str], demands: Demands, span: Span, data_dir: Path | None
 ) -> tuple[list[str], Totals]:
     """The records to check, and totals that already know what the named folders lack."""
-    records, totals = find_records(named, data_dir), Totals()
     folders = [name for name in named if os.path.isdir(name)]
     if span != (None, None) and not (folders and demands.ask_witness):
         raise BadData("--since and --until bound what --ask-witness lists for a folder; `recorderd ls` filters by time")
-    refuse_shared_companions(records, demands)
+    records, totals = find_records(named, demands, data_dir), Totals()
     totals.look_for_missing(folders, records, demands, span)
     if not (records or totals.missing or demands.ask_witness):
         raise BadData(f"there is no record in {', '.join(named)}")

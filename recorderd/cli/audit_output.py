@@ -18,7 +18,7 @@ from recorderd_durable import files
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time
 from recorderd_format.names import RECORD_SUFFIX
-from recorderd_format.text import counted
+from recorderd_format.text import counted, some
 
 T = TypeVar("T")
 COLOURS = {0: "green", 3: "yellow", 1: "red"}
@@ -35,13 +35,10 @@ def write_output(path: Path, chunks: Iterable[str], mode: int = 0o644) -> None:
     files.replace(path, iter(lambda: "".join(islice(pieces, _PIECES_A_WRITE)).encode(), b""), mode)
 
 
-def with_progress(results: Iterable[T], total: int) -> Iterable[T]:
+def with_progress(results: Iterable[T], total: int) -> Iterator[T]:
     if total < 2 or not sys.stderr.isatty():
-        return results
-    return _tracked(results, total)
-
-
-def _tracked(results: Iterable[T], total: int) -> Iterator[T]:
+        yield from results
+        return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -120,7 +117,7 @@ def _what_happened(verdict: Verdict) -> Iterator[str]:
     )
     if unanswered.count:
         calls = [f"line {call['seq']} {call['tool']}" for call in unanswered.first[:8]]
-        yield f"Without outcome: {sentences.some(calls, unanswered.count)}"
+        yield f"Without outcome: {some(calls, unanswered.count)}"
     for key, count in verdict.witnesses.counted.items():
         yield f"{counted(count, 'statement')} of the witness {key}"
     for signer, count in verdict.timestamps.counted.items():

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.collection.discovery import find_records, refuse_shared_companions
+from recorderd.audit.collection.discovery import find_records
 from recorderd.audit.collection.handover import hand_over
 from recorderd.audit.collection.totals import BriefVerdict, Totals
 from recorderd.audit.render.csv_export import calls_csv
@@ -39,10 +39,9 @@ def export(
     With --format csv the calls go to FILE.csv, to DIR/calls.csv, or without -o to standard output.
     Exits 1 if a record fails its check; it is exported all the same, and marked.
     """
-    records = find_records(named, data_dir)
+    records = find_records(named, demands, data_dir)
     if not records:
         raise BadData(f"there is no record in {', '.join(named)}")
-    refuse_shared_companions(records, demands)
     names_a_csv = output and output.suffix.lower() == ".csv"
     briefs: list[BriefVerdict] = []
     if not output:

@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.collection.discovery import find_records, refuse_shared_companions
+from recorderd.audit.collection.discovery import find_records
 from recorderd.audit.collection.listing import SessionFilter
-from recorderd.audit.collection.totals import Totals, verify_each
+from recorderd.audit.collection.totals import Totals
+from recorderd.audit.collection.verifier import verify_each
 from recorderd.audit.render import overview, sentences
 from recorderd.cli.audit_options import demand_options
 from recorderd.cli.audit_output import print_missing, with_progress
@@ -18,7 +19,7 @@ from recorderd.cli.options import dir_option, json_option, span_options
 from recorderd.cli.printing import print_json, print_table, say, warn
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.spans import Span
-from recorderd_format.text import counted, printable
+from recorderd_format.text import counted, printable, some
 
 _HEADINGS = ("STARTED (UTC)", "SESSION", "CALLS", "OUTSIDE", "CLOSED", "WITNESSED", "INTACT", "LABELS")
 _WIDEST = 64  # a longer cell does not widen its column
@@ -38,8 +39,7 @@ _WIDEST = 64  # a longer cell does not widen its column
 def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, as_json: bool, **filters: Any) -> None:
     """List the sessions in a folder, oldest first. Exits 1 if one fails its check, listed or not."""
     folder = folder or os.fspath(DataFolder(data_dir).root)
-    records, totals = find_records([folder], None) if os.path.isdir(folder) else [], Totals()
-    refuse_shared_companions(records, demands)
+    records, totals = find_records([folder], demands) if os.path.isdir(folder) else [], Totals()
     if os.path.isdir(folder):
         totals.look_for_missing([folder], records, demands, span)
     rows, hidden = [], []
@@ -61,7 +61,7 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, 
         say(f"No session in {folder}{' fits' if records else ''}.")
     print_missing(totals, err=True)
     if hidden:  # what such a record says of itself is no reason to overlook it
-        say(f"Not listed, and FAILED: {sentences.some(hidden, len(hidden))}", "red", err=True)
+        say(f"Not listed, and FAILED: {some(hidden, len(hidden))}", "red", err=True)
     if failed := totals.kinds.total():
         say(f"{counted(failed, 'record')} failed the check; `recorderd verify` says why.", "red", err=True)
     for doubt in overview.unpinned(totals, demands) if rows and not as_json else ():

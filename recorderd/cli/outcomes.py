@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from recorderd_format.text import counted
+from recorderd_format.text import counted, some
 
 _SHOWN = 20
 
@@ -26,7 +26,7 @@ def outcome_lines(records: list[dict[str, Any]], missing: list[str]) -> Iterator
         yield f"  {', '.join(facts)}"
         for call in shown:
             reached = sentences.outside_words(call["outside"])
-            yield f"  line {call['seq']}: {call['tool']}: {sentences.some(reached, len(reached))}"
+            yield f"  line {call['seq']}: {call['tool']}: {some(reached, len(reached))}"
         if outside > len(shown):
             yield f"  and {outside - len(shown):,} more, which `recorderd show` lists"
     for line in missing:

@@ -9,11 +9,13 @@ import click
 
 from recorderd.audit import Demands, Verdict
 from recorderd.audit.collection.discovery import find_record
-from recorderd.audit.collection.totals import BriefVerdict, RecordCheck, verify_each
+from recorderd.audit.collection.totals import BriefVerdict
+from recorderd.audit.collection.verifier import RecordCheck, verify_each
 from recorderd.audit.disclosure.document import Disclosure
 from recorderd.audit.disclosure.values import ValuesFromDisclosures
 from recorderd.audit.render import overview
 from recorderd.audit.render.report import RecordSection, render
+from recorderd.audit.render.sentences import with_remarks
 from recorderd.audit.verify.timeline import Step
 from recorderd.cli import audit_output
 from recorderd.cli.audit_options import demand_options, disclosures_option, records_to_check, repeat_command
@@ -47,7 +49,7 @@ def report(
         values = {step.seq: found for step in steps if (found := disclosed.values(step))}
         if not verdict.ok:
             values = {seq: [value.unproven() for value in found] for seq, found in values.items()}
-        sections.append(RecordSection(verdict, steps, values))
+        sections.append(RecordSection(with_remarks(verdict, demands), steps, values))
         briefs.append(BriefVerdict.of(verdict))
         totals.add(briefs[-1])
     faults = disclosed.faults()

@@ -6,9 +6,11 @@ from pathlib import Path
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.disclosure.check import check_disclosure, reveal_value
+from recorderd.audit.disclosure.check import check_disclosure
 from recorderd.audit.disclosure.document import Disclosure, fingerprint_keys, read_value
+from recorderd.audit.disclosure.reveal import reveal_value
 from recorderd.audit.disclosure.values import ProofStatus, ShownValue
+from recorderd.audit.render.sentences import with_remarks
 from recorderd.cli import audit_output
 from recorderd.cli.audit_options import demand_options, record_and_journal
 from recorderd.cli.options import FILE, PathType, dir_option, fingerprint_key_option, json_option
@@ -66,6 +68,7 @@ def reveal(
 
     proven = found.disclosure
     if as_json:
+        with_remarks(found.verdict, demands)
         print_json({**found.as_json(), "output": str(output) if proven and output else None})
     elif proven:
         say(f"MATCH: {found.why}.", "green")

@@ -126,15 +126,8 @@ class _TextOutput:
             details += sentences.inside_names(step)
         elif step.cause:
             what += f" ({step.cause})"
-        colour = (
-            "yellow"
-            if step.outside
-            else "magenta"
-            if marks and step.answers is None
-            else None
-            if step.is_tool
-            else "bright_black"
-        )
+        plain = None if step.is_tool else "bright_black"
+        colour = "yellow" if step.outside else "magenta" if marks and step.answers is None else plain
         self._print(f"{step.seq:6}  {time}  {what}  {'  '.join(details)}".rstrip(), colour)
         for value in values:
             self._print(f"{'':22}{nest}  {value.field} ({value.proof}): {value.text}", _PROOF_COLOURS[value.proof])

@@ -8,8 +8,10 @@ from typing import Any
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.collection.totals import BriefVerdict, RecordCheck, Totals, verify_each
+from recorderd.audit.collection.totals import BriefVerdict, Totals
+from recorderd.audit.collection.verifier import RecordCheck, verify_each
 from recorderd.audit.render import overview
+from recorderd.audit.render.sentences import with_remarks
 from recorderd.audit.verify.failure import FailureKind
 from recorderd.cli import audit_output
 from recorderd.cli.audit_options import demand_options, records_to_check
@@ -45,7 +47,7 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Path 
     folders = any(map(os.path.isdir, named))
 
     def extract(check: RecordCheck) -> tuple[BriefVerdict, Any]:
-        verdict = check()
+        verdict = check() if folders and not as_json else with_remarks(check(), demands)
         return BriefVerdict.of(verdict), verdict.as_json() if as_json else None if folders else verdict
 
     results, notable = verify_each(records, demands, extract), []

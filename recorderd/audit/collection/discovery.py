@@ -1,38 +1,30 @@
 """From what a user names, a file, a folder or the start of a session's id, to the paths of records."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import first_line
+from recorderd.audit.verify.storage import FOLDERS
 from recorderd.datadir.layout import DataFolder, is_record
 from recorderd.datadir.record_names import record_session
 from recorderd_format import names
 from recorderd_format.errors import BadData
 
-_OF_A_DATA_FOLDER = ("keys", "closed", "unvouched", "journal")  # an owner who copies one leaves `keys/` out
 
-
-def find_records(named: Iterable[str], data_dir: Path | None) -> list[str]:
+def find_records(named: Iterable[str], demands: Demands, data_dir: Path | None = None) -> list[str]:
     """Each record once. A shell's `*.jsonl` also names the companions of records, which are left out."""
     found: list[str] = []
     for name in named:
-        found += filter(is_record, files_in(name)) if os.path.isdir(name) else [find_record(name, data_dir)]
+        found += filter(is_record, FOLDERS.files(name)) if os.path.isdir(name) else [find_record(name, data_dir)]
     given = set(found)
-    return [path for path in dict.fromkeys(found) if is_record(path) or owner_of(path) not in given]
-
-
-def refuse_shared_companions(records: Sequence[str], demands: Demands) -> None:
-    """Or every session but one would be accused of having another's statements."""
-    if demands.statements or demands.timestamps:
-        sessions = {
-            str(line["session"]) for line in map(first_line, filter(os.path.isfile, records)) if "session" in line
-        }
-        if len(sessions) > 1:
-            raise BadData(
-                f"--witness and --timestamps name one session's files, and {len(sessions):,} are to be checked"
-            )
+    records = [path for path in dict.fromkeys(found) if is_record(path) or owner_of(path) not in given]
+    if demands.statements or demands.timestamps:  # every session but one would be accused of having another's
+        firsts = map(first_line, filter(FOLDERS.size, records))
+        if (count := len({str(line["session"]) for line in firsts if "session" in line})) > 1:
+            raise BadData(f"--witness and --timestamps name one session's files, and {count:,} are to be checked")
+    return records
 
 
 def find_record(name: str, data_dir: Path | None) -> str:
@@ -45,7 +37,8 @@ def find_record(name: str, data_dir: Path | None) -> str:
             raise BadData(f"this user may not read {name}")
         return name
     folder = os.fspath(DataFolder(data_dir).root)
-    sessions = {path: _session(path) for path in files_in(folder) if is_record(path)} if os.path.isdir(folder) else {}
+    files = FOLDERS.files(folder) if os.path.isdir(folder) else ()
+    sessions = {path: _session(path) for path in files if is_record(path)}
     wanted = name.strip()
     exact = [path for path, session in sessions.items() if session in (wanted, record_session(wanted))]
     close = exact or [path for path, session in sessions.items() if session.lower().startswith(wanted.lower())]
@@ -55,23 +48,6 @@ def find_record(name: str, data_dir: Path | None) -> str:
         listed = ", ".join(sessions[path] for path in close[:5]) + ", …" * (len(close) > 5)
         raise BadData(f"{len(close):,} sessions start with {name}: {listed}. Give more of the id, or the file")
     return close[0]
-
-
-def files_in(folder: str) -> Iterator[str]:
-    """Records and their companions at any depth, by name. Of a data folder's folders, only `records/` is entered."""
-    records = os.path.join(folder, "records")
-    is_data_folder = os.path.isdir(records) and any(os.path.isdir(f"{folder}/{part}") for part in _OF_A_DATA_FOLDER)
-    if is_data_folder:
-        yield from files_in(records)
-        if not os.access(folder, os.R_OK):  # a service lets readers pass through, and no more
-            return
-    with os.scandir(folder) as listing:
-        entries = sorted((entry for entry in listing if not entry.name.startswith(".")), key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.is_dir(follow_symlinks=False) and not is_data_folder:
-            yield from files_in(entry.path)
-        elif entry.name.endswith(names.RECORD_SUFFIX) and entry.is_file():
-            yield entry.path
 
 
 def owner_of(path: str) -> str | None:

@@ -10,9 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from recorderd.audit.collection.totals import BriefVerdict, RecordCheck, verify_each
+from recorderd.audit.collection.totals import BriefVerdict
+from recorderd.audit.collection.verifier import RecordCheck, verify_each
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import first_line
+from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.datadir.layout import companion, is_record
 from recorderd.datadir.record_names import file_name
 from recorderd_durable import files
@@ -49,7 +51,7 @@ To read them: `recorderd ls .`, `recorderd show FILE`, `recorderd report . -o re
 """
 
 
-def hand_over(records: Sequence[str], output: Path, demands: Demands) -> list[BriefVerdict]:
+def hand_over(records: Sequence[str], output: Path, demands: Demands, storage: Storage = FOLDERS) -> list[BriefVerdict]:
     """The folder appears whole or not at all. The copies are what is checked, since a record may still be growing."""
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise BadData(f"{output} exists: export writes a new folder, or fills an empty one")
@@ -57,12 +59,15 @@ def hand_over(records: Sequence[str], output: Path, demands: Demands) -> list[Br
     draft = Path(files.draft_name(output))
     files.make_dir(draft, 0o755)
     try:
-        copies = [_copy(record, draft, demands) for record in records]
+        copies = [_copy_record(record, draft, demands, storage) for record in records]
         found = list(verify_each(copies, replace(demands, statements=None, timestamps=None), _with_witness_keys))
         briefs = [brief._replace(file=record) for record, (brief, _) in zip(records, found, strict=True)]
         witnesses = sorted({key for _, keys in found for key in keys})
         pins, all_witnessed = [], all(keys for _, keys in found)
-        for flag, name, document in (*_recorder_keys(records, copies), *_witness_keys(witnesses)):
+        for flag, name, document in (
+            *_recorder_keys(copies, _successions(records[0], storage)),
+            *_witness_keys(witnesses),
+        ):
             (draft / name).write_bytes(document)
             if flag == "--key" or all_witnessed:  # a pinned witness fails each record that has no statement
                 pins += [flag, name]
@@ -79,10 +84,10 @@ def _with_witness_keys(check: RecordCheck) -> tuple[BriefVerdict, list[str]]:
     return BriefVerdict.of(verdict), list(verdict.witnesses.counted)
 
 
-def _copy(record: str, folder: Path, demands: Demands) -> str:
+def _copy_record(record: str, folder: Path, demands: Demands, storage: Storage) -> str:
     """A file that does not start as what it should be could be anything, a secret too."""
-    first = first_line(record)
-    if first.get("v") != names.LINE_VERSION:
+    first = first_line(record, storage)
+    if first.get("v") != names.LINE_VERSION or not storage.size(record):
         raise BadData(f"{record} does not start as a record, so nothing was exported; name the others without it")
     name = os.path.basename(record)
     if not is_record(name) or name.startswith(".") or (folder / name).exists():
@@ -93,35 +98,38 @@ def _copy(record: str, folder: Path, demands: Demands) -> str:
         (demands.statements, names.STATEMENTS_SUFFIX, names.STATEMENT_VERSION),
         (demands.timestamps, names.TIMESTAMPS_SUFFIX, names.TIMESTAMP_VERSION),
     ):
-        source = given or companion(record, suffix)
-        if os.path.isfile(source) and os.path.getsize(source):
-            if first_line(source).get("v") != version:
+        origin, source = (FOLDERS, os.fspath(given)) if given else (storage, companion(record, suffix))
+        if origin.size(source):
+            if first_line(source, origin).get("v") != version:
                 raise BadData(f"{source} does not start with a {version} line, so nothing was exported")
-            shutil.copyfile(source, companion(folder / name, suffix))
-    return os.fspath(shutil.copyfile(record, folder / name))
+            _copy(origin, source, companion(folder / name, suffix))
+    return _copy(storage, record, os.fspath(folder / name))
 
 
-def _recorder_keys(records: Sequence[str], copies: Sequence[str]) -> Iterator[tuple[str, str, bytes]]:
+def _copy(storage: Storage, name: str, target: str) -> str:
+    with storage.open(name) as original, open(target, "wb") as copy:
+        shutil.copyfileobj(original, copy)
+    return target
+
+
+def _recorder_keys(copies: Sequence[str], vouched: Sequence[object]) -> Iterator[tuple[str, str, bytes]]:
     """From the records themselves, so that no field of a file in `keys/` can come along."""
-    pq_keys: dict[str, list[object]] = {}
+    pq_keys: dict[str, list[Any]] = {}
     for first in map(first_line, copies):
         if isinstance(key := first.get("public_key"), str) and key.isascii():
             pq_keys.setdefault(key, []).append(first.get("pq_public_key"))
-    vouched = _successions(Path(records[0]).absolute().parent)
     for key, (pq_key, *others) in pq_keys.items():
         identity = RecorderIdentity(key, pq_key if pq_key and all(other == pq_key for other in others) else None)
         name = "key.json" if len(pq_keys) == 1 else f"key-{key_id(key)}.json"
         yield "--key", name, key_json.encode(identity, vouched, brief=True)
 
 
-def _successions(folder: Path) -> list[dict[str, Any]]:
-    for path in (folder.parent / "keys/key.json", folder / "key.json"):
-        with suppress(OSError, BadData, LookupError, TypeError):
-            listed = key_json.KeyJson(path.read_bytes()).successions
-            if not listed:
-                continue
-            ours = [entry for entry in listed if entry["v"] == successions.VERSION]
-            return [{name: entry[name] for name in _SUCCESSION_FIELDS if name in entry} for entry in ours]
+def _successions(record: str, storage: Storage) -> list[dict[str, Any]]:
+    for name in (f"{record}/../../keys/key.json", f"{record}/../key.json"):
+        with suppress(OSError, BadData, LookupError, TypeError), storage.open(os.path.normpath(name)) as file:
+            if listed := key_json.KeyJson(file.read()).successions:
+                ours = [entry for entry in listed if entry["v"] == successions.VERSION]
+                return [{field: entry[field] for field in _SUCCESSION_FIELDS if field in entry} for entry in ours]
     return []
 
 

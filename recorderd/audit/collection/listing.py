@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from recorderd.audit.collection.totals import BriefVerdict, RecordCheck
-from recorderd.audit.render.sentences import label_text
+from recorderd.audit.collection.totals import BriefVerdict
+from recorderd.audit.collection.verifier import RecordCheck
+from recorderd.audit.verify.summary import label_text
 from recorderd.audit.verify.timeline import Step
 from recorderd_format.globs import Globs
 from recorderd_format.lines import format_time

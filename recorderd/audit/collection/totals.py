@@ -1,61 +1,21 @@
-"""Many records at once: checking them on every core, and finding those that are missing."""
+"""Adds up many verdicts, and finds the records that are missing or that contradict each other."""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from recorderd.audit.collection.discovery import files_in, owner_of
+from recorderd.audit.collection.discovery import owner_of
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Failure, FailureKind
-from recorderd.audit.verify.parallel import parallel_map
-from recorderd.audit.verify.reading import BLOCK_BYTES, first_line, read_lines
+from recorderd.audit.verify.reading import first_line, read_lines
+from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.verdict import Verdict
-from recorderd.audit.verify.verifier import check_record, unreadable
 from recorderd.datadir.layout import is_record
 from recorderd_format.errors import RecorderdError
 from recorderd_format.lines import session_fp
 from recorderd_format.spans import Span
-
-T = TypeVar("T")
-RecordCheck = Callable[..., Verdict]  # checks one record, and takes `check_record`'s `on_step` and `hold`
-
-_LONG_BYTES = 16 * BLOCK_BYTES  # a longer record gets all the cores to itself
-
-
-def verify_each(paths: Iterable[str], demands: Demands, extract: Callable[[RecordCheck], T]) -> Iterator[T]:
-    """What `extract` makes of each record, in order. It may run in another process, so its result should be small."""
-
-    def one(path: str, parallel: bool) -> T:
-        def check(**options: Any) -> Verdict:
-            try:
-                return check_record(path, demands, parallel=parallel, **options)
-            except (PermissionError, FileNotFoundError) as error:
-                return unreadable(path, error)
-
-        return extract(check)
-
-    sized = ((path, os.path.getsize(path) if os.path.isfile(path) else _LONG_BYTES) for path in paths)
-    for long, group in groupby(sized, lambda pair: pair[1] >= _LONG_BYTES):
-        if long:
-            yield from (one(path, True) for path, _ in group)
-        else:
-            for results in parallel_map(lambda job: [one(path, False) for path in job], _jobs(group), parallel=True):
-                yield from results
-
-
-def _jobs(sized: Iterable[tuple[str, int]]) -> Iterator[list[str]]:
-    job, total = [], 0
-    for path, size in sized:
-        job.append(path)
-        total += size + 1024  # opening a file is work too
-        if total >= BLOCK_BYTES:
-            yield job
-            job, total = [], 0
-    if job:
-        yield job
 
 
 class BriefVerdict(NamedTuple):
@@ -97,6 +57,7 @@ class BriefVerdict(NamedTuple):
 
 @dataclass
 class Totals:
+    storage: Storage = FOLDERS
     records: int = 0
     kinds: Counter[FailureKind] = field(default_factory=Counter)
     with_outside: int = 0
@@ -117,7 +78,7 @@ class Totals:
         self.warnings |= dict.fromkeys(brief.warnings)
         if brief.kind:
             self.kinds[brief.kind] += 1
-        comparable = not brief.kind and os.path.isfile(brief.file)
+        comparable = not brief.kind and self.storage.size(brief.file) is not None
         if comparable:
             self._compare(brief)
         self._link(brief, comparable)
@@ -133,7 +94,7 @@ class Totals:
             self._awaited.setdefault(places[1], []).append((brief.file, count, head))
         for place in filter(self._sessions.__contains__, places):
             for successor, count, head in self._awaited.pop(place, ()):
-                if (earlier := self._sessions[place]) and count and _head_at(earlier, count) != head:
+                if (earlier := self._sessions[place]) and count and self._head_at(earlier, count) != head:
                     self.forks.append((earlier, successor))
 
     @property
@@ -146,7 +107,7 @@ class Totals:
         if (other := self._longest.setdefault(brief.identity, copy)) is not copy:
             (lines, shorter, head), longer = sorted((other, copy))
             self._longest[brief.identity] = longer
-            if _head_at(longer[1], lines) != head:
+            if self._head_at(longer[1], lines) != head:
                 self.forks.append((shorter, longer[1]))
 
     @property
@@ -177,8 +138,8 @@ class Totals:
         """Sessions that a witness saw, and companions without their record. `others` are records known to be there."""
 
         def present() -> set[tuple[str, str]]:
-            paths = {*others, *(path for folder in folders for path in files_in(folder) if is_record(path))}
-            firsts = [line for path in paths if "public_key" in (line := first_line(path))]
+            paths = {*others, *(path for folder in folders for path in self.storage.files(folder) if is_record(path))}
+            firsts = [line for path in paths if "public_key" in (line := first_line(path, self.storage))]
             return {(str(line["public_key"]), session_fp(str(line.get("session")))) for line in firsts}
 
         seen: dict[tuple[str, str], dict[str, Any]] = {}
@@ -196,17 +157,17 @@ class Totals:
                     self.unanswered.append(str(error))
             held = present()  # only now, since a live folder gets a record before the witness hears of it
             self.missing += [session for name, session in seen.items() if name not in held]
-        self.missing += [{"file": record} for record in _orphans(folders, {fp for _, fp in seen})]
+        self.missing += [{"file": record} for record in self._orphans(folders, {fp for _, fp in seen})]
 
+    def _head_at(self, record: str, count: int) -> object:
+        lines = enumerate(read_lines(record, self.storage), 1)
+        return next((line.get("hash") for number, line in lines if number == count), None)
 
-def _head_at(record: str, count: int) -> object:
-    return next((line.get("hash") for number, line in enumerate(read_lines(record), 1) if number == count), None)
-
-
-def _orphans(folders: Sequence[str], reported: set[str]) -> Iterator[str]:
-    files = dict.fromkeys(path for folder in folders for path in files_in(folder))
-    orphans: dict[str, bool] = {}
-    for path in files:
-        if (record := owner_of(path)) and record not in files:
-            orphans[record] = orphans.get(record) or str(first_line(path).get("session_fp")) in reported
-    return (record for record, known in orphans.items() if not known)
+    def _orphans(self, folders: Sequence[str], reported: set[str]) -> Iterator[str]:
+        files = dict.fromkeys(path for folder in folders for path in self.storage.files(folder))
+        orphans: dict[str, bool] = {}
+        for path in files:
+            if (record := owner_of(path)) and record not in files:
+                session = str(first_line(path, self.storage).get("session_fp"))
+                orphans[record] = orphans.get(record) or session in reported
+        return (record for record, known in orphans.items() if not known)

@@ -1,20 +1,17 @@
 """One value of a record, with the key that proves it and no other."""
 
 import os
-from collections.abc import Iterable
-from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from recorderd.audit.verify.pins import read_file
 from recorderd.audit.verify.reading import first_line
-from recorderd.audit.verify.timeline import Step
 from recorderd.datadir.layout import DataFolder
 from recorderd_durable.paths import HookPaths
 from recorderd_format import limits, names
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
-from recorderd_format.fingerprint import fingerprint, key_that_proves, parse_key
+from recorderd_format.fingerprint import parse_key
 
 VERSION = "recorderd.disclosure/1"
 
@@ -26,16 +23,6 @@ class Disclosure(NamedTuple):
     field: str
     value: Any
     key: bytes
-
-    @classmethod
-    def make(
-        cls, session: str, line: Step, field: str, readings: Iterable[object], keys: Iterable[bytes]
-    ) -> Self | None:
-        """For the first of `readings` that has the line's fingerprint under one of `keys`, in either form."""
-        for value, key in product(readings, keys):
-            if proof := key_that_proves(line.fingerprints().get(field, ""), key, value):
-                return cls(session, line.seq, line.hash, field, value, proof)
-        return None
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Disclosure":
@@ -53,13 +40,6 @@ class Disclosure(NamedTuple):
 
     def as_bytes(self) -> bytes:
         return canonical({"v": VERSION, **self._asdict(), "key": self.key.hex()}) + b"\n"
-
-    def is_about(self, session: str, line: Step) -> bool:
-        return (session, line.hash) == (self.session, self.hash)
-
-    def proves(self, line: Step) -> bool:
-        expected = line.fingerprints().get(self.field)
-        return line.seq == self.seq and fingerprint(self.key, canonical(self.value)) == expected
 
 
 def fingerprint_keys(record: str | os.PathLike[str], given: Path | None, data_dir: Path | None = None) -> list[bytes]:

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from recorderd.audit import Demands, check_record, read_lines
 from recorderd.audit.disclosure.document import fingerprint_keys
+from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.reading import read_lines
+from recorderd.audit.verify.verifier import verify_record
 from recorderd.datadir.record_names import base_session, record_session
 from recorderd_format import names
 from recorderd_format.canonical import canonical
@@ -141,7 +143,7 @@ def check_binding(
     journal: Path, record: Path, keys: Sequence[RecorderIdentity] = (), key_file: Path | None = None
 ) -> JournalBinding:
     """Check a record, and find each of its `JournalHead`s in a journal. Raises `BadData` if it cannot vouch for one."""
-    verdict = check_record(record, Demands(keys=keys))
+    verdict = verify_record(str(record), Demands(keys=keys))
     if verdict.exit_code == 1 and (failure := verdict.first_failure):
         raise BadData(f"{record} fails at {failure.gate}, so it vouches for nothing: {failure.why}")
     lines = read_lines(record)

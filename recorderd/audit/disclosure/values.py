@@ -1,16 +1,17 @@
-"""Values to show beside a record's steps, each held against its fingerprint first."""
+"""Values to show beside a record's steps, each compared with its fingerprint first."""
 
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from recorderd.audit.disclosure.check import proves
 from recorderd.audit.disclosure.document import Disclosure
-from recorderd.audit.render.sentences import some
 from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
 from recorderd_format import limits
 from recorderd_format.canonical import canonical
+from recorderd_format.text import some
 
 
 class ProofStatus(StrEnum):
@@ -47,15 +48,15 @@ class ValuesFromDisclosures:
         self._by_line: dict[str, list[Disclosure]] = {}
         for disclosure in disclosures:
             self._by_line.setdefault(disclosure.hash, []).append(disclosure)
-        self._met: set[str] = set()
+        self._seen: set[str] = set()
         self._mismatches: list[str] = []
 
     def values(self, step: Step) -> list[ShownValue]:
         found = []
         for line in step.lines() if self._by_line else ():
             for disclosure in self._by_line.get(line.hash, ()):
-                self._met.add(line.hash)
-                if disclosure.proves(line):
+                self._seen.add(line.hash)
+                if proves(disclosure, line):
                     found.append(ShownValue(line.seq, disclosure.field, ProofStatus.PROVEN, disclosure.value))
                 else:
                     found.append(ShownValue(line.seq, disclosure.field, ProofStatus.MISMATCH, None))
@@ -64,9 +65,9 @@ class ValuesFromDisclosures:
 
     def faults(self) -> list[str]:
         """Once every step has been seen."""
-        strays = [waiting[0] for line, waiting in self._by_line.items() if line not in self._met]
-        unmet = [f"{_named(stray)} is about another record, of the session {stray.session}." for stray in strays]
-        return [*dict.fromkeys(self._mismatches), *unmet]
+        strays = [waiting[0] for line, waiting in self._by_line.items() if line not in self._seen]
+        unseen = [f"{_named(stray)} is about another record, of the session {stray.session}." for stray in strays]
+        return [*dict.fromkeys(self._mismatches), *unseen]
 
 
 class ValuesFromJournal:

@@ -8,8 +8,9 @@ from tempfile import SpooledTemporaryFile
 from recorderd.audit.collection.totals import BriefVerdict
 from recorderd.audit.render import sentences
 from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.timeline import Step
-from recorderd.audit.verify.verifier import check_record
+from recorderd.audit.verify.verifier import verify_record
 from recorderd_format import limits
 from recorderd_format.lines import format_time
 from recorderd_format.text import printable
@@ -19,7 +20,9 @@ _OF_CALL = ("seq", "time", "tool", "use_id", "subagent", "result", "duration_ms"
 COLUMNS = (*_OF_RECORD, *_OF_CALL, "outside", "outside_what", "notes")
 
 
-def calls_csv(records: Sequence[str], demands: Demands, briefs: list[BriefVerdict]) -> Iterator[str]:
+def calls_csv(
+    records: Sequence[str], demands: Demands, briefs: list[BriefVerdict], storage: Storage = FOLDERS
+) -> Iterator[str]:
     """The lines of the file. Each record's brief verdict is added to `briefs`."""
     yield _line(COLUMNS)
     for record in records:
@@ -29,12 +32,11 @@ def calls_csv(records: Sequence[str], demands: Demands, briefs: list[BriefVerdic
                 if step.is_tool:
                     rows.write(_line(_cells(step)))
 
-            verdict = check_record(record, demands, on_step=add)
+            verdict = verify_record(record, demands, storage, on_step=add)
             briefs.append(BriefVerdict.of(verdict))
             summary = verdict.summary
-            lead = _line(
-                (summary.session, "yes" if verdict.ok else "NO", " | ".join(sentences.label_words(summary.own_labels)))
-            )
+            labels = " | ".join(sentences.label_words(summary.own_labels))
+            lead = _line((summary.session, "yes" if verdict.ok else "NO", labels))
             rows.seek(0)
             yield from (f"{lead.rstrip()},{row}" for row in rows)
 

@@ -1,4 +1,4 @@
-"""Many verdicts in sentences: what `remarks` says of each record, counted."""
+"""Many verdicts in sentences: what `sentences` says of each record, counted."""
 
 from collections.abc import Iterator
 

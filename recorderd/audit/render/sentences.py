@@ -1,19 +1,16 @@
 """A verdict in sentences, which the terminal, the report and `--json` share. They hold an agent's text unescaped."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from recorderd.audit.verify.coverage import Cover
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import FailureKind
-from recorderd.audit.verify.pins import beside
-from recorderd.audit.verify.summary import CappedList, Summary
+from recorderd.audit.verify.summary import CappedList, Summary, label_text
 from recorderd.audit.verify.timeline import OUTCOMES, Step
 from recorderd.audit.verify.verdict import Verdict
 from recorderd_format import names
-from recorderd_format.canonical import canonical
-from recorderd_format.text import counted
+from recorderd_format.text import counted, some
 
 MODES = {
     names.MODE_SERVICE: "The recorder ran under another user than the agent, who could not reach its keys.",
@@ -69,10 +66,6 @@ def outside_words(outside: Mapping[str, Any]) -> list[str]:
     return words
 
 
-def label_text(value: object) -> str:
-    return value if isinstance(value, str) else canonical(value).decode()
-
-
 def label_words(labels: Mapping[str, Any]) -> Iterator[str]:
     return (f"{name}={label_text(value)}" for name, value in labels.items())
 
@@ -84,11 +77,6 @@ def duration(ms: float) -> str:
         if ms < size * below:
             return f"{ms / size:.1f} {unit}"
     return f"{ms / 86_400_000:,.1f} days"
-
-
-def some(items: Sequence[object], count: int, at_most: int = 8) -> str:
-    more = count - min(at_most, len(items))
-    return ", ".join(map(str, items[:at_most])) + (f" and {more:,} more" if more else "")
 
 
 def missing(session: Mapping[str, Any]) -> str:
@@ -146,11 +134,17 @@ def title(step: Step) -> str:
 
 
 def _at(listed: CappedList[Any]) -> str:
-    lines = [item["seq"] if isinstance(item, dict) else item[0] for item in listed.first[:8]]
+    lines = [str(item["seq"] if isinstance(item, dict) else item[0]) for item in listed.first[:8]]
     return f"line{'s' * (listed.count > 1)} {some(lines, listed.count)}"
 
 
-def notes(verdict: Verdict) -> Iterator[str]:
+def with_remarks(verdict: Verdict, demands: Demands) -> Verdict:
+    """Fills in the verdict's `notes` and `not_checked`."""
+    verdict.notes, verdict.not_checked = list(_notes(verdict)), list(_not_checked(verdict, demands))
+    return verdict
+
+
+def _notes(verdict: Verdict) -> Iterator[str]:
     summary = verdict.summary
     if verdict.unfinished_bytes:
         size = counted(verdict.unfinished_bytes, "byte")
@@ -189,7 +183,7 @@ def _origin(summary: Summary) -> Iterator[str]:
         yield "The sandbox sent no event at all: its hook may never have run."
 
 
-def not_checked(verdict: Verdict, demands: Demands) -> Iterator[str]:
+def _not_checked(verdict: Verdict, demands: Demands) -> Iterator[str]:
     summary, witnesses, timestamps = verdict.summary, verdict.witnesses, verdict.timestamps
     if not summary.last:
         return
@@ -237,11 +231,3 @@ def _not_witnessed(verdict: Verdict, demands: Demands) -> Iterator[str]:
         yield "How soon the lines were witnessed (--max-lag): a record that was rebuilt and witnessed again would pass."
     elif not verdict.summary.by_recorderd:
         yield "How soon lines other than the first, calls and seals were witnessed: line 0 does not name recorderd."
-
-
-def warnings(record: str, demands: Demands) -> Iterator[str]:
-    folder = os.path.dirname(os.path.abspath(record))
-    if near := ", ".join(str(file) for file in demands.key_files if beside(folder, file)):
-        yield f"A pinned key lies beside the record ({near}). If they came together, it proves nothing."
-    if not demands.keys and os.path.exists(key := os.path.join(os.path.dirname(record), "key.json")):
-        yield f"{key} lies beside the record and is no pin: a key counts only when --key names it."

@@ -107,22 +107,19 @@ class AttestationCounter:
         """Fail for want of attestations: as a clock fault where one would explain it, else as a gap."""
         found, (shortest, longest) = self.evidence, self._delays
         steadily_late = self._fewest_lines < found.lines_covered and shortest > self._skew_ms > longest - shortest
+        kind = FailureKind.CLOCK
         if found.early:
             ahead = f"lines are dated up to {found.early_ms / 1000:,.1f} s after them"
-            self.fail(FailureKind.CLOCK, f"{why}; {counted(found.early, self._noun)} not counted, since {ahead}", line)
+            why += f"; {counted(found.early, self._noun)} not counted, since {ahead}"
         elif late and steadily_late:
-            behind = (
-                f"Each {self._noun} is about {shortest / 1000:,.0f} s after its line: the recorder's clock was behind"
-            )
-            self.fail(FailureKind.CLOCK, f"{why}. {behind}, or {_LATER}", line)
+            delay = f"Each {self._noun} is about {shortest / 1000:,.0f} s after its line"
+            why += f". {delay}: the recorder's clock was behind, or {_LATER}"
         elif late and self._clock_stepped:
-            self.fail(
-                FailureKind.CLOCK, f"{why}. The recorder's clock stepped back, as the record says, or {_LATER}", line
-            )
+            why += f". The recorder's clock stepped back, as the record says, or {_LATER}"
         else:
-            self.fail(
-                FailureKind.GAP, f"{why}. {self._attester_name} was out of reach, or {_LATER}" if late else why, line
-            )
+            kind = FailureKind.GAP
+            why += f". {self._attester_name} was out of reach, or {_LATER}" if late else ""
+        self.fail(kind, why, line)
 
 
 def _count(attesters: Counter[str], attester: str, new: bool) -> None:

@@ -1,11 +1,13 @@
 """The keys and the policy that a checker brings along. A key is given as a file or as itself."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.storage import Storage
 from recorderd_format import limits, successions
 from recorderd_format.admission import read_policy
 from recorderd_format.errors import BadData
@@ -44,10 +46,8 @@ def witness_key(source: StrPath) -> str:
 def with_successors(pinned: Sequence[RecorderIdentity], key_json: StrPath) -> list[RecorderIdentity]:
     def follow(data: bytes) -> list[RecorderIdentity]:
         # Of two pins of one key the last is followed, so that is the one with an ML-DSA key.
-        followed = successions.follow(
-            sorted(pinned, key=lambda pin: bool(pin.pq_public_key)), KeyJson(data).successions
-        )
-        return [*dict.fromkeys([*pinned, *followed])]
+        ordered = sorted(pinned, key=lambda pin: bool(pin.pq_public_key))
+        return [*dict.fromkeys([*pinned, *successions.follow(ordered, KeyJson(data).successions)])]
 
     return read_file(key_json, limits.KEY_FILE_BYTES, follow)
 
@@ -56,8 +56,16 @@ def read_policy_file(path: StrPath) -> dict[str, Any]:
     return read_file(path, limits.POLICY_BYTES, read_policy)
 
 
+def pin_warnings(record: str, demands: Demands, storage: Storage) -> Iterator[str]:
+    folder = os.path.dirname(os.path.abspath(record))
+    if near := ", ".join(str(file) for file in demands.key_files if _beside(folder, file)):
+        yield f"A pinned key lies beside the record ({near}). If they came together, it proves nothing."
+    if not demands.keys and storage.size(key := os.path.join(os.path.dirname(record), "key.json")) is not None:
+        yield f"{key} lies beside the record and is no pin: a key counts only when --key names it."
+
+
 @lru_cache(maxsize=64)
-def beside(folder: str, file: Path) -> bool:
+def _beside(folder: str, file: Path) -> bool:
     """Whether `file` is in a folder of records, or in the `keys/` that a data folder has next to it."""
     records = Path(folder).resolve()
     return file.resolve().parent in (records, records.parent / "keys")

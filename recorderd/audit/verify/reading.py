@@ -2,9 +2,9 @@
 
 import os
 from codecs import BOM_UTF8
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator
 
+from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd_format import limits
 from recorderd_format.canonical import parse
 from recorderd_format.errors import BadData
@@ -14,15 +14,11 @@ from recorderd_format.native import Scanner
 BLOCK_BYTES = 256 * limits.KIB
 
 
-class Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
-
-
 class LineBlocks:
     """A file's lines, a block at a time, without blank ones. A last line that is still being written is left out."""
 
-    def __init__(self, file: Readable, size: int | None = None, block_bytes: int = BLOCK_BYTES) -> None:
-        self._file = file
+    def __init__(self, read: Callable[[int], bytes], size: int | None = None, block_bytes: int = BLOCK_BYTES) -> None:
+        self._read = read
         self._size = size  # what is appended later is not read
         self._block_bytes = block_bytes
         self.bytes_read = 0
@@ -30,7 +26,7 @@ class LineBlocks:
 
     def __iter__(self) -> Iterator[list[bytes]]:
         rest = b""
-        while data := self._read():
+        while data := self._next_block():
             if len(rest) > limits.LINE_BYTES:  # enough is kept of this line to refuse it
                 data = b"".join(data.partition(b"\n")[1:])
             *whole, rest = (rest + data).split(b"\n")
@@ -42,9 +38,9 @@ class LineBlocks:
             else:
                 self.unfinished = len(rest)
 
-    def _read(self) -> bytes:
+    def _next_block(self) -> bytes:
         left = self._block_bytes if self._size is None else self._size - self.bytes_read
-        data = self._file.read(min(self._block_bytes, left))
+        data = self._read(min(self._block_bytes, left))
         self.bytes_read += len(data)
         return data
 
@@ -84,19 +80,19 @@ def _depth(line: Line) -> int:
     return depth
 
 
-def first_line(path: str | os.PathLike[str]) -> Line:
+def first_line(path: str | os.PathLike[str], storage: Storage = FOLDERS) -> Line:
     """Not checked, and empty if there is none to read."""
     try:
-        with open(path, "rb") as file:
-            return parse_line(next(iter(LineBlocks(file, block_bytes=8 * limits.KIB)), [b""])[0])
+        with storage.open(os.fspath(path)) as file:
+            return parse_line(next(iter(LineBlocks(file.read, block_bytes=8 * limits.KIB)), [b""])[0])
     except (BadData, OSError):
         return {}
 
 
-def read_lines(path: str | os.PathLike[str]) -> Iterator[Line]:
+def read_lines(path: str | os.PathLike[str], storage: Storage = FOLDERS) -> Iterator[Line]:
     """A record's whole lines, parsed and not checked. Raises `BadData` at one that is no JSON object."""
-    with open(path, "rb") as file:
-        for number, raw in enumerate(raw for block in LineBlocks(file) for raw in block):
+    with storage.open(os.fspath(path)) as file:
+        for number, raw in enumerate(raw for block in LineBlocks(file.read) for raw in block):
             try:
                 yield parse_line(raw)
             except BadData as error:

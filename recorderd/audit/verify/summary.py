@@ -2,63 +2,72 @@
 
 from collections import Counter
 from operator import itemgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
+
+from msgspec import Struct, field
 
 from recorderd.audit.verify.gates import RecordHeader
 from recorderd.audit.verify.timeline import OUTCOMES, Step
 from recorderd_format import limits, names
+from recorderd_format.canonical import canonical
 from recorderd_format.lines import format_time, session_fp
 
 T = TypeVar("T")
 
 
-class CappedList(Generic[T]):
+class CappedList(Struct, Generic[T]):
     """Counts all, and keeps the first, so that memory stays flat."""
 
-    def __init__(self) -> None:
-        self.first: list[T] = []
-        self.count = 0
-        self._chars = 0
+    first: list[T] = []
+    count: int = 0
+    chars: int = 0
 
     def add(self, item: T) -> None:
         self.count += 1
-        if len(self.first) < limits.LISTED and self._chars < limits.LISTED_CHARS:
+        if len(self.first) < limits.LISTED and self.chars < limits.LISTED_CHARS:
             self.first.append(item)
-            self._chars += len(str(item))
+            self.chars += len(str(item))
 
 
-class Summary:
+class Summary(Struct):
     """`add_lines` sees every line as it comes, and `add_step` each step once it has its outcome."""
 
-    def __init__(self, header: RecordHeader) -> None:
-        first, admission = header.line, header.admission
-        self.session = first.session
-        self.session_fp = session_fp(first.session)
-        self.public_key = first.public_key
-        self.recorder = first.recorder
+    session: str = ""
+    session_fp: str = ""
+    public_key: str | None = None
+    recorder: str | None = None
+    labels: dict[str, Any] = {}
+    admission: dict[str, Any] | None = None
+    model: Any = None
+    started_ms: int | None = None
+    last: Step | None = None
+    last_seal: int | None = None
+    closed: bool = False  # it ends with a SessionEnd and a Seal
+    nothing_sent: bool = False
+    silence_ms: int = 0
+    silence_after: int = 0
+    prompts: int = 0
+    turns: int = 0
+    asked: int = 0
+    completed: int = 0
+    failed: int = 0
+    lost: int = 0
+    tools_completed: Counter[str] = field(default_factory=Counter)
+    without_outcome: CappedList[dict[str, Any]] = field(default_factory=CappedList)
+    without_call: CappedList[dict[str, Any]] = field(default_factory=CappedList)
+    input_changed: CappedList[dict[str, Any]] = field(default_factory=CappedList)
+    outside: CappedList[dict[str, Any]] = field(default_factory=CappedList)
+    marked: dict[str, CappedList[tuple[int, Any]]] = {}  # the recorder's labels, with line and value
+
+    @classmethod
+    def of(cls, header: RecordHeader) -> Self:
+        first, second = header.line, header.admission
         # Only line 0 speaks for the recorder: another recorder copies any label of a policy, which an agent may write.
-        self.labels = _chosen((admission and admission.labels) or {}) | (first.labels or {})
-        self.admission: dict[str, Any] | None = None
-        if admission:
-            self.admission = {
-                "scope": header.lists,
-                "labels": admission.labels,
-                "policy_sha256": admission.policy_sha256,
-            }
-        self.model: object = None
-        self.started_ms: int | None = None
-        self.last: Step | None = None
-        self.last_seal: int | None = None
-        self.closed = False  # it ends with a SessionEnd and a Seal
-        self.nothing_sent = False
-        self.silence_ms = self.silence_after = 0
-        self.prompts = self.turns = self.asked = self.completed = self.failed = self.lost = 0
-        self.tools_completed: Counter[str] = Counter()
-        self.without_outcome: CappedList[dict[str, Any]] = CappedList()
-        self.without_call: CappedList[dict[str, Any]] = CappedList()
-        self.input_changed: CappedList[dict[str, Any]] = CappedList()
-        self.outside: CappedList[dict[str, Any]] = CappedList()
-        self.marked: dict[str, CappedList[tuple[int, object]]] = {}  # the recorder's labels, with line and value
+        labels = _chosen((second and second.labels) or {}) | (first.labels or {})
+        summary = cls(first.session, session_fp(first.session), first.public_key, first.recorder, labels)
+        if second:
+            summary.admission = {"scope": header.lists, "labels": second.labels, "policy_sha256": second.policy_sha256}
+        return summary
 
     @property
     def own_labels(self) -> dict[str, Any]:
@@ -74,9 +83,8 @@ class Summary:
     def follows(self) -> tuple[str, int, str] | None:
         """The session, count and head of the record that this one succeeds. The count is 0 if it gives none."""
         session, count, head = map(self.labels.get, (names.FOLLOWS, names.FOLLOWS_COUNT, names.FOLLOWS_HEAD))
-        return (
-            (session, max(count, 0) if isinstance(count, int) else 0, str(head)) if isinstance(session, str) else None
-        )
+        count = max(count, 0) if isinstance(count, int) else 0
+        return (session, count, str(head)) if isinstance(session, str) else None
 
     @property
     def keys_out_of_reach(self) -> bool:
@@ -148,7 +156,7 @@ class Summary:
         for calls in (self.without_outcome, self.input_changed, self.outside):
             calls.first.sort(key=itemgetter("seq"))
 
-    def marks(self, label: str) -> CappedList[tuple[int, object]]:
+    def marks(self, label: str) -> CappedList[tuple[int, Any]]:
         return self.marked.get(label) or CappedList()
 
     def anomalies(self) -> dict[str, int]:
@@ -192,6 +200,10 @@ class Summary:
             "bad_policy": names.BAD_POLICY in self.labels,
             "longest_silence": {"ms": self.silence_ms, "after_seq": self.silence_after},
         }
+
+
+def label_text(value: object) -> str:
+    return value if isinstance(value, str) else canonical(value).decode()
 
 
 def _chosen(labels: dict[str, Any]) -> dict[str, Any]:

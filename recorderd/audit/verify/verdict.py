@@ -1,29 +1,40 @@
 """What the checker found."""
 
-from dataclasses import dataclass, field
-from typing import Any
+import json
+from collections import Counter
+from typing import Any, Self
+
+import msgspec
 
 from recorderd.audit.verify.evidence import Evidence
 from recorderd.audit.verify.failure import GATES, Failure, FailureKind, Gate
 from recorderd.audit.verify.summary import Summary
 
 
-@dataclass
-class Verdict:
+class Verdict(msgspec.Struct):
     file: str
-    entries: int
     summary: Summary
-    failures: list[Failure]  # one at most for each gate, in the gates' order
-    skipped: dict[Gate, str]  # the gates that had nothing to check or were not run, and why
-    witnesses: Evidence
-    timestamps: Evidence
+    entries: int = 0
+    failures: list[Failure] = []  # one at most for each gate, in the gates' order
+    skipped: dict[Gate, str] = {}  # the gates that had nothing to check or were not run, and why
+    witnesses: Evidence = msgspec.field(default_factory=Evidence)
+    timestamps: Evidence = msgspec.field(default_factory=Evidence)
     pinned: bool = False  # whether a recorder's key was
     remembered: bool = False  # whether an asked witness remembers the last line
     unfinished_bytes: int = 0  # of a last line that is still being written
     failed_line: str | None = None  # the start of the first failure's line, as it is in the file
-    notes: list[str] = field(default_factory=list)  # how the record came to be
-    not_checked: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = []  # this and the next are prose, which `render.sentences.with_remarks` adds
+    not_checked: list[str] = []
+    warnings: list[str] = []
+
+    def dump(self) -> str:
+        """All of it, for `load` of the same version. `json` writes it, since msgspec refuses a lone surrogate."""
+        return json.dumps(msgspec.to_builtins(self))
+
+    @classmethod
+    def load(cls, dumped: str) -> Self:
+        """Raises `ValueError` if it is no dumped verdict."""
+        return msgspec.convert(json.loads(dumped), cls, dec_hook=lambda _, counts: Counter(counts))
 
     @property
     def ok(self) -> bool:

@@ -5,24 +5,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from recorderd.audit.render import sentences
 from recorderd.audit.verify.attestations import WitnessAnswer, read_statement, timestamp_gate, witness_gate
 from recorderd.audit.verify.coverage import HeadIndex
 from recorderd.audit.verify.demands import Demands
-from recorderd.audit.verify.evidence import Attestation, Evidence
+from recorderd.audit.verify.evidence import Attestation
 from recorderd.audit.verify.failure import GATES, Failure, FailureKind, Gate
 from recorderd.audit.verify.gates import LineBatch, RecordHeader, check_lines, split_record
 from recorderd.audit.verify.parallel import parallel_map
+from recorderd.audit.verify.pins import pin_warnings
 from recorderd.audit.verify.reading import BLOCK_BYTES, LineBlocks
+from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.summary import Summary
 from recorderd.audit.verify.timeline import CallMatcher, Step, Timeline
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.datadir.layout import companion
 from recorderd_format import limits, names
 
-_TOKEN_BLOCK_BYTES = BLOCK_BYTES // 4
+T = TypeVar("T")
+_TOKEN_BLOCK = BLOCK_BYTES // 4  # bytes
 _SHOWN_BYTES = 2000  # of a failed line
 
 
@@ -33,9 +35,10 @@ class _BatchResult(NamedTuple):
     failed_line: str | None
 
 
-def check_record(
-    path: str | os.PathLike[str],
-    demands: Demands = Demands(),  # noqa: B008
+def verify_record(
+    path: str,
+    demands: Demands,
+    storage: Storage = FOLDERS,
     *,
     parallel: bool = True,
     on_step: Callable[[Step], None] | None = None,
@@ -47,16 +50,16 @@ def check_record(
     """
     with ExitStack() as opened:
         # Attestations are fixed before the lines are read, or on a live record they would cover lines that we lack.
-        statements = _companion(opened, demands.statements, companion(path, names.STATEMENTS_SUFFIX), BLOCK_BYTES)
-        tokens = _companion(opened, demands.timestamps, companion(path, names.TIMESTAMPS_SUFFIX), _TOKEN_BLOCK_BYTES)
-        record = LineBlocks(opened.enter_context(open(path, "rb", buffering=0)))
+        statements = _companion(opened, storage, companion(path, names.STATEMENTS_SUFFIX), demands.statements)
+        tokens = _companion(opened, storage, companion(path, names.TIMESTAMPS_SUFFIX), demands.timestamps, _TOKEN_BLOCK)
+        record = LineBlocks(opened.enter_context(storage.open(path)).read)
         header, batches = split_record(record)
-        summary = Summary(header)
+        summary = Summary.of(header)
         answers = _ask(summary, demands) if header.key else []
         heads = opened.enter_context(closing(HeadIndex()))
 
         attested = bool(statements or tokens or answers or demands.witnesses_needed or demands.require_timestamp)
-        verdict = Verdict(os.fspath(path), 0, summary, [], {}, Evidence(), Evidence(), bool(demands.keys))
+        verdict = Verdict(path, summary, pinned=bool(demands.keys), warnings=list(pin_warnings(path, demands, storage)))
         timeline = Timeline(on_step, hold) if on_step else None
         checked = parallel_map(partial(_check_batch, header, demands, bool(on_step)), batches, parallel=parallel)
         _gather(verdict, checked, [reader for reader in (timeline, heads if attested else None) if reader])
@@ -66,28 +69,22 @@ def check_record(
         if not verdict.failures:
             verdict.failures += _incomplete(verdict, demands)
             if attested:
-                read = partial(read_statement, summary=summary, demands=demands)
-                witnessed = _attestations(statements, lambda: read, parallel)
+                witnessed = _read_each(statements or (), lambda raw: read_statement(raw, summary, demands), parallel)
                 verdict.witnesses = witness_gate(witnessed, answers, heads, summary, demands)
-                stamped = _attestations(tokens, partial(_token_reader, demands.ca_file), parallel)
+                stamped = _read_tokens(tokens, demands.ca_file, parallel) if tokens else ()
                 verdict.timestamps = timestamp_gate(stamped, heads, summary, demands)
                 verdict.failures += filter(None, (verdict.witnesses.failure, verdict.timestamps.failure))
 
     verdict.remembered = any(answer.lines >= verdict.entries for answer in answers)
     verdict.skipped = _skipped_gates(verdict, header)
-    verdict.notes = list(sentences.notes(verdict))
-    verdict.not_checked = list(sentences.not_checked(verdict, demands))
-    verdict.warnings = list(sentences.warnings(verdict.file, demands))
     return verdict
 
 
 def unreadable(path: str, error: OSError) -> Verdict:
     """The verdict on a record of a folder that could not be opened."""
-    failure = Failure(
-        Gate.FORMAT, FailureKind.UNREADABLE, str(error), advice="Ask its owner for a copy that you can read."
-    )
-    skipped = dict.fromkeys(GATES[1:], "not run")
-    return Verdict(path, 0, Summary(RecordHeader([])), [failure], skipped, Evidence(), Evidence())
+    advice = "Ask its owner for a copy that you can read."
+    failure = Failure(Gate.FORMAT, FailureKind.UNREADABLE, str(error), advice=advice)
+    return Verdict(path, Summary(), failures=[failure], skipped=dict.fromkeys(GATES[1:], "not run"))
 
 
 def _check_batch(header: RecordHeader, demands: Demands, detailed: bool, batch: LineBatch) -> _BatchResult:
@@ -120,14 +117,12 @@ def _incomplete(verdict: Verdict, demands: Demands) -> list[Failure]:
     if demands.strict and summary.lost:
         line = summary.marks(names.LOST).first[0][0]
         why = f"line {line} counts lost events, {summary.lost:,} in all: the record does not hold all that happened"
-        return [
-            Failure(Gate.SEAL, FailureKind.GAP, why, line, "Ask the owner why the hook could not reach the recorder.")
-        ]
+        advice = "Ask the owner why the hook could not reach the recorder."
+        return [Failure(Gate.SEAL, FailureKind.GAP, why, line, advice)]
     if demands.require_end and (verdict.unfinished_bytes or not summary.closed):
         why = "the record does not end with a SessionEnd and a Seal: the session goes on, or its end was cut off"
-        return [
-            Failure(Gate.SEAL, FailureKind.GAP, why, verdict.entries - 1, "Check it again once the session has ended.")
-        ]
+        advice = "Check it again once the session has ended."
+        return [Failure(Gate.SEAL, FailureKind.GAP, why, verdict.entries - 1, advice)]
     return []
 
 
@@ -146,26 +141,24 @@ def _skipped_gates(verdict: Verdict, header: RecordHeader) -> dict[Gate, str]:
     return {gate: why for gate in GATES if (why := skipped.get(gate)) and gate not in failed}
 
 
-def _companion(opened: ExitStack, given: Path | None, usual: str, block_bytes: int) -> LineBlocks | None:
-    if not (given or os.path.isfile(usual)):
+def _companion(
+    opened: ExitStack, storage: Storage, usual: str, given: Path | None, block_bytes: int = BLOCK_BYTES
+) -> LineBlocks | None:
+    storage, name = (FOLDERS, os.fspath(given)) if given else (storage, usual)
+    if (size := storage.size(name)) is None and not given:
         return None
-    file = opened.enter_context(open(given or usual, "rb", buffering=0))
-    return LineBlocks(file, os.fstat(file.fileno()).st_size if file.seekable() else None, block_bytes)
+    return LineBlocks(opened.enter_context(storage.open(name)).read, size, block_bytes)
 
 
-def _attestations(
-    blocks: LineBlocks | None, reader: Callable[[], Callable[[bytes], Attestation | str]], parallel: bool
-) -> Iterator[Attestation | str]:
-    if blocks:
-        read = reader()
-        for attestations in parallel_map(lambda block: [read(raw) for raw in block], blocks, parallel=parallel):
-            yield from attestations
+def _read_each(blocks: Iterable[list[bytes]], read: Callable[[bytes], T], parallel: bool) -> Iterator[T]:
+    for results in parallel_map(lambda block: [read(raw) for raw in block], blocks, parallel=parallel):
+        yield from results
 
 
-def _token_reader(ca_file: Path | None) -> Callable[[bytes], Attestation | str]:
+def _read_tokens(blocks: LineBlocks, ca_file: Path | None, parallel: bool) -> Iterator[Attestation | str]:
     from recorderd.audit.verify.tokens import token_reader
 
-    return token_reader(ca_file)
+    return _read_each(blocks, token_reader(ca_file), parallel)
 
 
 def _ask(summary: Summary, demands: Demands) -> list[WitnessAnswer]:

@@ -18,15 +18,11 @@ def ask_witnesses(summary: Summary, demands: Demands) -> list[WitnessAnswer]:
         try:
             statements = await client.statements(summary.public_key or "", summary.session_fp)
             key = statements[0].witness_key if statements else await client.key()
+            if any(statement.witness_key != key for statement in statements):
+                raise RecorderdError(f"the witness {client.url} lists statements that are not its own")
         except RecorderdError as error:
             return WitnessAnswer(client.url, None, [], str(error))
-        if any(statement.witness_key != key for statement in statements):
-            return WitnessAnswer(
-                client.url, None, [], f"the witness {client.url} lists statements that are not its own"
-            )
-        return WitnessAnswer(
-            client.url, key, [statement_attestation(statement, summary, demands) for statement in statements]
-        )
+        return WitnessAnswer(client.url, key, [statement_attestation(one, summary, demands) for one in statements])
 
     async def ask() -> list[WitnessAnswer]:
         async with http_session() as http:

@@ -1,0 +1,52 @@
+"""Checks many records, on every core."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import Any, TypeVar
+
+from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.parallel import parallel_map
+from recorderd.audit.verify.reading import BLOCK_BYTES
+from recorderd.audit.verify.storage import FOLDERS, Storage
+from recorderd.audit.verify.verdict import Verdict
+from recorderd.audit.verify.verifier import unreadable, verify_record
+
+T = TypeVar("T")
+RecordCheck = Callable[..., Verdict]  # checks one record, and takes `verify_record`'s `on_step` and `hold`
+
+_LONG_BYTES = 16 * BLOCK_BYTES  # a longer record gets all the cores to itself
+
+
+def verify_each(
+    paths: Iterable[str], demands: Demands, extract: Callable[[RecordCheck], T], storage: Storage = FOLDERS
+) -> Iterator[T]:
+    """What `extract` makes of each record, in order. It may run in another process, so its result should be small."""
+
+    def one(path: str, parallel: bool) -> T:
+        def check(**options: Any) -> Verdict:
+            try:
+                return verify_record(path, demands, storage, parallel=parallel, **options)
+            except (PermissionError, FileNotFoundError) as error:
+                return unreadable(path, error)
+
+        return extract(check)
+
+    sized = ((path, _LONG_BYTES if (size := storage.size(path)) is None else size) for path in paths)
+    for long, group in groupby(sized, lambda pair: pair[1] >= _LONG_BYTES):
+        if long:
+            yield from (one(path, True) for path, _ in group)
+        else:
+            for results in parallel_map(lambda job: [one(path, False) for path in job], _jobs(group), parallel=True):
+                yield from results
+
+
+def _jobs(sized: Iterable[tuple[str, int]]) -> Iterator[list[str]]:
+    job, total = [], 0
+    for path, size in sized:
+        job.append(path)
+        total += size + 1024  # opening a file is work too
+        if total >= BLOCK_BYTES:
+            yield job
+            job, total = [], 0
+    if job:
+        yield job
