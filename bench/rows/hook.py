@@ -60,7 +60,7 @@ def _cases(cwd: Path) -> Iterator[tuple[str, str, bytes, float | None]]:
     yield "1 MB of integers", name, _payload(name, cwd, rows=[numbers.randrange(10**6) for _ in range(145_000)]), 3
     yield "1 MB of fractions", name, _payload(name, cwd, rows=[numbers.random() for _ in range(52_000)]), 3
     yield (
-        "10,000 levels of nesting",
+        "10,000 levels of nesting, recorded as partial",
         name,
         _payload(name, cwd, a="?").replace(b'"?"', b"[" * 10**4 + b"]" * 10**4),
         None,

@@ -19,8 +19,7 @@ LABELS = 64  # labels of a policy or a sandbox
 # The hook
 HOOK_DEADLINE_SECONDS = 1.0  # waiting for stdin and the daemon
 PAYLOAD_BYTES = 256 * MIB  # one payload
-PAYLOAD_NESTING = 20_000  # nesting in a payload
-NESTED_VALUES = 2_000_000  # values in a field too deep for the C parser
+PAYLOAD_NESTING = 1_000  # nesting in a payload
 TOUCHED_BYTES = 176 * KIB  # all that one call touches
 TOUCHED_STEPS = 200_000  # words, quotes and URLs in one call's commands
 COMMAND_NESTING = 32  # shells within shells

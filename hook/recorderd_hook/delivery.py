@@ -14,31 +14,28 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from recorderd_hook.settings import Settings
-    from recorderd_hook.spool import Spool
+    from recorderd_hook.settings import HookSettings
+    from recorderd_hook.spool import Route, Spool
 
-_AT_ONCE = 128  # spooled messages sent before their answers are read; they share the daemon's syncs
-_REST_SECONDS = 2.0  # after a daemon kept us waiting in vain, so that a stream does not wait for every event
-_LAST_PATIENCE = 2.0  # for a spool that another hook holds, when the daemon is away as well
-
-Sender = dict[str, str]
+_BATCH = 128  # spooled messages sent before their answers are read; they share the daemon's syncs
+_BACKOFF_SECONDS = 2.0  # after a timeout, so that a stream does not wait for every event
+_LAST_LOCK_WAIT = 2.0  # for a spool that another hook holds, when the daemon is away as well
 
 
-def sender_of(message: dict[str, Any]) -> Sender:
-    """What leads to a message's record. An empty `session_id` stands for whichever session reports next."""
+def _route_of(message: dict[str, Any]) -> Route:
     return {"session_id": "", **{name: message[name] for name in ("session_id", "policy") if name in message}}
 
 
 class Delivery:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: HookSettings) -> None:
         self._settings = settings
         # A sandbox's socket is also in its hook folder, where it is found again after the daemon restarts.
         self._client = SocketClient(settings.socket, os.path.join(settings.hook_dir, SOCKET_NAME))
         self._spool_file = os.path.join(settings.hook_dir, SPOOL_NAME)
         self._losses_file = os.path.join(settings.hook_dir, LOSSES_NAME)
         self._unspooled: dict[str, dict[str, Any]] = {}  # losses that could not even be written down
-        self._rest_until = 0.0
-        self._sender = sender_of({})  # of the latest message
+        self._backoff_until = 0.0
+        self._route = _route_of({})  # of the latest message
 
     @property
     def _spool(self) -> Spool:
@@ -48,36 +45,36 @@ class Delivery:
 
     def deliver(self, message: dict[str, Any], deadline: float) -> None:
         """Raises `OSError` only if the message was neither delivered nor spooled."""
-        self._sender = sender_of(message)
+        self._route = _route_of(message)
         message["id"] = os.urandom(12).hex()
-        cut_off = False
+        disconnected = False
         try:
-            if time.monotonic() >= self._rest_until:
+            if time.monotonic() >= self._backoff_until:
                 if self.pending():
                     self.flush(deadline)
                 self._send([canonical({**message, "progress": True})], deadline, [])
                 return
         except TimeoutError:
-            self._rest_until = time.monotonic() + _REST_SECONDS
+            self._backoff_until = time.monotonic() + _BACKOFF_SECONDS
         except OSError as error:
-            cut_off = isinstance(error, ConnectionResetError | BrokenPipeError)
-        self._keep(message, deadline)
-        if cut_off:  # the daemon is restarting, and this may be the session's last hook
+            disconnected = isinstance(error, ConnectionResetError | BrokenPipeError)
+        self._spool_or_send(message, deadline)
+        if disconnected:  # the daemon is restarting, and this may be the session's last hook
             try:
                 self.flush(deadline)
             except OSError:
                 pass
 
-    def _keep(self, message: dict[str, Any], deadline: float) -> None:
+    def _spool_or_send(self, message: dict[str, Any], deadline: float) -> None:
         """Being out of order, or past the deadline, is better than being lost."""
         from contextlib import suppress  # not on the usual path
 
         with suppress(OSError):
-            return self._spool.add(message)
+            return self._spool.add(message, self._route)
         with suppress(OSError):
             return self._send([canonical({**message, "late": True})], deadline, [])
         try:
-            return self._spool.add(message, wait=_LAST_PATIENCE)
+            return self._spool.add(message, self._route, wait=_LAST_LOCK_WAIT)
         except OSError:
             self._remember_loss()
             raise
@@ -85,12 +82,12 @@ class Delivery:
     def count_lost(self) -> None:
         """In the session last seen, or else in the next."""
         try:
-            self._spool.count_lost(self._sender)
+            self._spool.count_lost(self._route)
         except OSError:
             self._remember_loss()
 
     def _remember_loss(self) -> None:
-        self._unspooled.setdefault(self._sender["session_id"], {**self._sender, "lost": 0})["lost"] += 1
+        self._unspooled.setdefault(self._route["session_id"], {**self._route, "lost": 0})["lost"] += 1
 
     def pending(self) -> bool:
         return os.access(self._spool_file, os.F_OK) or os.access(self._losses_file, os.F_OK) or bool(self._unspooled)
@@ -99,25 +96,25 @@ class Delivery:
         """Deliver all that waits, or raise `OSError` having delivered some."""
         self._connect(deadline)
         for session_id, loss in list(self._unspooled.items()):
-            if session_id or self._sender["session_id"]:
-                self._send([canonical(loss if session_id else loss | self._sender)], deadline, [])
+            if session_id or self._route["session_id"]:
+                self._send([canonical(loss if session_id else loss | self._route)], deadline, [])
                 del self._unspooled[session_id]
         if not self.pending():
             return
         spool = self._spool
         with spool.delivering(wait=max(0, deadline - time.monotonic())):
-            self._empty(spool, deadline)
+            self._drain(spool, deadline)
             if os.access(self._losses_file, os.F_OK):
-                spool.queue_losses(self._sender)
-                self._empty(spool, deadline)
+                spool.queue_losses(self._route)
+                self._drain(spool, deadline)
 
-    def _empty(self, spool: Spool, deadline: float) -> None:
+    def _drain(self, spool: Spool, deadline: float) -> None:
         while os.access(self._spool_file, os.F_OK):
             waiting = spool.oldest()
             answered: list[bytes] = []
             try:
-                for start in range(0, len(waiting), _AT_ONCE):
-                    self._send(waiting[start : start + _AT_ONCE], deadline, answered)
+                for start in range(0, len(waiting), _BATCH):
+                    self._send(waiting[start : start + _BATCH], deadline, answered)
             finally:
                 if answered or not waiting:
                     spool.drop(answered)
@@ -137,7 +134,7 @@ class Delivery:
                 elif answer.get("retry"):
                     raise OSError(answer.get("error"))
                 elif answer.get("ok") is not True and not answer.get("counted"):
-                    self._refused(line)
+                    self._count_refusal(line)
                 answered.append(line)
         except BaseException:
             self._client.close()  # an answer that comes later must not be taken for the next message's
@@ -160,7 +157,7 @@ class Delivery:
         except OSError:
             self._client.close()
 
-    def _refused(self, line: bytes) -> None:
+    def _count_refusal(self, line: bytes) -> None:
         """Counted in the session at hand, since the refused message's own id may be what is wrong with it."""
         if b'"lost":' not in line:  # counting a refused count would never end
             self.count_lost()

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from recorderd_format.fingerprint import Fingerprinter
+    from recorderd_hook.event import Event
 
 UNKNOWN = "Unknown"  # stands for a session, event or tool whose name is missing or cannot be recorded
 
@@ -30,17 +31,17 @@ _ENVELOPE = ("session_id", "transcript_path", "cwd", "permission_mode", "hook_ev
 
 
 def describe(
-    event: dict[str, Any], fingerprinter: Fingerprinter | None, project_dir: str, *, partial: bool = False
+    event: Event, fingerprinter: Fingerprinter | None, project_dir: str, *, partial: bool = False
 ) -> dict[str, Any]:
     """Never raises, and the daemon accepts the result: what does not fit is left out, and the message says so."""
     return _Description(event, partial).message(fingerprinter, project_dir)
 
 
-def fingerprinted(event: dict[str, Any]) -> dict[str, Any]:
+def fingerprinted(event: Event) -> dict[str, object]:
     """The values of an event that get a fingerprint, by the fingerprint's name."""
     name = event.get("hook_event_name")
     if isinstance(name, str) and name in _FINGERPRINTS:
-        return {label: event[field] for label, field in _FINGERPRINTS[name].items() if field in event}
+        return {label: event.get(field) for label, field in _FINGERPRINTS[name].items() if field in event}
     return {"event_fields": {field: value for field, value in event.items() if field not in _ENVELOPE}}
 
 
@@ -49,7 +50,7 @@ def digest(text: str) -> str:
 
 
 class _Description:
-    def __init__(self, event: dict[str, Any], partial: bool) -> None:
+    def __init__(self, event: Event, partial: bool) -> None:
         self._event = event
         self._partial = partial
 
@@ -77,8 +78,8 @@ class _Description:
         if name == names.PRE_TOOL_USE:
             from recorderd_hook.touched import touched
 
-            message["touched"], whole = touched(event, project_dir)
-            self._partial |= not whole
+            message["touched"], complete = touched(event, project_dir)
+            self._partial |= not complete
         if self._partial:
             message["partial"] = True
         return message

@@ -20,17 +20,14 @@ from recorderd_journal.rules import Redaction, read_rules
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
-    from recorderd_hook.settings import Settings
+    from recorderd_hook.event import Event
+    from recorderd_hook.settings import HookSettings
     from recorderd_journal.appender import Draft
 
 _SEEN_SECRETS = "met"
 
 
-def journal_event(
-    event: dict[str, Any], settings: Settings, fingerprinter: Fingerprinter | None
-) -> list[dict[str, Any]]:
+def journal_event(event: Event, settings: HookSettings, fingerprinter: Fingerprinter | None) -> list[Event]:
     """Returns the events to deliver before this one. With a bad rule it raises, and nothing is written."""
     trace_dir, name = settings.journal, event.get("hook_event_name")
     redaction, retention = read_rules(trace_dir)
@@ -53,9 +50,10 @@ def journal_event(
         appender.append(events, sync=name in hook_events.VOUCHED_AT)
     if is_last and retention:
         _prune_later(trace_dir, run_id)
-    return (
-        [hook_events.head_event(event.get("session_id"), appender.vouched())] if name in hook_events.VOUCHED_AT else []
-    )
+    if name not in hook_events.VOUCHED_AT:
+        return []
+    head: Any = hook_events.head_event(event.get("session_id"), appender.vouched())
+    return [head]
 
 
 def _locked(path: str) -> LineFile:
@@ -66,13 +64,13 @@ def _locked(path: str) -> LineFile:
         file.close()  # it was pruned while we waited
 
 
-def _started(event: dict[str, Any], settings: Settings) -> Draft:
+def _started(event: Event, settings: HookSettings) -> Draft:
     model, resumed = hook_events.identifier(event, "model"), event.get("source") == "resume"
     own = {"input": "", "policy": hook_events.HOOKS, "model": model, "provider": settings.runtime, "resumed": resumed}
     return "run_started", {}, own
 
 
-def _finished(event: dict[str, Any], settings: Settings) -> Draft:
+def _finished(event: Event, settings: HookSettings) -> Draft:
     """Only the Python API says whether its session did the job: it gives its status as the reason."""
     _, content, own = hook_events.draft(event, {}, None)
     reason = hook_events.identifier(event, "reason")

@@ -8,8 +8,8 @@ import sys
 import time
 
 from recorderd_format import limits
-from recorderd_hook import precedence, runtimes, stdin
-from recorderd_hook.reporter import Reporter, complain
+from recorderd_hook import payload, precedence, runtimes, warn
+from recorderd_hook.reporter import Reporter
 from recorderd_hook.settings import parse_arguments
 
 _FLUSH_SECONDS = 60
@@ -36,7 +36,7 @@ def main() -> None:
     try:
         _run(time.monotonic())
     except BaseException as error:
-        complain("the hook stopped", error)
+        warn("the hook stopped", error)
     finally:
         os._exit(0)  # nothing is buffered, and taking the interpreter down costs a tenth of a hook's time
 
@@ -48,7 +48,7 @@ def _run(started: float) -> None:
         os.write(2, _USAGE.encode())
         return
     if unknown:
-        complain(f"ignoring {' '.join(unknown)}; see --help")
+        warn(f"ignoring {' '.join(unknown)}; see --help")
     reporter = Reporter(settings)
     if "--flush" in switches:
         reporter.flush(_FLUSH_SECONDS)
@@ -57,26 +57,26 @@ def _run(started: float) -> None:
         return
     sys.setrecursionlimit(limits.PAYLOAD_NESTING + 1000)
     if "--stream" in switches:
-        for read in stdin.each_line():
+        for read in payload.read_lines():
             _report(reporter, read, time.monotonic())
         reporter.close()
         return
     # A Ctrl-C meant for the agent must not cost its last event. The deadline ends this process soon enough.
     for number in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP):
         _signal.signal(number, _signal.SIG_IGN)
-    _report(reporter, stdin.one(started), started)
+    _report(reporter, payload.read_one(started), started)
 
 
-def _report(reporter: Reporter, read: stdin.Payload, started: float) -> None:
+def _report(reporter: Reporter, read: payload.Payload, started: float) -> None:
     fields, partial = read
     if fields is None:
         reporter.lost("the input is no JSON object")
         return
     try:
-        event = runtimes.adapter(reporter.settings.runtime).translate(fields, reporter.settings)
+        event = runtimes.translate(fields, reporter.settings)
     except Exception as error:
-        complain("the event is recorded in part", error)
-        event, partial = fields, True
+        warn("the event is recorded in part", error)
+        event, partial = fields, True  # type: ignore[assignment]  # as it came
     reporter.report(event, partial=partial, started=started)
 
 

@@ -10,7 +10,7 @@ import time
 from recorderd_durable import files
 from recorderd_durable.lock import Lock
 from recorderd_durable.paths import LOG_NAME
-from recorderd_hook.reporter import complain
+from recorderd_hook import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def start_daemon(data_dir: str, client: SocketClient, deadline: float) -> None:
                 return
             except (FileNotFoundError, ConnectionRefusedError):
                 if daemon and daemon.poll() is not None:
-                    complain(f"the daemon did not start, so events are spooled; see {data_dir}/{LOG_NAME}")
+                    warn(f"the daemon did not start, so events are spooled; see {data_dir}/{LOG_NAME}")
                     raise
             daemon = daemon or _spawn(os.path.abspath(data_dir))
             time.sleep(0.005)

@@ -1,22 +1,30 @@
-"""Read what a runtime wrote to the hook's stdin, however awkward."""
+"""Reads payloads from stdin. A runtime may send too much, send broken JSON, or never close the pipe."""
 
 from __future__ import annotations
 
+import os
+import select
+import time
+
+from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.native import Scanner
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
+    Payload = tuple[dict[str, Any] | None, bool]
+
+_BLOCK = 1 << 20
+_TIMEOUT = 0.7 * limits.HOOK_DEADLINE_SECONDS
+_MIN_RATE = 10e6  # bytes a second: a large payload earns more time, a trickle does not
+_PAUSE = 0.02  # after this long without data, see whether the payload is whole already
 _scanner = Scanner()
 
-# Page faults are much of a large payload's time. Once glibc has seen a block of under 32 MiB freed, it reuses smaller
-# ones and stops mapping each afresh. This block's pages are never touched, and it must come before stdin is read.
-bytes(30 << 20)
 
-
-def read(data: bytes) -> tuple[dict[str, Any] | None, bool]:
+def parse(data: bytes) -> Payload:
     """The payload, and whether some of it is missing. None if it is no JSON object."""
     text = data.decode(errors="replace").lstrip("\ufeff \t\r\n")
     if not text.startswith("{"):
@@ -24,6 +32,34 @@ def read(data: bytes) -> tuple[dict[str, Any] | None, bool]:
     try:
         return _scanner.parse(text), False
     except (BadData, RecursionError):
-        from recorderd_hook.salvage import salvage
+        from recorderd_hook.lenient_json import parse_fields
 
-        return salvage(text)
+        return parse_fields(text)
+
+
+def read_one(started: float) -> Payload:
+    data, tried = bytearray(), 0
+    while len(data) <= limits.PAYLOAD_BYTES:
+        late = time.monotonic() > started + _TIMEOUT + len(data) / _MIN_RATE
+        if select.select([0], [], [], 0 if late else _PAUSE)[0]:
+            if not (block := os.read(0, _BLOCK)):
+                break
+            data += block
+        elif late:
+            break
+        elif len(data) > 2 * tried and data[-8:].rstrip().endswith(b"}"):
+            tried = len(data)
+            fields, partial = parse(bytes(data))
+            if fields is not None and not partial:
+                return fields, False
+    return parse(bytes(data))
+
+
+def read_lines() -> Iterator[Payload]:
+    with open(0, "rb", closefd=False) as lines:
+        while line := lines.readline(limits.PAYLOAD_BYTES):
+            rest = line
+            while rest and not rest.endswith(b"\n"):  # past the limit: the start is read, the rest skipped
+                rest = lines.readline(_BLOCK)
+            if line.lstrip(b"\xef\xbb\xbf \t\r\n"):
+                yield parse(line)

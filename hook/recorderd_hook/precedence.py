@@ -11,7 +11,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_hook.settings import Settings
+    from recorderd_hook.settings import HookSettings
 
 PROGRAM = "recorderd-hook"
 RUN_VARIABLE = "HIVE_RUN"  # set by `run`, to a word that is also in the command line of the runtime that it starts
@@ -40,7 +40,7 @@ def settings_file(runtime: str, scope: str, project: str) -> str:
     return os.path.join(moved or os.path.expanduser(f"~/{folder}"), name)
 
 
-def stands_down(settings: Settings) -> bool:
+def stands_down(settings: HookSettings) -> bool:
     if settings.via not in _OUTRANKED_BY:
         return False
     run = os.environ.get(RUN_VARIABLE)
@@ -53,16 +53,16 @@ def stands_down(settings: Settings) -> bool:
         text = _read(settings_file(settings.runtime, scope, os.environ.get("CLAUDE_PROJECT_DIR", "")))
         if run and settings.runtime == "gemini" and scope == "managed" and b"--socket=" in text:
             continue  # that one reports to another recorder than `run`'s
-        if f"--via={scope}".encode() in text and _program_is_there(text):
+        if f"--via={scope}".encode() in text and _program_exists(text):
             if settings.runtime != "claude-code" or _claude_code_loads(scope, text):
                 return True
     return False
 
 
-def _read(path: str, most: int = 1 << 22) -> bytes:
+def _read(path: str, max_bytes: int = 1 << 22) -> bytes:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-            return file.read(most) or b""
+            return file.read(max_bytes) or b""
     except OSError:
         return b""
 
@@ -77,7 +77,7 @@ def _runtime_command_line() -> bytes:
     return words
 
 
-def _program_is_there(text: bytes) -> bool:
+def _program_exists(text: bytes) -> bool:
     before = text.partition(b"/" + PROGRAM.encode())[0]
     start = max(before.rfind(b'"/'), before.rfind(b"'/"), before.rfind(b" /")) + 1
     return can_start(os.fsdecode(before[start:].replace(b"\0", b"")) + "/" + PROGRAM)
@@ -96,11 +96,11 @@ def can_start(script: str) -> bool:
 
 
 def _claude_code_loads(scope: str, text: bytes) -> bool:
-    from recorderd_hook.payload import read
+    from recorderd_hook.payload import parse
 
     words = _runtime_command_line().replace(b"--setting-sources=", b"--setting-sources\0")
     _, limited, rest = words.partition(b"\0--setting-sources\0")
     if limited and scope != "managed" and scope.encode() not in rest.partition(b"\0")[0]:
         return False
-    fields, broken = read(text)
+    fields, broken = parse(text)
     return fields is not None and not broken

@@ -1,4 +1,4 @@
-"""The way of one event on the agent's side: journal it if asked to, describe it, deliver the description."""
+"""Reports one event: journals it if asked to, describes it, and delivers the description."""
 
 from __future__ import annotations
 
@@ -11,33 +11,23 @@ from recorderd_durable.paths import POLICY_IN_PROJECT
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.fingerprint import Fingerprinter
-from recorderd_format.text import printable
+from recorderd_hook import warn
 from recorderd_hook.delivery import Delivery
 from recorderd_hook.describe import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from recorderd_hook.event import Event
+    from recorderd_hook.settings import HookSettings
 
-    from recorderd_hook.settings import Settings
-
-PATIENCE = 0.8 * limits.HOOK_DEADLINE_SECONDS  # the rest is for starting, and for spooling
-_LEAST_PATIENCE = 0.15  # however long the payload took
-
-
-def complain(what: str, error: BaseException | None = None) -> None:
-    """Tell stderr. Only the message of an expected error is shown, since another could quote content."""
-    cause = f": {error if isinstance(error, OSError | BadData) else type(error).__name__}" if error else ""
-    try:
-        os.write(2, f"recorderd: {printable(what + cause)}\n".encode())
-    except OSError:
-        pass
+_TIMEOUT = 0.8 * limits.HOOK_DEADLINE_SECONDS  # the rest is for starting, and for spooling
+_MIN_TIMEOUT = 0.15  # however long the payload took
 
 
 class Reporter:
     """Safe to share between threads. No method raises."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: HookSettings) -> None:
         self.settings = settings
         self._delivery = Delivery(settings)
         self._lock = _thread.allocate_lock()
@@ -50,26 +40,26 @@ class Reporter:
                 key = fingerprint_key.load_or_make(self.settings.key_file)
                 self._fingerprinter = Fingerprinter(key, single=self.settings.single_key)
             except (OSError, BadData) as error:
-                complain("no fingerprint key, so the event is recorded in part", error)
+                warn("no fingerprint key, so the event is recorded in part", error)
         return self._fingerprinter
 
-    def report(self, event: dict[str, Any], *, partial: bool = False, started: float | None = None) -> None:
-        """Takes an event in the common shape. The deadline runs from `started`, a `time.monotonic` reading."""
+    def report(self, event: Event, *, partial: bool = False, started: float | None = None) -> None:
+        """The deadline runs from `started`, a `time.monotonic` reading."""
         started = started or time.monotonic()
         for before in self._journal(event) if self.settings.journal else ():
             self._record(before, False, started)
         self._record(event, partial, started)
 
-    def _journal(self, event: dict[str, Any]) -> list[dict[str, Any]]:
+    def _journal(self, event: Event) -> list[Event]:
         try:
             from recorderd_hook.journaling import journal_event
 
             return journal_event(event, self.settings, self.fingerprinter)
         except Exception as error:
-            complain("the event is missing from the journal", error)
+            warn("the event is missing from the journal", error)
             return []
 
-    def _record(self, event: dict[str, Any], partial: bool, started: float) -> None:
+    def _record(self, event: Event, partial: bool, started: float) -> None:
         try:
             message = describe(event, self.fingerprinter, self.settings.project_dir, partial=partial)
             if self.settings.on_demand and (policy := self._policy(event)):
@@ -79,11 +69,11 @@ class Reporter:
             return
         try:
             with self._lock:
-                self._delivery.deliver(message, max(started + PATIENCE, time.monotonic() + _LEAST_PATIENCE))
+                self._delivery.deliver(message, max(started + _TIMEOUT, time.monotonic() + _MIN_TIMEOUT))
         except Exception as error:
-            complain("the event was neither delivered nor spooled", error)
+            warn("the event was neither delivered nor spooled", error)
 
-    def _policy(self, event: dict[str, Any]) -> str | None:
+    def _policy(self, event: Event) -> str | None:
         policy = os.environ.get("HIVE_ADMISSION")
         project = self.settings.project_dir or event.get("project_dir")
         if not policy and project and os.path.lexists(in_project := os.path.join(project, POLICY_IN_PROJECT)):
@@ -93,18 +83,18 @@ class Reporter:
 
     def lost(self, why: str, error: BaseException | None = None) -> None:
         """Count an event of which nothing can be said: in the session last seen, or else in the next."""
-        complain(f"counted as lost: {why}", error)
+        warn(f"counted as lost: {why}", error)
         with self._lock:
             self._delivery.count_lost()
 
-    def flush(self, seconds: float = PATIENCE) -> bool:
+    def flush(self, seconds: float = _TIMEOUT) -> bool:
         """Deliver what is spooled. False if some of it still waits."""
         try:
             with self._lock:
                 if self._delivery.pending():
                     self._delivery.flush(time.monotonic() + seconds)
         except Exception as error:
-            complain(f"events still wait in {self.settings.hook_dir}", error)
+            warn(f"events still wait in {self.settings.hook_dir}", error)
             return False
         return True
 

@@ -19,7 +19,7 @@ _OPTIONS = {
 _SWITCHES = ("--stream", "--flush", "--help", "-h")
 
 
-class Settings(HookPaths):
+class HookSettings(HookPaths):
     """What is None comes from the environment; an empty string means unset, whatever the environment says."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Settings(HookPaths):
         self.single_key = given_or_env(fingerprint, "HIVE_FINGERPRINT").strip().lower() == "single"
 
 
-def parse_arguments(arguments: list[str]) -> tuple[Settings, set[str], list[str]]:
+def parse_arguments(arguments: list[str]) -> tuple[HookSettings, set[str], list[str]]:
     """The settings, the switches, and the words not understood. A wrong word must not cost the event."""
     options: dict[str, str] = {}
     switches, unknown = set(), []
@@ -55,4 +55,4 @@ def parse_arguments(arguments: list[str]) -> tuple[Settings, set[str], list[str]
             options[_OPTIONS[name]] = value
         else:
             unknown.append(word)
-    return Settings(**options), switches, unknown
+    return HookSettings(**options), switches, unknown

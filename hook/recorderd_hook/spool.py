@@ -11,13 +11,14 @@ from recorderd_durable.paths import LOSSES_NAME, SPOOL_NAME
 from recorderd_format import limits
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
-from recorderd_hook.delivery import Sender, sender_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_PATIENCE = 0.15  # for the lock, which is held for one write
+Route = dict[str, str]  # the fields of a message that choose its record: `session_id`, and perhaps `policy`
+_NEXT_SESSION: Route = {"session_id": ""}  # whichever session reports next
+_LOCK_WAIT = 0.15  # the lock is held for one write
 
 
 class Spool:
@@ -26,20 +27,20 @@ class Spool:
         self._messages = os.path.join(hook_dir, SPOOL_NAME)
         self._losses = os.path.join(hook_dir, LOSSES_NAME)
 
-    def add(self, message: dict[str, Any], wait: float = _PATIENCE) -> None:
+    def add(self, message: dict[str, Any], route: Route, wait: float = _LOCK_WAIT) -> None:
         """Keep a message, or count it as lost if the spool is full."""
-        with self._changing(wait):
+        with self._locked(wait):
             if not self._append(canonical({**message, "late": True}) + b"\n", limits.SPOOL_BYTES):
-                self._count(sender_of(message))
+                self._count(route)
         self._sync()
 
-    def count_lost(self, sender: Sender) -> None:
-        with self._changing():
-            self._count(sender)
+    def count_lost(self, route: Route) -> None:
+        with self._locked():
+            self._count(route)
 
-    def queue_losses(self, current: Sender) -> None:
+    def queue_losses(self, current: Route) -> None:
         """Turn the counts into messages. A crash in between leaves both, under one id, so they count once."""
-        with self._changing():
+        with self._locked():
             losses = self._read_losses()
             for session in [session for session in losses if session or current["session_id"]]:
                 message = {**losses.pop(session), **({} if session else current), "late": True}
@@ -60,13 +61,13 @@ class Spool:
 
     def drop(self, delivered: list[bytes]) -> None:
         """Forget the oldest messages. A crash before this sends them again, and the daemon knows their ids."""
-        with self._changing(), LineReader(self._messages) as spool:
+        with self._locked(), LineReader(self._messages) as spool:
             rest = spool.read(sum(len(line) + 1 for line in delivered), spool.size)
             if b"\n" in rest:
                 files.replace(self._messages, rest, self._mode())
                 return
             if rest:
-                self._count(sender_of({}))  # a hook died while it wrote this
+                self._count(_NEXT_SESSION)  # a hook died while it wrote this
             files.remove(self._messages)
 
     def backlog(self) -> tuple[int, int]:
@@ -77,7 +78,7 @@ class Spool:
         with LineReader(self._messages) as spool:
             return sum(1 for _ in spool.forwards()), lost
 
-    def _changing(self, wait: float = _PATIENCE) -> Lock:
+    def _locked(self, wait: float = _LOCK_WAIT) -> Lock:
         files.make_dir(self._folder)
         return Lock(os.path.join(self._folder, "spool.lock"), wait)
 
@@ -85,11 +86,11 @@ class Spool:
         # A sandbox's folder belongs to the daemon, which reads the spool when the sandbox closes.
         return 0o600 if os.stat(self._folder).st_uid == os.geteuid() else 0o644
 
-    def _append(self, line: bytes, most: int) -> bool:
-        with LineFile(self._messages, wait=_PATIENCE) as spool:
+    def _append(self, line: bytes, max_bytes: int) -> bool:
+        with LineFile(self._messages, wait=_LOCK_WAIT) as spool:
             if not spool.size:
                 os.chmod(self._messages, self._mode())
-            if spool.size + len(line) > most:
+            if spool.size + len(line) > max_bytes:
                 return False
             # A torn line is closed off: the daemon refuses it, and so it is counted as lost.
             spool.append(b"\n" + line if spool.torn_tail() else line)
@@ -103,11 +104,11 @@ class Spool:
         except FileNotFoundError:
             pass  # delivered already
 
-    def _count(self, sender: Sender) -> None:
+    def _count(self, route: Route) -> None:
         losses = self._read_losses()
-        if sender["session_id"] not in losses and len(losses) >= limits.LOST_SESSIONS:
-            sender = sender_of({})
-        message = losses.setdefault(sender["session_id"], {**sender, "id": os.urandom(12).hex(), "lost": 0})
+        if route["session_id"] not in losses and len(losses) >= limits.LOST_SESSIONS:
+            route = _NEXT_SESSION
+        message = losses.setdefault(route["session_id"], {**route, "id": os.urandom(12).hex(), "lost": 0})
         message["lost"] += 1
         self._write_losses(losses)
 

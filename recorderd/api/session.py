@@ -6,12 +6,13 @@ import time
 from collections.abc import Mapping
 from functools import cached_property
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, cast
 
 from recorderd_format import names
 from recorderd_hook.describe import fingerprinted
+from recorderd_hook.event import Event
 from recorderd_hook.reporter import Reporter
-from recorderd_hook.settings import Settings
+from recorderd_hook.settings import HookSettings
 from recorderd_journal import hook_events
 from recorderd_journal.execution import status_after
 from recorderd_journal.failsafe import never_raises
@@ -66,7 +67,7 @@ class Session:
             self.journal, id, trace_dir = journal, journal.run_id, ""
         self.id = str(id or os.urandom(16).hex())
         self._model = options.get("model") or (self.journal and self.journal.model)
-        settings = Settings(
+        settings = HookSettings(
             runtime=hook_events.PYTHON_API,
             socket=_path(options.get("socket")),
             hook_dir=_path(options.get("hook_dir")),
@@ -145,18 +146,19 @@ class Session:
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         self.close(status=status_after(error), reason=as_text(error or ""))
 
-    def _complete(self, event: dict[str, Any]) -> dict[str, Any]:
+    def _complete(self, fields: dict[str, Any]) -> Event:
+        event = cast(Event, fields)
         event["session_id"] = self.id
         if "cwd" not in event and (cwd := _current_folder()):
             event["cwd"] = cwd
         return event
 
-    def _deliver(self, event: dict[str, Any]) -> None:
+    def _deliver(self, event: Event) -> None:
         name = event.get("hook_event_name")
         if name in (names.USER_PROMPT, names.PRE_TOOL_USE, names.STOP):
             self._in_turn = name != names.STOP
         if self.journal and name in hook_events.VOUCHED_AT and (head := self.journal.head()):
-            self._reporter.report(hook_events.head_event(self.id, head))
+            self._reporter.report(cast(Event, hook_events.head_event(self.id, head)))
         # A call whose input is unknown could have touched anything.
         self._reporter.report(event, partial=name == names.PRE_TOOL_USE and "tool_input" not in event)
 

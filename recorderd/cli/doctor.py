@@ -9,7 +9,7 @@ from recorderd.daemon.config import url_list
 from recorderd.datadir.layout import DataFolder
 from recorderd.doctor import examine
 from recorderd_format.text import counted, printable
-from recorderd_hook.settings import Settings
+from recorderd_hook.settings import HookSettings
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
@@ -30,7 +30,7 @@ def doctor(
     tsa_url: str | None,
 ) -> None:
     """Say whether recording works here, and how to mend it. Exits 1 if there is a problem."""
-    given = Settings(socket=str(socket or ""), hook_dir=str(hook_dir or ""), data_dir=str(data_dir or ""))
+    given = HookSettings(socket=str(socket or ""), hook_dir=str(hook_dir or ""), data_dir=str(data_dir or ""))
     findings = []
     parties = [None if urls is None else url_list(urls) for urls in (witness_url, tsa_url)]
     for finding in examine(given, DataFolder(data_dir), *parties):

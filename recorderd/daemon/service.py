@@ -206,9 +206,9 @@ class _Service:
 def _flush_own_spool(folder: DataFolder) -> None:
     """A session's last hook may have spooled while this daemon was starting, and no later hook would deliver that."""
     from recorderd_hook.delivery import Delivery
-    from recorderd_hook.settings import Settings
+    from recorderd_hook.settings import HookSettings
 
-    delivery = Delivery(Settings(socket=str(folder.socket), hook_dir=str(folder.hook_dir)))
+    delivery = Delivery(HookSettings(socket=str(folder.socket), hook_dir=str(folder.hook_dir)))
     with suppress(OSError):
         if delivery.pending():
             delivery.flush(time.monotonic() + 1)

@@ -7,7 +7,7 @@ from recorderd.daemon.config import DEFAULT_AUTHORITY
 from recorderd.datadir.layout import DataFolder
 from recorderd.doctor import hooks, recorder, spools
 from recorderd.doctor.finding import Finding
-from recorderd_hook.settings import Settings
+from recorderd_hook.settings import HookSettings
 from recorderd_net.urls import without_password
 
 __all__ = ["Finding", "examine"]
@@ -17,7 +17,9 @@ Urls = tuple[str, ...]
 _VARIABLES = {"witnesses": "HIVE_WITNESS_URL", "authorities": "HIVE_TSA_URL"}
 
 
-def examine(given: Settings, folder: DataFolder, witnesses: Urls | None, authorities: Urls | None) -> Iterator[Finding]:
+def examine(
+    given: HookSettings, folder: DataFolder, witnesses: Urls | None, authorities: Urls | None
+) -> Iterator[Finding]:
     """`given` is what a hook with no settings of its own would use. Installed hooks may name other recorders.
 
     The caller's `witnesses` and `authorities` are None where it has no such setting.
@@ -42,7 +44,7 @@ def examine(given: Settings, folder: DataFolder, witnesses: Urls | None, authori
     yield from _vouchers(*(tuple(dict.fromkeys(urls)) for urls in to_try.values()))
 
 
-def _difference(kind: str, settings: Settings, in_use: Urls, here: Urls) -> Finding:
+def _difference(kind: str, settings: HookSettings, in_use: Urls, here: Urls) -> Finding:
     theirs, ours = (", ".join(map(without_password, urls)) or "none" for urls in (in_use, here))
     variable = _VARIABLES[kind]
     return Finding(

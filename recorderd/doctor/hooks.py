@@ -7,13 +7,13 @@ from recorderd.doctor.finding import Finding
 from recorderd.install.runtime import Installed
 from recorderd.install.runtimes import RUNTIMES, Runtime
 from recorderd_format.errors import BadData
-from recorderd_hook.settings import Settings, parse_arguments
+from recorderd_hook.settings import HookSettings, parse_arguments
 
 
-def examine(given: Settings) -> tuple[list[Finding], list[Settings]]:
+def examine(given: HookSettings) -> tuple[list[Finding], list[HookSettings]]:
     """Also the settings of each hook that records."""
     found: list[Finding] = []
-    used: list[Settings] = []
+    used: list[HookSettings] = []
     for runtime in RUNTIMES:
         try:
             if installed := runtime.recording():
@@ -37,7 +37,7 @@ def examine(given: Settings) -> tuple[list[Finding], list[Settings]]:
     return found, used
 
 
-def _installed(runtime: Runtime, hooks: Installed, settings: Settings, given: Settings) -> Iterator[Finding]:
+def _installed(runtime: Runtime, hooks: Installed, settings: HookSettings, given: HookSettings) -> Iterator[Finding]:
     again = f"Run `recorderd install {runtime.name} --{hooks.scope}` again."
     problems = [
         (f"{runtime.title} will not run the hooks: {cause}.", mend) for cause, mend in runtime.obstacles(hooks.scope)

@@ -21,12 +21,12 @@ from recorderd_format.errors import BadData, RecorderdError
 from recorderd_format.fingerprint import parse_key
 from recorderd_format.text import counted
 from recorderd_hook.on_demand import start_daemon
-from recorderd_hook.settings import Settings
+from recorderd_hook.settings import HookSettings
 
 _PATIENCE = 5
 
 
-def examine(settings: Settings, *, start: bool) -> Generator[Finding, None, dict[str, Any]]:
+def examine(settings: HookSettings, *, start: bool) -> Generator[Finding, None, dict[str, Any]]:
     """Returns what the daemon says of itself. With `start`, the user's own is started as a hook would start it."""
     folder, client = DataFolder(settings.data_dir), SocketClient(settings.socket, f"{settings.hook_dir}/{SOCKET_NAME}")
     answer: dict[str, Any] = {}
@@ -47,7 +47,7 @@ def examine(settings: Settings, *, start: bool) -> Generator[Finding, None, dict
     return answer
 
 
-def _silence(settings: Settings, error: OSError, started: bool) -> Finding:
+def _silence(settings: HookSettings, error: OSError, started: bool) -> Finding:
     if settings.on_demand and not started:
         return Finding("socket", "ok", "No socket is set, so the first hook will start a daemon of your own.")
     if settings.on_demand:
@@ -75,7 +75,7 @@ def _health(folder: DataFolder) -> Iterator[Finding]:
             )
 
 
-def _keys(settings: Settings, folder: DataFolder, mode: object) -> Iterator[Finding]:
+def _keys(settings: HookSettings, folder: DataFolder, mode: object) -> Iterator[Finding]:
     if mode == names.MODE_SERVICE:
         yield Finding("keys", "ok", "The daemon holds the signing keys under another user.")
     elif mode or settings.on_demand:

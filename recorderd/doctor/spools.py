@@ -9,11 +9,11 @@ from recorderd.datadir.layout import DataFolder
 from recorderd.doctor.finding import Finding
 from recorderd.install.runtime import hook_command
 from recorderd_format.text import counted
-from recorderd_hook.settings import Settings
+from recorderd_hook.settings import HookSettings
 from recorderd_hook.spool import Spool
 
 
-def examine(in_use: list[Settings], folders: list[DataFolder]) -> Iterator[Finding]:
+def examine(in_use: list[HookSettings], folders: list[DataFolder]) -> Iterator[Finding]:
     yield from map(_own, in_use)
     seen = {os.path.realpath(settings.hook_dir) for settings in in_use}
     for folder in folders:
@@ -28,7 +28,7 @@ def can_write(folder: Path) -> bool:
     return nearest.is_dir() and os.access(nearest, os.W_OK)
 
 
-def _own(settings: Settings) -> Finding:
+def _own(settings: HookSettings) -> Finding:
     folder = settings.hook_dir
     try:
         if not can_write(Path(folder)):

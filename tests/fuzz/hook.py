@@ -10,11 +10,12 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["recorderd_hook"]):
-    from recorderd_hook import describe, payload, salvage  # noqa: F401
-    from recorderd_hook.touched import commands, containers, international, paths, remote, sockets, web  # noqa: F401
+    from recorderd_hook import describe, lenient_json, payload  # noqa: F401
+    from recorderd_hook.touched import commands, idna, paths  # noqa: F401
+    from recorderd_hook.touched.programs import containers, remote, sockets, web  # noqa: F401
 
 from recorderd_format.fingerprint import Fingerprinter
-from recorderd_hook.touched import Found, gather
+from recorderd_hook.touched import Collector, collect
 from tests.hook.support import KEY, accepted, call
 from tests.hook.touched import test_hosts
 
@@ -48,10 +49,10 @@ def one(data):
     if data[0] < len(FIELDS):
         tool, field = FIELDS[data[0]]
         given = {field: data[1:].decode(errors="surrogateescape")}
-        gather({"tool_name": tool, "tool_input": given}, "/p", Found())  # `describe` would hide what it raises
+        collect({"tool_name": tool, "tool_input": given}, "/p", Collector())  # `describe` would hide what it raises
         call(tool, given)
     else:
-        event, partial = payload.read(data[1:])
+        event, partial = payload.parse(data[1:])
         if event is not None:
             accepted(describe.describe(event, Fingerprinter(KEY), "/p", partial=partial))
 

@@ -5,8 +5,8 @@ import pytest
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_hook.runtimes import adapter
-from recorderd_hook.settings import Settings
+from recorderd_hook import runtimes
+from recorderd_hook.settings import HookSettings
 from tests.support import PAYLOADS
 from tests.support.daemon import Daemon, lines_of, verdict
 
@@ -15,7 +15,7 @@ from tests.support.daemon import Daemon, lines_of, verdict
 def translate(folder):
     def translated(runtime, name, session="s", **fields):
         payload = {"session_id": session, "hook_event_name": name, "cwd": "/p", **fields}
-        return adapter(runtime).translate(payload, Settings(hook_dir=str(folder)))
+        return runtimes.translate(payload, HookSettings(runtime=runtime, hook_dir=str(folder)))
 
     return translated
 
@@ -44,7 +44,7 @@ def test_every_captured_session_gives_a_record_that_verifies_with_a_line_for_eac
 
 def test_an_unknown_runtime_is_refused_by_name():
     with pytest.raises(BadData, match="claude-code, codex, gemini"):
-        adapter("cursor")
+        runtimes.translate({}, HookSettings(runtime="cursor"))
 
 
 def test_geminis_calls_are_paired_by_tool_and_input_in_order(translate):
@@ -92,7 +92,7 @@ def test_the_project_is_where_the_session_started_until_it_is_resumed_elsewhere(
 def test_a_hook_folder_that_cannot_be_made_costs_no_event(folder):
     (folder / "file").touch()
     payload = {"session_id": "s", "hook_event_name": "BeforeTool", "cwd": "/p"}
-    event = adapter("gemini").translate(payload, Settings(hook_dir=str(folder / "file/hook")))
+    event = runtimes.translate(payload, HookSettings(runtime="gemini", hook_dir=str(folder / "file/hook")))
     assert (event["hook_event_name"], event["project_dir"]) == ("PreToolUse", "")
 
 

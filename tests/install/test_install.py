@@ -14,7 +14,7 @@ from recorderd.install import settings_file
 from recorderd.install.runtimes import launch, named
 from recorderd_format.errors import BadData
 from recorderd_hook.precedence import stands_down
-from recorderd_hook.settings import Settings
+from recorderd_hook.settings import HookSettings
 from tests.support import HOOK, ROOT
 from tests.support.daemon import verdict
 
@@ -232,7 +232,7 @@ def test_a_hook_whose_python_is_gone_is_a_problem_and_no_other_stands_down_for_i
     cli, home, folder, daemon, spaced_hook
 ):
     cli("install", "claude-code")
-    assert stands_down(Settings(via="plugin"))
+    assert stands_down(HookSettings(via="plugin"))
     (folder / "my env").unlink()
-    assert not stands_down(Settings(via="plugin"))
+    assert not stands_down(HookSettings(via="plugin"))
     assert "lost its Python" in cli("doctor", status=1)

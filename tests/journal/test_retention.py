@@ -6,7 +6,7 @@ import pytest
 
 from recorderd import Journal, Retention, RunIndex
 from recorderd_hook.journaling import journal_event
-from recorderd_hook.settings import Settings
+from recorderd_hook.settings import HookSettings
 from tests.journal.support import answer, command
 from tests.support import run, wait_for
 
@@ -59,7 +59,7 @@ def test_a_run_that_is_still_being_written_is_never_pruned(traces):
     with Journal("h", trace_dir=traces, run_id="o") as running:
         age(running.path, 100)
         for session, days in (("s", 6), ("t", 8)):
-            journal_event({"session_id": session, "hook_event_name": "Stop"}, Settings(journal=str(traces)), None)
+            journal_event({"session_id": session, "hook_event_name": "Stop"}, HookSettings(journal=str(traces)), None)
             age(traces / f"{session}.jsonl", days)
         crash = "import os, recorderd, sys; recorderd.Journal('h', trace_dir=sys.argv[1], run_id='x'); os.abort()"
         run(sys.executable, "-c", crash, traces, cwd=traces)
@@ -87,5 +87,5 @@ def test_only_journals_of_their_own_name_in_a_marked_folder_go(traces, folder):
 
 def test_a_session_s_last_hook_applies_the_folder_s_rules(traces):
     (traces / "rules.json").write_text('{"retention": {"max_runs": 2}}')
-    journal_event({"session_id": "s", "hook_event_name": "SessionEnd"}, Settings(journal=str(traces)), None)
+    journal_event({"session_id": "s", "hook_event_name": "SessionEnd"}, HookSettings(journal=str(traces)), None)
     wait_for(lambda: left(traces) == "ds")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
@@ -73,7 +73,7 @@ def _keys_in(path: Path) -> list[str]:
     text = read_text(path).strip()
     if text.startswith("{"):
         try:
-            keys = [KeyJson(text.encode()).fields.get("public_key")]
+            keys: list[Any] = [KeyJson(text.encode()).fields.get("public_key")]
         except BadData as error:
             raise BadData(f"{path}: {error}") from None
     else:

@@ -1,4 +1,4 @@
-"""Adapters from each runtime's hook payloads to the common shape of an event, which is Claude Code's."""
+"""Translates each runtime's hook payloads into the common event."""
 
 from __future__ import annotations
 
@@ -8,30 +8,21 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from recorderd_hook.settings import Settings
+    from recorderd_hook.event import Event
+    from recorderd_hook.settings import HookSettings
 
-NAMES = ("claude-code", "codex", "gemini")  # each has a module here, with its `Adapter`
-
-
-class Adapter:
-    def translate(self, payload: dict[str, Any], settings: Settings) -> dict[str, Any]:
-        """The event in the common shape. Every payload gives one.
-
-        Where no setting names the project, the event's `project_dir` is the folder in which its session started.
-        """
-        event = self.reshape(payload, settings)
-        if settings.project_dir:
-            return event
-        from recorderd_hook.runtimes.memory import project_of
-
-        return {**event, "project_dir": project_of(event, settings.hook_dir)}
-
-    def reshape(self, payload: dict[str, Any], settings: Settings) -> dict[str, Any]:
-        return payload
+# The module here whose `to_event` adapts each runtime's payloads. Claude Code's are common events already.
+ADAPTERS = {"claude-code": None, "codex": "codex", "gemini": "gemini"}
 
 
-def adapter(name: str) -> Adapter:
-    if name not in NAMES:
-        raise BadData(f"unknown runtime {name!r}: choose one of {', '.join(NAMES)}")
-    found: Adapter = __import__(f"{__name__}.{name.replace('-', '_')}", fromlist=["Adapter"]).Adapter()
-    return found
+def translate(payload: Any, settings: HookSettings) -> Event:
+    if settings.runtime not in ADAPTERS:
+        raise BadData(f"unknown runtime {settings.runtime!r}: choose one of {', '.join(ADAPTERS)}")
+    event: Event = payload.copy()
+    if adapter := ADAPTERS[settings.runtime]:
+        event = __import__(f"{__name__}.{adapter}", fromlist=["to_event"]).to_event(event, settings)
+    if not settings.project_dir:
+        from recorderd_hook.runtimes.session_state import project_of
+
+        event["project_dir"] = project_of(event, settings.hook_dir)
+    return event

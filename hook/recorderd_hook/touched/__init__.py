@@ -6,11 +6,13 @@ import os
 
 from recorderd_format import limits, names
 from recorderd_format.native import quote
-from recorderd_hook.touched.found import Found, TooMuch
+from recorderd_hook.touched.collector import Collector, OverBudget
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+    from recorderd_hook.event import Event
 
 # The fields that are read, at any depth of the input, by their names in lower case and without "_" or "-".
 _FIELDS = {
@@ -31,92 +33,71 @@ _SLASH_COMMANDS = ("Skill", "SlashCommand")  # their `command` is a prompt
 _SEARCHES = ("Grep", "grep_search", "search_file_content")
 _DATASET_START = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 
-# The module that reads each program's arguments. A command that names none of them, and no URL, is not parsed.
-NETWORK_PROGRAMS = {
-    program: module
-    for module, programs in {
-        "web": "curl wget http https xh",
-        "containers": "docker podman docker-compose kubectl oc",
-        "remote": "ssh slogin autossh ssh-copy-id ssh-keyscan sftp scp sshfs rsync git gh",
-        "sockets": "nc ncat netcat socat telnet ftp ping ping6 traceroute dig nslookup host openssl psql pg_dump "
-        "pg_dumpall pg_restore pg_isready mysql mysqldump mariadb redis-cli mongosh",
-    }.items()
-    for program in programs.split()
-}
-# These are so common that a command is parsed for their sake only if it also holds one of these signs.
-_ONLY_WITH = {
-    "git": (b":", b"clone"),
-    "gh": (b"--hostname",),
-    **dict.fromkeys(("docker", "podman"), (b"/", b"login")),
-    **dict.fromkeys(("docker-compose", "kubectl", "oc"), ()),
-}
-_SIGNS_OF_A_HOST = (b"://", b"git@", b"/dev/tcp/", b"/dev/udp/", b"_proxy=", b"_PROXY=", b"PGHOST=")
 _LONG = 64 * limits.KIB
-_WORD_BREAKS = bytes.maketrans(b";&|()<>`/={}$", b" " * 13)
 
 
-def touched(event: dict[str, Any], project_dir: str) -> tuple[dict[str, list[str]], bool]:
+def touched(event: Event, project_dir: str) -> tuple[dict[str, list[str]], bool]:
     """The `touched` of a `PreToolUse`, and whether that is all."""
-    found = Found()
+    collector = Collector()
     try:
-        paths = gather(event, project_dir, found)
+        paths = collect(event, project_dir, collector)
     except Exception:  # whatever went wrong, the call is still recorded, and counts as outside
-        paths, found.whole = set(), False
+        paths, collector.complete = set(), False
     lists, room = {}, limits.TOUCHED_BYTES
-    for kind, entries in (("hosts", found.hosts), ("paths", paths), ("datasets", found.datasets)):
+    for kind, entries in (("hosts", collector.hosts), ("paths", paths), ("datasets", collector.datasets)):
         kept = []
         for entry in sorted(entries)[: limits.TOUCHED_ENTRIES]:
             room -= len(quote(entry).encode()) + 1
             if room >= 0:
                 kept.append(entry)
-        found.whole &= len(kept) == len(entries)
+        collector.complete &= len(kept) == len(entries)
         if kept or kind != "datasets":
             lists[kind] = kept
-    return lists, found.whole
+    return lists, collector.complete
 
 
-def gather(event: dict[str, Any], project_dir: str, found: Found) -> set[str]:
-    """Fills `found`, and returns its paths as they are recorded."""
+def collect(event: Event, project_dir: str, collector: Collector) -> set[str]:
+    """Fills `collector`, and returns its paths as they are recorded."""
     try:
-        patterns = _read_call(event.get("tool_name"), event.get("tool_input"), found)
-    except TooMuch:
-        patterns, found.whole = [], False
-    if not found.paths and not patterns:
+        patterns = _read_call(event.get("tool_name"), event.get("tool_input"), collector)
+    except OverBudget:
+        patterns, collector.complete = [], False
+    if not collector.paths and not patterns:
         return set()
     from recorderd_hook.touched.paths import resolve
 
     root, cwd = _folder(project_dir or event.get("project_dir")), _folder(event.get("cwd"))
-    return resolve(found, patterns, cwd or root or os.getcwd(), root)
+    return resolve(collector, patterns, cwd or root or os.getcwd(), root)
 
 
 def _folder(value: object) -> str:
     return os.path.abspath(value) if isinstance(value, str) and 0 < len(value) <= limits.PATH_CHARS else ""
 
 
-def _read_call(tool: object, given: Any, found: Found) -> list[str]:
+def _read_call(tool: object, given: Any, collector: Collector) -> list[str]:
     """Returns the call's glob patterns."""
     if tool == "apply_patch":  # its `command` is no shell command, and the patch's lines are content
         from recorderd_hook.touched.paths import read_patch
 
         for patch in given.values() if isinstance(given, dict) else [given]:
             if isinstance(patch, str):
-                read_patch(patch, found)
+                read_patch(patch, collector)
         return []
     if tool not in _SLASH_COMMANDS:
-        _read_fields(given, found)
+        _read_fields(given, collector)
     if not isinstance(given, dict) or not isinstance(tool, str):
         return []
     if tool == "web_fetch" and isinstance(given.get("prompt"), str):  # Gemini CLI takes the URLs out of a sentence
         from recorderd_hook.touched.hosts import read_text
 
-        read_text(given["prompt"], found)
+        read_text(given["prompt"], collector)
     if tool in _PATTERN_FIELDS:
         patterns = given.get(_PATTERN_FIELDS[tool])
         return [p for p in (patterns if isinstance(patterns, list) else [patterns]) if isinstance(p, str)] or ["*"]
     return ["*"] if tool in _SEARCHES else []
 
 
-def _read_fields(given: object, found: Found) -> None:
+def _read_fields(given: object, collector: Collector) -> None:
     waiting: list[tuple[str | None, Any]] = [(None, given)]
     while waiting:
         kind, value = waiting.pop()
@@ -125,16 +106,16 @@ def _read_fields(given: object, found: Found) -> None:
                 plain = name.lower().replace("_", "").replace("-", "")
                 inner = _FIELDS.get(plain) or ("address" if plain.endswith(("url", "urls")) else None)
                 if inner == "command" and (vector := _argument_vector(plain, item, value.get("args"))):
-                    _read_command(" ".join(["'" + word.replace("'", "'\\''") + "'" for word in vector]), found)
+                    _read_command(" ".join(["'" + word.replace("'", "'\\''") + "'" for word in vector]), collector)
                 elif inner or isinstance(item, (dict, list)):
                     waiting.append((inner, item))
         elif isinstance(value, list):
             if kind or not {dict, list}.isdisjoint(map(type, value)):
                 waiting += [(kind, item) for item in value if kind or isinstance(item, (dict, list))]
         elif kind == "dataset" and type(value) is int:
-            _read_value(kind, str(value), found)
+            _read_value(kind, str(value), collector)
         elif kind and isinstance(value, str) and value:
-            _read_value(kind, value, found)
+            _read_value(kind, value, collector)
 
 
 def _argument_vector(field: str, command: Any, arguments: object) -> list[str]:
@@ -145,18 +126,18 @@ def _argument_vector(field: str, command: Any, arguments: object) -> list[str]:
     return [] if any(sign in words[0] for sign in " \t\n;&|$`<>") else words
 
 
-def _read_value(kind: str, text: str, found: Found) -> None:
-    found.spend()
+def _read_value(kind: str, text: str, collector: Collector) -> None:
+    collector.spend()
     if kind == "command":
-        _read_command(text, found)
+        _read_command(text, collector)
     elif kind == "dataset":
-        found.datasets.add(text if _is_dataset(text) else names.MALFORMED_NAME)
+        collector.datasets.add(text if _is_dataset(text) else names.MALFORMED_NAME)
     elif kind == "path" and "://" not in text:
-        found.paths[text] = None
+        collector.paths[text] = None
     else:
         from recorderd_hook.touched.hosts import read_field
 
-        read_field(kind, text, found)
+        read_field(kind, text, collector)
 
 
 def _is_dataset(text: str) -> bool:
@@ -169,19 +150,11 @@ def _is_dataset(text: str) -> bool:
     )
 
 
-def _read_command(command: str, found: Found) -> None:
+def _read_command(command: str, collector: Collector) -> None:
+    from recorderd_hook.touched.programs import may_name_a_host
+
     # The parser steps over a long here-document faster than its words can be looked at.
-    if (len(command) > _LONG and "<<'" in command[:_LONG]) or _may_name_a_host(command):
+    if (len(command) > _LONG and "<<'" in command[:_LONG]) or may_name_a_host(command):
         from recorderd_hook.touched.commands import read_command
 
-        read_command(command, found)
-
-
-def _may_name_a_host(command: str) -> bool:
-    """A quick look, past the quotes that could break up a program's name."""
-    plain = command.encode("ascii", "replace").replace(b"\\\n", b"").translate(None, b"'\"\\")
-    if "$'" in command or any(sign in plain for sign in _SIGNS_OF_A_HOST):
-        return True
-    programs = {name.encode() for name in NETWORK_PROGRAMS if any(map(plain.__contains__, _ONLY_WITH.get(name, [b""])))}
-    pieces = (plain[at : at + limits.MIB + 32] for at in range(0, len(plain), limits.MIB))
-    return any(not programs.isdisjoint(piece.translate(_WORD_BREAKS).split()) for piece in pieces)
+        read_command(command, collector)

@@ -7,15 +7,15 @@ that could use it: through a pipe, a substitution, or a file that it names.
 from __future__ import annotations
 
 from recorderd_format import limits
-from recorderd_hook.touched import NETWORK_PROGRAMS, hosts
-from recorderd_hook.touched.found import UNKNOWN, TooMuch
+from recorderd_hook.touched import hosts, programs
+from recorderd_hook.touched.collector import UNKNOWN, OverBudget
 from recorderd_hook.touched.options import Arguments
 from recorderd_hook.touched.shell import Command, Script, assignment
 from recorderd_hook.touched.variables import Variables, unmarked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_hook.touched.found import Found
+    from recorderd_hook.touched.collector import Collector
 
 _KEYWORDS = ("if", "then", "elif", "else", "do", "while", "until", "!", "{", "coproc", "export")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish")
@@ -57,13 +57,13 @@ _WRAPPERS = {
 }
 
 
-def read_command(text: str, found: Found) -> None:
-    Reader(found).script(unmarked(text))
+def read_command(text: str, collector: Collector) -> None:
+    _ScriptReader(collector).script(unmarked(text))
 
 
-class Reader:
-    def __init__(self, found: Found) -> None:
-        self.found = found
+class _ScriptReader:
+    def __init__(self, collector: Collector) -> None:
+        self.collector = collector
         self._variables = Variables()
         self._saved: dict[str, list[str]] = {}  # what was written to each file, by the last part of its name
         self._depth = 0
@@ -73,10 +73,10 @@ class Reader:
         commands: list[Command] = []
         self._depth += 1
         try:
-            Script(text, self.found, self._variables, commands, self._depth - 1).read()
-        except TooMuch:  # what was read until then is still worth naming
-            self.found.whole = False
-            self.found.last_steps()
+            Script(text, self.collector, self._variables, commands, self._depth - 1).read()
+        except OverBudget:  # what was read until then is still worth naming
+            self.collector.complete = False
+            self.collector.use_reserve()
         unread: dict[Command | None, list[str]] = {}
         for command in commands:
             given = unread.pop(command.after_pipe, []) if command.after_pipe else inputs or []
@@ -95,21 +95,21 @@ class Reader:
 
     def texts(self, texts: list[str], *, vague: bool = True) -> None:
         for text in texts:
-            hosts.read_text(text, self.found, vague=vague)
+            hosts.read_text(text, self.collector, vague=vague)
 
     def _command(self, command: Command, given: list[str]) -> list[str]:
         inputs = command.inputs + given + self._contents(command.files)
         printed = []
-        for words in self._variables.spelt_out(command.words, self.found):
-            self.found.spend_on(sum([16 + len(text) // 8 for text in inputs]))
+        for words in self._variables.expanded(command.words, self.collector):
+            self.collector.spend_on(sum([16 + len(text) // 8 for text in inputs]))
             printed += self.run(words, inputs)
         return self._saving(printed, command.files)
 
     def _saving(self, printed: list[str], files: list[str]) -> list[str]:
-        self.found.spend(len(printed) * (1 + len(files)) // 16)
+        self.collector.spend(len(printed) * (1 + len(files)) // 16)
         for file in files:
             if file.startswith(("/dev/tcp/", "/dev/udp/")):
-                hosts.add(file.split("/", 4)[3], self.found)
+                hosts.add(file.split("/", 4)[3], self.collector)
             elif printed and not file.startswith("/dev/") and not file.isdigit():
                 name = file.rpartition("/")[2]
                 self._saved[name] = list(dict.fromkeys(self._saved.get(name, []) + printed))
@@ -119,7 +119,7 @@ class Reader:
         """What this command has written to the files among `words`."""
         files = {word.rpartition("/")[2] for word in words} if self._saved else ()
         texts = [text for file in files for text in self._saved.get(file, ())]
-        self.found.spend_on(sum([16 + len(text) // 8 for text in texts]))
+        self.collector.spend_on(sum([16 + len(text) // 8 for text in texts]))
         return texts
 
     def run(self, words: list[str], inputs: list[str]) -> list[str]:
@@ -131,11 +131,11 @@ class Reader:
             program, arguments = words[0].rpartition("/")[2], words[1:]
             if program not in _WRAPPERS or (program in _RUNNERS and {"run", "exec"}.isdisjoint(arguments)):
                 return self._program(program, arguments, inputs, words[0])
-            self.found.spend(len(words) // 64)
+            self.collector.spend(len(words) // 64)
             if program == "xargs":
                 self.texts(inputs)
             words = self._unwrapped(program, arguments)
-        raise TooMuch
+        raise OverBudget
 
     def _past_settings(self, words: list[str]) -> list[str]:
         if words[:1] == ["function"]:
@@ -144,7 +144,7 @@ class Reader:
             if setting := assignment(word):
                 name, value = setting
                 if name.lower() in ("http_proxy", "https_proxy", "all_proxy", "pghost"):
-                    hosts.read_host_list(value, self.found)
+                    hosts.read_host_list(value, self.collector)
                 elif name in ("GIT_SSH_COMMAND", "RSYNC_RSH"):
                     self.script(value)
                 else:
@@ -187,8 +187,8 @@ class Reader:
             return self.script(" ".join(words), inputs)
         if program == "find":
             self._find(words)
-        elif program in NETWORK_PROGRAMS:
-            module = __import__(f"{__package__}.{NETWORK_PROGRAMS[program]}", fromlist=["read"])
+        elif program in programs.NETWORK_PROGRAMS:
+            module = __import__(f"{programs.__name__}.{programs.NETWORK_PROGRAMS[program]}", fromlist=["read"])
             module.read(program, words, inputs, self)
         elif program.endswith(".sh") and program in self._saved:
             return self._shell([written, *words], inputs)
@@ -196,7 +196,7 @@ class Reader:
             self.texts([written, *words, *inputs, *self._contents([written, *words])])
             for word in words:
                 if word.startswith(("git@", "git+git@")) and ":" in word and " " not in word:
-                    hosts.add(word.partition(":")[0].rpartition("@")[2], self.found)
+                    hosts.add(word.partition(":")[0].rpartition("@")[2], self.collector)
         return []
 
     def _shell(self, words: list[str], inputs: list[str]) -> list[str]:
@@ -211,7 +211,7 @@ class Reader:
         return self.script("\n".join(self._saved.pop(given.rest[0].rpartition("/")[2], [])))
 
     def _find(self, words: list[str]) -> None:
-        self.found.spend(len(words))
+        self.collector.spend(len(words))
         inner: list[str] | None = None
         for word in [*words, ";"]:
             if inner is None:

@@ -7,11 +7,11 @@ numbers, an IPv6 address in its shortest form and in brackets. What has no such 
 from __future__ import annotations
 
 from recorderd_format import limits, names
-from recorderd_hook.touched.found import UNKNOWN
+from recorderd_hook.touched.collector import UNKNOWN
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_hook.touched.found import Found
+    from recorderd_hook.touched.collector import Collector
 
 _DIGITS = "0123456789"
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -36,17 +36,17 @@ _NO_HOST = frozenset(
 )
 
 
-def read_field(kind: str, text: str, found: Found) -> None:
+def read_field(kind: str, text: str, collector: Collector) -> None:
     """The value of an input field that is meant to hold a path, an address or a host."""
     text = text.strip(_C0_AND_SPACE)
     if kind == "path" and not scheme_of(text):
-        found.paths[text] = None
+        collector.paths[text] = None
     elif kind == "endpoint" and _is_route(text):
         return
     elif text.startswith("git@") and ":" in _before(text, "/"):
-        add(_before(text, ":").rpartition("@")[2], found)
+        add(_before(text, ":").rpartition("@")[2], collector)
     elif text.startswith("//") or not text.startswith(("/", "./", "../", "?", "#")):  # else it is relative to a host
-        read_address(text, found)
+        read_address(text, collector)
 
 
 def _is_route(text: str) -> bool:
@@ -55,29 +55,29 @@ def _is_route(text: str) -> bool:
     return bool(slash) and first != "localhost" and not rest.startswith("/") and first.rstrip().isidentifier()
 
 
-def read_address(text: str, found: Found) -> None:
+def read_address(text: str, collector: Collector) -> None:
     """A URL, or what a program takes in place of one: `[user@]host[:port][/path]`."""
     text = text.strip(_C0_AND_SPACE).replace("\t", "").replace("\n", "").replace("\r", "").removeprefix("jdbc:")
     if scheme := scheme_of(text):
-        _read_url(scheme, text[len(scheme) + 1 :], found, vague=True)
+        _read_url(scheme, text[len(scheme) + 1 :], collector, vague=True)
     elif text.count(":") > 1 and not text.lower().strip(_DIGITS + "abcdef:."):
-        add(text, found)
+        add(text, collector)
     elif text[:11].lower() == "javascript:":
-        read_text(text, found)
+        read_text(text, collector)
     elif text and not text[:8].lower().startswith(("data:", "about:", "blob:", "mailto:", "urn:", "tel:")):
-        _read_url("http", text, found, vague=True)
+        _read_url("http", text, collector, vague=True)
 
 
-def read_text(text: str, found: Found, *, vague: bool = True) -> None:
+def read_text(text: str, collector: Collector, *, vague: bool = True) -> None:
     """The URLs in any text. With `vague`, one whose host cannot be told is named by the marker."""
     if "://" not in text:
         return
     if "@" in text and (scheme := scheme_of(text)) and " " not in text:  # a user name may hold what ends a URL in text
-        _read_url(scheme, text[len(scheme) + 1 :], found, vague=False)
+        _read_url(scheme, text[len(scheme) + 1 :], collector, vague=False)
     ends = text.encode("ascii", "replace").translate(_URL_ENDS)
     at = end = 0
     while (at := text.find("://", at + 1)) > 0:
-        found.spend()
+        collector.spend()
         before = text[max(at - 32, 0) : at]
         start = at - len(before) + len(before.rstrip(_SCHEME))
         if at < end and text[start - 1] not in ",;":  # a URL in another's path or query is that host's business
@@ -90,7 +90,7 @@ def read_text(text: str, found: Found, *, vague: bool = True) -> None:
             url = url.rstrip(_SCHEME)
         scheme = text[start:at].lower().lstrip(_DIGITS + "+-.")
         scheme = next((web for web in _WEB if scheme.endswith(web)), scheme)
-        _read_url(scheme, _unwrapped(url), found, vague=vague and not url.startswith(_PATTERN_STARTS))
+        _read_url(scheme, _unwrapped(url), collector, vague=vague and not url.startswith(_PATTERN_STARTS))
 
 
 _URL_ENDS = bytes.maketrans(b"\t\r\n\"'`<>|", b" " * 9)
@@ -114,11 +114,11 @@ def scheme_of(text: str) -> str:
     return ""
 
 
-def _read_url(scheme: str, rest: str, found: Found, *, vague: bool) -> None:
+def _read_url(scheme: str, rest: str, collector: Collector, *, vague: bool) -> None:
     kinds = scheme.split("+")
     if scheme == "file":
         path = _before(rest, "?#")
-        found.paths[unquote("/" + path[2:].partition("/")[2] if path.startswith("//") else path)] = None
+        collector.paths[unquote("/" + path[2:].partition("/")[2] if path.startswith("//") else path)] = None
     elif not _NO_HOST.isdisjoint(kinds):
         return
     elif kinds[-1] in _WEB:
@@ -126,36 +126,36 @@ def _read_url(scheme: str, rest: str, found: Found, *, vague: bool) -> None:
         hosts = {host for authority in {by_curl, by_browser} for host in _hosts_of(authority)}
         if not hosts and by_curl and vague:
             hosts = {names.MALFORMED_NAME}
-        found.hosts |= hosts
+        collector.hosts |= hosts
     else:
-        _read_service_url(kinds, rest.removeprefix("/").removeprefix("/"), found, vague=vague)
+        _read_service_url(kinds, rest.removeprefix("/").removeprefix("/"), collector, vague=vague)
 
 
-def _read_service_url(kinds: list[str], rest: str, found: Found, *, vague: bool) -> None:
+def _read_service_url(kinds: list[str], rest: str, collector: Collector, *, vague: bool) -> None:
     known = not _NETWORK.isdisjoint(kinds)
     # libpq and its like let a password hold "#", and libpq "?" too. Other parsers end the host there.
     strict = _before(rest, "/?#")
-    found.hosts.update(_hosts_of(strict) if known and "@" not in strict else ())
+    collector.hosts.update(_hosts_of(strict) if known and "@" not in strict else ())
     authority = _before(rest, "/?")
     if kinds[0].startswith("postgres"):
         authority = _before(rest, "/")
         for option in rest.partition("?")[2].split("&", limits.TOUCHED_ENTRIES):
             if option.startswith(("host=", "hostaddr=")):
-                read_host_list(unquote(option.partition("=")[2]), found)
+                read_host_list(unquote(option.partition("=")[2]), collector)
     for place in _before(authority.rpartition("@")[2], "?#;").split(",", limits.TOUCHED_ENTRIES):
         hosts = _hosts_of(place)
         if not hosts and kinds[-1] == "ssh" and authority.startswith("git@"):  # npm's git+ssh://git@host:owner/name
             hosts = spellings(place.partition(":")[0])
         if known and place and not hosts and vague and not place.upper().startswith(("%2F", ":")):
             hosts = [names.MALFORMED_NAME]
-        found.hosts.update([host for host in hosts if known or "." in host])
+        collector.hosts.update([host for host in hosts if known or "." in host])
 
 
-def read_host_list(hosts: str, found: Found) -> None:
+def read_host_list(hosts: str, collector: Collector) -> None:
     """`host,host`, where a path stands for a local socket."""
     for host in hosts.split(",", limits.TOUCHED_ENTRIES):
         if host and not host.startswith("/"):
-            read_address(host, found)
+            read_address(host, collector)
 
 
 def _before(text: str, signs: str) -> str:
@@ -188,9 +188,9 @@ def unquote(text: str) -> str:
     return b"".join(parts).decode(errors="replace")
 
 
-def add(host: str, found: Found) -> None:
+def add(host: str, collector: Collector) -> None:
     """A name that a program looks up as it stands."""
-    found.hosts.update(spellings(host) or [names.MALFORMED_NAME])
+    collector.hosts.update(spellings(host) or [names.MALFORMED_NAME])
 
 
 def spellings(host: str) -> list[str]:
@@ -200,7 +200,7 @@ def spellings(host: str) -> list[str]:
     if host.isascii():
         forms = [host.lower()]
     else:
-        from recorderd_hook.touched.international import ascii_forms
+        from recorderd_hook.touched.idna import ascii_forms
 
         forms = ascii_forms(host)
     forms = [form.removesuffix(".") for form in forms]

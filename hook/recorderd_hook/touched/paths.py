@@ -8,55 +8,55 @@ from recorderd_format import limits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_hook.touched.found import Found
+    from recorderd_hook.touched.collector import Collector
 
 _PATCH_HEADERS = ("Add File:", "Update File:", "Delete File:", "Move to:")
 _NAME_CHARS = 255  # no file system has longer names
 _ALTERNATIVES = 64
 
 
-def read_patch(patch: str, found: Found) -> None:
+def read_patch(patch: str, collector: Collector) -> None:
     """The files of one of Codex CLI's patches. It trims a line before it looks for a header."""
     end = 0
     while (at := patch.find("*** ", end)) >= 0:
-        found.spend()
+        collector.spend()
         start, end = patch.rfind("\n", end, at) + 1, patch.find("\n", at) % (len(patch) + 1)
         if not patch[start:at].strip() and patch.startswith(_PATCH_HEADERS, at + 4):
-            found.paths[patch[at:end].partition(":")[2].strip()] = None
+            collector.paths[patch[at:end].partition(":")[2].strip()] = None
 
 
-def resolve(found: Found, patterns: list[str], cwd: str, root: str) -> set[str]:
+def resolve(collector: Collector, patterns: list[str], cwd: str, root: str) -> set[str]:
     """Each path as written and where its links lead. With no root, all are absolute: none passes for being inside."""
-    places = _Places(found, root)
+    resolved = _PathSet(collector, root)
     if not patterns:
-        for path in found.paths:
+        for path in collector.paths:
             for spelling in {path, path.strip()}:  # some runtimes trim it
-                places.add(cwd, spelling)
-        return places.named
-    for base in {*found.paths, *map(str.strip, found.paths)} or {"."}:
+                resolved.add(cwd, spelling)
+        return resolved.named
+    for base in {*collector.paths, *map(str.strip, collector.paths)} or {"."}:
         for pattern in patterns:
-            for alternative in _alternatives(pattern, found):
-                if not places.has_room(alternative + base):
-                    return places.named
+            for alternative in _alternatives(pattern, collector):
+                if not resolved.has_room(alternative + base):
+                    return resolved.named
                 fixed = _fixed_part(alternative)
                 absolute = fixed.startswith(("/", "~"))
-                if found.paths or not absolute:
-                    places.add(cwd, base)
+                if collector.paths or not absolute:
+                    resolved.add(cwd, base)
                 leaves = absolute or fixed.partition("/")[0] == ".."
-                places.add(os.path.join(cwd, _expanded(base)), fixed, only_links=not leaves)
-    return places.named
+                resolved.add(os.path.join(cwd, _expanded(base)), fixed, only_links=not leaves)
+    return resolved.named
 
 
-class _Places:
-    def __init__(self, found: Found, root: str) -> None:
+class _PathSet:
+    def __init__(self, collector: Collector, root: str) -> None:
         self.named: set[str] = set()
-        self._found = found
+        self._collector = collector
         self._room = 2 * limits.TOUCHED_BYTES  # each part of a path costs a system call
         self._roots = [_normal(root), _real(root)] if root else []
 
     def has_room(self, text: str) -> bool:
         self._room -= len(text) + 1
-        self._found.whole &= self._room >= 0
+        self._collector.complete &= self._room >= 0
         return self._room >= 0
 
     def add(self, cwd: str, path: str, *, only_links: bool = False) -> None:
@@ -65,7 +65,7 @@ class _Places:
         full = os.path.join(cwd, _expanded(path))
         written = _normal(full)
         if "\0" in full or not _is_path(written):
-            self._found.whole = False
+            self._collector.complete = False
             return
         if not self.has_room(full):
             return
@@ -76,7 +76,7 @@ class _Places:
         for spelling in {full, written} if ".." in full else {written}:
             reached = self._name(_real(spelling))
             if not _is_path(reached):
-                self._found.whole = False
+                self._collector.complete = False
             elif reached != name:
                 self.named.add(_without_query(reached))
 
@@ -116,7 +116,7 @@ def _is_path(text: str) -> bool:
     )
 
 
-def _alternatives(pattern: str, found: Found) -> list[str]:
+def _alternatives(pattern: str, collector: Collector) -> list[str]:
     """Spell out the braces of a pattern that could leave its folder through them."""
     if "{" not in pattern or not any(sign in pattern for sign in ("..", "{/", ",/", "{~", ",~", "}/", "}~")):
         return [pattern]
@@ -134,7 +134,7 @@ def _alternatives(pattern: str, found: Found) -> list[str]:
             return done
         if len(text) > limits.PATH_CHARS:
             break
-    found.whole &= not any(sign in pattern for sign in ("..", "{/", ",/", "~"))
+    collector.complete &= not any(sign in pattern for sign in ("..", "{/", ",/", "~"))
     return [pattern]
 
 

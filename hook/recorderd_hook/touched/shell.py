@@ -7,12 +7,12 @@ other expansion is `UNKNOWN`. Syntax errors are read past, since the shell runs 
 from __future__ import annotations
 
 from recorderd_format import limits
-from recorderd_hook.touched.found import UNKNOWN, TooMuch
+from recorderd_hook.touched.collector import UNKNOWN, OverBudget
 from recorderd_hook.touched.variables import unmarked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_hook.touched.found import Found
+    from recorderd_hook.touched.collector import Collector
     from recorderd_hook.touched.variables import Variables
 
 _NAME = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
@@ -52,12 +52,14 @@ def _is_pattern(word: str) -> bool:
 
 
 class Script:
-    """Appends to `commands` as it reads, so that they are there even if it stops with `TooMuch`."""
+    """Appends to `commands` as it reads, so that they are there even if it stops with `OverBudget`."""
 
-    def __init__(self, text: str, found: Found, variables: Variables, commands: list[Command], depth: int) -> None:
-        found.spend_on(256 + len(text) // 8)
+    def __init__(
+        self, text: str, collector: Collector, variables: Variables, commands: list[Command], depth: int
+    ) -> None:
+        collector.spend_on(256 + len(text) // 8)
         self._text = text
-        self._found = found
+        self._collector = collector
         self._variables = variables
         self._commands = commands
         self._depth = depth
@@ -70,11 +72,11 @@ class Script:
     def read(self, *, to_bracket: bool = False) -> None:
         self._depth += 1
         if self._depth > limits.COMMAND_NESTING:
-            raise TooMuch
+            raise OverBudget
         text, command, brackets = self._text, self._start(), 0
         arithmetic = 1 if to_bracket and text.startswith("(", self._at) else 0  # the bracket at which it ends
         while self._at < len(text):
-            self._found.spend()
+            self._collector.spend()
             sign, pair = text[self._at], text[self._at : self._at + 2]
             if sign in " \t" or pair == "\\\n" or (arithmetic and sign in "<>#"):
                 self._at += 2 if sign == "\\" else 1
@@ -144,7 +146,7 @@ class Script:
         )
         self._at += len(operator)
         while self._text.startswith((" ", "\t"), self._at):
-            self._found.spend()
+            self._collector.spend()
             self._at += 1
         start = self._at
         word = "".join(self._words(split=False))
@@ -164,7 +166,7 @@ class Script:
     def _document(self, last_line: str, indent: str) -> str:
         text, start = self._text, self._at
         while (at := self._find(last_line)) < len(text):
-            self._found.spend()
+            self._collector.spend()
             line = max(text.rfind("\n", self._at, at) + 1, self._at)
             self._at = at + len(last_line)
             # bash also lets the bracket of a substitution follow.
@@ -176,13 +178,13 @@ class Script:
         return text[start:]
 
     def _inner(self, text: str) -> Script:
-        return Script(text, self._found, self._variables, self._commands, self._depth + 1)
+        return Script(text, self._collector, self._variables, self._commands, self._depth + 1)
 
     def _words(self, *, split: bool) -> list[str]:
         """One word as written: several, or none, once its unquoted expansions are split at spaces."""
         text, words, parts = self._text, [], []
         while True:
-            self._found.spend()
+            self._collector.spend()
             end = self._unquoted.find(b" ", self._at)
             if end > self._at:
                 parts.append(text[self._at : end])
@@ -201,7 +203,7 @@ class Script:
                 pieces = f"<{value}>".split() if split else [f"<{value}>"]  # the marks keep a space at either end
                 pieces[0] = pieces[0][1:]
                 pieces[-1] = pieces[-1][:-1]
-                self._found.spend(len(pieces))
+                self._collector.spend(len(pieces))
                 for number, piece in enumerate(pieces):
                     if number and parts:
                         words.append("".join(parts))
@@ -219,7 +221,7 @@ class Script:
     def _up_to(self, sign: str, *, escapes: bool = False) -> str:
         start = self._at
         while True:
-            self._found.spend()
+            self._collector.spend()
             end = self._find(sign)
             piece, self._at = self._text[self._at : end], min(end + 1, len(self._text))
             if not escapes or end == len(self._text) or (len(piece) - len(piece.rstrip("\\"))) % 2 == 0:
@@ -237,7 +239,7 @@ class Script:
     def _in_quotes(self, quote: str) -> str:
         parts = []
         while True:
-            self._found.spend()
+            self._collector.spend()
             end = self._quoted.find(b" ", self._at)
             parts.append(self._text[self._at : end])
             self._at = end
@@ -259,7 +261,7 @@ class Script:
             self.read(to_bracket=True)
         else:
             value = self._variable()
-            self._found.spend_on(len(value))
+            self._collector.spend_on(len(value))
             return value
         inside = [command for command in self._commands[first : first + 3] if command.words]
         if sign in "$`" and len(self._commands) <= first + 2 and len(inside) == 1 and not inside[0].files:

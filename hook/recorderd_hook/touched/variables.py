@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from recorderd_format import limits
-from recorderd_hook.touched.found import UNKNOWN
+from recorderd_hook.touched.collector import UNKNOWN
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_hook.touched.found import Found
+    from recorderd_hook.touched.collector import Collector
 
 _MARK = "\1"
 _CHOICE = UNKNOWN + _MARK  # then a number and `_MARK`: one of several values, and unknown until it is spelt out
@@ -36,7 +36,7 @@ class Variables:
             self.values[name] = choice = f"{_CHOICE}{len(self._choices)}{_MARK}"
             self._choices[choice] = values
 
-    def spelt_out(self, words: list[str], found: Found) -> list[list[str]]:
+    def expanded(self, words: list[str], collector: Collector) -> list[list[str]]:
         """A command, once for each value of the variables in it."""
         done, waiting = [], [words]
         while waiting:
@@ -50,6 +50,6 @@ class Variables:
                 return [words]
             else:
                 for value in values:
-                    found.spend_on(sum([len(word) + 32 + word.count(choice) * len(value) for word in current]))
+                    collector.spend_on(sum([len(word) + 32 + word.count(choice) * len(value) for word in current]))
                     waiting.append([word.replace(choice, value) for word in current])
         return done

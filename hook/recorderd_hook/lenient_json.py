@@ -1,8 +1,7 @@
-"""The slow way through a payload that the C parser refused: cut off, deeply nested, or not quite JSON."""
+"""Reads what it can of a payload that the strict parser refused: cut off, too deeply nested, or not quite JSON."""
 
 from __future__ import annotations
 
-from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.native import Scanner
 
@@ -13,20 +12,16 @@ if TYPE_CHECKING:
 _SPACE = (" ", "\t", "\r", "\n")
 
 
-class _TooDeep(Exception):
-    pass
-
-
-class _Lenient(Scanner):
+class _LenientScanner(Scanner):
     strict = False  # control characters may stand raw in a string
     parse_constant = staticmethod(lambda name: None)  # NaN and Infinity, as `JSON.stringify` writes them
 
 
 # Python refuses an integer of thousands of digits; in the canonical form every number is a double anyway.
-_value_at = _Lenient(parse_int=lambda digits: int(digits) if len(digits) < 300 else float(digits)).value_at
+_value_at = _LenientScanner(parse_int=lambda digits: int(digits) if len(digits) < 300 else float(digits)).value_at
 
 
-def salvage(text: str) -> tuple[dict[str, Any] | None, bool]:
+def parse_fields(text: str) -> tuple[dict[str, Any] | None, bool]:
     """The whole top-level fields of the object that starts `text`, and whether anything was left out."""
     fields: dict[str, Any] = {}
     partial, at = False, 0
@@ -34,8 +29,8 @@ def salvage(text: str) -> tuple[dict[str, Any] | None, bool]:
         while True:
             name, at = _name(text, at + 1)
             try:
-                value, at = _field(text, at)
-            except _TooDeep:
+                value, at = _value_at(text, at)
+            except RecursionError:
                 partial, at = True, _end_of_nesting(text, at)
             else:
                 if at < len(text) or not text[-1].isdigit():  # a number at the very end may have lost digits
@@ -63,47 +58,6 @@ def _name(text: str, at: int) -> tuple[str, int]:
         if text.startswith(":", at):
             return name, _skip_space(text, at + 1)
     raise BadData("not JSON")
-
-
-def _field(text: str, at: int) -> tuple[Any, int]:
-    try:
-        return _value_at(text, at)
-    except RecursionError:  # from 3.12 on, no setting lets the C parser go deeper
-        return _nested(text, at)
-
-
-def _nested(text: str, at: int) -> tuple[Any, int]:
-    """A value, read with a stack of our own."""
-    outermost: list[Any] = []
-    stack: list[Any] = [outermost]
-    for _ in range(limits.NESTED_VALUES):
-        parent = stack[-1]
-        if type(parent) is dict:
-            name, at = _name(text, at)
-        else:
-            at = _skip_space(text, at)
-        opens = text.startswith(("[", "{"), at)
-        value, at = ([] if text[at] == "[" else {}, at + 1) if opens else _value_at(text, at)
-        if type(parent) is dict:
-            parent[name] = value
-        else:
-            parent.append(value)
-        at = _skip_space(text, at)
-        if opens:
-            stack.append(value)
-            if len(stack) > limits.PAYLOAD_NESTING + 1:
-                raise _TooDeep
-            if not text.startswith(("]", "}"), at):
-                continue
-        while text.startswith("}" if type(stack[-1]) is dict else "]", at):
-            stack.pop()
-            if len(stack) == 1:
-                return outermost[0], at + 1
-            at = _skip_space(text, at + 1)
-        if not text.startswith(",", at):
-            raise BadData("not JSON")
-        at += 1
-    raise _TooDeep
 
 
 def _end_of_nesting(text: str, at: int) -> int:

@@ -1,4 +1,4 @@
-"""What one hook leaves for the next of its session, in a folder for each session."""
+"""State that one hook process keeps for the next of its session, in a folder for each session."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from recorderd_hook.describe import digest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from recorderd_hook.event import Event
 
 
-def folder_of(event: dict[str, Any], hook_dir: str) -> str:
+def folder_of(event: Event, hook_dir: str) -> str:
     session = event.get("session_id")
     return f"{hook_dir}/sessions/{digest(session if isinstance(session, str) else '')[:32]}"
 
 
 def prepare(folder: str) -> None:
-    """Make a session's folder, and forget the oldest sessions when there are too many."""
+    """Make a session's folder, and evict the oldest sessions when there are too many."""
     if os.path.isdir(folder):
         return
     from recorderd_durable.files import make_dir
@@ -28,11 +28,11 @@ def prepare(folder: str) -> None:
     make_dir(sessions)
     known = os.listdir(sessions)
     if len(known) >= REMEMBERED_SESSIONS:
-        _forget_older_half([f"{sessions}/{name}" for name in known])
+        _evict_older_half([f"{sessions}/{name}" for name in known])
     os.makedirs(folder, 0o700, exist_ok=True)
 
 
-def _forget_older_half(folders: list[str]) -> None:
+def _evict_older_half(folders: list[str]) -> None:
     try:
         for folder in sorted(folders, key=os.path.getmtime)[: len(folders) // 2]:
             for name in os.listdir(folder):
@@ -42,7 +42,7 @@ def _forget_older_half(folders: list[str]) -> None:
         pass  # another hook is at the same work
 
 
-def project_of(event: dict[str, Any], hook_dir: str) -> str:
+def project_of(event: Event, hook_dir: str) -> str:
     """The folder in which the session started; empty if unknown. A later `cwd` is the agent's choice."""
     folder = folder_of(event, hook_dir)
     path = f"{folder}/project"

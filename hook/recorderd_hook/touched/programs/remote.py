@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from recorderd_format import names
 from recorderd_hook.touched import hosts
-from recorderd_hook.touched.found import UNKNOWN
+from recorderd_hook.touched.collector import UNKNOWN
 from recorderd_hook.touched.options import Arguments
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_hook.touched.commands import Reader
+    from recorderd_hook.touched.programs import CommandReader
 
 _SSH_SHORT = "BbcDEeFIiJLlmOoPpQRSWw"
 _SHORT = {"scp": "cDFiJloPSX", "sftp": "BbcDFiJloPRSsX", "sshfs": "opF", "ssh-copy-id": "iFopt", "ssh-keyscan": "fOpTt"}
@@ -29,7 +29,7 @@ _GIT_PROSE = ("commit", "tag", "log", "grep", "notes", "stash", "merge", "diff",
 _GH_PROSE = "body title notes comment description desc homepage field raw-field jq search subject template"
 
 
-def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> None:
+def read(program: str, words: list[str], inputs: list[str], reader: CommandReader) -> None:
     if program == "git":
         _git(words, reader)
     elif program == "gh":
@@ -45,7 +45,7 @@ def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> N
         _connect(places or [word for word in given.operands if word == UNKNOWN], given, reader)
     elif program == "ssh-keyscan":
         for listed in Arguments(words, _SHORT[program]).operands:
-            hosts.read_host_list(listed, reader.found)
+            hosts.read_host_list(listed, reader.collector)
     else:
         given = Arguments(words, _SHORT.get(program, _SSH_SHORT + "M" * (program == "autossh")), stop=2)
         places = [(program == "sftp" and _host_of_file(place)) or place for place in given.operands]
@@ -54,9 +54,9 @@ def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> N
             reader.script(" ".join(given.rest) or "sh", inputs)
 
 
-def _connect(places: list[str], given: Arguments, reader: Reader) -> None:
+def _connect(places: list[str], given: Arguments, reader: CommandReader) -> None:
     """Name `[user@]host`s or URLs, and whatever ssh's options put before, behind or in place of them."""
-    found = reader.found
+    collector = reader.collector
     settings: dict[str, str] = {}
     for option in [
         f"proxyjump {value}" if name == "J" else value for name, value in given.options if name in ("J", "o")
@@ -66,31 +66,31 @@ def _connect(places: list[str], given: Arguments, reader: Reader) -> None:
             settings.setdefault(parts[0].lower(), parts[1].lstrip("= \t").strip('" '))  # the first one counts
     host = UNKNOWN
     for place in places:
-        found.spend()
+        collector.spend()
         if "://" in place and hosts.scheme_of(place) and "hostname" not in settings:
-            hosts.read_address(place, found)
+            hosts.read_address(place, collector)
             continue
         host = place.rpartition("@")[2]
         host = host.removeprefix("ssh://").partition(":")[0] if "://" in place else host
         host = settings.get("hostname", "%h")[:256].replace("%h", host[:256])
-        hosts.add(host, found)
+        hosts.add(host, collector)
     for jump in settings.get("proxyjump", "").split(","):
-        found.spend()
+        collector.spend()
         if jump.lower() not in ("", "none"):
-            hosts.read_address(jump if "://" in jump else jump.rpartition("@")[2], found)
+            hosts.read_address(jump if "://" in jump else jump.rpartition("@")[2], collector)
     if command := settings.get("proxycommand"):
-        found.spend(command.count("%h"))
+        collector.spend(command.count("%h"))
         reader.script(command.replace("%h", host[:256]))
     for forward in given.values("L", "W"):
         _forward(forward, reader)
 
 
-def _forward(forward: str, reader: Reader) -> None:
+def _forward(forward: str, reader: CommandReader) -> None:
     """`…HOST:PORT`, which the server reaches for the client. Its `localhost` is the server, already named."""
     before, _, port = forward.rpartition(":")
     host = before[before.rfind("[") :] if before.endswith("]") else before.rpartition(":")[2]
     if host and "/" not in host + port and host not in ("localhost", "127.0.0.1", "[::1]"):
-        hosts.add(host, reader.found)
+        hosts.add(host, reader.collector)
 
 
 def _host_of_file(word: str) -> str:
@@ -105,7 +105,7 @@ def _hosts_of_files(words: list[str]) -> list[str]:
     return [place for word in words if (place := _host_of_file(word))]
 
 
-def _git(words: list[str], reader: Reader) -> None:
+def _git(words: list[str], reader: CommandReader) -> None:
     outer = Arguments(words, "Cc", "git-dir work-tree namespace", stop=1)
     reader.texts(outer.values("c"))
     command = "".join(outer.rest[:1])
@@ -117,14 +117,14 @@ def _git(words: list[str], reader: Reader) -> None:
     places += given.values("remote", "repo") + [word for word in given.operands if word.startswith("git@")]
     for place in places:
         if "://" not in place and "::" not in place.partition("[")[0] and (host := _host_of_file(place)):
-            hosts.add(host.rpartition("@")[2], reader.found)
+            hosts.add(host.rpartition("@")[2], reader.collector)
     if command == "clone" and places[:1] == [UNKNOWN]:
-        reader.found.hosts.add(names.MALFORMED_NAME)
+        reader.collector.hosts.add(names.MALFORMED_NAME)
 
 
-def _gh(words: list[str], reader: Reader) -> None:
+def _gh(words: list[str], reader: CommandReader) -> None:
     given = Arguments(words, "btnq" + "fF" * (words[:1] == ["api"]), f"hostname repo {_GH_PROSE}")
     reader.texts(given.operands + given.values("repo"))
     remotes = [word for word in given.operands if word.startswith("git@") and ":" in word]
     for host in given.values("hostname") + _hosts_of_files(remotes):
-        hosts.add(host.rpartition("@")[2], reader.found)
+        hosts.add(host.rpartition("@")[2], reader.collector)

@@ -7,7 +7,7 @@ from recorderd_hook.touched.options import Arguments
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_hook.touched.commands import Reader
+    from recorderd_hook.touched.programs import CommandReader
 
 _NETCAT_LONG = "proxy proxy-type proxy-auth exec sh-exec source source-port wait idle-timeout output ssl-cert ssl-key"
 # Programs whose first operand is a host, and their short options that take a value.
@@ -33,7 +33,7 @@ _RECORD_TYPES = "a aaaa any axfr caa ch cname dnskey ds https in mx ns ptr soa s
 _SOCAT_TYPES = ("tcp", "udp", "sctp", "openssl", "ssl", "socks", "proxy")
 
 
-def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> None:
+def read(program: str, words: list[str], inputs: list[str], reader: CommandReader) -> None:
     if program in _FIRST_OPERAND:
         given = Arguments(words, _FIRST_OPERAND[program], _NETCAT_LONG, "ssl")
         local = program.startswith("n") and given.has(["l", "listen", "U", "unixsock"])
@@ -50,8 +50,8 @@ def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> N
     else:
         places = _database(program, words, reader)
     for place in places:
-        reader.found.spend()
-        hosts.read_host_list(place, reader.found)
+        reader.collector.spend()
+        hosts.read_host_list(place, reader.collector)
 
 
 def _socat(address: str) -> list[str]:
@@ -62,7 +62,7 @@ def _socat(address: str) -> list[str]:
     return rest.split(":")[:2] if kind.startswith(("socks", "proxy")) and "[" not in rest else [rest]
 
 
-def _database(program: str, words: list[str], reader: Reader) -> list[str]:
+def _database(program: str, words: list[str], reader: CommandReader) -> list[str]:
     postgres = program.startswith("p")
     if postgres or program.startswith(("my", "maria")):  # alone, these ask for the password, and take no value
         words = [word for word in words if word != "--password" and (postgres or word != "-p")]
@@ -70,7 +70,7 @@ def _database(program: str, words: list[str], reader: Reader) -> list[str]:
     places = given.values("h", "host")
     for word in given.operands + given.values("d", "dbname", "u"):
         if hosts.scheme_of(word):
-            hosts.read_address(word, reader.found)
+            hosts.read_address(word, reader.collector)
         elif program == "mongosh" and word in given.operands[:1] and ":" in word:
             places.append(word)
     if postgres:  # "host=db.example dbname=x"

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from recorderd_hook.touched import hosts
-from recorderd_hook.touched.found import UNKNOWN
+from recorderd_hook.touched.collector import UNKNOWN
 from recorderd_hook.touched.options import Arguments
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_hook.touched.commands import Reader
+    from recorderd_hook.touched.programs import CommandReader
 
 # Of docker's long options far more take a value than not, so these are the ones that do not.
 _FLAGS = (
@@ -19,7 +19,7 @@ _FLAGS = (
 _PROSE = ("--label", "--annotation", "--message")
 
 
-def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> None:
+def read(program: str, words: list[str], inputs: list[str], reader: CommandReader) -> None:
     if program in ("kubectl", "oc"):  # its input is a manifest
         end = words.index("--") if "--" in words else len(words)
         if {"annotate", "label", "patch"}.isdisjoint(words[:1]):
@@ -41,10 +41,10 @@ def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> N
     image = "".join(given.rest[:1])
     registry, slash, _ = image.partition("/")
     if command == "login" and image:
-        hosts.read_address(image, reader.found)
+        hosts.read_address(image, reader.collector)
     elif command != "exec" and not compose and slash and UNKNOWN not in registry:
         if "." in registry.strip(".") or ":" in registry or registry == "localhost":
-            hosts.read_address(registry, reader.found)
+            hosts.read_address(registry, reader.collector)
     inner = given.values("entrypoint")[-1:] + given.rest[1:]
     if inner and inner[0].startswith("-"):  # options for the image's own program, after which it is often named
         inner.insert(0, "curl" if image.rpartition("/")[2].partition(":")[0] == "curl" else UNKNOWN)
@@ -52,9 +52,9 @@ def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> N
         reader.run(inner or [UNKNOWN], inputs)
 
 
-def _options(words: list[str], short: str, reader: Reader) -> Arguments:
+def _options(words: list[str], short: str, reader: CommandReader) -> Arguments:
     long = {word[2:] for word in words if word.startswith("--") and "=" not in word}.difference(_FLAGS)
-    reader.found.spend(len(long) ** 2 // 64 + len(words) // 64)
+    reader.collector.spend(len(long) ** 2 // 64 + len(words) // 64)
     given = Arguments(words, short, " ".join(long), " ".join(_FLAGS), stop=1)
     reader.texts([value for name, value in given.options if f"--{name}" not in _PROSE])
     return given

@@ -8,7 +8,7 @@ from recorderd_hook.touched.options import Arguments
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from recorderd_hook.touched.commands import Reader
+    from recorderd_hook.touched.programs import CommandReader
 
 _CURL_SHORT = "AbcCdDeEFhHKmoPQrtTuUwxXyYz"
 _CURL_LONG = (
@@ -53,8 +53,8 @@ _HTTPIE_LONG = (
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 
-def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> None:
-    found = reader.found
+def read(program: str, words: list[str], inputs: list[str], reader: CommandReader) -> None:
+    collector = reader.collector
     if program not in ("curl", "wget"):
         _httpie(Arguments(words, "aAopPs", _HTTPIE_LONG), reader)
         return
@@ -74,13 +74,13 @@ def read(program: str, words: list[str], inputs: list[str], reader: Reader) -> N
         reader.texts(given.values("i", "input-file", "B", "base"))
     operands = _without_strays(given.operands)
     if listed_elsewhere or operands != given.operands:
-        found.hosts.add(names.MALFORMED_NAME)
+        collector.hosts.add(names.MALFORMED_NAME)
     if listed_elsewhere:
         reader.texts(inputs)
     for address in operands + addresses:
-        found.spend()
+        collector.spend()
         if address != "-" and not (address.startswith(("/", "./", "../")) and not address.startswith("//")):
-            hosts.read_address(address, found)
+            hosts.read_address(address, collector)
 
 
 def _without_strays(operands: list[str]) -> list[str]:
@@ -94,10 +94,10 @@ def _without_strays(operands: list[str]) -> list[str]:
     return kept
 
 
-def _httpie(given: Arguments, reader: Reader) -> None:
+def _httpie(given: Arguments, reader: CommandReader) -> None:
     reader.texts([proxy.partition(":")[2] for proxy in given.values("proxy")])
     for address in [word for word in given.operands[:2] if word.upper() not in _METHODS][:1]:
-        hosts.read_address("localhost" if address.startswith(":") else address, reader.found)
+        hosts.read_address("localhost" if address.startswith(":") else address, reader.collector)
 
 
 def _split(listed: str) -> list[str]:
