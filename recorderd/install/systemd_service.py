@@ -19,7 +19,7 @@ SOCKET = Path("/run/recorderd/recorderd.sock")
 _CARRIED = Path(__file__).parents[1] / "systemd"
 _PACKAGED_COMMAND = "/usr/local/bin/recorderd"
 _SOCKETS = ("recorderd.socket", "recorderd-control.socket")
-_SERVICES = ("recorderd.install.systemd_service", "recorderd-witness.service")
+_SERVICES = ("recorderd.service", "recorderd-witness.service")
 _USERS, _FOLDERS = "sysusers.d/recorderd.conf", "tmpfiles.d/recorderd.conf"
 # What is carried, and its place. These are replaced at each install; settings are written once.
 _PLACES = {
@@ -52,14 +52,12 @@ def install(*, dry_run: bool, root: Path = Path("/")) -> list[str]:
     steps += [
         _run("systemd-sysusers", *under, str(root / _PLACES[_USERS])),
         _run("systemd-tmpfiles", *under, "--create", str(root / _PLACES[_FOLDERS])),
-        _run("systemctl", *under, "enable", "recorderd.install.systemd_service"),
+        _run("systemctl", *under, "enable", "recorderd.service"),
     ]
     if _is_running(root):
         steps += [
             _run("systemctl", "daemon-reload"),
-            _run(
-                "systemctl", "restart", "recorderd.install.systemd_service"
-            ),  # which starts its sockets, or leaves them open
+            _run("systemctl", "restart", "recorderd.service"),  # which starts its sockets, or leaves them open
             _run("systemctl", "try-restart", "recorderd-witness.service"),
         ]
     obstacle = _code_that_others_can_change()

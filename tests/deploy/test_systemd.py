@@ -21,7 +21,7 @@ from tests.support.processes import accepts
 from tests.support.users import AGENT_UID
 from tests.support.witness import announced
 
-SERVICES = ("recorderd.install.systemd_service", "recorderd-witness.service")
+SERVICES = ("recorderd.service", "recorderd-witness.service")
 
 
 class Machine:
@@ -148,8 +148,8 @@ def test_both_services_work_within_their_sandboxes_and_each_group_gets_only_its_
         "WATCHDOG_USEC": "3000000",
     }
     run_folder = (machine.root / "run/recorderd", "/run/recorderd", True)  # for the stand-in for systemd to bind in
-    mounts, env, command = machine.service("recorderd.install.systemd_service", {}, [(out, "/out", True), run_folder])
-    sockets = machine.setting("recorderd.install.systemd_service", "Sockets")[0].split()
+    mounts, env, command = machine.service("recorderd.service", {}, [(out, "/out", True), run_folder])
+    sockets = machine.setting("recorderd.service", "Sockets")[0].split()
     activate = [
         "systemd-socket-activate",
         *(f"--listen={machine.setting(unit, 'ListenStream')[0]}" for unit in sockets),
@@ -199,15 +199,11 @@ def test_both_services_work_within_their_sandboxes_and_each_group_gets_only_its_
 def test_a_restart_drops_no_connection_and_keys_come_from_credentials(machine, processes, folder):
     assert recorderd("keys", "init", "--dir", folder / "made").returncode == 0
     (credentials := folder / "credentials").mkdir(0o755)
-    for name in (
-        setting.partition(":")[0] for setting in machine.setting("recorderd.install.systemd_service", "LoadCredential")
-    ):
+    for name in (setting.partition(":")[0] for setting in machine.setting("recorderd.service", "LoadCredential")):
         if (folder / "made/keys" / name).exists():
             (credentials / name).write_bytes((folder / "made/keys" / name).read_bytes())
     env = {"CREDENTIALS_DIRECTORY": "/credentials", "HIVE_TSA_URL": "off", "LISTEN_FDS": "1"}
-    mounts, env, command = machine.service(
-        "recorderd.install.systemd_service", env, [(credentials, "/credentials", False)]
-    )
+    mounts, env, command = machine.service("recorderd.service", env, [(credentials, "/credentials", False)])
     activated = "sh", "-c", 'export LISTEN_PID=$$; exec "$@" 3<&0 </dev/null', "-"
     with machine.listen("recorderd.socket") as listener:
         for seq, event in enumerate(("SessionStart", "UserPromptSubmit"), 1):
@@ -250,9 +246,9 @@ def test_a_running_systemd_is_told_to_restart_the_service_and_not_its_sockets(ma
     (machine.root / "var/systemctl").chmod(0o755)
     assert "The service is running." in machine.change("install", PATH="/var:/usr/bin")
     assert (machine.root / "var/told").read_text().splitlines() == [
-        "enable recorderd.install.systemd_service",
+        "enable recorderd.service",
         "daemon-reload",
-        "restart recorderd.install.systemd_service",
+        "restart recorderd.service",
         "try-restart recorderd-witness.service",
     ]
 
@@ -268,5 +264,5 @@ def test_code_that_another_user_can_change_is_not_made_a_service(folder, program
 
 def test_a_dry_run_changes_nothing(folder):
     lines = systemd_service.install(dry_run=True, root=folder)
-    assert f"would write {folder}/etc/systemd/system/recorderd.install.systemd_service" in lines
+    assert f"would write {folder}/etc/systemd/system/recorderd.service" in lines
     assert not list(folder.iterdir())
