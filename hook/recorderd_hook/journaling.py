@@ -20,6 +20,8 @@ from recorderd_journal.rules import Redaction, read_rules
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from recorderd_hook.event import Event
     from recorderd_hook.settings import HookSettings
     from recorderd_journal.appender import Draft
