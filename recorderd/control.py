@@ -13,7 +13,7 @@ from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData, Unreachable
 
 SERVICE_CONTROL = Path("/run/recorderd/control.sock")
-_PATIENCE = 120.0
+_TIMEOUT = 120.0
 
 
 class Sandbox(TypedDict):
@@ -76,14 +76,14 @@ class Control:
 
     def _watch(self, name: str | None) -> Iterator[dict[str, Any]]:
         with self._connected() as client:
-            client.send(canonical({"op": "watch", "name": name}) + b"\n", time.monotonic() + _PATIENCE)
+            client.send(canonical({"op": "watch", "name": name}) + b"\n", time.monotonic() + _TIMEOUT)
             while "closed" not in (answer := _accepted(client.answer(None))):
                 yield answer
 
     def _ask(self, request: dict[str, Any], extra_seconds: float = 0) -> dict[str, Any]:
         with self._connected() as client:
             given = {name: value for name, value in request.items() if value is not None}
-            return _accepted(client.ask(given, _PATIENCE + extra_seconds))
+            return _accepted(client.ask(given, _TIMEOUT + extra_seconds))
 
     @contextmanager
     def _connected(self) -> Iterator[SocketClient]:

@@ -64,7 +64,7 @@ def check(file: Path, named: str | None, data_dir: Path | None, as_json: bool) -
             say(f"Refused: {error}")
         sys.exit(1)
     record = _record(named, data_dir)
-    calls = first_policy.would_flag(policy, record) if record else first_policy.Calls()
+    calls = first_policy.would_flag(policy, record) if record else first_policy.CallCounts()
     outside = calls.outside
     if as_json:
         tried = {"calls": calls.count, "calls_unscoped": calls.unscoped, "calls_outside": outside.count}
@@ -89,6 +89,6 @@ def _record(named: str | None, data_dir: Path | None) -> Path | None:
     return None if named is None else Path(find_record(named, data_dir))
 
 
-def _say_unscoped(calls: first_policy.Calls) -> None:
+def _say_unscoped(calls: first_policy.CallCounts) -> None:
     if calls.unscoped:
         click.echo("The record has no admission, so it names only tools: no paths, hosts or datasets.", err=True)

@@ -85,7 +85,7 @@ def record_and_journal(command: Command) -> Command:
     def with_both(record: str | None, journal: str | None, data_dir: Path | None, **options: Any) -> None:
         if record is None:
             raise click.UsageError("Missing argument 'RECORD'.")
-        found = DataFolder(data_dir).usual_journal() if journal == USUAL else Path(journal) if journal else None
+        found = DataFolder(data_dir).default_journal() if journal == USUAL else Path(journal) if journal else None
         if found and not found.exists():
             raise BadData(f"there is no journal at {found}; name its folder with --journal DIR")
         command(record=find_record(record, data_dir), journal=found, data_dir=data_dir, **options)

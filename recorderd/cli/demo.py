@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from recorderd.cli.options import PathType
-from recorderd.demo.story import Story
+from recorderd.demo.scenario import Scenario
 from recorderd_format.errors import BadData
 from recorderd_net import logs
 
@@ -26,12 +26,12 @@ def demo(output: Path | None) -> None:
         open(os.devnull, "w") as unheard,
     ):
         logs.configure(unheard)
-        story = Story(
+        scenario = Scenario(
             Path(folder).absolute(),
             heading=lambda text: click.secho(f"\n{text}\n", bold=True),
             say=lambda text: click.secho(text, dim=True),
         )
-        wrong = asyncio.run(story.tell())
+        wrong = asyncio.run(scenario.run())
     if wrong:
         click.secho(f"\nThe demo went wrong: {'; '.join(wrong)}.", fg="red", bold=True)
         sys.exit(1)

@@ -11,6 +11,7 @@ from recorderd.doctor import examine
 from recorderd_format.text import counted, printable
 from recorderd_hook.settings import HookSettings
 
+_JSON_FIELDS = ("check", "status", "message", "mend")
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
@@ -32,16 +33,16 @@ def doctor(
     """Say whether recording works here, and how to mend it. Exits 1 if there is a problem."""
     given = HookSettings(socket=str(socket or ""), hook_dir=str(hook_dir or ""), data_dir=str(data_dir or ""))
     findings = []
-    parties = [None if urls is None else url_list(urls) for urls in (witness_url, tsa_url)]
-    for finding in examine(given, DataFolder(data_dir), *parties):
+    url_lists = [None if urls is None else url_list(urls) for urls in (witness_url, tsa_url)]
+    for finding in examine(given, DataFolder(data_dir), *url_lists):
         findings.append(finding)
         if not as_json:
             click.echo(click.style(finding.status.ljust(9), _COLOURS[finding.status]) + printable(finding.message))
-            if finding.mend:
-                say(" " * 9 + finding.mend)
+            if finding.fix:
+                say(" " * 9 + finding.fix)
     problems = sum(finding.status == "problem" for finding in findings)
     if as_json:
-        print_json({"ok": not problems, "findings": [finding._asdict() for finding in findings]})
+        print_json({"ok": not problems, "findings": [dict(zip(_JSON_FIELDS, one, strict=True)) for one in findings]})
     else:
         click.echo(f"\n{counted(problems, 'problem')} to mend." if problems else "\nRecording works.")
     sys.exit(1 if problems else 0)

@@ -81,4 +81,4 @@ def _journal_dir(given: str | None, scope: str, data_dir: Path | None) -> Path |
         return Path(given).absolute() if given else None
     if scope == "managed":
         raise BadData("with --managed, --journal needs a folder that the agents' users can write")
-    return DataFolder(data_dir).usual_journal()
+    return DataFolder(data_dir).default_journal()

@@ -28,7 +28,7 @@ def run(config: Config, journal: bool, command: tuple[str, ...]) -> None:
     """
     from recorderd.run import supervisor
 
-    journal_dir = config.folder.usual_journal() if journal or os.environ.get("HIVE_JOURNAL") else None
+    journal_dir = config.folder.default_journal() if journal or os.environ.get("HIVE_JOURNAL") else None
     try:
         ended = supervisor.run(config, list(command), journal=journal_dir, tell=_tell)
     except supervisor.CannotStart as error:

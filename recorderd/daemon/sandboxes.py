@@ -173,7 +173,7 @@ class Sandboxes:
         files.make_dir(hook_dir.parent, 0o711)
         files.make_dir(hook_dir)
         if hook_dir.is_relative_to(self._folder.root):
-            self._folder.let_others_through()
+            self._folder.allow_traversal()
         _let_write(hook_dir, sandbox.stored.terms.uid)
         files.replace(hook_dir / KEY_NAME, key.hex().encode(), 0o444)
 

@@ -53,7 +53,7 @@ def serve(config: Config, doors: Doors) -> None:
     os.umask(0o022)  # every mode is chosen where the file is made
     keyring = config.prepare()
     if doors.readers or (doors.socket and doors.socket.is_relative_to(config.folder.root)):
-        config.folder.let_others_through()
+        config.folder.allow_traversal()
     if doors.readers:
         _let_read(config.folder, doors.readers)
     run_loop(_Service(config, doors).live(keyring))

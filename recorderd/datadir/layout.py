@@ -33,11 +33,11 @@ class DataFolder:
         self.socket = self.root / SOCKET_NAME
         self.control = self.root / "control.sock"
 
-    def let_others_through(self) -> None:
-        """So that they reach what is meant for them. All else in the folder is private by its own mode."""
+    def allow_traversal(self) -> None:
+        """Lets other users reach what is meant for them. All else in the folder is private by its own mode."""
         self.root.chmod(self.root.stat().st_mode | 0o011)
 
-    def usual_journal(self) -> Path:
+    def default_journal(self) -> Path:
         """What `--journal` means with no folder after it."""
         return Path(os.environ.get("HIVE_JOURNAL") or self.journal).absolute()
 

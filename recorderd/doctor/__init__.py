@@ -1,4 +1,4 @@
-"""Whether recording works, and how to mend it."""
+"""Checks whether recording works, and says how to fix it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -31,9 +31,9 @@ def examine(
     named = {"witnesses": witnesses, "authorities": authorities}
     to_try: dict[str, list[str]] = {kind: [] for kind in here}
     for settings in recorders:
-        told: dict[str, Any] = yield from recorder.examine(settings, start=bool(used))
+        ping: dict[str, Any] = yield from recorder.examine(settings, start=bool(used))
         for kind, urls in to_try.items():
-            in_use = told.get(kind, here[kind])  # a daemon names them only to its own user
+            in_use = ping.get(kind, here[kind])  # a daemon names them only to its own user
             urls += [*in_use, *(named[kind] or ())]
             # The next daemon of the user's own may well be started from here.
             if set(in_use) != set(here[kind]) and (named[kind] is not None or settings.on_demand):
@@ -41,7 +41,7 @@ def examine(
     folders = [DataFolder(settings.data_dir) for settings in recorders]
     yield from spools.examine(recorders, [*folders, folder])
     yield from recorder.policies({one.root for one in folders})
-    yield from _vouchers(*(tuple(dict.fromkeys(urls)) for urls in to_try.values()))
+    yield from _attesters(*(tuple(dict.fromkeys(urls)) for urls in to_try.values()))
 
 
 def _difference(kind: str, settings: HookSettings, in_use: Urls, here: Urls) -> Finding:
@@ -58,11 +58,11 @@ def _difference(kind: str, settings: HookSettings, in_use: Urls, here: Urls) -> 
     )
 
 
-def _vouchers(witnesses: Urls, authorities: Urls) -> Iterator[Finding]:
+def _attesters(witnesses: Urls, authorities: Urls) -> Iterator[Finding]:
     if witnesses or authorities:
-        from recorderd.doctor import vouchers
+        from recorderd.doctor import attesters
 
-        yield from vouchers.examine(witnesses, authorities)
+        yield from attesters.examine(witnesses, authorities)
     else:
         yield Finding(
             "witness",

@@ -3,6 +3,6 @@ from typing import Literal, NamedTuple
 
 class Finding(NamedTuple):
     check: Literal["hooks", "socket", "keys", "spool", "policy", "witness", "authority", "clock"]
-    status: Literal["ok", "warning", "problem"]  # a problem keeps events from being recorded or vouched for as asked
+    status: Literal["ok", "warning", "problem"]  # a problem keeps events from being recorded or attested as asked
     message: str
-    mend: str | None = None
+    fix: str | None = None

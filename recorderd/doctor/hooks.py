@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Iterator
 
 from recorderd.doctor.finding import Finding
-from recorderd.install.runtime import Installed
 from recorderd.install.runtimes import RUNTIMES, Runtime
+from recorderd.install.runtimes.base import InstalledHooks
 from recorderd_format.errors import BadData
 from recorderd_hook.settings import HookSettings, parse_arguments
 
@@ -16,13 +16,13 @@ def examine(given: HookSettings) -> tuple[list[Finding], list[HookSettings]]:
     used: list[HookSettings] = []
     for runtime in RUNTIMES:
         try:
-            if installed := runtime.recording():
+            if installed := runtime.active_hooks():
                 settings = parse_arguments(installed.arguments)[0] if installed.arguments else given
                 found += _installed(runtime, installed, settings, given)
                 used.append(settings)
             elif shutil.which(runtime.program):
-                mend = f"Run `recorderd install {runtime.name}`."
-                found.append(Finding("hooks", "warning", f"{runtime.title} is here, and has no hooks.", mend))
+                fix = f"Run `recorderd install {runtime.name}`."
+                found.append(Finding("hooks", "warning", f"{runtime.title} is here, and has no hooks.", fix))
         except (BadData, OSError) as error:
             found.append(Finding("hooks", "problem", f"{error}.", f"Mend the file, or {runtime.title} ignores it."))
     if not used:
@@ -37,10 +37,12 @@ def examine(given: HookSettings) -> tuple[list[Finding], list[HookSettings]]:
     return found, used
 
 
-def _installed(runtime: Runtime, hooks: Installed, settings: HookSettings, given: HookSettings) -> Iterator[Finding]:
+def _installed(
+    runtime: Runtime, hooks: InstalledHooks, settings: HookSettings, given: HookSettings
+) -> Iterator[Finding]:
     again = f"Run `recorderd install {runtime.name} --{hooks.scope}` again."
     problems = [
-        (f"{runtime.title} will not run the hooks: {cause}.", mend) for cause, mend in runtime.obstacles(hooks.scope)
+        (f"{runtime.title} will not run the hooks: {cause}.", fix) for cause, fix in runtime.blockers(hooks.scope)
     ]
     if not hooks.program_exists:
         problems.append((f"{hooks.path} runs {hooks.program}, which is gone or has lost its Python.", again))

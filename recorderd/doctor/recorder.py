@@ -1,4 +1,4 @@
-"""The way from a hook to its daemon: the socket, the keys and the policies."""
+"""Checks what a hook needs of its daemon: the socket, the keys and the policies."""
 
 import json
 import os
@@ -23,7 +23,7 @@ from recorderd_format.text import counted
 from recorderd_hook.on_demand import start_daemon
 from recorderd_hook.settings import HookSettings
 
-_PATIENCE = 5
+_TIMEOUT = 5
 
 
 def examine(settings: HookSettings, *, start: bool) -> Generator[Finding, None, dict[str, Any]]:
@@ -32,12 +32,12 @@ def examine(settings: HookSettings, *, start: bool) -> Generator[Finding, None, 
     answer: dict[str, Any] = {}
     try:
         if settings.on_demand and start:
-            start_daemon(settings.data_dir, client, time.monotonic() + 2 * _PATIENCE)
-        answer = client.ask({"ping": True}, _PATIENCE)
+            start_daemon(settings.data_dir, client, time.monotonic() + 2 * _TIMEOUT)
+        answer = client.ask({"ping": True}, _TIMEOUT)
         if not answer.get("ok"):
             raise ConnectionError(answer.get("error"))
     except OSError as error:
-        yield _silence(settings, error, start)
+        yield _no_answer(settings, error, start)
     else:
         yield Finding("socket", "ok", f"{answer.get('recorder')} answers at {settings.socket}.")
         yield from _health(folder)
@@ -47,16 +47,16 @@ def examine(settings: HookSettings, *, start: bool) -> Generator[Finding, None, 
     return answer
 
 
-def _silence(settings: HookSettings, error: OSError, started: bool) -> Finding:
+def _no_answer(settings: HookSettings, error: OSError, started: bool) -> Finding:
     if settings.on_demand and not started:
         return Finding("socket", "ok", "No socket is set, so the first hook will start a daemon of your own.")
     if settings.on_demand:
-        mend = f"The end of {DataFolder(settings.data_dir).log} says why."
+        fix = f"The end of {DataFolder(settings.data_dir).log} says why."
     elif isinstance(error, PermissionError):
-        mend = "Join the group that owns the socket, and log in again."
+        fix = "Join the group that owns the socket, and log in again."
     else:
-        mend = "Start `recorderd serve` with that socket. Until then, events wait in the spool."
-    return Finding("socket", "problem", f"No daemon answers at {settings.socket}: {error.strerror or error}.", mend)
+        fix = "Start `recorderd serve` with that socket. Until then, events wait in the spool."
+    return Finding("socket", "problem", f"No daemon answers at {settings.socket}: {error.strerror or error}.", fix)
 
 
 def _health(folder: DataFolder) -> Iterator[Finding]:

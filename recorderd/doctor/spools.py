@@ -1,4 +1,4 @@
-"""Events that wait: in the spool of each hook in use, and in those that no hook may ever look at again."""
+"""Checks for waiting events: in the spool of each hook in use, and in abandoned spools."""
 
 import os
 import shlex
@@ -7,20 +7,20 @@ from pathlib import Path
 
 from recorderd.datadir.layout import DataFolder
 from recorderd.doctor.finding import Finding
-from recorderd.install.runtime import hook_command
+from recorderd.install.runtimes.base import hook_command
 from recorderd_format.text import counted
 from recorderd_hook.settings import HookSettings
 from recorderd_hook.spool import Spool
 
 
 def examine(in_use: list[HookSettings], folders: list[DataFolder]) -> Iterator[Finding]:
-    yield from map(_own, in_use)
+    yield from map(_active, in_use)
     seen = {os.path.realpath(settings.hook_dir) for settings in in_use}
     for folder in folders:
         for path in sorted([*folder.root.glob(f"{folder.hook_dir.name}*/"), *folder.runs.glob("*/")]):
             if os.path.realpath(path) not in seen:
                 seen.add(os.path.realpath(path))
-                yield from _other(path, folder)
+                yield from _abandoned(path, folder)
 
 
 def can_write(folder: Path) -> bool:
@@ -28,7 +28,7 @@ def can_write(folder: Path) -> bool:
     return nearest.is_dir() and os.access(nearest, os.W_OK)
 
 
-def _own(settings: HookSettings) -> Finding:
+def _active(settings: HookSettings) -> Finding:
     folder = settings.hook_dir
     try:
         if not can_write(Path(folder)):
@@ -43,7 +43,7 @@ def _own(settings: HookSettings) -> Finding:
     return _backlog(folder, waiting, lost, f"The next hook delivers it, or {flush} does now.")
 
 
-def _other(path: Path, folder: DataFolder) -> Iterator[Finding]:
+def _abandoned(path: Path, folder: DataFolder) -> Iterator[Finding]:
     try:
         waiting, lost = Spool(str(path)).backlog()
     except OSError as error:
@@ -53,19 +53,19 @@ def _other(path: Path, folder: DataFolder) -> Iterator[Finding]:
         return
     if path.parent == folder.runs:
         again = shlex.join(["recorderd", "run", "--dir", str(folder.root), "--", "true"])
-        mend = f"It belongs to a `recorderd run`. If that has ended, the next one takes it in: `{again}`."
+        fix = f"It belongs to a `recorderd run`. If that has ended, the next one takes it in: `{again}`."
     elif path == folder.hook_dir:
-        mend = f"It is for a daemon of your own, which no hook here uses. Run {_flush(path, '', folder.root)}."
+        fix = f"It is for a daemon of your own, which no hook here uses. Run {_flush(path, '', folder.root)}."
     else:
-        mend = f"It is for a socket that no hook here uses. Run {_flush(path, 'SOCKET', folder.root)} with that socket."
-    yield _backlog(path, waiting, lost, mend)
+        fix = f"It is for a socket that no hook here uses. Run {_flush(path, 'SOCKET', folder.root)} with that socket."
+    yield _backlog(path, waiting, lost, fix)
 
 
-def _backlog(folder: str | Path, waiting: int, lost: int, mend: str) -> Finding:
+def _backlog(folder: str | Path, waiting: int, lost: int, fix: str) -> Finding:
     message = f"The spool in {folder} holds {counted(waiting, 'event')}"
     if lost:
-        return Finding("spool", "problem", f"{message}, and counts {lost:,} as lost.", mend)
-    return Finding("spool", "warning", f"{message}.", mend)
+        return Finding("spool", "problem", f"{message}, and counts {lost:,} as lost.", fix)
+    return Finding("spool", "warning", f"{message}.", fix)
 
 
 def _flush(hook_dir: str | Path, socket: str, data_dir: str | Path) -> str:

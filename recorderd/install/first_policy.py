@@ -19,13 +19,13 @@ _RESERVED = (names.PARTIAL_PATH, names.MALFORMED_NAME)
 
 
 @dataclass
-class Calls:
+class CallCounts:
     count: int = 0
     unscoped: int = 0  # recorded without an admission, so that only their tools are known
     outside: CappedList[dict[str, Any]] = field(default_factory=CappedList)
 
 
-def starter(record: str | os.PathLike[str] | None = None) -> tuple[bytes, Calls]:
+def starter(record: str | os.PathLike[str] | None = None) -> tuple[bytes, CallCounts]:
     """Any tool, the project and no host; or, given a record, the project and just what its calls used."""
     seen: dict[str, set[str]] = {"tools": set() if record else {"*"}, "paths": {"**"}, "hosts": set()}
 
@@ -35,7 +35,7 @@ def starter(record: str | os.PathLike[str] | None = None) -> tuple[bytes, Calls]
             wanted = [name for name in entries if name not in _RESERVED and (kind != "paths" or name.startswith("/"))]
             seen.setdefault(kind, set()).update(map(_literal, wanted))
 
-    calls = _each_call(record, admit, Calls()) if record else Calls()
+    calls = _each_call(record, admit, CallCounts()) if record else CallCounts()
     policy = {"purpose": _PURPOSE, **{kind: sorted(seen[kind]) for kind in LISTS if kind in seen}}
     text = (json.dumps(policy, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
     Admission.parse(text)  # a record may name more than a policy can hold
@@ -48,8 +48,8 @@ def _literal(name: str) -> str:
     return name[:-1] + "?" if name[-1:].isspace() else name
 
 
-def would_flag(admission: Admission, record: str | os.PathLike[str]) -> Calls:
-    calls = Calls()
+def would_flag(admission: Admission, record: str | os.PathLike[str]) -> CallCounts:
+    calls = CallCounts()
 
     def judge(call: Step) -> None:
         if is_outside(outside := admission.scope.outside(call.tool, call.touched or {})):
@@ -58,7 +58,7 @@ def would_flag(admission: Admission, record: str | os.PathLike[str]) -> Calls:
     return _each_call(record, judge, calls)
 
 
-def _each_call(record: str | os.PathLike[str], take: Callable[[Step], None], calls: Calls) -> Calls:
+def _each_call(record: str | os.PathLike[str], take: Callable[[Step], None], calls: CallCounts) -> CallCounts:
     def on_step(step: Step) -> None:
         if step.is_call:
             calls.count += 1

@@ -11,7 +11,7 @@ from difflib import unified_diff
 from pathlib import Path
 
 from recorderd.datadir.layout import DataFolder
-from recorderd.install.runtime import Change, Runtime, hook_command
+from recorderd.install.runtimes.base import Change, Runtime, hook_command
 from recorderd_durable import files
 from recorderd_durable.unix_socket import SocketClient
 from recorderd_format.errors import BadData, RecorderdError
@@ -39,9 +39,9 @@ def install(runtime: Runtime, scope: str, arguments: list[str], *, dry_run: bool
         return
     if not changed:
         yield f"The hooks are already in {runtime.path(scope)}."
-    for cause, mend in runtime.obstacles(scope):
-        yield f"{runtime.title} will not run them yet: {cause}. {mend}"
-    yield _test_event([*runtime.identity(scope), *arguments], scope)
+    for cause, fix in runtime.blockers(scope):
+        yield f"{runtime.title} will not run them yet: {cause}. {fix}"
+    yield _test_event([*runtime.own_flags(scope), *arguments], scope)
 
 
 def uninstall(runtime: Runtime, scope: str, *, dry_run: bool) -> Iterator[str]:

@@ -29,7 +29,7 @@ def parse(text: str | None, path: Path, *, comments: bool = False) -> dict[str, 
             import tomllib
 
             return tomllib.loads(text)
-        fields = json.loads(_blanked(text) if comments else text)
+        fields = json.loads(_without_comments(text) if comments else text)
     except (ValueError, RecursionError) as error:
         raise BadData(f"{path} is not valid {'TOML' if path.suffix == '.toml' else 'JSON'}: {error}") from None
     if not isinstance(fields, dict):
@@ -44,7 +44,7 @@ def rewritten(text: str | None, fields: dict[str, Any], path: Path) -> str:
     elif not text or text.isspace():
         new = json.dumps(fields, indent=2, ensure_ascii=False) + "\n" if fields else text or ""
     else:
-        new = _Json(text).holding(fields)
+        new = _JsonEditor(text).holding(fields)
     if parse(new, path, comments=True) != fields:
         raise BadData(f"{path} is written in a way that cannot be edited safely; move its hooks into plain tables")
     return new
@@ -74,7 +74,7 @@ def _toml(text: str, fields: dict[str, Any]) -> str:
     return tomlkit.dumps(document)
 
 
-def _blanked(text: str) -> str:
+def _without_comments(text: str) -> str:
     """Spaces in place of the comments, so that every value stays where it is."""
     return _STRING_OR_COMMENT.sub(lambda found: re.sub("[^\n]", " ", found[1]) if found[1] else found[0], text)
 
@@ -89,10 +89,10 @@ class _Member(NamedTuple):
     stop: int  # at the comma after it; for the last, its end
 
 
-class _Json:
+class _JsonEditor:
     def __init__(self, text: str) -> None:
         self._text = text
-        self._plain = _blanked(text)
+        self._plain = _without_comments(text)
         self._newline = "\r\n" if "\r\n" in text else "\n"
         indented = re.search(r'^([ \t]+)"', self._plain, re.MULTILINE)
         self._indent = indented[1] if indented else "  "

@@ -16,7 +16,7 @@ from recorderd_format.errors import RecorderdError
 
 SOCKET = Path("/run/recorderd/recorderd.sock")
 
-_CARRIED = Path(__file__).parents[1] / "systemd"
+_PACKAGED = Path(__file__).parents[1] / "systemd"
 _PACKAGED_COMMAND = "/usr/local/bin/recorderd"
 _SOCKETS = ("recorderd.socket", "recorderd-control.socket")
 _SERVICES = ("recorderd.service", "recorderd-witness.service")
@@ -37,7 +37,7 @@ _NEXT_STEPS = [
 ]
 
 
-class _Step(NamedTuple):
+class _Action(NamedTuple):
     words: str
     do: Callable[[], object]
 
@@ -47,7 +47,7 @@ def install(*, dry_run: bool, root: Path = Path("/")) -> list[str]:
     steps = [_write(root / place, _adapted(name), 0o644) for name, place in _PLACES.items()]
     for name in _SETTINGS:
         if not (place := root / "etc/recorderd" / name).exists():
-            steps.append(_write(place, (_CARRIED / name).read_text(), 0o600))  # a URL may hold a password
+            steps.append(_write(place, (_PACKAGED / name).read_text(), 0o600))  # a URL may hold a password
     under = [] if root == Path("/") else [f"--root={root}"]
     steps += [
         _run("systemd-sysusers", *under, str(root / _PLACES[_USERS])),
@@ -60,12 +60,12 @@ def install(*, dry_run: bool, root: Path = Path("/")) -> list[str]:
             _run("systemctl", "restart", "recorderd.service"),  # which starts its sockets, or leaves them open
             _run("systemctl", "try-restart", "recorderd-witness.service"),
         ]
-    obstacle = _code_that_others_can_change()
-    if obstacle and not dry_run:
-        raise RecorderdError(obstacle)
-    lines = _take(steps, dry_run)
+    blocker = _code_that_others_can_change()
+    if blocker and not dry_run:
+        raise RecorderdError(blocker)
+    lines = _perform(steps, dry_run)
     if dry_run:
-        return [*lines, f"But as it is: {obstacle}"] if obstacle else lines
+        return [*lines, f"But as it is: {blocker}"] if blocker else lines
     started = "The service is running." if _is_running(root) else "systemd is not running; the service starts at boot."
     return [*lines, started, *_NEXT_STEPS]
 
@@ -78,13 +78,13 @@ def uninstall(*, dry_run: bool, root: Path = Path("/")) -> list[str]:
     steps, live = [], _is_running(root)
     if units := [path.name for path in present if path.name in _SOCKETS + _SERVICES]:
         steps.append(_run("systemctl", "--now" if live else f"--root={root}", "disable", *units))
-    steps += [_Step(f"remove {path}", partial(files.remove, path)) for path in present]
+    steps += [_Action(f"remove {path}", partial(files.remove, path)) for path in present]
     if live:
         steps.append(_run("systemctl", "daemon-reload"))
-    return [*_take(steps, dry_run), "Keys and records stay in /var/lib/recorderd, and settings in /etc/recorderd."]
+    return [*_perform(steps, dry_run), "Keys and records stay in /var/lib/recorderd, and settings in /etc/recorderd."]
 
 
-def _take(steps: list[_Step], dry_run: bool) -> list[str]:
+def _perform(steps: list[_Action], dry_run: bool) -> list[str]:
     if dry_run:
         return [f"would {step.words}" for step in steps]
     if os.geteuid() != 0:
@@ -98,15 +98,15 @@ def _take(steps: list[_Step], dry_run: bool) -> list[str]:
     return [step.words for step in steps]
 
 
-def _write(path: Path, text: str, mode: int) -> _Step:
+def _write(path: Path, text: str, mode: int) -> _Action:
     def write() -> None:
         files.make_dir(path.parent, 0o755)
         files.replace(path, text.encode(), mode)
 
-    return _Step(f"write {path}", write)
+    return _Action(f"write {path}", write)
 
 
-def _run(*command: str) -> _Step:
+def _run(*command: str) -> _Action:
     def run() -> None:
         try:
             done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
@@ -115,7 +115,7 @@ def _run(*command: str) -> _Step:
         if done.returncode:
             raise RecorderdError(f"`{shlex.join(command)}` failed: {' '.join(done.stderr.split())}")
 
-    return _Step(f"run {shlex.join(command)}", run)
+    return _Action(f"run {shlex.join(command)}", run)
 
 
 def _is_running(root: Path) -> bool:
@@ -123,8 +123,8 @@ def _is_running(root: Path) -> bool:
 
 
 def _adapted(name: str) -> str:
-    """A carried file. A service runs this very Python, and sees it even where its sandbox hides the folder."""
-    text = (_CARRIED / name).read_text()
+    """A packaged file. A service runs this very Python, and sees it even where its sandbox hides the folder."""
+    text = (_PACKAGED / name).read_text()
     hidden = [path for path in _code() if any(map(path.is_relative_to, _HIDDEN_FROM_SERVICES))]
     if hidden:
         shown = " ".join(map(_quoted, hidden))

@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from recorderd.install import settings_file
-from recorderd.install.runtime import (
+from recorderd.install.runtimes.base import (
     TIMEOUT_SECONDS,
+    Blocker,
     Change,
     Fields,
     Launch,
-    Obstacle,
     Runtime,
     handlers_of,
     hook_command,
-    words_of,
+    hook_words,
 )
 from recorderd_format.canonical import canonical
 
 _FLAGS_SOURCE = "/<session-flags>/config.toml"  # Codex's name for where hooks given with `-c` come from
-_HURRIED = {"SessionEnd": 3, "Interrupt": 3}  # it allows these no longer, and hashes the timeout that it allows
+_SHORT_TIMEOUTS = {"SessionEnd": 3, "Interrupt": 3}  # it allows these no longer, and hashes the timeout that it allows
 
 
 class Codex(Runtime):
@@ -36,8 +36,8 @@ class Codex(Runtime):
     )
 
     def handler(self, event: str, scope: str, arguments: list[str]) -> Fields:
-        command = shlex.join([*hook_command(), *self.identity(scope), *arguments])
-        return {"type": "command", "command": command, "timeout": _HURRIED.get(event, TIMEOUT_SECONDS)}
+        command = shlex.join([*hook_command(), *self.own_flags(scope), *arguments])
+        return {"type": "command", "command": command, "timeout": _SHORT_TIMEOUTS.get(event, TIMEOUT_SECONDS)}
 
     def path(self, scope: str) -> Path:
         path = super().path(scope)
@@ -63,10 +63,10 @@ class Codex(Runtime):
         config = settings_file.parse(old, self._config)
         state = dict(_table(config, "hooks", "state"))
         # What Codex knows of the other hooks moves with them.
-        theirs = [state.pop(key, None) for key, _, handler in before if not words_of(handler)]
+        theirs = [state.pop(key, None) for key, _, handler in before if not hook_words(handler)]
         for key, _, _ in before:
             state.pop(key, None)
-        moved = zip([key for key, _, handler in after if not words_of(handler)], theirs, strict=True)
+        moved = zip([key for key, _, handler in after if not hook_words(handler)], theirs, strict=True)
         state |= {key: known for key, known in moved if known} | _trust(after)
         if state != _table(config, "hooks", "state"):
             table = {name: value for name, value in {**_table(config, "hooks"), "state": state}.items() if value}
@@ -75,7 +75,7 @@ class Codex(Runtime):
         return [Change(self._config, old, settings_file.rewritten(old, config, self._config)), hooks]
 
     def launch(self, command: list[str], arguments: list[str], scratch: Path) -> Launch:
-        self.require_no_obstacle("run")
+        self.require_unblocked("run")
         hooks = self.registered({}, "run", arguments)["hooks"]
         settings = {f"hooks.{event}": groups for event, groups in hooks.items()}
         settings |= {"hooks.state": _trust(list(_places({"hooks": hooks}, _FLAGS_SOURCE))), "features.hooks": True}
@@ -85,26 +85,26 @@ class Codex(Runtime):
         ours = [word for name, value in settings.items() for word in ("-c", f"{name}={_inline(value)}")]
         return Launch([*command[:at], *ours, *command[at:]])
 
-    def obstacles(self, scope: str) -> Iterator[Obstacle]:
+    def blockers(self, scope: str) -> Iterator[Blocker]:
         managed = self.read(self.path("managed"))
         if _table(managed, "features").get("hooks") is False or (
             managed.get("allow_managed_hooks_only") and scope != "managed"
         ):
-            yield Obstacle(f"{self.path('managed')} forbids them", "Run `recorderd install codex --managed`, as root.")
+            yield Blocker(f"{self.path('managed')} forbids them", "Run `recorderd install codex --managed`, as root.")
         if scope in ("managed", "run"):
             return
         config, path = self.read(self._config), self.path(scope)
         for settings in (self._config, self.path("project").with_name("config.toml")):
             if _table(self.read(settings), "features").get("hooks") is False:
-                yield Obstacle(f"{settings} turns the feature `hooks` off", "Remove that line.")
+                yield Blocker(f"{settings} turns the feature `hooks` off", "Remove that line.")
         for key, wanted in _trust(list(_places(self.read(path), path))).items():
             known = _table(config, "hooks", "state", key)
             if known.get("trusted_hash") != wanted["trusted_hash"] or known.get("enabled") is False:
-                mend = f"Run `recorderd install codex --{scope}` again."
-                yield Obstacle(f"{self._config} does not trust them, or has them off", mend)
+                fix = f"Run `recorderd install codex --{scope}` again."
+                yield Blocker(f"{self._config} does not trust them, or has them off", fix)
                 break
         if scope == "project" and _table(config, "projects", str(Path.cwd())).get("trust_level") != "trusted":
-            yield Obstacle("it does not trust this project", "Start `codex` here once, and say that you do.")
+            yield Blocker("it does not trust this project", "Start `codex` here once, and say that you do.")
 
 
 _Place = tuple[str, str, Any]  # Codex's key for a handler, its name for the event, and the handler
@@ -122,7 +122,7 @@ def _trust(places: list[_Place]) -> Fields:
     def digest(event: str, handler: Fields) -> str:
         return hashlib.sha256(canonical({"event_name": event, "hooks": [{**handler, "async": False}]})).hexdigest()
 
-    return {key: {"trusted_hash": f"sha256:{digest(e, handler)}"} for key, e, handler in places if words_of(handler)}
+    return {key: {"trusted_hash": f"sha256:{digest(e, handler)}"} for key, e, handler in places if hook_words(handler)}
 
 
 def _table(fields: Any, *names: str) -> Fields:

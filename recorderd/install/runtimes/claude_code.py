@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from recorderd.install import settings_file
-from recorderd.install.runtime import (
+from recorderd.install.runtimes.base import (
     TIMEOUT_SECONDS,
+    Blocker,
     Fields,
-    Installed,
+    InstalledHooks,
     Launch,
-    Obstacle,
     Runtime,
     hook_command,
     hook_program,
@@ -43,7 +43,7 @@ class ClaudeCode(Runtime):
         # be removed, Python would exit 2, which blocks the tool.
         if scope == "run" and "PYTHONPATH" not in os.environ:
             words = [sys.executable, "-E", hook_program()]
-        words += [*self.identity(scope), *arguments]
+        words += [*self.own_flags(scope), *arguments]
         return {"type": "command", "command": words[0], "args": words[1:], "timeout": TIMEOUT_SECONDS}
 
     def launch(self, command: list[str], arguments: list[str], scratch: Path) -> Launch:
@@ -51,34 +51,34 @@ class ClaudeCode(Runtime):
         for flag, variable in _WITHOUT_HOOKS.items():
             if flag in words or os.environ.get(variable, "").lower() in ("1", "true"):
                 raise BadData(f"Claude Code runs no hooks with {flag} or {variable}, so leave that out")
-        self.require_no_obstacle("run")
+        self.require_unblocked("run")
         fields = self.registered(given, "run", arguments)
         path = scratch / "claude-settings.json"  # not on the command line, since the user's settings may hold secrets
         files.replace(path, json.dumps({**fields, "disableAllHooks": False}).encode())
         return Launch([command[0], "--settings", str(path), *words])
 
-    def obstacles(self, scope: str) -> Iterator[Obstacle]:
+    def blockers(self, scope: str) -> Iterator[Blocker]:
         managed, project = self.path("managed"), self.path("project")
         as_managed = "`recorderd install claude-code --managed`, as root"
         if self.read(managed).get("disableAllHooks"):
-            yield Obstacle(f'{managed} sets "disableAllHooks"', "Its administrator must remove that.")
+            yield Blocker(f'{managed} sets "disableAllHooks"', "Its administrator must remove that.")
         elif self.read(managed).get("allowManagedHooksOnly") and scope != "managed":
-            yield Obstacle(f"{managed} allows only managed hooks", f"Run {as_managed}.")
+            yield Blocker(f"{managed} allows only managed hooks", f"Run {as_managed}.")
         elif scope not in ("managed", "run"):
             for path in (project.with_name("settings.local.json"), project, self.path("user")):
                 if (disabled := self.read(path).get("disableAllHooks")) is False:
                     return  # the first that says either decides
                 if disabled:
-                    mend = f"Remove that, or use `recorderd run -- claude`, or {as_managed}."
-                    yield Obstacle(f'{path} sets "disableAllHooks"', mend)
+                    fix = f"Remove that, or use `recorderd run -- claude`, or {as_managed}."
+                    yield Blocker(f'{path} sets "disableAllHooks"', fix)
 
-    def recording(self) -> Installed | None:
-        if installed := super().recording():
+    def active_hooks(self) -> InstalledHooks | None:
+        if installed := super().active_hooks():
             return installed
         for scope in ("user", "project"):
             plugins = self.read(self.path(scope)).get("enabledPlugins")
             if isinstance(plugins, dict) and any(name.startswith("recorderd@") and on for name, on in plugins.items()):
-                return Installed(scope, self.path(scope), hook_program(), [], [])
+                return InstalledHooks(scope, self.path(scope), hook_program(), [], [])
         return None
 
 

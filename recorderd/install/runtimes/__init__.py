@@ -1,12 +1,12 @@
-"""Register the hook with an agent runtime: for one command (`launch`), or for good (`installing`)."""
+"""Register the hook with an agent runtime: for one command (`launch`), or for good (`install.hooks`)."""
 
 import dataclasses
 from pathlib import Path
 
-from recorderd.install.claude_code import ClaudeCode
-from recorderd.install.codex import Codex
-from recorderd.install.gemini import Gemini
-from recorderd.install.runtime import Launch, Runtime
+from recorderd.install.runtimes.base import Launch, Runtime
+from recorderd.install.runtimes.claude_code import ClaudeCode
+from recorderd.install.runtimes.codex import Codex
+from recorderd.install.runtimes.gemini import Gemini
 from recorderd_durable.paths import POLICY_IN_PROJECT
 from recorderd_format.errors import BadData
 from recorderd_hook.precedence import RUN_VARIABLE

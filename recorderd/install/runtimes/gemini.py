@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from recorderd.install.runtime import TIMEOUT_SECONDS, Fields, Launch, Obstacle, Runtime, hook_command
+from recorderd.install.runtimes.base import TIMEOUT_SECONDS, Blocker, Fields, Launch, Runtime, hook_command
 from recorderd_format.errors import BadData
 from recorderd_hook.precedence import RUN_VARIABLE
 
@@ -19,7 +19,7 @@ class Gemini(Runtime):
     allows_comments = True
 
     def handler(self, event: str, scope: str, arguments: list[str]) -> Fields:
-        hook = shlex.join([*hook_command(), *self.identity(scope)])
+        hook = shlex.join([*hook_command(), *self.own_flags(scope)])
         if scope == "managed":
             command = f"{hook} {shlex.join(arguments)}"
         else:  # under `run`, leave out the installed settings, so that those in the environment count
@@ -37,18 +37,18 @@ class Gemini(Runtime):
     def launch(self, command: list[str], arguments: list[str], scratch: Path) -> Launch:
         for scope in ("user", "project"):
             if (installed := self.installed(scope)) and installed.program_exists:
-                self.require_no_obstacle(scope)
+                self.require_unblocked(scope)
                 return Launch(command)
         raise BadData("Gemini CLI takes hooks only from its settings: run `recorderd install gemini` once, first")
 
-    def obstacles(self, scope: str) -> Iterator[Obstacle]:
+    def blockers(self, scope: str) -> Iterator[Blocker]:
         configs = {self.path(other): _config(self.read(self.path(other))) for other in ("managed", "project", "user")}
         for path, config in configs.items():
             if isinstance(disabled := config.get("disabled"), list) and _name(scope) in disabled:
-                yield Obstacle(f'{path} lists "{_name(scope)}" in hooksConfig.disabled', "Take it out.")
+                yield Blocker(f'{path} lists "{_name(scope)}" in hooksConfig.disabled', "Take it out.")
         deciding = next((path for path, config in configs.items() if "enabled" in config), None)
         if deciding and not configs[deciding]["enabled"]:
-            yield Obstacle(f"{deciding} sets hooksConfig.enabled to false", "Remove that.")
+            yield Blocker(f"{deciding} sets hooksConfig.enabled to false", "Remove that.")
 
 
 def _name(scope: str) -> str:

@@ -29,7 +29,7 @@ _STRICT = [
 ]
 
 
-class Story:
+class Scenario:
     def __init__(self, folder: Path, heading: Callable[[str], None], say: Callable[[str], None]) -> None:
         self._folder = folder
         self._heading = heading
@@ -37,7 +37,7 @@ class Story:
         # The user's own settings must not point the demo at real witnesses, keys or records.
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith("HIVE_")}
 
-    async def tell(self) -> list[str]:
+    async def run(self) -> list[str]:
         """What did not turn out as it should."""
         self._heading("1. Record a Claude Code session under an admission, with two witnesses and an authority")
         (self._folder / "admission.json").write_text(json.dumps(POLICY, indent=2), encoding="utf-8")
@@ -45,11 +45,11 @@ class Story:
         Keyring(data)
         (self._folder / "pinned").mkdir()  # an auditor gets the key beforehand, not with the record
         shutil.copy(data.key_json, self._folder / "pinned")
-        async with AsyncExitStack() as parties:
+        async with AsyncExitStack() as servers:
             witnesses = [
-                await parties.enter_async_context(witness.serving(self._folder / f"witness-{n}")) for n in (1, 2)
+                await servers.enter_async_context(witness.serving(self._folder / f"witness-{n}")) for n in (1, 2)
             ]
-            authority_url = await parties.enter_async_context(authority.serving(self._folder / "authority"))
+            authority_url = await servers.enter_async_context(authority.serving(self._folder / "authority"))
             self._environment |= {
                 "HIVE_WITNESS_URL": ",".join(witnesses),
                 "HIVE_TSA_URL": authority_url,

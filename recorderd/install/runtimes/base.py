@@ -38,12 +38,14 @@ class Change(NamedTuple):
     new: str
 
 
-class Obstacle(NamedTuple):
+class Blocker(NamedTuple):
+    """A setting that keeps a runtime from running the hooks."""
+
     cause: str
-    mend: str
+    fix: str
 
 
-class Installed(NamedTuple):
+class InstalledHooks(NamedTuple):
     scope: str
     path: Path
     program: str
@@ -77,7 +79,7 @@ def hook_command() -> list[str]:
     return [program]
 
 
-def words_of(handler: object) -> list[str]:
+def hook_words(handler: object) -> list[str]:
     """The command of a handler that runs our hook; empty for any other handler."""
     command = handler.get("command") if isinstance(handler, dict) else None
     if not isinstance(handler, dict) or not isinstance(command, str) or precedence.PROGRAM not in str(handler):
@@ -110,10 +112,10 @@ class Runtime(ABC):
     def launch(self, command: list[str], arguments: list[str], scratch: Path) -> Launch: ...
 
     @abstractmethod
-    def obstacles(self, scope: str) -> Iterator[Obstacle]:
+    def blockers(self, scope: str) -> Iterator[Blocker]:
         """What keeps the hooks of a scope from running. `run` is a scope too."""
 
-    def identity(self, scope: str) -> list[str]:
+    def own_flags(self, scope: str) -> list[str]:
         return [f"--runtime={self.name}", f"--via={scope}"]
 
     def path(self, scope: str) -> Path:
@@ -145,27 +147,27 @@ class Runtime(ABC):
             return {**fields, "hooks": hooks}
         return {name: value for name, value in fields.items() if name != "hooks"}
 
-    def recording(self) -> Installed | None:
+    def active_hooks(self) -> InstalledHooks | None:
         """Of the hooks that are installed, those for which the others stand down."""
         return next(filter(None, map(self.installed, SCOPES)), None)
 
-    def require_no_obstacle(self, scope: str) -> None:
-        for cause, mend in self.obstacles(scope):
-            raise BadData(f"{self.title} would not run the hooks: {cause}. {mend}")
+    def require_unblocked(self, scope: str) -> None:
+        for cause, fix in self.blockers(scope):
+            raise BadData(f"{self.title} would not run the hooks: {cause}. {fix}")
 
-    def installed(self, scope: str) -> Installed | None:
+    def installed(self, scope: str) -> InstalledHooks | None:
         hooks = self.read(self.path(scope)).get("hooks")
         found = {
             event: words
             for event, groups in (hooks.items() if isinstance(hooks, dict) else ())
             for group in (groups if isinstance(groups, list) else ())
             for handler in handlers_of(group)
-            if (words := words_of(handler))
+            if (words := hook_words(handler))
         }
         if not found:
             return None
         program, *arguments = next(iter(found.values()))
-        return Installed(scope, self.path(scope), program, arguments, [e for e in self.events if e not in found])
+        return InstalledHooks(scope, self.path(scope), program, arguments, [e for e in self.events if e not in found])
 
 
 def handlers_of(group: object) -> list[Any]:
@@ -177,7 +179,7 @@ def _with_handler(groups: list[Any], ours: Fields | None) -> list[Any]:
     """Ours takes the place of an earlier group of ours, since Codex CLI knows the others' hooks by their places."""
     kept = []
     for group in groups:
-        others = [handler for handler in handlers_of(group) if not words_of(handler)]
+        others = [handler for handler in handlers_of(group) if not hook_words(handler)]
         if len(others) == len(handlers_of(group)):
             kept.append(group)
         elif others:

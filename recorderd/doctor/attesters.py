@@ -17,7 +17,7 @@ from recorderd_tsa.token import check_token
 from recorderd_witness.client import WitnessClient
 
 _SKEW_SECONDS = 1.5  # a checker takes a token that is this much older than its line, and no older
-_MEND = "Check the URL, the network and any proxy. The daemon records meanwhile, and asks again."
+_FIX = "Check the URL, the network and any proxy. The daemon records meanwhile, and asks again."
 
 
 def examine(witnesses: tuple[str, ...], authorities: tuple[str, ...]) -> list[Finding]:
@@ -33,7 +33,7 @@ async def _witness(http: aiohttp.ClientSession, url: str) -> list[Finding]:
     try:
         key = await WitnessClient(http, url).key()
     except RecorderdError as error:
-        return [Finding("witness", "problem", f"No statements: {error}.", _MEND)]
+        return [Finding("witness", "problem", f"No statements: {error}.", _FIX)]
     found = [Finding("witness", "ok", f"The witness {without_password(url)} answers, with the key {key}.")]
     try:  # asking for a statement would leave a session in its memory
         asked = time.time()
@@ -48,7 +48,7 @@ async def _authority(http: aiohttp.ClientSession, url: str) -> list[Finding]:
     try:
         token = check_token(await stamp(http, url, digest), digest, None)
     except RecorderdError as error:
-        return [Finding("authority", "problem", f"No timestamps: {error}.", _MEND)]
+        return [Finding("authority", "problem", f"No timestamps: {error}.", _FIX)]
     found = Finding("authority", "ok", f"The timestamp authority {without_password(url)} gives tokens.")
     return [found, _clock(url, asked, token.time_ms / 1000)]
 
