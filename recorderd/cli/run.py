@@ -11,7 +11,7 @@ from recorderd.daemon.config import Config
 from recorderd_format.text import printable
 
 
-def _tell(text: str) -> None:
+def _notify(text: str) -> None:
     with suppress(OSError):  # the terminal may be gone
         click.echo(f"recorderd: {printable(text)}", err=True)
 
@@ -30,16 +30,16 @@ def run(config: Config, journal: bool, command: tuple[str, ...]) -> None:
 
     journal_dir = config.folder.default_journal() if journal or os.environ.get("HIVE_JOURNAL") else None
     try:
-        ended = supervisor.run(config, list(command), journal=journal_dir, tell=_tell)
+        result = supervisor.run(config, list(command), journal=journal_dir, notify=_notify)
     except supervisor.CannotStart as error:
-        _tell(str(error))
+        _notify(str(error))
         sys.exit(error.status)
-    for line in outcome_lines(ended.records, ended.missing):
-        _tell(line)
-    if not ended.records and not ended.missing:
-        _tell("nothing was recorded, since the command sent no event")
-    if ended.status < 0:  # end as it did, so that a shell's loop stops at a Ctrl-C
+    for line in outcome_lines(result.records, result.missing):
+        _notify(line)
+    if not result.records and not result.missing:
+        _notify("nothing was recorded, since the command sent no event")
+    if result.status < 0:  # end as it did, so that a shell's loop stops at a Ctrl-C
         with suppress(OSError):
-            signal.signal(-ended.status, signal.SIG_DFL)
-        signal.raise_signal(-ended.status)
-    sys.exit(ended.status if ended.status >= 0 else 128 - ended.status)
+            signal.signal(-result.status, signal.SIG_DFL)
+        signal.raise_signal(-result.status)
+    sys.exit(result.status if result.status >= 0 else 128 - result.status)

@@ -39,11 +39,11 @@ def _loopback(_: click.Context, __: click.Parameter, host: str) -> str:
     default=600,
     metavar="N",
 )
-def serve(config: Config, host: str, port: int | None, on_demand: bool, idle_seconds: float, **doors: Any) -> None:
+def serve(config: Config, host: str, port: int | None, on_demand: bool, idle_seconds: float, **options: Any) -> None:
     """Run the daemon, which holds the keys and is the only writer of records."""
     from recorderd.daemon import service
     from recorderd_net import logs
 
     logs.configure()
     http = (host, port) if port else None
-    service.serve(config, service.Doors(**doors, http=http, idle_seconds=idle_seconds if on_demand else None))
+    service.serve(config, service.ServeOptions(**options, http=http, idle_seconds=idle_seconds if on_demand else None))

@@ -1,4 +1,4 @@
-"""What every daemon has, whichever sockets lead to it: a recorder, its connections, and their upkeep."""
+"""Builds and connects the parts that every daemon has, and runs their periodic tasks."""
 
 import asyncio
 import gc
@@ -11,11 +11,17 @@ from typing import Any, TypeVar
 import structlog
 import uvloop
 
+from recorderd.daemon.attest.tracker import AttestationTracker
 from recorderd.daemon.config import Config
-from recorderd.daemon.ingest.pipeline import Recorder
-from recorderd.daemon.tenant import Source
+from recorderd.daemon.ingest.closing import Closer
+from recorderd.daemon.ingest.pipeline import Pipeline
+from recorderd.daemon.ingest.quota import Quotas
+from recorderd.daemon.ingest.sequencer import Sequencer
+from recorderd.daemon.store.committer import Committer
+from recorderd.daemon.store.open_records import OpenRecords
+from recorderd.daemon.tenant import Tenant
 from recorderd.daemon.transport.acceptor import Acceptor
-from recorderd.daemon.transport.connections import Connection, Connections
+from recorderd.daemon.transport.connections import EventConnection, EventConnections
 from recorderd.datadir.keys import Keyring
 from recorderd_format import limits
 from recorderd_net.open_files import raise_limit
@@ -30,7 +36,7 @@ def run_loop(work: Coroutine[Any, Any, Result]) -> Result:
     return uvloop.run(work)
 
 
-class Core:
+class Daemon:
     def __init__(self, config: Config, keyring: Keyring) -> None:
         # Shared out so that records, connections and sandboxes cannot take each other's, nor the clients' last few.
         descriptors = raise_limit()
@@ -39,39 +45,51 @@ class Core:
         records, connections = min(limits.OPEN_RECORDS, spare * 11 // 20), min(limits.CONNECTIONS, spare // 4)
         self._at_once = max(1, min(128, descriptors // 32))  # accepted before any gives way
         self.most_sandboxes = spare - records - connections
-        self.recorder = Recorder(config, keyring, records)
-        self.connections = Connections(self.recorder, connections)
+
+        self.config = config
+        self.committer = Committer()
+        self.records = OpenRecords(config, keyring, self.committer, records)
+        self.tracker = AttestationTracker(config, self.records, self.committer)
+        self.closer = Closer(self.records, self.committer)
+        self.sequencer = Sequencer(config, self.records, self.committer, self.closer, self.tracker)
+        self.quotas = Quotas()
+        self.pipeline = Pipeline(config, self.quotas, self.sequencer)
+        self.connections = EventConnections(self.pipeline, self.quotas, self.sequencer, connections)
+        self.committer.on_durable.subscribe(self.records.release_if_closed)  # after the tracker has taken its head
+        self.records.on_created.subscribe(self.quotas.charge_new_record)
+        for attester in self.tracker.attesters:
+            attester.on_stored.subscribe(self.quotas.charge_attestation)
+
         self._servers: list[Acceptor] = []
-        self._chores: list[asyncio.Task[None]] = []
-        self.every(1, self.recorder.records.release_idle)
-        self.every(5, self.recorder.catch_up)
+        self._periodic: list[asyncio.Task[None]] = []
+        self.every(1, self.records.release_idle)
+        self.every(5, self.tracker.catch_up)
         gc.freeze()  # so that a collection does not walk the libraries again and again
 
-    def listen(self, listener: socket.socket, source: Source) -> None:
-        self._servers.append(Acceptor(listener, lambda: Connection(self.connections, source), self._at_once))
+    def listen(self, listener: socket.socket, tenant: Tenant) -> None:
+        self._servers.append(Acceptor(listener, lambda: EventConnection(self.connections, tenant), self._at_once))
 
-    def every(self, seconds: float, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def every(self, seconds: float, task: Callable[[], Coroutine[Any, Any, None]]) -> None:
         async def repeat() -> None:
             while True:
                 try:
-                    await chore()
+                    await task()
                 except OSError as error:
-                    log.warning("upkeep failed", chore=chore.__name__, cause=os.strerror(error.errno or 0))
+                    log.warning("upkeep failed", task=task.__name__, cause=os.strerror(error.errno or 0))
                 await asyncio.sleep(seconds)
 
-        self._chores.append(asyncio.create_task(repeat()))
+        self._periodic.append(asyncio.create_task(repeat()))
 
-    async def stop_taking(self) -> None:
+    async def stop_accepting(self) -> None:
         """Accept nothing more, and answer what is under way."""
         for server in self._servers:
             server.close()
         await self.connections.finish()
 
-    async def come_to_rest(self) -> None:
+    async def release_records(self) -> None:
         """Put all on disk, and give up every record."""
-        for chore in self._chores:
-            chore.cancel()
-        self.recorder.close_stragglers()
-        self.recorder.committer.round()
-        for record in list(self.recorder.records.open.values()):
-            self.recorder.records.release(record)
+        for task in self._periodic:
+            task.cancel()
+        self.closer.close_stragglers()
+        self.committer.round()
+        self.records.release_all()

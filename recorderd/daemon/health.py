@@ -3,9 +3,10 @@
 import asyncio
 import os
 import time
+from pathlib import Path
 from typing import Any
 
-from recorderd.daemon.ingest.pipeline import Recorder
+from recorderd.daemon.daemon import Daemon
 from recorderd.daemon.store.open_records import RECORDER
 from recorderd_durable import files
 
@@ -13,29 +14,34 @@ _RECENT_SECONDS = 5
 _SLOWEST_SECONDS = 5
 
 
-async def health(recorder: Recorder) -> dict[str, Any]:
-    """A witness or authority in trouble is reported, but is no failure: restarting the daemon would not mend it."""
-    error = None
+async def health(daemon: Daemon) -> dict[str, Any]:
+    """A witness or authority in trouble is reported, but is no failure: restarting the daemon would not fix it."""
+    error, records = None, daemon.config.folder.records
     try:
-        await asyncio.wait_for(asyncio.to_thread(_probe, recorder), _SLOWEST_SECONDS)
+        await asyncio.wait_for(asyncio.to_thread(_probe, records), _SLOWEST_SECONDS)
     except TimeoutError:
         error = f"a write took more than {_SLOWEST_SECONDS} s"
     except OSError as failure:
-        error = f"cannot write in {recorder.config.folder.records}: {failure.strerror}"
-    if not error and time.monotonic() < recorder.committer.failed_at + _RECENT_SECONDS:
+        error = f"cannot write in {records}: {failure.strerror}"
+    if not error and time.monotonic() < daemon.committer.failed_at + _RECENT_SECONDS:
         error = "a record could not be written just now; see the log"
     return {
         "ok": not error,
         **({"error": error} if error else {}),
         "recorder": RECORDER,
         "parties": [
-            {"kind": party.kind, "url": party.url, "backlog": backlog, "trouble": party.trouble or None}
-            for party, backlog in recorder.vouching.backlogs().items()
+            {
+                "kind": each.kind,
+                "url": each.url,
+                "backlog": daemon.tracker.backlog(each),
+                "trouble": each.last_error or None,
+            }
+            for each in daemon.tracker.attesters
         ],
     }
 
 
-def _probe(recorder: Recorder) -> None:
-    path = files.draft_name(recorder.config.folder.records / "probe")
+def _probe(records: Path) -> None:
+    path = files.draft_name(records / "probe")
     files.create(path, bytes(4096))
     os.unlink(path)

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from recorderd.daemon.config import Config, read_admission
-from recorderd.daemon.daemon import Core
+from recorderd.daemon.daemon import Daemon
 from recorderd.daemon.ingest.spool_drain import drain
 from recorderd.daemon.outcomes import outcomes
-from recorderd.daemon.tenant import Roster, Source
+from recorderd.daemon.store.recovery import restore_last_session
+from recorderd.daemon.tenant import Manifest, Tenant
 from recorderd.datadir.keys import Keyring
 from recorderd.datadir.layout import RUN_LOCK, RUN_POLICY
 from recorderd_durable.lock import Lock
@@ -22,43 +23,43 @@ from recorderd_durable.paths import KEY_NAME, SPOOL_NAME
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 
-_ROSTER = "records"
+_MANIFEST = "records"
 _KEPT_SECONDS = 7 * 24 * 3600
 
 
-async def escort(
-    config: Config, keyring: Keyring, scratch: Path, listener: socket.socket | None, lifeline: socket.socket | None
+async def run_daemon(
+    config: Config, keyring: Keyring, scratch: Path, listener: socket.socket | None, supervisor: socket.socket | None
 ) -> dict[str, Any]:
-    """Record until the lifeline says that the command has ended, then close its records. With none, only close."""
-    core = Core(config, keyring)
-    source = _source(config, scratch)
+    """Record until the supervisor says that the command has ended, then close its records. With none, only close."""
+    daemon = Daemon(config, keyring)
+    tenant = _tenant(config, scratch)
     try:
-        if listener and lifeline:
+        if listener and supervisor:
             # A signal for all of a session is the command's to act on; this process follows when that has ended.
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, signal.SIG_IGN)
-            await _close_abandoned(core, config)
-            core.listen(listener, source)
-            await _command_ended(lifeline)
-        await core.stop_taking()
-        written = await _close(core, source, scratch)
-        await core.come_to_rest()
-        missing = await core.recorder.vouching.settle(limits.STRICT_LAG_SECONDS, written)
+            await _close_abandoned(daemon, config)
+            daemon.listen(listener, tenant)
+            await _command_ended(supervisor)
+        await daemon.stop_accepting()
+        written = await _close(daemon, tenant, scratch)
+        await daemon.release_records()
+        missing = await daemon.tracker.flush(limits.STRICT_LAG_SECONDS, written)
     finally:
-        await core.recorder.vouching.close()
+        await daemon.tracker.close()
     return {"records": outcomes(config.folder, written), "missing": missing}
 
 
-def _source(config: Config, scratch: Path) -> Source:
+def _tenant(config: Config, scratch: Path) -> Tenant:
     admission = read_admission(scratch / RUN_POLICY) if (scratch / RUN_POLICY).exists() else None
-    source = Source(config.folder.fingerprint_key, admission, roster=Roster(scratch / _ROSTER))
-    source.recall_use(config.folder.records)
-    return source
+    tenant = Tenant(config.folder.fingerprint_key, admission, manifest=Manifest(scratch / _MANIFEST))
+    restore_last_session(tenant, config.folder.records)
+    return tenant
 
 
-async def _close(core: Core, source: Source, scratch: Path) -> list[str]:
-    await drain(core.recorder, source, scratch, os.geteuid())
-    written = await core.recorder.end_all(source, "run")
+async def _close(daemon: Daemon, tenant: Tenant, scratch: Path) -> list[str]:
+    await drain(daemon.pipeline, tenant, scratch, os.geteuid())
+    written = await daemon.closer.close_all(tenant, "run")
     # A child that the command left behind may yet run a hook, whose spool needs the same admission and key.
     for path in scratch.iterdir():
         if path.name not in (RUN_POLICY, RUN_LOCK, KEY_NAME):
@@ -66,26 +67,26 @@ async def _close(core: Core, source: Source, scratch: Path) -> list[str]:
     return written
 
 
-async def _close_abandoned(core: Core, config: Config) -> None:
+async def _close_abandoned(daemon: Daemon, config: Config) -> None:
     """Finish what a power cut, or a hook after the end, left of earlier runs. One that is alive holds its lock."""
     for scratch in config.folder.runs.iterdir():
         with suppress(OSError, BadData):
-            if {_ROSTER, SPOOL_NAME}.intersection(os.listdir(scratch)):
+            if {_MANIFEST, SPOOL_NAME}.intersection(os.listdir(scratch)):
                 with Lock(scratch / RUN_LOCK):
-                    await _close(core, _source(config, scratch), scratch)
+                    await _close(daemon, _tenant(config, scratch), scratch)
             elif scratch.stat().st_mtime < time.time() - _KEPT_SECONDS:
                 with Lock(scratch / RUN_LOCK):
                     shutil.rmtree(scratch)
 
 
-async def _command_ended(lifeline: socket.socket) -> None:
-    """The lifeline carries the command's process id, and ends when `run` has seen it exit, or has died."""
-    lifeline.setblocking(False)
-    told = b""
+async def _command_ended(supervisor: socket.socket) -> None:
+    """The supervisor sends the command's process id, and hangs up when it has seen it exit, or has died."""
+    supervisor.setblocking(False)
+    received = b""
     with suppress(ConnectionError):
-        while more := await asyncio.get_running_loop().sock_recv(lifeline, 64):
-            told += more
-    process_id, ended = told.partition(b"\n")[::2]
+        while more := await asyncio.get_running_loop().sock_recv(supervisor, 64):
+            received += more
+    process_id, ended = received.partition(b"\n")[::2]
     while process_id and not ended and _alive(int(process_id)):
         await asyncio.sleep(0.1)
 

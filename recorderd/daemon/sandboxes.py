@@ -18,15 +18,18 @@ import msgspec
 import structlog
 from msgspec import Meta
 
+from recorderd.daemon.daemon import Daemon
+from recorderd.daemon.ingest.quota import Quota
 from recorderd.daemon.ingest.spool_drain import drain
 from recorderd.daemon.outcomes import outcomes
-from recorderd.daemon.tenant import Allowance, Roster, Source
+from recorderd.daemon.store.recovery import restore_last_session
+from recorderd.daemon.tenant import Manifest, Role, Tenant
 from recorderd.daemon.transport import unix_listener
 from recorderd.daemon.transport.acceptor import Acceptor
-from recorderd.daemon.transport.connections import Connection, Connections
+from recorderd.daemon.transport.connections import EventConnection
 from recorderd_durable import files, fingerprint_key
 from recorderd_durable.paths import KEY_NAME, SOCKET_NAME
-from recorderd_format import limits, names
+from recorderd_format import limits
 from recorderd_format.admission import Admission, checked_labels
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
@@ -38,7 +41,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 _STATE = "sandbox.json"
 
 
-class Terms(msgspec.Struct, forbid_unknown_fields=True):
+class SandboxSpec(msgspec.Struct, forbid_unknown_fields=True):
     """What an orchestrator says when it opens a sandbox."""
 
     name: str
@@ -49,30 +52,31 @@ class Terms(msgspec.Struct, forbid_unknown_fields=True):
     max_bytes: Annotated[int, Meta(ge=1)] = limits.SANDBOX_BYTES
 
 
-class _Stored(msgspec.Struct):
-    terms: Terms
+class _SandboxState(msgspec.Struct):
+    spec: SandboxSpec = msgspec.field(name="terms")
     hook_dir: str
     opened_at: str
     version: int = 1
 
 
 @dataclass(slots=True)
-class _Sandbox:
-    stored: _Stored
-    source: Source
+class _OpenSandbox:
+    stored: _SandboxState
+    tenant: Tenant
+    quota: Quota
     home: Path
     server: Acceptor | None = None
     closing: asyncio.Task[dict[str, Any]] | None = None
 
 
 class Sandboxes:
-    def __init__(self, connections: Connections, mounts: Path, most: int) -> None:
-        self._connections = connections
-        self._recorder = connections.recorder
-        self._folder = self._recorder.config.folder
+    def __init__(self, daemon: Daemon, mounts: Path) -> None:
+        self._connections, self._pipeline, self._sequencer = daemon.connections, daemon.pipeline, daemon.sequencer
+        self._quotas, self._closer, self._tracker = daemon.quotas, daemon.closer, daemon.tracker
+        self._folder, self._default_admission = daemon.config.folder, daemon.config.admission
         self._mounts = mounts
-        self._most = most
-        self._open: dict[str, _Sandbox] = {}
+        self._most = daemon.most_sandboxes
+        self._open: dict[str, _OpenSandbox] = {}
         self._names: dict[str, str] = {}  # by id
 
     def __len__(self) -> int:
@@ -81,34 +85,35 @@ class Sandboxes:
     async def restore(self) -> None:
         for state in sorted(self._folder.sandboxes.glob(f"*/{_STATE}")):
             try:
-                sandbox = self._sandbox(msgspec.json.decode(state.read_bytes(), type=_Stored), state.parent)
-                self._open[sandbox.stored.terms.name] = sandbox  # so that it can be closed, even if it cannot listen
-                sandbox.source.recall_use(self._folder.records)
+                sandbox = self._sandbox(msgspec.json.decode(state.read_bytes(), type=_SandboxState), state.parent)
+                self._open[sandbox.stored.spec.name] = sandbox  # so that it can be closed, even if it cannot listen
+                sandbox.quota.charge_stored_records(self._folder.records)
+                restore_last_session(sandbox.tenant, self._folder.records)
                 await self._listen(sandbox)
             except (OSError, ValueError) as error:
                 log.error("cannot open a sandbox again", state=str(state), cause=str(error))
 
-    async def open(self, terms: Terms) -> dict[str, Any]:
-        if not _NAME.fullmatch(terms.name):
+    async def open(self, spec: SandboxSpec) -> dict[str, Any]:
+        if not _NAME.fullmatch(spec.name):
             raise BadData("a sandbox's name is 1 to 128 letters, digits and _.-, and starts with a letter or digit")
-        if terms.name in self._open:
-            raise BadData(f"the sandbox {terms.name} is open already")
+        if spec.name in self._open:
+            raise BadData(f"the sandbox {spec.name} is open already")
         if len(self._open) >= self._most:
             raise BadData(f"{self._most:,} sandboxes are open; raise the daemon's limit of open files for more")
-        if terms.admission is None and self._recorder.config.admission:
-            terms.admission = self._recorder.config.admission.policy
+        if spec.admission is None and self._default_admission:
+            spec.admission = self._default_admission.policy
         home = self._folder.sandboxes / os.urandom(16).hex()
         # The name is a secret of its own: the folder above cannot be listed, and the id is in every record.
-        stored = _Stored(terms, str(self._mounts / os.urandom(12).hex()), format_time(now_ms()))
-        sandbox = self._open[terms.name] = self._sandbox(stored, home)
+        stored = _SandboxState(spec, str(self._mounts / os.urandom(12).hex()), format_time(now_ms()))
+        sandbox = self._open[spec.name] = self._sandbox(stored, home)
         try:
             await asyncio.to_thread(_store, sandbox)
             await self._listen(sandbox)
         except BaseException:
-            del self._open[terms.name]
+            del self._open[spec.name], self._quotas[sandbox.tenant]
             _erase(sandbox)
             raise
-        log.info("opened a sandbox", name=terms.name)
+        log.info("opened a sandbox", name=spec.name)
         return _described(sandbox)
 
     def listing(self) -> list[dict[str, Any]]:
@@ -118,7 +123,7 @@ class Sandboxes:
         return self._names.get(sandbox_id or "")
 
     def id_of(self, name: str) -> str | None:
-        return self._named(name).source.sandbox_id
+        return self._named(name).tenant.sandbox_id
 
     async def close(self, name: str, wait: float = limits.STRICT_LAG_SECONDS) -> dict[str, Any]:
         sandbox = self._named(name)
@@ -134,80 +139,76 @@ class Sandboxes:
             if sandbox.server:
                 sandbox.server.close()
 
-    async def count_refused(self) -> None:
-        for sandbox in list(self._open.values()):
-            await asyncio.gather(*self._recorder.count_refused(sandbox.source))
-
-    def _named(self, name: str) -> _Sandbox:
+    def _named(self, name: str) -> _OpenSandbox:
         if name not in self._open:
             raise BadData(f"no sandbox named {name[:128]} is open; `recorderd sandbox ls` lists those that are")
         return self._open[name]
 
-    def _sandbox(self, stored: _Stored, home: Path) -> _Sandbox:
-        terms = stored.terms
-        source = Source(
+    def _sandbox(self, stored: _SandboxState, home: Path) -> _OpenSandbox:
+        spec = stored.spec
+        tenant = Tenant(
             self._folder.sandbox_key(home.name),
-            None if terms.admission is None else Admission.parse(canonical(terms.admission)),
-            roster=Roster(home / "records"),
-            sandbox=terms.name,
+            None if spec.admission is None else Admission.parse(canonical(spec.admission)),
+            manifest=Manifest(home / "records"),
+            sandbox=spec.name,
             sandbox_id=home.name,
-            labels=checked_labels(terms.labels),
-            only_uid=terms.uid,
-            allowance=Allowance(terms.rate),
-            max_bytes=terms.max_bytes,
+            labels=checked_labels(spec.labels),
+            only_uid=spec.uid,
         )
-        return _Sandbox(stored, source, home)
+        quota = self._quotas[tenant] = Quota(tenant, spec.rate, spec.max_bytes, self._sequencer)
+        return _OpenSandbox(stored, tenant, quota, home)
 
-    async def _listen(self, sandbox: _Sandbox) -> None:
+    async def _listen(self, sandbox: _OpenSandbox) -> None:
         hook_dir = Path(sandbox.stored.hook_dir)
-        await asyncio.to_thread(self._furnish, sandbox, hook_dir)
-        self._names[sandbox.home.name] = sandbox.stored.terms.name
+        await asyncio.to_thread(self._make_hook_dir, sandbox, hook_dir)
+        self._names[sandbox.home.name] = sandbox.stored.spec.name
         listener = unix_listener.bind(hook_dir / SOCKET_NAME, 0o666, backlog=limits.SANDBOX_CONNECTIONS)
-        sandbox.server = Acceptor(listener, lambda: Connection(self._connections, sandbox.source), at_once=4)
+        sandbox.server = Acceptor(listener, lambda: EventConnection(self._connections, sandbox.tenant), at_once=4)
 
-    def _furnish(self, sandbox: _Sandbox, hook_dir: Path) -> None:
+    def _make_hook_dir(self, sandbox: _OpenSandbox, hook_dir: Path) -> None:
         """Also after a reboot, which empties /run."""
-        key = fingerprint_key.load_or_make(sandbox.source.fingerprint_key)
+        key = fingerprint_key.load_or_make(sandbox.tenant.fingerprint_key)
         if (hook_dir / KEY_NAME).exists():
             return
         files.make_dir(hook_dir.parent, 0o711)
         files.make_dir(hook_dir)
         if hook_dir.is_relative_to(self._folder.root):
             self._folder.allow_traversal()
-        _let_write(hook_dir, sandbox.stored.terms.uid)
+        _let_write(hook_dir, sandbox.stored.spec.uid)
         files.replace(hook_dir / KEY_NAME, key.hex().encode(), 0o444)
 
-    async def _close(self, sandbox: _Sandbox, wait: float) -> dict[str, Any]:
-        source, name = sandbox.source, sandbox.stored.terms.name
+    async def _close(self, sandbox: _OpenSandbox, wait: float) -> dict[str, Any]:
+        tenant, name = sandbox.tenant, sandbox.stored.spec.name
         if sandbox.server:
             sandbox.server.close()
-        await self._connections.finish(source)
-        uid = os.geteuid() if source.only_uid is None else source.only_uid
-        await drain(self._recorder, source, Path(sandbox.stored.hook_dir), uid)
-        written = await self._recorder.end_all(source, "sandbox")
+        await self._connections.finish(tenant)
+        uid = os.geteuid() if tenant.only_uid is None else tenant.only_uid
+        await drain(self._pipeline, tenant, Path(sandbox.stored.hook_dir), uid)
+        await self._quotas.write_losses(tenant)
+        written = await self._closer.close_all(tenant, "sandbox")
         warnings = []
-        if not written and not any(self._folder.closed.joinpath(name).exists() for name in source.roster or ()):
+        if not written and not any(self._folder.closed.joinpath(name).exists() for name in tenant.manifest or ()):
             warnings.append(
                 f"the sandbox {name} sent nothing: check that its hooks are installed and its folder mounted"
             )
             log.warning(warnings[0])
-            await self._recorder.note(source, source.owner(uid), f"sandbox-{source.sandbox_id}", names.NOTHING_SENT)
-            written = await self._recorder.end_all(source, "sandbox")
-        missing = await self._recorder.vouching.settle(wait, written)
+            await self._closer.record_nothing_sent(tenant.sender(Role.HOOK, uid))
+            written = await self._closer.close_all(tenant, "sandbox")
+        missing = await self._tracker.flush(wait, written)
         records = await asyncio.to_thread(outcomes, self._folder, written)
         await asyncio.to_thread(_erase, sandbox)
-        del self._open[name]
+        del self._open[name], self._quotas[tenant]
         self._names.pop(sandbox.home.name, None)
         log.info("closed a sandbox", name=name, records=len(records))
-        return {"name": name, "id": source.sandbox_id, "records": records, "missing": missing, "warnings": warnings}
+        return {"name": name, "id": tenant.sandbox_id, "records": records, "missing": missing, "warnings": warnings}
 
 
-def _store(sandbox: _Sandbox) -> None:
+def _store(sandbox: _OpenSandbox) -> None:
     files.make_dir(sandbox.home)
     files.replace(sandbox.home / _STATE, msgspec.json.encode(sandbox.stored))
 
 
-def _erase(sandbox: _Sandbox) -> None:
+def _erase(sandbox: _OpenSandbox) -> None:
     """The copy of its fingerprint key stays."""
     if (sandbox.home / _STATE).exists():
         files.remove(sandbox.home / _STATE)
@@ -232,17 +233,17 @@ def _let_write(folder: Path, uid: int | None) -> None:
             raise BadData(f"cannot grant uid {uid} the folder {folder} ({error.strerror}); see --sandbox-dir") from None
 
 
-def _described(sandbox: _Sandbox) -> dict[str, Any]:
-    stored, source = sandbox.stored, sandbox.source
+def _described(sandbox: _OpenSandbox) -> dict[str, Any]:
+    stored, tenant = sandbox.stored, sandbox.tenant
     return {
-        "name": stored.terms.name,
-        "id": source.sandbox_id,
+        "name": stored.spec.name,
+        "id": tenant.sandbox_id,
         "socket": os.path.join(stored.hook_dir, SOCKET_NAME),
         "hook_dir": stored.hook_dir,
-        "labels": stored.terms.labels,
-        "uid": stored.terms.uid,
+        "labels": stored.spec.labels,
+        "uid": stored.spec.uid,
         "opened_at": stored.opened_at,
-        "seconds_since_event": source.last_event_at and round(max(0, time.time() - source.last_event_at), 3),
-        "used_bytes": source.used_bytes,
-        "max_bytes": stored.terms.max_bytes,
+        "seconds_since_event": tenant.last_event_at and round(max(0, time.time() - tenant.last_event_at), 3),
+        "used_bytes": sandbox.quota.used_bytes,
+        "max_bytes": stored.spec.max_bytes,
     }

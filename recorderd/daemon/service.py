@@ -12,13 +12,14 @@ from pathlib import Path
 
 import structlog
 
-from recorderd.daemon import systemd
+from recorderd.daemon import control_server, systemd
 from recorderd.daemon.config import Config
-from recorderd.daemon.daemon import Core, run_loop
+from recorderd.daemon.daemon import Daemon, run_loop
 from recorderd.daemon.ingest.spool_drain import drain
+from recorderd.daemon.ingest.spool_flush import SpoolFlusher
 from recorderd.daemon.sandboxes import Sandboxes
-from recorderd.daemon.tenant import Roster, Source
-from recorderd.daemon.transport import control, unix_listener
+from recorderd.daemon.tenant import Manifest, Tenant
+from recorderd.daemon.transport import unix_listener
 from recorderd.daemon.transport.acceptor import Acceptor
 from recorderd.datadir.keys import Keyring
 from recorderd.datadir.layout import DataFolder
@@ -33,8 +34,8 @@ Address = tuple[str, int]
 
 
 @dataclass(frozen=True)
-class Doors:
-    """How a daemon is reached, and when it leaves."""
+class ServeOptions:
+    """How a daemon is reached, and when it exits."""
 
     socket: Path | None = None
     socket_group: str | None = None
@@ -49,14 +50,14 @@ class Doors:
     drain: Path | None = None  # a hook's folder
 
 
-def serve(config: Config, doors: Doors) -> None:
+def serve(config: Config, options: ServeOptions) -> None:
     os.umask(0o022)  # every mode is chosen where the file is made
     keyring = config.prepare()
-    if doors.readers or (doors.socket and doors.socket.is_relative_to(config.folder.root)):
+    if options.readers or (options.socket and options.socket.is_relative_to(config.folder.root)):
         config.folder.allow_traversal()
-    if doors.readers:
-        _let_read(config.folder, doors.readers)
-    run_loop(_Service(config, doors).live(keyring))
+    if options.readers:
+        _let_read(config.folder, options.readers)
+    run_loop(_Service(config, options).run(keyring))
 
 
 def _let_read(folder: DataFolder, group: str) -> None:
@@ -72,88 +73,92 @@ def _let_read(folder: DataFolder, group: str) -> None:
 
 
 class _Service:
-    def __init__(self, config: Config, doors: Doors) -> None:
+    def __init__(self, config: Config, options: ServeOptions) -> None:
         self._config = config
-        self._doors = doors
+        self._options = options
         self._activated = systemd.activated_sockets()
-        self._path = doors.socket or config.folder.socket
+        self._path = options.socket or config.folder.socket
         if events := self._activated.get("events"):
             self._path = Path(os.fsdecode(events.getsockname()).replace("\0", "@"))
-        self._source = Source(config.folder.fingerprint_key, config.admission, takes_policies=True)
-        if doors.close_on_exit:  # named after the socket, so that it is found again after a crash
+        self._tenant = Tenant(config.folder.fingerprint_key, config.admission, takes_policies=True)
+        if options.close_on_exit:  # named after the socket, so that it is found again after a crash
             files.make_dir(config.folder.runs)
-            self._source.roster = Roster(config.folder.runs / f"{sha256(bytes(self._path)).hexdigest()[:16]}.records")
+            self._tenant.manifest = Manifest(
+                config.folder.runs / f"{sha256(bytes(self._path)).hexdigest()[:16]}.records"
+            )
         self._sandboxes: Sandboxes | None = None
-        self._control: control.ControlServer | None = None
+        self._control: control_server.ControlServer | None = None
 
-    async def live(self, keyring: Keyring) -> None:
+    async def run(self, keyring: Keyring) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        core = Core(self._config, keyring)
+        daemon = Daemon(self._config, keyring)
         try:
-            # `held` is kept until the records are at rest, `entrances` only as long as messages are taken.
+            # `held` is kept until the records are released, `listeners` only as long as messages are taken.
             async with AsyncExitStack() as held:
-                async with AsyncExitStack() as entrances:
-                    await self._open(core, held, entrances)
+                async with AsyncExitStack() as listeners:
+                    await self._open(daemon, held, listeners)
                     self._announce(keyring)
-                    self._keep_up(core, stop)
+                    self._start_periodic_tasks(daemon, stop)
                     await stop.wait()
                     systemd.notify("STOPPING=1")
-                await self._wind_down(core)
-            for missing in await core.recorder.vouching.settle(limits.STRICT_LAG_SECONDS):
+                await self._shut_down(daemon)
+            for missing in await daemon.tracker.flush(limits.STRICT_LAG_SECONDS):
                 log.warning("leaving without", missing=missing)
             log.info("stopped")
         finally:
-            await core.recorder.vouching.close()
+            await daemon.tracker.close()
 
-    async def _open(self, core: Core, held: AsyncExitStack, entrances: AsyncExitStack) -> None:
-        doors = self._doors
-        if doors.http or doors.metrics:
-            from recorderd.daemon import metrics
-            from recorderd.daemon.transport import http as web  # before any socket answers: this takes a while
+    async def _open(self, daemon: Daemon, held: AsyncExitStack, listeners: AsyncExitStack) -> None:
+        options = self._options
+        apps = []
+        if options.http or options.metrics:  # imported before any socket answers: this takes a while
+            from recorderd.daemon.transport.http import events_app
+            from recorderd_net.http_server import http_connections, listening
+        if options.http:
+            apps.append((listeners, events_app(daemon.pipeline, self._tenant), options.http))
+        if options.metrics:
+            from recorderd.daemon.metrics import metrics_app
+
+            apps.append((held, metrics_app(daemon, lambda: len(self._sandboxes or ())), options.metrics))
         # A socket that someone has named is for other users; the one in the data folder is the user's own.
-        mode = 0o660 if doors.socket_group else 0o666 if doors.socket else 0o600
-        events = self._socket(held, "events", self._path, mode, doors.socket_group)
-        if doors.idle_seconds is None:
-            await self._open_control(core, held, entrances)
-        if doors.http:
-            await entrances.enter_async_context(
-                web.serving(web.events_app(core.recorder, self._source), doors.http, core.most_http)
-            )
-        if doors.metrics:
-            await held.enter_async_context(
-                web.serving(metrics.metrics_app(core.connections, self._sandboxes), doors.metrics, core.most_http)
-            )
-        core.listen(events, self._source)
+        mode = 0o660 if options.socket_group else 0o666 if options.socket else 0o600
+        events = self._socket(held, "events", self._path, mode, options.socket_group)
+        if options.idle_seconds is None:
+            await self._open_control(daemon, held, listeners)
+        for stack, app, address in apps:
+            limit, seconds = http_connections(daemon.most_http), limits.WITNESS_WAIT_MS / 1000
+            await stack.enter_async_context(listening(app, address, limit, shutdown_seconds=seconds))
+        daemon.listen(events, self._tenant)
 
     def _socket(self, held: AsyncExitStack, name: str, path: Path, mode: int, group: str | None) -> socket.socket:
         if name in self._activated:
             return self._activated[name]
-        exclusive = unix_listener.Exclusive(path, mode, group)
+        exclusive = unix_listener.ExclusiveListener(path, mode, group)
         held.callback(exclusive.close)
         return exclusive.socket
 
-    async def _open_control(self, core: Core, held: AsyncExitStack, entrances: AsyncExitStack) -> None:
-        doors, folder = self._doors, self._config.folder
+    async def _open_control(self, daemon: Daemon, held: AsyncExitStack, listeners: AsyncExitStack) -> None:
+        options, folder = self._options, self._config.folder
         activated = self._activated.get("control")
         files.make_dir(folder.sandboxes)
         try:
             held.enter_context(Lock(folder.sandboxes / ".lock"))
         except Busy:
-            if doors.control or activated:
-                raise unix_listener.Taken(f"another daemon has the sandboxes of {folder.root}") from None
+            if options.control or activated:
+                raise unix_listener.SocketInUse(f"another daemon has the sandboxes of {folder.root}") from None
             log.info("no control socket, since another daemon has this data folder's")
             return
-        path = Path(activated.getsockname()) if activated else doors.control or folder.control
-        listener = self._socket(held, "control", path, 0o660 if doors.control_group else 0o600, doors.control_group)
-        self._sandboxes = Sandboxes(core.connections, doors.sandbox_dir or path.parent / "mounts", core.most_sandboxes)
+        path = Path(activated.getsockname()) if activated else options.control or folder.control
+        listener = self._socket(held, "control", path, 0o660 if options.control_group else 0o600, options.control_group)
+        self._sandboxes = Sandboxes(daemon, options.sandbox_dir or path.parent / "mounts")
         await self._sandboxes.restore()
-        self._control = control.ControlServer(
-            core.recorder, self._sandboxes, guarded_by_mode=bool(doors.control_group or activated)
+        self._control = control_server.ControlServer(
+            daemon, self._sandboxes, guarded_by_mode=bool(options.control_group or activated)
         )
         server = Acceptor(listener, self._control.protocol)
-        entrances.callback(server.close)
+        listeners.callback(server.close)
         held.callback(self._control.close)
 
     def _announce(self, keyring: Keyring) -> None:
@@ -170,46 +175,34 @@ class _Service:
             log.info(notice)
         systemd.notify("READY=1")
 
-    def _keep_up(self, core: Core, stop: asyncio.Event) -> None:
-        async def reassure_systemd() -> None:
+    def _start_periodic_tasks(self, daemon: Daemon, stop: asyncio.Event) -> None:
+        async def ping_watchdog() -> None:
             systemd.notify("WATCHDOG=1")
 
-        async def leave_when_idle() -> None:
-            await asyncio.to_thread(_flush_own_spool, self._config.folder)
-            if time.time() - (self._source.last_event_at or started) > (self._doors.idle_seconds or 0):
+        async def exit_when_idle() -> None:
+            await flusher.flush()
+            if time.time() - (self._tenant.last_event_at or started) > (self._options.idle_seconds or 0):
                 stop.set()
 
-        started = time.time()
+        started, flusher = time.time(), SpoolFlusher(self._config.folder)
         if seconds := systemd.watchdog_seconds():
-            core.every(seconds, reassure_systemd)
-        if self._doors.idle_seconds is not None:
-            core.every(0.5, leave_when_idle)
+            daemon.every(seconds, ping_watchdog)
+        if self._options.idle_seconds is not None:
+            daemon.every(0.5, exit_when_idle)
 
-    async def _wind_down(self, core: Core) -> None:
+    async def _shut_down(self, daemon: Daemon) -> None:
         if self._sandboxes is not None and self._control:
             self._sandboxes.stop_listening()
-        await core.stop_taking()
+        await daemon.stop_accepting()
         if self._sandboxes is not None and self._control:
             await self._control.finish()
-            await self._sandboxes.count_refused()
-        if self._doors.drain:
-            await drain(core.recorder, self._source, self._doors.drain, os.geteuid())
-        if self._source.roster:
-            await core.recorder.end_all(self._source, "shutdown")
+            await daemon.quotas.write_losses(*daemon.quotas)
+        if self._options.drain:
+            await drain(daemon.pipeline, self._tenant, self._options.drain, os.geteuid())
+        if self._tenant.manifest:
+            await daemon.closer.close_all(self._tenant, "shutdown")
             if self._sandboxes:
                 await self._sandboxes.close_all()
             with suppress(FileNotFoundError):
-                files.remove(self._source.roster.path)
-        await core.come_to_rest()
-
-
-def _flush_own_spool(folder: DataFolder) -> None:
-    """A session's last hook may have spooled while this daemon was starting, and no later hook would deliver that."""
-    from recorderd_hook.delivery import Delivery
-    from recorderd_hook.settings import HookSettings
-
-    delivery = Delivery(HookSettings(socket=str(folder.socket), hook_dir=str(folder.hook_dir)))
-    with suppress(OSError):
-        if delivery.pending():
-            delivery.flush(time.monotonic() + 1)
-    delivery.close()
+                files.remove(self._tenant.manifest.path)
+        await daemon.release_records()

@@ -27,10 +27,10 @@ from recorderd_format.errors import RecorderdError
 _PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_KERNEL = 0x80  # si_code of a signal from the terminal, which the command has had as well
 
-Tell = Callable[[str], None]
+Notify = Callable[[str], None]
 
 
-class Ended(NamedTuple):
+class RunResult(NamedTuple):
     status: int  # negative for a signal
     records: list[dict[str, Any]]
     missing: list[str]
@@ -42,7 +42,7 @@ class CannotStart(RecorderdError):
         self.status = status  # as a shell would give it
 
 
-def run(config: Config, command: list[str], *, journal: Path | None, tell: Tell) -> Ended:
+def run(config: Config, command: list[str], *, journal: Path | None, notify: Notify) -> RunResult:
     if not which(command[0]) and not os.path.exists(command[0]):
         raise CannotStart(command[0], 127, "not found")
     keyring = config.prepare()
@@ -54,7 +54,7 @@ def run(config: Config, command: list[str], *, journal: Path | None, tell: Tell)
         admission = config.admission
         if launch.policy and not admission:
             admission = read_admission(launch.policy)
-            tell(f"the admission is {launch.policy}")
+            notify(f"the admission is {launch.policy}")
         if admission:
             files.create(scratch / RUN_POLICY, canonical(admission.policy))
         listener = unix_listener.bind(scratch / SOCKET_NAME, 0o600)
@@ -62,28 +62,28 @@ def run(config: Config, command: list[str], *, journal: Path | None, tell: Tell)
         rmtree(scratch)
         raise
     for notice in (*config.notices(), *launch.notes):
-        tell(notice)
+        notify(notice)
 
-    lifeline, far_end = socket.socketpair()
+    channel, daemon_end = socket.socketpair()
     # The socket is listening already, so the command need not wait for the daemon to start.
     if not (daemon := os.fork()):
-        lifeline.close()
-        _be_daemon(config, keyring, scratch, listener, far_end)
-    far_end.close()
+        channel.close()
+        _daemon_main(config, keyring, scratch, listener, daemon_end)
+    daemon_end.close()
     listener.close()
-    with lifeline:
+    with channel:
         try:
-            status = _follow(launch.argv, environment, lifeline)
+            status = _supervise(launch.argv, environment, channel)
         finally:
-            report = _last_word(lifeline, tell)
+            report = _read_report(channel, notify)
             os.waitpid(daemon, 0)
     if report is None:
-        tell(f"the recorder stopped early (see {config.folder.log}); taking in what the hooks have spooled")
+        notify(f"the recorder stopped early (see {config.folder.log}); taking in what the hooks have spooled")
         try:
-            report = _escort(config, keyring, scratch, None, None)
+            report = _run_daemon(config, keyring, scratch, None, None)
         except OSError as error:
             report = {"records": [], "missing": [f"the events in {scratch}, until the next run can write ({error})"]}
-    return Ended(status, report["records"], report["missing"])
+    return RunResult(status, report["records"], report["missing"])
 
 
 def _plan(
@@ -102,7 +102,7 @@ def _plan(
     return launch, {**os.environ, **{variable: value for _, variable, value in settings}, **launch.env}
 
 
-def _follow(argv: list[str], environment: dict[str, str], lifeline: socket.socket) -> int:
+def _supervise(argv: list[str], environment: dict[str, str], channel: socket.socket) -> int:
     """Run the command on this terminal, and pass on each signal that it does not get by itself."""
     watched = _PASSED_ON | {signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it was ignored, the exit status would be thrown away
@@ -117,13 +117,13 @@ def _follow(argv: list[str], environment: dict[str, str], lifeline: socket.socke
             )
         except OSError as error:
             raise CannotStart(argv[0], 126, error.strerror or "") from None
-        _say(lifeline, f"{process.pid}\n")
+        _send(channel, f"{process.pid}\n")
         while process.poll() is None:
             sent = signal.sigwaitinfo(watched)
             # A hang-up goes to the session's leader alone, which this process may be.
             if sent.si_signo == signal.SIGHUP or (sent.si_signo in _PASSED_ON and sent.si_code != _FROM_KERNEL):
                 process.send_signal(sent.si_signo)
-        _say(lifeline, "ended")
+        _send(channel, "ended")
         while signal.sigtimedwait(watched, 0):
             pass
         return process.returncode
@@ -131,34 +131,34 @@ def _follow(argv: list[str], environment: dict[str, str], lifeline: socket.socke
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _say(lifeline: socket.socket, words: str) -> None:
+def _send(channel: socket.socket, text: str) -> None:
     with suppress(OSError):  # a daemon that has died is noticed at the end
-        lifeline.sendall(words.encode())
+        channel.sendall(text.encode())
 
 
-def _last_word(lifeline: socket.socket, tell: Tell) -> dict[str, Any] | None:
+def _read_report(channel: socket.socket, notify: Notify) -> dict[str, Any] | None:
     with suppress(OSError, ValueError):
-        lifeline.shutdown(socket.SHUT_WR)
-        if not select.select([lifeline], [], [], 2)[0]:
-            tell("closing the records, and waiting up to 10 s for their statements and tokens")
-        with lifeline.makefile("rb") as reader:
+        channel.shutdown(socket.SHUT_WR)
+        if not select.select([channel], [], [], 2)[0]:
+            notify("closing the records, and waiting up to 10 s for their statements and tokens")
+        with channel.makefile("rb") as reader:
             report: dict[str, Any] = json.load(reader)
             return report
     return None
 
 
-def _be_daemon(
-    config: Config, keyring: Keyring, scratch: Path, listener: socket.socket, lifeline: socket.socket
+def _daemon_main(
+    config: Config, keyring: Keyring, scratch: Path, listener: socket.socket, channel: socket.socket
 ) -> NoReturn:
     try:
         os.setsid()
         log = os.open(config.folder.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         for standard, ours in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
             os.dup2(ours, standard)
-        report = _escort(config, keyring, scratch, listener, lifeline)
-        lifeline.setblocking(True)
+        report = _run_daemon(config, keyring, scratch, listener, channel)
+        channel.setblocking(True)
         with suppress(BrokenPipeError):
-            lifeline.sendall(json.dumps(report).encode())
+            channel.sendall(json.dumps(report).encode())
     except BaseException:
         import traceback
 
@@ -167,12 +167,12 @@ def _be_daemon(
         os._exit(0)
 
 
-def _escort(
-    config: Config, keyring: Keyring, scratch: Path, listener: socket.socket | None, lifeline: socket.socket | None
+def _run_daemon(
+    config: Config, keyring: Keyring, scratch: Path, listener: socket.socket | None, channel: socket.socket | None
 ) -> dict[str, Any]:
     from recorderd.daemon.daemon import run_loop
-    from recorderd.daemon.run_daemon import escort
+    from recorderd.daemon.run_daemon import run_daemon
     from recorderd_net import logs
 
     logs.configure()
-    return run_loop(escort(config, keyring, scratch, listener, lifeline))
+    return run_loop(run_daemon(config, keyring, scratch, listener, channel))

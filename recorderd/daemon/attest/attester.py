@@ -3,176 +3,158 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import structlog
 
-from recorderd.daemon.attest.submissions import Claim, Errand, Turns
+from recorderd.daemon.attest.retry import Backoff
+from recorderd.daemon.attest.submissions import FairQueue, Submission, TrackedRecord
+from recorderd.daemon.signals import Signal
 from recorderd.daemon.store import torn_tail
-from recorderd.daemon.store.record import Batch
-from recorderd.daemon.tally import Durations
+from recorderd.daemon.store.record import WriteBatch
+from recorderd.daemon.tenant import Tenant
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.errors import BadData, Unreachable
 from recorderd_format.statements import Head
 
 log = structlog.get_logger()
 
-_FIRST_PAUSE = 0.1
-_HURRIED_PAUSE = 0.5  # while somebody waits
-_JUNK_IN_A_ROW = 8  # fewer may be about those records alone, and must not hold up the others
 
-
-class Party(ABC):
+class Attester(ABC):
     kind: str
     suffix: str
-    at_once: int
-    longest_pause: float
+    concurrency: int
+    max_retry_delay: float
 
-    def __init__(self, url: str, folder: DataFolder, on_progress: Callable[[Claim], None]) -> None:
+    def __init__(self, url: str, folder: DataFolder) -> None:
         self.url = url
-        self.lag = Durations()
-        self.failures = 0
-        self.trouble = ""  # the cause of the latest failure, until the next success
-        self.hurried = 0
+        self.last_error = ""  # until the next success
+        self.backoff = Backoff(self.max_retry_delay, self._dispatch)
+        self.on_progress = Signal[TrackedRecord]()
+        self.on_stored = Signal[Tenant, int]()  # with the bytes that it took
+        self.on_attested = Signal[float]()  # with the lag in seconds
+        self.on_failure = Signal[()]()
         self._folder = folder
-        self._on_progress = on_progress
         self._loop = asyncio.get_running_loop()
-        self._first, self._later = Turns(), Turns()
-        self._flights: set[asyncio.Task[None]] = set()
-        self._in_a_row = 0
-        self._pause: asyncio.TimerHandle | None = None
-        self._pause_asked = False
+        self._priority, self._normal = FairQueue(), FairQueue()
+        self._requests: set[asyncio.Task[None]] = set()
 
     @abstractmethod
-    def notice(self, errand: Errand, batch: Batch) -> None:
-        """Lines have reached the disk: `want` them vouched for, or not."""
+    def lines_durable(self, submission: Submission, batch: WriteBatch) -> None:
+        """Lines have reached the disk: `schedule` them, or not."""
 
     @abstractmethod
-    def resume(self, errand: Errand, *, closed: bool) -> None:
-        """An earlier daemon may have left this record short."""
+    def resume(self, submission: Submission, *, closed: bool) -> None:
+        """An earlier daemon may have left this record's last lines uncovered."""
 
     @abstractmethod
-    async def ask(self, errand: Errand, head: Head) -> bytes | None:
+    async def attest(self, submission: Submission, head: Head) -> bytes | None:
         """One try. The checked line for the companion file, or None to give up on this head."""
 
-    def still_worth(self, errand: Errand) -> bool:
+    def still_useful(self, submission: Submission) -> bool:
         return True
 
     async def close(self) -> None:
-        for flight in self._flights:
-            flight.cancel()
-        self._first, self._later = Turns(), Turns()
-        await asyncio.gather(*self._flights, return_exceptions=True)
+        for request in self._requests:
+            request.cancel()
+        self._priority, self._normal = FairQueue(), FairQueue()
+        await asyncio.gather(*self._requests, return_exceptions=True)
 
-    def want(self, errand: Errand, delay: float = 0, *, first: bool = False) -> None:
+    def schedule(self, submission: Submission, delay: float = 0, *, priority: bool = False) -> None:
         now = time.monotonic()
-        if errand.done:
-            errand.wanted_since = now
-        errand.wanted, errand.wanted_at = errand.claim.head.lines, now
-        errand.first |= first
-        if not errand.failures:
-            self._queue(errand, delay)
+        if submission.done:
+            submission.wanted_since = now
+        submission.wanted, submission.wanted_at = submission.record.head.lines, now
+        submission.priority |= priority
+        if not submission.failures:
+            self._queue(submission, delay)
 
-    def hurry(self, errand: Errand) -> None:
-        if self._pause and not self._pause_asked and self._pause.when() > self._loop.time() + _HURRIED_PAUSE:
-            self._pause.cancel()
-            self._unpause()
-        if not errand.done:
-            errand.first = True
-            self._queue(errand, 0)
+    def prioritize(self, submission: Submission) -> None:
+        self.backoff.cut_short()
+        if not submission.done:
+            submission.priority = True
+            self._queue(submission, 0)
 
-    def forget(self, errand: Errand) -> None:
-        errand.wanted = 0
-        self._unqueue(errand)
+    def cancel(self, submission: Submission) -> None:
+        submission.wanted = 0
+        self._unqueue(submission)
 
-    def _unqueue(self, errand: Errand) -> None:
-        if errand.timer:
-            errand.timer.cancel()
-            errand.timer = None
-        self._first.discard(errand)
-        self._later.discard(errand)
+    def _unqueue(self, submission: Submission) -> None:
+        if submission.timer:
+            submission.timer.cancel()
+            submission.timer = None
+        self._priority.discard(submission)
+        self._normal.discard(submission)
 
-    def _queue(self, errand: Errand, delay: float) -> None:
+    def _queue(self, submission: Submission, delay: float) -> None:
         """Never later than it is queued for already."""
         due = time.monotonic() + delay
-        if errand.flying:
-            errand.due = min(errand.due, due)
-        elif errand in self._first or (errand in self._later and not errand.first):
+        if submission.in_flight:
+            submission.due = min(submission.due, due)
+        elif submission in self._priority or (submission in self._normal and not submission.priority):
             pass
-        elif delay <= 0 or errand in self._later:
-            self._unqueue(errand)
-            (self._first if errand.first else self._later).add(errand)
-            self._launch()
-        elif not errand.timer or due < errand.due:
-            self._unqueue(errand)
-            errand.timer, errand.due = self._loop.call_later(delay, self._queue, errand, 0), due
+        elif delay <= 0 or submission in self._normal:
+            self._unqueue(submission)
+            (self._priority if submission.priority else self._normal).add(submission)
+            self._dispatch()
+        elif not submission.timer or due < submission.due:
+            self._unqueue(submission)
+            submission.timer, submission.due = self._loop.call_later(delay, self._queue, submission, 0), due
 
-    def _launch(self) -> None:
+    def _dispatch(self) -> None:
         # While it fails, one request at a time finds out whether it is back.
-        while not self._pause and len(self._flights) < (1 if self._in_a_row else self.at_once):
-            queue = self._first or self._later
+        while not self.backoff.pause and len(self._requests) < (1 if self.backoff.failures else self.concurrency):
+            queue = self._priority or self._normal
             if not queue:
                 return
-            errand = queue.take()
-            if not self.still_worth(errand):
-                errand.wanted = errand.covered
-                self._loop.call_soon(self._on_progress, errand.claim)
+            submission = queue.take()
+            if not self.still_useful(submission):
+                submission.wanted = submission.covered
+                self._loop.call_soon(self.on_progress.emit, submission.record)
                 continue
-            errand.flying, errand.due = True, float("inf")
-            flight = self._loop.create_task(self._fly(errand))
-            self._flights.add(flight)
-            flight.add_done_callback(self._landed)
+            submission.in_flight, submission.due = True, float("inf")
+            request = self._loop.create_task(self._submit(submission))
+            self._requests.add(request)
+            request.add_done_callback(self._request_done)
 
-    def _landed(self, flight: asyncio.Task[None]) -> None:
-        self._flights.discard(flight)
-        if not flight.cancelled():
-            self._launch()
+    def _request_done(self, request: asyncio.Task[None]) -> None:
+        self._requests.discard(request)
+        if not request.cancelled():
+            self._dispatch()
 
-    async def _fly(self, errand: Errand) -> None:
-        """The head is taken now, so all the lines that came while the errand waited share one request."""
-        head, started = errand.claim.head, time.monotonic()
-        first, errand.first = errand.first, False
+    async def _submit(self, submission: Submission) -> None:
+        """The head is taken now, so all the lines that came while the submission waited share one request."""
+        head, started = submission.record.head, time.monotonic()
+        priority, submission.priority = submission.priority, False
         try:
-            if line := await self.ask(errand, head):
-                await asyncio.to_thread(self._store, errand.claim.name, line)
-                if errand.claim.source:
-                    errand.claim.source.used_bytes += len(line) + 1
-        except Exception as error:  # whatever a party sends, the queue goes on
-            errand.first |= first
-            errand.due = time.monotonic() + self._failed(errand, error)
+            if line := await self.attest(submission, head):
+                await asyncio.to_thread(self._store, submission.record.name, line)
+                if submission.record.tenant:
+                    self.on_stored.emit(submission.record.tenant, len(line) + 1)
+        except Exception as error:  # whatever a server sends, the queue goes on
+            submission.priority |= priority
+            submission.due = time.monotonic() + self._failed(submission, error)
         else:
-            if self._in_a_row and line:
+            if self.backoff.failures and line:
                 log.info(f"the {self.kind} answers again", url=self.url)
-            self.lag(time.monotonic() - errand.wanted_since)
-            errand.covered, errand.wanted_since, errand.failures = head.lines, started, 0
-            errand.refused = not line
-            self._in_a_row, self.trouble = 0, ""
-        errand.flying = False
-        if not errand.done:
-            self._queue(errand, min(errand.due - time.monotonic(), self.longest_pause))
-        self._on_progress(errand.claim)
+            self.on_attested.emit(time.monotonic() - submission.wanted_since)
+            submission.covered, submission.wanted_since, submission.failures = head.lines, started, 0
+            submission.refused = not line
+            self.backoff.failures, self.last_error = 0, ""
+        submission.in_flight = False
+        if not submission.done:
+            self._queue(submission, min(submission.due - time.monotonic(), self.max_retry_delay))
+        self.on_progress.emit(submission.record)
 
-    def _failed(self, errand: Errand, error: Exception) -> float:
-        """Pause the whole party if it is in trouble. Returns how long this errand should wait besides."""
-        self.failures += 1
-        self._in_a_row += not self._pause
-        self.trouble = str(error) if isinstance(error, BadData | Unreachable | OSError) else repr(error)
-        if self._in_a_row.bit_count() == 1 and not self._pause:
-            log.warning(f"the {self.kind} failed; will try again", url=self.url, cause=self.trouble)
-        junk = not isinstance(error, Unreachable)
-        if not self._pause and (not junk or self._in_a_row >= _JUNK_IN_A_ROW):
-            asked = error.retry_after if isinstance(error, Unreachable) else None
-            seconds = asked or self._backoff(self._in_a_row)
-            self._pause, self._pause_asked = self._loop.call_later(seconds, self._unpause), bool(asked)
-        errand.failures += junk
-        return self._backoff(errand.failures) if junk else 0
-
-    def _backoff(self, failures: int) -> float:
-        return min(_FIRST_PAUSE * 2.0 ** min(failures - 1, 20), _HURRIED_PAUSE if self.hurried else self.longest_pause)
-
-    def _unpause(self) -> None:
-        self._pause = None
-        self._launch()
+    def _failed(self, submission: Submission, error: Exception) -> float:
+        """Returns how long this submission waits, besides any pause of the whole attester."""
+        self.on_failure.emit()
+        self.last_error = str(error) if isinstance(error, BadData | Unreachable | OSError) else repr(error)
+        if self.backoff.failed(error):
+            log.warning(f"the {self.kind} failed; will try again", url=self.url, cause=self.last_error)
+        if isinstance(error, Unreachable):
+            return 0
+        submission.failures += 1
+        return self.backoff.delay(submission.failures)
 
     def _store(self, name: str, line: bytes) -> None:
         with torn_tail.open_companion(self._folder, name, self.suffix) as file:

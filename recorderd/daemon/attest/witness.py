@@ -5,58 +5,57 @@ from collections.abc import Callable
 
 import structlog
 
-from recorderd.daemon.attest.attester import Party
-from recorderd.daemon.attest.submissions import Claim, Errand
-from recorderd.daemon.store.record import Batch
+from recorderd.daemon.attest.attester import Attester
+from recorderd.daemon.attest.submissions import Submission
+from recorderd.daemon.store.record import WriteBatch
 from recorderd.datadir.layout import DataFolder
 from recorderd_format import names
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
 from recorderd_format.statements import Head
 from recorderd_net.http_client import http_session
+from recorderd_net.rate_limit import TokenBucket
 from recorderd_witness.client import Conflict, WitnessClient
 
 log = structlog.get_logger()
 
 _OTHER_LINES_SECONDS = 1.0
-# A record gets this many requests at once, and then one each interval: faster calls share a statement.
+# A record gets this many requests at once, and then `_RATE` a second: faster calls share a statement.
 _BURST = 32
-_INTERVAL = 0.2
+_RATE = 5
 
 
-class Witness(Party):
+class WitnessAttester(Attester):
     kind = "witness"
     suffix = names.STATEMENTS_SUFFIX
-    at_once = 16
-    longest_pause = 4
+    concurrency = 16
+    max_retry_delay = 4
 
-    def __init__(
-        self, url: str, folder: DataFolder, on_progress: Callable[[Claim], None], on_dispute: Callable[[str], None]
-    ) -> None:
+    def __init__(self, url: str, folder: DataFolder, on_dispute: Callable[[str], None]) -> None:
         self._http = http_session()
         self._client = WitnessClient(self._http, url)
         self._on_dispute = on_dispute
-        super().__init__(self._client.url, folder, on_progress)
+        super().__init__(self._client.url, folder)
 
-    def notice(self, errand: Errand, batch: Batch) -> None:
+    def lines_durable(self, submission: Submission, batch: WriteBatch) -> None:
         if batch.started or batch.call or batch.sealed:
-            self.want(errand, errand.paced_until - _BURST * _INTERVAL - time.monotonic())
+            self.schedule(submission, submission.rate_limit.delay(time.monotonic()) if submission.rate_limit else 0)
         else:
-            self.want(errand, _OTHER_LINES_SECONDS)
+            self.schedule(submission, _OTHER_LINES_SECONDS)
 
-    def resume(self, errand: Errand, *, closed: bool) -> None:
-        self.want(errand)
+    def resume(self, submission: Submission, *, closed: bool) -> None:
+        self.schedule(submission)
 
-    async def ask(self, errand: Errand, head: Head) -> bytes | None:
-        now = time.monotonic()
-        errand.paced_until = min(max(errand.paced_until, now) + _INTERVAL, now + (_BURST + 1) * _INTERVAL)
+    async def attest(self, submission: Submission, head: Head) -> bytes | None:
+        submission.rate_limit = submission.rate_limit or TokenBucket(_RATE, _BURST, max_debt=1)
+        submission.rate_limit.charge(1, time.monotonic())
         try:
-            statement = await self._client.witness(head, head.sign(errand.claim.key))
+            statement = await self._client.witness(head, head.sign(submission.record.key))
         except Conflict as conflict:
             if not conflict.proven:
                 raise BadData(str(conflict)) from None
-            log.error("the record differs from what was witnessed", record=errand.claim.name, cause=str(conflict))
-            self._on_dispute(errand.claim.name)
+            log.error("the record differs from what was witnessed", record=submission.record.name, cause=str(conflict))
+            self._on_dispute(submission.record.name)
             return None
         return canonical(statement.fields)
 

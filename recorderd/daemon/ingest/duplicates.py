@@ -17,7 +17,7 @@ _SEQ = re.compile(rb',"seq":(\d+)')
 _ENTRY = 8  # what a record's entry costs besides, in ids
 
 
-class Repeats:
+class Deduplicator:
     """A record's ids are read from its end when its first late event comes, and kept up from then on."""
 
     def __init__(self, records_dir: str) -> None:
@@ -42,7 +42,7 @@ class Repeats:
             self._grown(1)
 
     def released(self, record: Record) -> None:
-        if record.broken or not record.at_rest:
+        if record.broken or not record.flushed:
             self._forget(record.name)
         elif record.name in self._known:
             self._left_at[record.name] = record.head

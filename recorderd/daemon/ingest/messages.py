@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
+from recorderd.daemon.tenant import Role
 from recorderd_format import limits, names
 from recorderd_format.admission import Labels
 from recorderd_format.canonical import code_units
@@ -18,31 +19,31 @@ _Path = Annotated[str, Meta(max_length=limits.PATH_CHARS)]
 _Entries = Annotated[list[_Path], Meta(max_length=limits.TOUCHED_ENTRIES)]
 
 
-class _Closed(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class _StrictStruct(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     pass
 
 
-class _Tool(_Closed):
+class _ToolFields(_StrictStruct):
     name: str
     use_id: str | UnsetType = UNSET
     mcp_server: str | UnsetType = UNSET
 
 
-class _Agent(_Closed):
+class _AgentFields(_StrictStruct):
     id: str | UnsetType = UNSET
     type: str | UnsetType = UNSET
 
 
 _VALUES = ("input", "response", "error", "prompt", "last_message", "event_fields")
-_Fingerprints = msgspec.defstruct("fp", [(name, _Fingerprint, UNSET) for name in _VALUES], bases=(_Closed,))
-_Sizes = msgspec.defstruct("bytes", [(name, _Count, UNSET) for name in _VALUES], bases=(_Closed,))
+_Fingerprints = msgspec.defstruct("fp", [(name, _Fingerprint, UNSET) for name in _VALUES], bases=(_StrictStruct,))
+_Sizes = msgspec.defstruct("bytes", [(name, _Count, UNSET) for name in _VALUES], bases=(_StrictStruct,))
 
 
-class Description(_Closed):
+class EventDescription(_StrictStruct):
     event: str
     session: str | UnsetType = UNSET
-    tool: _Tool | UnsetType = UNSET
-    agent: _Agent | UnsetType = UNSET
+    tool: _ToolFields | UnsetType = UNSET
+    agent: _AgentFields | UnsetType = UNSET
     prompt_id: str | UnsetType = UNSET
     permission_mode: str | UnsetType = UNSET
     source: str | UnsetType = UNSET
@@ -55,16 +56,16 @@ class Description(_Closed):
     interrupted: bool | UnsetType = UNSET
 
 
-class Touched(_Closed):
+class TouchedLists(_StrictStruct):
     paths: _Entries = []  # msgspec copies it
     hosts: _Entries = []
     datasets: _Entries = []
 
 
-class Message(_Closed):
+class Message(_StrictStruct):
     session_id: Annotated[str, Meta(max_length=limits.SESSION_ID_CHARS)] = ""
-    desc: Description | None = None
-    touched: Touched | None = None
+    desc: EventDescription | None = None
+    touched: TouchedLists | None = None
     id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,32}\Z")] | None = None
     late: bool = False
     partial: bool = False
@@ -74,10 +75,11 @@ class Message(_Closed):
     ping: bool = False
 
 
+_MAY_SEND = {Role.HOOK: names.is_client_event}
 _decode = msgspec.json.Decoder(Message).decode
 
 
-def read_message(data: bytes, default_session: str = "") -> Message:
+def read_message(data: bytes, default_session: str = "", role: Role = Role.HOOK) -> Message:
     """Raises `BadData` for all that is not exactly a message."""
     if len(data) > limits.MESSAGE_BYTES:
         raise BadData(f"a message is at most {limits.MESSAGE_BYTES:,} bytes")
@@ -93,12 +95,12 @@ def read_message(data: bytes, default_session: str = "") -> Message:
     if (message.desc is None) == (message.lost is None):
         raise BadData("a message has either desc or lost")
     if message.desc:
-        _check_words(message.desc, message.session_id)
+        _check_description(message.desc, message.session_id, role)
     return message
 
 
-def _check_words(desc: Description, session_id: str) -> None:
-    if not names.is_client_event(desc.event):
+def _check_description(desc: EventDescription, session_id: str, role: Role) -> None:
+    if not _MAY_SEND[role](desc.event):
         raise BadData("desc.event is not an event that a client may send")
     if desc.session is not UNSET and desc.session != session_id:
         raise BadData("desc.session differs from session_id")
@@ -129,14 +131,14 @@ def line_fields(message: Message, scope: Scope | None) -> tuple[Line, Labels]:
             fields["tool"], partial = {"name": "unknown"}, True
         if scope:
             partial = partial or message.touched is None
-            touched = _touched(message.touched or Touched(), partial, scope)
+            touched = _touched(message.touched or TouchedLists(), partial, scope)
             fields["scope"] = {"touched": touched, "outside": scope.outside(fields["tool"]["name"], touched)}
     if partial:
         labels[names.PARTIAL] = True
     return fields, labels
 
 
-def _touched(sent: Touched, partial: bool, scope: Scope) -> dict[str, Any]:
+def _touched(sent: TouchedLists, partial: bool, scope: Scope) -> dict[str, Any]:
     lists = {
         "paths": [*sent.paths, names.PARTIAL_PATH] if partial else sent.paths,
         "hosts": [h.lower() if h.isascii() and is_host(h.lower()) else names.MALFORMED_NAME for h in sent.hosts],

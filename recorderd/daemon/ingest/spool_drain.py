@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from recorderd.daemon.ingest.messages import Message, read_message
-from recorderd.daemon.ingest.pipeline import Answer, Awaited, Recorder
-from recorderd.daemon.store.record import Owner
-from recorderd.daemon.tenant import Source
+from recorderd.daemon.ingest.pipeline import Pipeline
+from recorderd.daemon.ingest.replies import FutureReply
+from recorderd.daemon.tenant import Role, Sender, Tenant
 from recorderd_durable.linefile import LineReader
 from recorderd_durable.paths import LOSSES_NAME, SPOOL_NAME
 from recorderd_format import limits
@@ -20,32 +20,32 @@ _MOST_LINES = _MOST_BYTES // 100
 _NO_SESSION = "unknown"
 
 
-async def drain(recorder: Recorder, source: Source, hook_dir: Path, own_uid: int) -> None:
+async def drain(pipeline: Pipeline, tenant: Tenant, hook_dir: Path, own_uid: int) -> None:
     """Raises `OSError` if the records cannot be written; draining again then doubles no event."""
     junk = 0
-    replies: list[Awaited] = []
-    for number, (owner, line) in enumerate(_spooled(source, hook_dir)):
+    replies: list[FutureReply] = []
+    for number, (sender, line) in enumerate(_spooled(tenant, hook_dir)):
         try:
-            message = read_message(line, source.last_sender[1] if source.last_sender else _NO_SESSION)
+            message = read_message(line, tenant.last_session[1] if tenant.last_session else _NO_SESSION)
         except BadData:
             message = None
-        if not owner or not message or message.ping:
+        if not sender or not message or message.ping:
             junk += 1
         else:
             message.late, message.policy = True, None
-            replies.append(Awaited())
-            recorder.write(message, source, owner, replies[-1])
+            replies.append(FutureReply())
+            pipeline.submit(message, sender, replies[-1])
         if number % _AT_ONCE == 0:
             await _written(replies)
     if junk:
-        owner, session_id = source.last_sender or (source.owner(own_uid), _NO_SESSION)
-        replies.append(Awaited())
-        recorder.write(Message(session_id, lost=junk), source, owner, replies[-1])
+        sender, session_id = tenant.last_session or (tenant.sender(Role.HOOK, own_uid), _NO_SESSION)
+        replies.append(FutureReply())
+        pipeline.submit(Message(session_id, lost=junk), sender, replies[-1])
     await _written(replies)
 
 
-def _spooled(source: Source, hook_dir: Path) -> Iterator[tuple[Owner | None, bytes]]:
-    """Each line, with the owner of its file. None stands for something that was not read."""
+def _spooled(tenant: Tenant, hook_dir: Path) -> Iterator[tuple[Sender | None, bytes]]:
+    """Each line, with its file's owner as the sender. None stands for something that was not read."""
     for name in (SPOOL_NAME, LOSSES_NAME):
         try:
             with LineReader(hook_dir / name) as file:
@@ -54,7 +54,7 @@ def _spooled(source: Source, hook_dir: Path) -> Iterator[tuple[Owner | None, byt
                 if (
                     not stat.S_ISREG(status.st_mode)
                     or status.st_nlink > 1
-                    or source.only_uid not in (None, status.st_uid)
+                    or tenant.only_uid not in (None, status.st_uid)
                 ):
                     raise PermissionError
                 *lines, rest = file.read(0, min(file.size, _MOST_BYTES)).split(b"\n", _MOST_LINES)
@@ -63,15 +63,15 @@ def _spooled(source: Source, hook_dir: Path) -> Iterator[tuple[Owner | None, byt
         except OSError:
             yield None, b""
             continue
-        owner = source.owner(status.st_uid)
-        yield from ((owner, line) for line in lines if line.strip())
+        sender = tenant.sender(Role.HOOK, status.st_uid)
+        yield from ((sender, line) for line in lines if line.strip())
         if rest or status.st_size > _MOST_BYTES:
             yield None, b""
 
 
-async def _written(replies: list[Awaited]) -> None:
+async def _written(replies: list[FutureReply]) -> None:
     await asyncio.sleep(0)
-    answers: list[Answer] = [await reply.future for reply in replies]
+    answers = [await reply for reply in replies]
     replies.clear()
     for answer in answers:
         if answer.get("retry"):

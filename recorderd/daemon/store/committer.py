@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import structlog
 
-from recorderd.daemon.store.record import Batch, Record, Waiter
-from recorderd.daemon.tally import Tally
+from recorderd.daemon.signals import Signal
+from recorderd.daemon.store.record import Record, Waiter, WriteBatch
 
 log = structlog.get_logger()
 
@@ -20,9 +20,10 @@ _AT_ONCE = 8  # syncs; a disk takes several, and more than this gained nothing
 
 
 class Committer:
-    def __init__(self, tally: Tally, on_durable: Callable[[Record, Batch], None]) -> None:
-        self._tally = tally
-        self._on_durable = on_durable
+    def __init__(self) -> None:
+        self.on_durable = Signal[Record, WriteBatch]()  # before the batch's waiters are called
+        self.on_round = Signal[float]()  # with the seconds that it took
+        self.on_failure = Signal[()]()
         self._loop = asyncio.get_running_loop()
         self._ready: dict[Record, None] = {}
         self._threads = ThreadPoolExecutor(_AT_ONCE - 1, "sync")
@@ -48,17 +49,17 @@ class Committer:
             return
         started = time.perf_counter()
         errors = self._write(batches)
-        self._tally.synced(time.perf_counter() - started)
+        self.on_round.emit(time.perf_counter() - started)
         for record, error in errors.items():
             record.broken = True
             self.failed(error, record.name)
         for record, batch in batches.items():
             if not record.broken:
-                self._on_durable(record, batch)
+                self.on_durable.emit(record, batch)
             for waiter in batch.waiters:
                 waiter(errors.get(record))
 
-    def _write(self, batches: dict[Record, Batch]) -> dict[Record, OSError]:
+    def _write(self, batches: dict[Record, WriteBatch]) -> dict[Record, OSError]:
         errors: dict[Record, OSError] = {}
 
         def each(step: Callable[[Record], None], records: Iterator[Record]) -> None:
@@ -86,7 +87,7 @@ class Committer:
         return errors
 
     def failed(self, error: OSError, name: str) -> None:
-        self._tally.write_failures += 1
+        self.on_failure.emit()
         if time.monotonic() > self.failed_at + 1:  # a full disk would otherwise flood the log
             log.error("cannot write a record; its hook will spool", record=name, cause=error.strerror or str(error))
             self.failed_at = time.monotonic()

@@ -1,10 +1,9 @@
-"""Finds the record in which a session goes on, starts one where there is none, and closes those that are idle."""
+"""Finds the record in which a session goes on, starts one where there is none, and releases those that are idle."""
 
 import asyncio
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -12,12 +11,12 @@ from itertools import takewhile
 import structlog
 
 from recorderd.daemon.config import Config
-from recorderd.daemon.ingest.messages import Message
+from recorderd.daemon.signals import Signal
 from recorderd.daemon.store import project_policy, recovery, torn_tail
 from recorderd.daemon.store.committer import Committer
-from recorderd.daemon.store.record import Owner, Record
-from recorderd.daemon.store.recovery import Unusable
-from recorderd.daemon.tenant import RECORD_OVERHEAD, Source
+from recorderd.daemon.store.record import Record, WriteBatch
+from recorderd.daemon.store.recovery import UnusableRecord
+from recorderd.daemon.tenant import Owner, Role, Sender, Tenant
 from recorderd.datadir import record_names
 from recorderd.datadir.keys import Keyring
 from recorderd.version import __version__
@@ -33,18 +32,14 @@ log = structlog.get_logger()
 
 RECORDER = f"recorderd/{__version__}"
 IDLE_SECONDS = 10  # then the lock is given up, so that another daemon can resume the session
+_SESSION_OF_RECORD = {Role.HOOK: record_names.record_session}  # from the session id that was sent
 
 
-class Records:
-    def __init__(
-        self,
-        config: Config,
-        keyring: Keyring,
-        committer: Committer,
-        most: int,
-        on_open: Callable[[Record], None],
-        on_release: Callable[[Record], None],
-    ) -> None:
+class OpenRecords:
+    def __init__(self, config: Config, keyring: Keyring, committer: Committer, most: int) -> None:
+        self.on_created = Signal[Tenant]()
+        self.on_opened = Signal[Record]()  # before anything is written to it
+        self.on_released = Signal[Record]()
         self._config = config
         self._dir = str(config.folder.records)
         self._closed = str(config.folder.closed)
@@ -52,30 +47,33 @@ class Records:
         self._keyring = keyring
         self._committer = committer
         self._most = most
-        self._on_open = on_open
-        self._on_release = on_release
         self._uid = os.geteuid()
-        self.open: OrderedDict[str, Record] = OrderedDict()  # by file name, the one idle longest first
+        self._open: OrderedDict[str, Record] = OrderedDict()  # by file name, the one idle longest first
         self._current: dict[tuple[Owner, str], Record] = {}  # by owner and session
         self._disputed: set[str] = set()
 
-    def of(self, source: Source, owner: Owner, message: Message) -> Record:
-        """The record for this message. Raises `OSError` when the disk fails; the caller must commit it."""
-        session = record_names.record_session(message.session_id)
-        record = self._current.get((owner, session))
-        starts = bool(message.desc and message.desc.event == names.SESSION_START and message.desc.source != "compact")
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._open
+
+    def for_session(self, sender: Sender, session_id: str, policy: str | None = None, starts: bool = False) -> Record:
+        """Raises `OSError` when the disk fails. The caller must commit the record."""
+        session = _SESSION_OF_RECORD[sender.role](session_id)
+        record = self._current.get((sender.owner, session))
         if not record or record.broken or starts:
-            record = self._current[owner, session] = self._find(source, owner, session, message.policy, starts)
-        record.used_at, record.source = time.monotonic(), source
-        self.open.move_to_end(record.name)
+            record = self._current[sender.owner, session] = self._find(sender, session, policy, starts)
+        record.used_at, record.tenant = time.monotonic(), sender.tenant
+        self._open.move_to_end(record.name)
         return record
 
-    def is_open(self, owner: Owner, session_id: str) -> bool:
-        return (owner, record_names.record_session(session_id)) in self._current
+    def is_open(self, sender: Sender, session_id: str) -> bool:
+        return (sender.owner, _SESSION_OF_RECORD[sender.role](session_id)) in self._current
 
     def named(self, name: str) -> Record:
-        """Raises `Unusable` or `OSError`."""
-        if record := self._sound(name):
+        """Raises `UnusableRecord` or `OSError`."""
+        if record := self._unbroken(name):
             return record
         self._make_room()
         record = recovery.reopen(self._config.folder, name, self._keyring, self._uid)
@@ -84,19 +82,20 @@ class Records:
         except OSError:
             record.file.close()
             raise
-        self._admit(record)
-        self._note(record, tails)
+        self._register(record)
+        self._record_torn_tails(record, tails)
         return record
 
     def supersede(self, name: str) -> None:
         """Make the session leave this record, of which a witness knows another head."""
-        record = self.open.get(name)
+        record = self._open.get(name)
         if record:
             self._current.pop((record.owner, record_names.base_session(record.session)), None)
         self._disputed.add(name)
 
-    def _find(self, source: Source, owner: Owner, session: str, policy: str | None, starts: bool) -> Record:
-        begin = partial(self._begin, source, owner, policy)
+    def _find(self, sender: Sender, session: str, policy: str | None, starts: bool) -> Record:
+        tenant, owner = sender.tenant, sender.owner
+        begin = partial(self._begin, sender, policy)
         stem = record_names.owners_session(session, list(owner))
         if not self._exists(stem):
             if not self._exists(session):
@@ -115,33 +114,33 @@ class Records:
             return begin(record_names.generation(stem, number + 1), {names.SUCCESSOR: "moved", names.FOLLOWS: latest})
         try:
             record = self.named(record_names.file_name(latest))
-            self._demand_fit(record, source, owner, policy, starts)
-        except Unusable as why:
+            self._check_usable(record, sender, policy, starts)
+        except UnusableRecord as why:
             log.warning("the session goes on in a successor", session=latest, why=names.SUCCESSOR_REASONS[why.reason])
             return begin(
                 record_names.generation(stem, number + 1), {names.SUCCESSOR: why.reason, **self._link_to(latest)}
             )
-        if source.roster and not source.sandbox:  # a sandbox's records are all of its own making
-            source.roster.add(record.name)
+        if tenant.manifest and not tenant.sandbox:  # a sandbox's records are all of its own making
+            tenant.manifest.add(record.name)
         return record
 
-    def _demand_fit(self, record: Record, source: Source, owner: Owner, policy: str | None, starts: bool) -> None:
-        if record.owner != owner:
-            raise Unusable("damaged")
+    def _check_usable(self, record: Record, sender: Sender, policy: str | None, starts: bool) -> None:
+        if record.owner != sender.owner:
+            raise UnusableRecord("damaged")
         if record.name in self._disputed:
             self._disputed.remove(record.name)
-            raise Unusable("witness")
+            raise UnusableRecord("witness")
         # An open record finishes under its key.
         if record.closed_by and record.keys.identity != self._keyring.current().identity:
-            raise Unusable("keys")
+            raise UnusableRecord("keys")
         # A project's policy counts as it is when the session starts: the agent can edit it afterwards.
-        if starts or not project_policy.from_client(source, owner):
-            if record.policy_sha256 != project_policy.choose(self._config.folder, source, owner, policy).policy_sha256:
-                raise Unusable("admission")
+        if starts or not project_policy.from_client(sender):
+            if record.policy_sha256 != project_policy.choose(self._config.folder, sender, policy).policy_sha256:
+                raise UnusableRecord("admission")
 
-    def _sound(self, name: str) -> Record | None:
+    def _unbroken(self, name: str) -> Record | None:
         """The open record, unless a write to it failed: then only its file can say what it holds."""
-        record = self.open.get(name)
+        record = self._open.get(name)
         if record and record.broken:
             record.file.settle()
             self.release(record)
@@ -150,69 +149,69 @@ class Records:
 
     def _exists(self, session: str) -> bool:
         name = record_names.file_name(session)
-        if self._sound(name):
+        if self._unbroken(name):
             return True
         return _is_there(f"{self._dir}/{name}") or _is_there(f"{self._closed}/{name}")
 
     def _moved(self, session: str) -> bool:
         name = record_names.file_name(session)
-        return name not in self.open and not _is_there(f"{self._dir}/{name}")
+        return name not in self._open and not _is_there(f"{self._dir}/{name}")
 
-    def closed(self, record: Record) -> None:
-        """Witnesses remember the session, so a second chain under it would look like a forgery."""
-        with suppress(OSError):
-            os.close(os.open(f"{self._closed}/{record.name}", os.O_CREAT, 0o600))
-        self.release(record)
+    def release_if_closed(self, record: Record, _: WriteBatch) -> None:
+        """Leaves a marker: witnesses remember the session, so a second chain under it would look like a forgery."""
+        if record.closed_by and record.flushed:
+            with suppress(OSError):
+                os.close(os.open(f"{self._closed}/{record.name}", os.O_CREAT, 0o600))
+            self.release(record)
 
     def _owner_of(self, session: str) -> Owner | None:
         name = record_names.file_name(session)
-        if name in self.open:
-            return self.open[name].owner
+        if name in self._open:
+            return self._open[name].owner
         opener = recovery.opener_of(f"{self._dir}/{name}", self._uid)
         return opener[0] if opener else None
 
     def _link_to(self, session: str) -> Labels:
         name = record_names.file_name(session)
-        if record := self.open.get(name):
+        if record := self._open.get(name):
             return {names.FOLLOWS: session, names.FOLLOWS_COUNT: record.count, names.FOLLOWS_HEAD: record.head}
         if line := recovery.last_sound_line(f"{self._dir}/{name}"):
             return {names.FOLLOWS: session, names.FOLLOWS_COUNT: line["seq"] + 1, names.FOLLOWS_HEAD: line["hash"]}
         return {names.FOLLOWS: session}
 
-    def _begin(self, source: Source, owner: Owner, policy: str | None, session: str, labels: Labels) -> Record:
-        chosen = project_policy.choose(self._config.folder, source, owner, policy)
-        admitted = self._admission_fields(source, chosen.admission) if chosen.admission else None
+    def _begin(self, sender: Sender, policy: str | None, session: str, labels: Labels) -> Record:
+        tenant, owner = sender.tenant, sender.owner
+        chosen = project_policy.choose(self._config.folder, sender, policy)
+        admitted = self._admission_fields(tenant, chosen.admission) if chosen.admission else None
         keys, name = self._keyring.current(), record_names.file_name(session)
-        if source.roster:
-            source.roster.add(name)
+        if tenant.manifest:
+            tenant.manifest.add(name)
         self._make_room()
         record = Record(
             LineFile(f"{self._dir}/{name}", mode=torn_tail.FILE_MODE, fresh=True), name, session, owner, keys
         )
-        self._admit(record)
-        source.used_bytes += RECORD_OVERHEAD
-        if source.allowance:
-            source.allowance.charge_new_record()
+        self._register(record)
+        self.on_created.emit(tenant)
 
         first = {"event": names.RECORDER_KEY, "recorder": RECORDER}
         first |= {"public_key": keys.key.public_key, "key_id": keys.key.key_id}
         if keys.pq_key:
             first |= {"pq_alg": PQ_ALGORITHM, "pq_public_key": keys.pq_key.public_key}
-        record.add(first, source.first_labels(owner) | labels | ({names.BAD_POLICY: True} if chosen.bad_policy else {}))
+        record.add(first, tenant.first_labels(owner) | labels | ({names.BAD_POLICY: True} if chosen.bad_policy else {}))
         if chosen.admission and admitted:
             record.add(admitted, dict(chosen.admission.labels))
             record.scope, record.policy_sha256 = chosen.admission.scope, chosen.admission.sha256
         return record
 
-    def _admission_fields(self, source: Source, admission: Admission) -> Line:
+    def _admission_fields(self, tenant: Tenant, admission: Admission) -> Line:
         fields: Line = {"event": names.ADMISSION, "scope": admission.lists, "policy_sha256": admission.sha256}
         if "purpose" in admission.policy:
-            key = fingerprint_key.load_or_make(source.fingerprint_key)
+            key = fingerprint_key.load_or_make(tenant.fingerprint_key)
             fingerprinter = Fingerprinter(key, single=self._config.single_fingerprint_key)
             fields["fp_purpose"], _ = fingerprinter(admission.policy["purpose"])
         return fields
 
-    def _note(self, record: Record, tails: list[torn_tail.TornTail]) -> None:
+    def _record_torn_tails(self, record: Record, tails: list[torn_tail.TornTail]) -> None:
         was_closed_by = record.closed_by
         for tail in tails:
             log.warning("a torn tail was set aside", record=record.name, file=tail.kind, bytes=tail.size)
@@ -228,37 +227,41 @@ class Records:
         if record.batch.lines:
             self._committer.commit(record, on_disk)
 
-    def _admit(self, record: Record) -> None:
-        self.open[record.name] = record
+    def _register(self, record: Record) -> None:
+        self._open[record.name] = record
         record.used_at = time.monotonic()
-        self._on_open(record)
+        self.on_opened.emit(record)
 
     def _make_room(self) -> None:
-        if len(self.open) >= self._most:
-            idle = next((record for record in self.open.values() if record.at_rest), None)
+        if len(self._open) >= self._most:
+            idle = next((record for record in self._open.values() if record.flushed), None)
             if not idle:
                 raise OSError("too many records are being written at once")
             self.release(idle)
 
     async def release_idle(self) -> None:
         since = time.monotonic() - IDLE_SECONDS
-        for record in list(takewhile(lambda record: record.used_at < since, self.open.values())):
-            if record.at_rest and record.used_at < since:
+        for record in list(takewhile(lambda record: record.used_at < since, self._open.values())):
+            if record.flushed and record.used_at < since:
                 self.release(record)
                 await asyncio.sleep(0)  # thousands may go idle at once
 
+    def release_all(self) -> None:
+        for record in list(self._open.values()):
+            self.release(record)
+
     def release(self, record: Record) -> None:
-        """Close the file of a record that is at rest."""
-        if self.open.get(record.name) is not record:
+        """Close the file of a record that is flushed."""
+        if self._open.get(record.name) is not record:
             return
-        del self.open[record.name]
+        del self._open[record.name]
         key = (record.owner, record_names.base_session(record.session))
         if self._current.get(key) is record:
             del self._current[key]
         with suppress(OSError):
             record.file.settle()
         record.file.close()
-        self._on_release(record)
+        self.on_released.emit(record)
 
 
 def _is_there(path: str) -> bool:

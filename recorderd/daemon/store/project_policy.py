@@ -8,8 +8,7 @@ from typing import NamedTuple
 import structlog
 
 from recorderd.daemon.config import read_admission
-from recorderd.daemon.store.record import Owner
-from recorderd.daemon.tenant import Source
+from recorderd.daemon.tenant import Sender
 from recorderd.datadir.layout import DataFolder
 from recorderd_durable import files
 from recorderd_format.admission import Admission
@@ -21,7 +20,7 @@ log = structlog.get_logger()
 _NOTHING_ALLOWED = Admission.parse(b"{}")
 
 
-class Chosen(NamedTuple):
+class ChosenAdmission(NamedTuple):
     admission: Admission | None
     bad_policy: bool = False
 
@@ -30,13 +29,13 @@ class Chosen(NamedTuple):
         return self.admission.sha256 if self.admission else None
 
 
-def from_client(source: Source, owner: Owner) -> bool:
-    return source.takes_policies and not source.admission and owner.uid == os.geteuid()
+def from_client(sender: Sender) -> bool:
+    return sender.tenant.takes_policies and not sender.tenant.admission and sender.owner.uid == os.geteuid()
 
 
-def choose(folder: DataFolder, source: Source, owner: Owner, policy: str | None) -> Chosen:
-    if not policy or not from_client(source, owner):
-        return Chosen(source.admission)
+def choose(folder: DataFolder, sender: Sender, policy: str | None) -> ChosenAdmission:
+    if not policy or not from_client(sender):
+        return ChosenAdmission(sender.tenant.admission)
     complaint = folder.bad_policies / f"{sha256(policy.encode()).hexdigest()[:16]}.json"  # `doctor` reads these
     try:
         admission = read_admission(policy, wait=False)
@@ -46,6 +45,6 @@ def choose(folder: DataFolder, source: Source, owner: Owner, policy: str | None)
             files.make_dir(folder.bad_policies)
             files.replace(complaint, json.dumps({"policy": policy, "error": str(error)}).encode())
         # With no admission at all, the record would pass as if nothing had been asked for.
-        return Chosen(_NOTHING_ALLOWED, bad_policy=True)
+        return ChosenAdmission(_NOTHING_ALLOWED, bad_policy=True)
     complaint.unlink(missing_ok=True)
-    return Chosen(admission)
+    return ChosenAdmission(admission)

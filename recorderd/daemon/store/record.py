@@ -1,8 +1,8 @@
 """One open record: its chain, and the lines that wait for the disk."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
 
+from recorderd.daemon.tenant import Owner, Tenant
 from recorderd.datadir.keys import Keys
 from recorderd_durable.linefile import LineFile
 from recorderd_format import names
@@ -10,25 +10,14 @@ from recorderd_format.admission import Labels
 from recorderd_format.lines import Line, format_time, hashed, now_ms, signed
 from recorderd_format.scope import Scope, is_outside
 
-if TYPE_CHECKING:
-    from recorderd.daemon.tenant import Source
-
 Waiter = Callable[[OSError | None], None]
 
 SEALED_AFTER = (names.STOP, names.SESSION_END)
 _ONE_SIGNATURE, _TWO_SIGNATURES = 170, 4594  # bytes that they add to a body, with its hash
 
 
-class Owner(NamedTuple):
-    """Who may add to a record. All three stand in line 0."""
-
-    mode: str
-    uid: int | None
-    sandbox_id: str | None
-
-
-class Batch:
-    """Lines that share one sync, and what is owed once they are on disk."""
+class WriteBatch:
+    """Lines that share one sync, and what subscribers need to know once they are on disk."""
 
     __slots__ = ("call", "closed", "count", "head", "lines", "outside", "sealed", "size", "started", "waiters")
 
@@ -56,7 +45,7 @@ class Record:
         "policy_sha256",
         "scope",
         "session",
-        "source",
+        "tenant",
         "time_ms",
         "used_at",
     )
@@ -72,13 +61,13 @@ class Record:
         self.count, self.head, self.time_ms = 0, names.GENESIS, 0
         self.closed_by: str | None = None  # "runtime" or a CLOSED_BY value, while the last lines close the record
         self.model: str | None = None
-        self.batch = Batch()
+        self.batch = WriteBatch()
         self.broken = False  # a write failed, so the chain in memory is ahead of the file
         self.used_at = 0.0
-        self.source: Source | None = None  # of its latest event
+        self.tenant: Tenant | None = None  # of its latest event
 
     @property
-    def at_rest(self) -> bool:
+    def flushed(self) -> bool:
         return not (self.batch.lines or self.batch.waiters)
 
     def add(self, fields: Line, labels: Labels) -> int:
@@ -115,11 +104,11 @@ class Record:
         self.count += 1
         self.time_ms = now
 
-    def write(self, batch: Batch) -> None:
+    def write(self, batch: WriteBatch) -> None:
         self.file.append(b"".join([signed(text, digest, *self.keys) for text, digest in batch.lines]))
 
-    def take_batch(self) -> Batch:
-        batch, self.batch = self.batch, Batch()
+    def take_batch(self) -> WriteBatch:
+        batch, self.batch = self.batch, WriteBatch()
         batch.count, batch.head = self.count, self.head
         return batch
 

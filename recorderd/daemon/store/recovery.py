@@ -1,14 +1,18 @@
 """Reads the two ends of a stored record, which is all that it takes to go on with it."""
 
 import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
+from pathlib import Path
 
 from recorderd.daemon.store import torn_tail
-from recorderd.daemon.store.record import SEALED_AFTER, Owner, Record, closed_by
+from recorderd.daemon.store.record import SEALED_AFTER, Record, closed_by
+from recorderd.daemon.tenant import Owner, Role, Sender, Tenant
 from recorderd.datadir.keys import Keyring
 from recorderd.datadir.layout import DataFolder
+from recorderd.datadir.record_names import base_session
 from recorderd_durable.linefile import LineFile, LineReader
 from recorderd_durable.lock import Busy
 from recorderd_format import names
@@ -24,7 +28,7 @@ _MOMENT = 0.02  # another daemon holds a record this long when it only sends its
 _SOUGHT_LINES = 100  # how far back a sound line is sought in a damaged record
 
 
-class Unusable(Exception):
+class UnusableRecord(Exception):
     """The session cannot go on in this record. `reason` is one of `names.SUCCESSOR_REASONS`."""
 
     def __init__(self, reason: str) -> None:
@@ -33,18 +37,18 @@ class Unusable(Exception):
 
 @contextmanager
 def _or_damaged() -> Iterator[None]:
-    """For what no retry would mend: bad lines, or a file that someone has made read-only or replaced."""
+    """For what no retry would fix: bad lines, or a file that someone has made read-only or replaced."""
     try:
         yield
     except (BadData, KeyError, TypeError):
-        raise Unusable("damaged") from None
+        raise UnusableRecord("damaged") from None
     except OSError as error:
         if error.errno in (errno.EACCES, errno.EPERM, errno.ELOOP, errno.EISDIR):
-            raise Unusable("damaged") from None
+            raise UnusableRecord("damaged") from None
         raise
 
 
-class _Signer:
+class _LineVerifier:
     """The keys that line 0 names. Raises `BadData` unless they signed it."""
 
     def __init__(self, file: LineReader) -> None:
@@ -91,28 +95,37 @@ def _owner(first: Line, own_uid: int) -> Owner:
 
 def opener_of(path: str, own_uid: int) -> tuple[Owner, str] | None:
     """A record's owner and session. None when line 0 is too damaged to say."""
-    with suppress(Unusable), _or_damaged(), LineReader(path) as file:
+    with suppress(UnusableRecord), _or_damaged(), LineReader(path) as file:
         first = _parsed(next(_filled(file.forwards()), b""))
         return _owner(first, own_uid), str(first["session"])
     return None
 
 
+def restore_last_session(tenant: Tenant, records: Path) -> None:
+    """After a restart, take the time and session of the tenant's last event from its newest record."""
+    paths = (f"{records}/{name}" for name in tenant.manifest or ())
+    if newest := max(((os.path.getmtime(path), path) for path in paths if os.path.exists(path)), default=None):
+        tenant.last_event_at, path = newest
+        if opener := opener_of(path, os.geteuid()):
+            tenant.last_session = Sender(tenant, Role.HOOK, opener[0]), base_session(opener[1])
+
+
 def last_sound_line(path: str) -> Line | None:
-    with suppress(Unusable), _or_damaged(), LineReader(path) as file:
-        signer = _Signer(file)
+    with suppress(UnusableRecord), _or_damaged(), LineReader(path) as file:
+        verifier = _LineVerifier(file)
         for text in islice(_filled(file.backwards()), _SOUGHT_LINES):
             with suppress(BadData):
-                return signer.checked(text)
+                return verifier.checked(text)
     return None
 
 
 def reopen(folder: DataFolder, name: str, keyring: Keyring, own_uid: int) -> Record:
-    """The record, locked and mended. One that is `Unusable` is left exactly as it was."""
+    """The record, locked, with any torn tail set aside. One that is `UnusableRecord` is left exactly as it was."""
     try:
         with _or_damaged():
             file = LineFile(f"{folder.records}/{name}", create=False, wait=_MOMENT)
     except Busy:
-        raise Unusable("busy") from None
+        raise UnusableRecord("busy") from None
     try:
         return _resume(folder, name, file, keyring, own_uid)
     except BaseException:
@@ -122,28 +135,28 @@ def reopen(folder: DataFolder, name: str, keyring: Keyring, own_uid: int) -> Rec
 
 def _resume(folder: DataFolder, name: str, file: LineFile, keyring: Keyring, own_uid: int) -> Record:
     with _or_damaged():
-        signer = _Signer(file)
-        ends = [signer.checked(text) for text in islice(_filled(file.backwards()), 2)][::-1]
+        verifier = _LineVerifier(file)
+        ends = [verifier.checked(text) for text in islice(_filled(file.backwards()), 2)][::-1]
         if len(ends) == 2 and not _follows(ends[1], ends[0]):
             raise BadData("a broken link")
-        second = next(map(signer.checked, islice(_filled(file.forwards()), 1, 2)), None)
-        unfinished = _lacks_only_line_feed(file, signer, ends[-1])
+        second = next(map(verifier.checked, islice(_filled(file.forwards()), 1, 2)), None)
+        unfinished = _lacks_only_line_feed(file, verifier, ends[-1])
         ends += [unfinished] if unfinished else []
         second = second or unfinished
         admission = second if second and second["event"] == names.ADMISSION else None
         scope = Scope(admission["scope"]) if admission else None
-        last, time_ms, session = ends[-1], parse_time(ends[-1].get("t")), signer.first["session"]
-    keys = keyring.find(signer.identity)
+        last, time_ms, session = ends[-1], parse_time(ends[-1].get("t")), verifier.first["session"]
+    keys = keyring.find(verifier.identity)
     if not keys:
-        raise Unusable("keys")
+        raise UnusableRecord("keys")
 
     with _or_damaged():
-        torn_tail.mend_companions(folder, name)
+        torn_tail.recover_companions(folder, name)
     if unfinished:
         file.append(b"\n")
     torn_tail.set_aside(folder, name, file, "record")
 
-    record = Record(file, name, session, _owner(signer.first, own_uid), keys)
+    record = Record(file, name, session, _owner(verifier.first, own_uid), keys)
     record.scope, record.policy_sha256 = scope, admission.get("policy_sha256") if admission else None
     record.count, record.head, record.time_ms = last["seq"] + 1, last["hash"], time_ms
     if last["event"] in SEALED_AFTER:  # the crash came between the two
@@ -157,10 +170,10 @@ def _follows(line: Line, before: Line) -> bool:
     return bool(line["seq"] == before["seq"] + 1 and line.get("prev") == before["hash"])
 
 
-def _lacks_only_line_feed(file: LineReader, signer: _Signer, before: Line) -> Line | None:
+def _lacks_only_line_feed(file: LineReader, verifier: _LineVerifier, before: Line) -> Line | None:
     """An editor drops the last line feed; that line was acknowledged, and must not count as torn."""
     try:
-        line = signer.checked(tail) if (tail := file.torn_tail()) else None
+        line = verifier.checked(tail) if (tail := file.torn_tail()) else None
     except BadData:
         return None
     return line if line and _follows(line, before) else None

@@ -41,7 +41,7 @@ def open_companion(folder: DataFolder, name: str, suffix: str) -> LineFile:
     return file
 
 
-def mend_companions(folder: DataFolder, name: str) -> None:
+def recover_companions(folder: DataFolder, name: str) -> None:
     for suffix in KINDS:
         try:
             with LineReader(companion(f"{folder.records}/{name}", suffix)) as file:

@@ -3,19 +3,22 @@
 import asyncio
 import random
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable
 from typing import cast
 
 import msgspec
 
-from recorderd.daemon.ingest.pipeline import Answer, Recorder
-from recorderd.daemon.store.record import Owner
-from recorderd.daemon.tenant import Source
+from recorderd.daemon.ingest.pipeline import Pipeline
+from recorderd.daemon.ingest.quota import Quotas
+from recorderd.daemon.ingest.replies import Answer
+from recorderd.daemon.ingest.sequencer import Sequencer
+from recorderd.daemon.tenant import Role, Sender, Tenant
 from recorderd_durable.unix_socket import peer_credentials
 from recorderd_format import limits
+from recorderd_net.connection_limit import ConnectionLimit
 
-_TURN = 16  # messages of one connection before the others get theirs
+_TURN_MESSAGES = 16  # messages of one connection before the others get theirs
 _TURN_SECONDS = 0.002
 _GRACE_SECONDS = 0.25  # at the end, for a hook that has connected and not yet sent
 _encode = msgspec.json.Encoder().encode
@@ -26,33 +29,13 @@ def peer_uid(transport: asyncio.BaseTransport) -> int:
     return peer_credentials(transport.get_extra_info("socket"))[1]
 
 
-class Connections:
+class EventConnections:
     """All of a daemon's connections, grouped by sandbox or user, so that the greediest is the one that loses."""
 
-    def __init__(self, recorder: Recorder, most: int) -> None:
-        self.recorder = recorder
-        self.count = 0
+    def __init__(self, pipeline: Pipeline, quotas: Quotas, sequencer: Sequencer, most: int) -> None:
+        self.pipeline, self.quotas, self.sequencer = pipeline, quotas, sequencer
+        self.limit = ConnectionLimit(most, EventConnection.drop)
         self.buffered = 0
-        self._most = most
-        self._groups: dict[object, OrderedDict[Connection, None]] = {}
-
-    def join(self, connection: "Connection", source: Source) -> OrderedDict["Connection", None]:
-        group = self._groups.setdefault(connection.group_key, OrderedDict())
-        group[connection] = None
-        self.count += 1
-        if len(group) > (limits.SANDBOX_CONNECTIONS if source.sandbox else limits.USER_CONNECTIONS):
-            next(iter(group)).drop()
-        elif self.count > self._most:
-            greediest = max(self._groups.values(), key=len)
-            next(iter(greediest)).drop()
-        return group
-
-    def leave(self, connection: "Connection") -> None:
-        group = self._groups[connection.group_key]
-        del group[connection]
-        self.count -= 1
-        if not group:
-            del self._groups[connection.group_key]
 
     def shed(self) -> None:
         for connection in sorted(self.of(None), key=lambda connection: -connection.buffered):
@@ -60,22 +43,24 @@ class Connections:
                 return
             connection.drop()
 
-    def of(self, source: Source | None) -> list["Connection"]:
-        return [c for group in self._groups.values() for c in group if source is None or c.source is source]
+    def of(self, tenant: Tenant | None) -> list["EventConnection"]:
+        return [connection for connection in self.limit if tenant is None or connection.tenant is tenant]
 
-    async def finish(self, source: Source | None = None) -> None:
+    async def finish(self, tenant: Tenant | None = None) -> None:
         """Take no more messages, and answer those that are under way."""
-        await self._until_none(source, lambda connection: connection.expected, _GRACE_SECONDS)
-        for connection in self.of(source):
+        await self._until_none(tenant, lambda connection: connection.expects_data, _GRACE_SECONDS)
+        for connection in self.of(tenant):
             connection.finish()
-        await self._until_none(source, lambda connection: connection.owes, limits.WITNESS_WAIT_MS / 1000 + 1)
-        for connection in self.of(source):
+        await self._until_none(tenant, lambda connection: connection.unanswered, limits.WITNESS_WAIT_MS / 1000 + 1)
+        for connection in self.of(tenant):
             connection.drop()
 
-    async def _until_none(self, source: Source | None, holds: Callable[["Connection"], bool], seconds: float) -> None:
+    async def _until_none(
+        self, tenant: Tenant | None, holds: Callable[["EventConnection"], bool], seconds: float
+    ) -> None:
         deadline = time.monotonic() + seconds
         await asyncio.sleep(0.001)
-        while any(map(holds, self.of(source))) and time.monotonic() < deadline:
+        while any(map(holds, self.of(tenant))) and time.monotonic() < deadline:
             await asyncio.sleep(0.002)
 
 
@@ -84,7 +69,7 @@ class _Slot:
 
     __slots__ = ("_connection", "final", "text")
 
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: "EventConnection") -> None:
         self._connection = connection
         self.text = b""
         self.final = False
@@ -101,49 +86,52 @@ class _Slot:
         self._connection.flush()
 
 
-class Connection(asyncio.Protocol):
+class EventConnection(asyncio.Protocol):
     _transport: asyncio.Transport
-    _owner: Owner
+    _sender: Sender
+    _group: str | int  # its sandbox's id, or its uid
 
-    def __init__(self, connections: Connections, source: Source) -> None:
-        self.source = source
-        self.group_key: object = None
+    def __init__(self, connections: EventConnections, tenant: Tenant) -> None:
+        self.tenant = tenant
         self.buffered = 0
         self._connections = connections
-        self._recorder = connections.recorder
-        self._group: OrderedDict[Connection, None] | None = None
+        self._pipeline, self._sequencer = connections.pipeline, connections.sequencer
+        self._quota = connections.quotas.get(tenant)
+        self._limit = connections.limit
         self._data = bytearray()
         self._searched = 0  # no line feed is in the data before here
         self._slots: deque[_Slot] = deque()
         self._next_turn: asyncio.Handle | None = None
         self._reading = True
-        self._heard = self._skipping = self._unread = self._ended = self._taking = False
+        self._open = self._heard = self._skipping = self._unread = self._ended = self._taking = False
 
     @property
-    def expected(self) -> bool:
+    def expects_data(self) -> bool:
         return bool(self._data) or not self._heard
 
     @property
-    def owes(self) -> bool:
+    def unanswered(self) -> bool:
         return bool(self._slots)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(high=4096)
         uid = peer_uid(transport)
-        if self.source.only_uid not in (None, uid):
-            self._recorder.tally.refused += 1
+        if self.tenant.only_uid not in (None, uid):
+            self._pipeline.on_refused.emit()
             self._transport.write(_encode({"ok": False, "error": "this sandbox's socket is another user's"}) + b"\n")
             self._transport.close()
             return
-        self._owner = self.source.owner(uid)
-        self.group_key = self.source.sandbox_id or uid
-        self._group = self._connections.join(self, self.source)
+        self._sender = self.tenant.sender(Role.HOOK, uid)
+        self._group, self._open = self.tenant.sandbox_id or uid, True
+        self._limit.add(
+            self, self._group, limits.SANDBOX_CONNECTIONS if self.tenant.sandbox else limits.USER_CONNECTIONS
+        )
 
     def data_received(self, data: bytes) -> None:
-        if self._group is None:
+        if not self._open:
             return
-        self._group.move_to_end(self)
+        self._limit.touch(self)
         self._data += data
         self._heard = True
         if not self._next_turn:
@@ -162,9 +150,9 @@ class Connection(asyncio.Protocol):
         self._take_later(0)
 
     def connection_lost(self, error: Exception | None) -> None:
-        if self._group is not None:
-            self._group = None
-            self._connections.leave(self)
+        if self._open:
+            self._open = False
+            self._limit.remove(self)
             self._discard()
 
     def finish(self) -> None:
@@ -179,7 +167,7 @@ class Connection(asyncio.Protocol):
         self._transport.abort()
 
     def flush(self) -> None:
-        if self._group is None or self._taking:
+        if not self._open or self._taking:
             return
         slots, texts = self._slots, []
         full = len(slots) >= limits.UNANSWERED_MESSAGES
@@ -203,7 +191,7 @@ class Connection(asyncio.Protocol):
 
     def _take(self) -> None:
         self._next_turn = None
-        if self._group is None:
+        if not self._open:
             return
         self._taking = True  # refusals of one turn share one write
         try:
@@ -219,9 +207,9 @@ class Connection(asyncio.Protocol):
 
     def _take_turn(self) -> bool:
         """True if the messages ran out, rather than the turn."""
-        data, allowance = self._data, self.source.allowance
+        data, quota = self._data, self._quota
         started = now = time.monotonic()
-        for _ in range(_TURN):
+        for _ in range(_TURN_MESSAGES):
             if not data:
                 return True
             if now > started + _TURN_SECONDS:
@@ -233,9 +221,9 @@ class Connection(asyncio.Protocol):
                 self._searched = len(data)
                 return True
             size = len(data) if end < 0 else end + 1
-            if self._recorder.congested or (allowance and allowance.used_up(now)):
+            if self._sequencer.congested or (quota and quota.throttled(now)):
                 # The more connections a client holds, the more rarely each wakes, and never all together.
-                self._take_later(min(0.5, 0.005 * len(self._group or ())) * random.uniform(0.5, 1.5))
+                self._take_later(min(0.5, 0.005 * self._limit.group_size(self._group)) * random.uniform(0.5, 1.5))
                 return False
             message = bytes(data[: size - (end >= 0)])
             del data[:size]
@@ -243,10 +231,10 @@ class Connection(asyncio.Protocol):
             skipped, self._skipping = self._skipping, end < 0  # the rest of a line that is too long
             if not skipped and (message[:1] == b"{" or message.strip()):
                 self._slots.append(_Slot(self))
-                self._recorder.accept(message, self.source, self._owner, self._slots[-1])
+                self._pipeline.accept(message, self._sender, self._slots[-1])
             before, now = now, time.monotonic()
-            if allowance:
-                allowance.charge(size, now - before)
+            if quota:
+                quota.charge_message(size, now - before, now)
         self._take_later(0)
         return False
 

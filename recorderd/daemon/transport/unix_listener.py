@@ -15,7 +15,7 @@ from recorderd_format.errors import BadData, RecorderdError
 BACKLOG = 4096
 
 
-class Taken(RecorderdError):
+class SocketInUse(RecorderdError):
     pass
 
 
@@ -51,7 +51,7 @@ def bind(path: Path, mode: int, group: str | None = None, backlog: int = BACKLOG
     return listener
 
 
-class Exclusive:
+class ExclusiveListener:
     """A listening socket that is this daemon's alone, by a lock beside it."""
 
     def __init__(self, path: Path, mode: int, group: str | None = None) -> None:
@@ -60,7 +60,7 @@ class Exclusive:
         try:
             self._lock = Lock(f"{path}.lock")
         except Busy:
-            raise Taken(f"another daemon is listening on {path}{_way_to_stop(path)}") from None
+            raise SocketInUse(f"another daemon is listening on {path}{_way_to_stop(path)}") from None
         try:
             _demand_unused(path)
             self.socket = bind(path, mode, group)
@@ -97,4 +97,4 @@ def _demand_unused(path: Path) -> None:
             return
         except BlockingIOError:
             pass
-    raise Taken(f"another program is listening on {path}")
+    raise SocketInUse(f"another program is listening on {path}")

@@ -5,7 +5,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from recorderd.control import Control
-from recorderd.daemon.transport.control import ControlServer
+from recorderd.daemon.control_server import ControlServer
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 

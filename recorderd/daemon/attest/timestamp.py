@@ -2,13 +2,12 @@
 
 import base64
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
-from recorderd.daemon.attest.attester import Party
-from recorderd.daemon.attest.submissions import Claim, Errand
-from recorderd.daemon.store.record import Batch
+from recorderd.daemon.attest.attester import Attester
+from recorderd.daemon.attest.submissions import Submission
+from recorderd.daemon.store.record import WriteBatch
 from recorderd.datadir.layout import DataFolder, companion
 from recorderd_durable.linefile import LineReader
 from recorderd_format import limits, names
@@ -20,34 +19,34 @@ from recorderd_net.urls import without_password
 from recorderd_tsa.client import stamp
 
 
-class Authority(Party):
+class TimestampAttester(Attester):
     kind = "timestamp authority"
     suffix = names.TIMESTAMPS_SUFFIX
-    at_once = 4
-    longest_pause = 60
+    concurrency = 4
+    max_retry_delay = 60
 
-    def __init__(self, url: str, folder: DataFolder, on_progress: Callable[[Claim], None]) -> None:
-        super().__init__(without_password(url), folder, on_progress)
+    def __init__(self, url: str, folder: DataFolder) -> None:
+        super().__init__(without_password(url), folder)
         self._address = url
         self._http = http_session()
 
-    def notice(self, errand: Errand, batch: Batch) -> None:
+    def lines_durable(self, submission: Submission, batch: WriteBatch) -> None:
         if batch.started or batch.sealed:
-            self.want(errand, first=batch.started or batch.closed)
+            self.schedule(submission, priority=batch.started or batch.closed)
 
-    def still_worth(self, errand: Errand) -> bool:
+    def still_useful(self, submission: Submission) -> bool:
         """A seal in mid-session that has waited too long is left to the next: its token could only come late."""
-        return errand.first or time.monotonic() < errand.wanted_at + limits.STRICT_LAG_SECONDS - 2
+        return submission.priority or time.monotonic() < submission.wanted_at + limits.STRICT_LAG_SECONDS - 2
 
-    def resume(self, errand: Errand, *, closed: bool) -> None:
-        path = companion(self._folder.records / errand.claim.name, self.suffix)
+    def resume(self, submission: Submission, *, closed: bool) -> None:
+        path = companion(self._folder.records / submission.record.name, self.suffix)
         with suppress(OSError, BadData, KeyError, TypeError), LineReader(path) as tokens:
             ours = (token for token in map(parse, islice(tokens.backwards(), 32)) if token["tsa"] == self.url)
-            errand.covered = max((int(token["count"]) for token in ours), default=0)
-        if errand.covered < (errand.claim.head.lines if closed else 1):
-            self.want(errand, first=True)
+            submission.covered = max((int(token["count"]) for token in ours), default=0)
+        if submission.covered < (submission.record.head.lines if closed else 1):
+            self.schedule(submission, priority=True)
 
-    async def ask(self, errand: Errand, head: Head) -> bytes:
+    async def attest(self, submission: Submission, head: Head) -> bytes:
         token = base64.b64encode(await stamp(self._http, self._address, bytes.fromhex(head.head))).decode()
         return canonical(
             {"v": names.TIMESTAMP_VERSION, "count": head.lines, "head": head.head, "tsa": self.url, "token": token}

@@ -8,10 +8,10 @@ import msgspec
 import structlog
 from msgspec import Meta
 
+from recorderd.daemon.daemon import Daemon
 from recorderd.daemon.health import health
-from recorderd.daemon.ingest.pipeline import Recorder
-from recorderd.daemon.sandboxes import Sandboxes, Terms
-from recorderd.daemon.store.record import Record
+from recorderd.daemon.sandboxes import Sandboxes, SandboxSpec
+from recorderd.daemon.store.record import Record, WriteBatch
 from recorderd.daemon.transport.connections import peer_uid
 from recorderd_format import limits
 from recorderd_format.errors import BadData, RecorderdError
@@ -26,7 +26,7 @@ class _Request(msgspec.Struct, forbid_unknown_fields=True, tag_field="op"):
     pass
 
 
-class _Open(Terms, tag_field="op", tag="open"):
+class _Open(SandboxSpec, tag_field="op", tag="open"):
     pass
 
 
@@ -51,15 +51,15 @@ _decode = msgspec.json.Decoder(_Open | _Close | _List | _Watch | _Health).decode
 
 
 class ControlServer:
-    def __init__(self, recorder: Recorder, sandboxes: Sandboxes, *, guarded_by_mode: bool) -> None:
+    def __init__(self, daemon: Daemon, sandboxes: Sandboxes, *, guarded_by_mode: bool) -> None:
         """With `guarded_by_mode`, whoever could connect is let in: a group has been granted the socket."""
-        self._recorder = recorder
+        self._daemon = daemon
         self._sandboxes = sandboxes
         self._guarded_by_mode = guarded_by_mode
         self._watchers: dict[asyncio.StreamWriter, str | None] = {}  # and the sandbox's id, or None for all
         self._clients: set[asyncio.StreamWriter] = set()
-        self.working = 0
-        recorder.on_outside = self._tell_watchers
+        self._working = 0
+        daemon.committer.on_durable.subscribe(self._durable)
 
     def protocol(self) -> asyncio.Protocol:
         return asyncio.StreamReaderProtocol(asyncio.StreamReader(_REQUEST_BYTES), self._serve)
@@ -89,18 +89,18 @@ class ControlServer:
             writer.close()
 
     async def _answer(self, line: bytes, writer: asyncio.StreamWriter) -> dict[str, Any]:
-        self.working += 1
+        self._working += 1
         try:
             return {"ok": True, **await self._carry_out(_decode(line), writer)}
         except (RecorderdError, OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return {"ok": False, "error": str(error)}
         finally:
-            self.working -= 1
+            self._working -= 1
 
     async def _carry_out(self, request: object, writer: asyncio.StreamWriter) -> dict[str, Any]:
         match request:
             case _Open():
-                return await self._sandboxes.open(Terms(**msgspec.structs.asdict(request)))
+                return await self._sandboxes.open(SandboxSpec(**msgspec.structs.asdict(request)))
             case _Close(name, wait_seconds):
                 closed = await self._sandboxes.close(name, wait_seconds)
                 for watcher in [watcher for watcher, watched in self._watchers.items() if watched == closed["id"]]:
@@ -114,11 +114,13 @@ class ControlServer:
                 self._watchers[writer] = None if name is None else self._sandboxes.id_of(name)
                 return {}
             case _:
-                return await health(self._recorder)
+                return await health(self._daemon)
+
+    def _durable(self, record: Record, batch: WriteBatch) -> None:
+        for line in batch.outside if self._watchers else ():
+            self._tell_watchers(record, line)
 
     def _tell_watchers(self, record: Record, line: Line) -> None:
-        if not self._watchers:
-            return
         call = {
             "sandbox": self._sandboxes.name_of(record.owner.sandbox_id),
             "session": record.session,
@@ -138,7 +140,7 @@ class ControlServer:
                 _send(watcher, call)
 
     async def finish(self) -> None:
-        while self.working:
+        while self._working:
             await asyncio.sleep(0.005)
 
     def close(self) -> None:

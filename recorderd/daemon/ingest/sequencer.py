@@ -1,0 +1,89 @@
+"""Makes a valid message the next line of its record, once, and answers when that line is on disk."""
+
+from recorderd.daemon.attest.tracker import AttestationTracker
+from recorderd.daemon.config import Config
+from recorderd.daemon.ingest.closing import Closer
+from recorderd.daemon.ingest.duplicates import Deduplicator
+from recorderd.daemon.ingest.messages import Message, line_fields
+from recorderd.daemon.ingest.replies import Answer, Reply
+from recorderd.daemon.signals import Signal
+from recorderd.daemon.store.committer import Committer
+from recorderd.daemon.store.open_records import OpenRecords
+from recorderd.daemon.store.record import Record
+from recorderd.daemon.tenant import Sender
+from recorderd_format import limits, names
+from recorderd_format.errors import RecorderdError
+
+
+class Sequencer:
+    def __init__(
+        self, config: Config, records: OpenRecords, committer: Committer, closer: Closer, tracker: AttestationTracker
+    ) -> None:
+        self.on_recorded = Signal[Message]()
+        self.is_open = records.is_open
+        self._records = records
+        self._committer = committer
+        self._closer = closer
+        self._tracker = tracker
+        self._witness_wait_ms = config.witness_wait_ms if config.witnesses else 0
+        self._duplicates = Deduplicator(str(config.folder.records))
+        self._unwritten = 0
+        records.on_opened.subscribe(self._duplicates.opened)
+        records.on_released.subscribe(self._duplicates.released)
+
+    @property
+    def congested(self) -> bool:
+        return self._unwritten > limits.UNWRITTEN_BYTES
+
+    def append(self, message: Message, sender: Sender, reply: Reply) -> int:
+        """Returns the bytes that the record grows by."""
+        desc = message.desc
+        starts = bool(desc and desc.event == names.SESSION_START and desc.source != "compact")
+        try:
+            record = self._records.for_session(sender, message.session_id, message.policy, starts)
+            duplicate = self._duplicates.seq_of(record, message.id, late=message.late) if message.id else None
+        except (OSError, RecorderdError) as error:
+            self._committer.failed(error if isinstance(error, OSError) else OSError(str(error)), "")
+            reply.answer(_try_again(error))
+            return 0
+        sender.tenant.last_session = sender, message.session_id
+        before = record.batch.size if record.batch.waiters else 0
+        seq = self._add(record, message) if duplicate is None else duplicate
+        size = record.batch.size - before
+        self._unwritten += size
+
+        def on_disk(error: OSError | None) -> None:
+            self._unwritten -= size
+            if error:
+                reply.answer(_try_again(error))
+                return
+            if duplicate is None:
+                self.on_recorded.emit(message)
+            if self._witness_wait_ms and desc and desc.event == names.PRE_TOOL_USE and not message.late:
+                if message.progress:
+                    reply.waiting(self._witness_wait_ms)
+                self._tracker.when_witnessed(record.name, seq + 1, lambda: reply.answer({"ok": True, "seq": seq}))
+            else:
+                reply.answer({"ok": True, "seq": seq})
+
+        self._committer.commit(record, on_disk)
+        return size
+
+    def _add(self, record: Record, message: Message) -> int:
+        fields, labels = line_fields(message, record.scope)
+        event = fields["event"]
+        # The format has `model` on SessionStart alone, where some runtimes do not yet know it.
+        model = fields.get("model") if event == names.SESSION_START else fields.pop("model", None)
+        if model and model != record.model and event != names.SESSION_START:
+            labels[names.MODEL] = model
+        record.model = model or record.model
+        self._closer.before_event(record, event)
+        seq = record.add(fields, labels)
+        if message.id:
+            self._duplicates.add(record, message.id, seq)
+        return seq
+
+
+def _try_again(error: Exception) -> Answer:
+    cause = error.strerror if isinstance(error, OSError) else None  # no path: the client is not to learn of any
+    return {"ok": False, "error": f"the recorder cannot write: {cause or 'see its log'}", "retry": True}

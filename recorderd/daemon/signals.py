@@ -1,0 +1,20 @@
+"""How one part of the daemon tells others what happened without knowing them."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVarTuple
+
+Args = TypeVarTuple("Args")
+
+
+class Signal(Generic[*Args]):
+    """Calls its subscribers at once, in the order in which they subscribed."""
+
+    def __init__(self) -> None:
+        self._subscribers: list[Callable[[*Args], object]] = []
+
+    def subscribe(self, subscriber: Callable[[*Args], object]) -> None:
+        self._subscribers.append(subscriber)
+
+    def emit(self, *args: *Args) -> None:
+        for subscriber in self._subscribers:
+            subscriber(*args)
