@@ -24,13 +24,13 @@ def original_harness(folder: Path) -> Path:
     return folder
 
 
-def harness_holding(trace_dir: Path) -> Path | None:
+def enclosing_harness(trace_dir: Path) -> Path | None:
     return trace_dir.parents[1] if trace_dir.parent.name == STATE else None
 
 
 def original_trace_dir(trace_dir: Path) -> Path:
     """Forks share the index of the harness that they stand in."""
-    harness = harness_holding(trace_dir)
+    harness = enclosing_harness(trace_dir)
     original = original_harness(harness) / STATE / trace_dir.name if harness else trace_dir
     return original if original.is_dir() else trace_dir
 

@@ -18,7 +18,7 @@ from recorderd_journal.fold import strip_internal
 from recorderd_journal.folder import REDACTED, ROOT_MARKER, RULES, StrPath, make_trace_dir
 from recorderd_journal.fork.harness_copy import HarnessCopy
 from recorderd_journal.fork.prefix import ForkPoint, Prefix
-from recorderd_journal.fork.sidecars import NOTES, SPILLS, Manifest, SidecarKind
+from recorderd_journal.fork.sidecars import NOTES, SPILLS, Manifests
 from recorderd_journal.fork.trust import TrustStore
 from recorderd_journal.harness.fork_file import ForkFile
 from recorderd_journal.harness.models import bare_spec, check_model, is_named, with_model
@@ -26,7 +26,6 @@ from recorderd_journal.harness.sidecar_files import to_bytes
 from recorderd_journal.harness.spec import SPEC_FILE, Harness, declared_model, parse_spec
 from recorderd_journal.hashes import RequestHasher
 from recorderd_journal.index import index_log
-from recorderd_journal.layout import with_forks
 
 
 class Fork(msgspec.Struct):
@@ -71,7 +70,7 @@ def create_fork(
     else:
         target = Path(directory).parent.resolve() / Path(directory).name
     trace_dir = layout.own_trace_dir(settings)
-    is_external = journal.parent not in with_forks(target / trace_dir)
+    is_external = journal.parent not in layout.with_forks(target / trace_dir)
 
     with _atomic_dir(target) as draft:
         copy = HarnessCopy(source, draft, warnings)
@@ -164,7 +163,7 @@ def _source(given: StrPath | None, journal: Path, settings: Mapping[str, Any]) -
         if not os.path.isdir(given):
             raise BadData(f"{given} is no folder")
         return Path(given).resolve()
-    if holder := layout.harness_holding(journal.parent):
+    if holder := layout.enclosing_harness(journal.parent):
         return holder
     for folder in (*journal.parents, Path.cwd()):
         with suppress(BadData, OSError):
@@ -192,14 +191,12 @@ def _atomic_dir(target: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _fill_trace_dir(
-    trace_dir: Path, parent_dir: Path, prefix: Prefix, context: str, warnings: list[str]
-) -> dict[SidecarKind, list[Manifest]]:
+def _fill_trace_dir(trace_dir: Path, parent_dir: Path, prefix: Prefix, context: str, warnings: list[str]) -> Manifests:
     """Give the fork's trace folder the parent's redaction rules, spills and notes."""
     make_trace_dir(trace_dir)
     if (rules := layout.inside(parent_dir, RULES)).is_file():
         files.replace(trace_dir / RULES, rules.read_bytes())
-    carried: dict[SidecarKind, list[Manifest]] = {SPILLS: [], NOTES: []}
+    carried: Manifests = {SPILLS: [], NOTES: []}
     for kind, names in prefix.sidecars.to_carry(context).items() if prefix.chain.chained else ():
         carried[kind] = prefix.sidecars.carry(kind, names, prefix.run_id, parent_dir, trace_dir)
         if lost := sorted(set(names) - {manifest[kind.key] for manifest in carried[kind]}):

@@ -13,8 +13,6 @@ from recorderd_journal.harness.sidecar_files import size_and_digest, to_bytes
 from recorderd_journal.harness.spec import SPEC_FILE, working_files
 from recorderd_journal.layout import FORK_FILE, STATE, inside, is_contained
 
-_OWN_FILES = (SPEC_FILE, FORK_FILE)
-
 
 class HarnessCopy:
     """Fills `draft`. `distrust_reasons` says why the result may not be the very code that is in `source`."""
@@ -78,7 +76,7 @@ class HarnessCopy:
         for origin in working_files(self._source):
             name = origin.relative_to(self._source)
             copy = self._draft / name
-            if str(name) in _OWN_FILES or os.path.lexists(copy):
+            if str(name) in (SPEC_FILE, FORK_FILE) or os.path.lexists(copy):
                 continue
             try:
                 if origin.is_symlink():

@@ -51,7 +51,7 @@ class Prefix:
         self.call: dict[str, Any] = {}
         self.line_hash = ""
         self._seq = self._first_too_late = -1
-        self._journal, self._at = journal, at
+        self.path, self._at = journal, at
         reader = JournalReader(journal)
         self.chain = reader.chain
         waiting: list[LazyEvent] = []
@@ -90,20 +90,20 @@ class Prefix:
     @property
     def run_id(self) -> str:
         if not is_run_id(run_id := self.envelope.get("run_id")):
-            raise BadData(f"{self._journal} is no journal: it does not open with a valid run id")
+            raise BadData(f"{self.path} is no journal: it does not open with a valid run id")
         return str(run_id)
 
     def point(self) -> ForkPoint:
         """Raises `BadData` where the journal gives no point that can be relied on."""
         if not self.envelope:
-            raise BadData(f"{self._journal} holds no events")
+            raise BadData(f"{self.path} holds no events")
         if not self.chain.ok:
             raise BadData(
-                f"the chain of {self._journal} is {self.chain.summary()}. The journal was changed after it was "
+                f"the chain of {self.path} is {self.chain.summary()}. The journal was changed after it was "
                 "written, so it cannot vouch for a fork"
             )
         if self.line_hash:
             return _point(self._seq, self.call)
         if self._first_too_late >= 0:
             raise BadData(f"seq {self._at} comes before the first model call, which is seq {self._first_too_late}")
-        raise BadData(f"{self._journal} {NO_POINTS}")
+        raise BadData(f"{self.path} {NO_POINTS}")

@@ -10,11 +10,10 @@ from recorderd_journal import layout
 from recorderd_journal.fold import Message, strip_internal
 from recorderd_journal.folder import StrPath, run_path
 from recorderd_journal.fork.prefix import Prefix
-from recorderd_journal.fork.sidecars import NOTES, SPILLS, Manifest, SidecarKind
+from recorderd_journal.fork.sidecars import NOTES, SPILLS, Manifests
 from recorderd_journal.harness.fork_file import ForkFile
 from recorderd_journal.harness.sidecar_files import read_verified
 from recorderd_journal.harness.spec import SPEC_FILE, Harness, declared_model
-from recorderd_journal.layout import with_forks
 
 if TYPE_CHECKING:
     from recorderd_journal.writer import Journal
@@ -60,13 +59,11 @@ def open_fork(folder: StrPath) -> Resumed:
     messages = context["messages"]
     granted = {SPILLS: fork_file.spill_manifest, NOTES: fork_file.notes_manifest}
     _check_files(trace_dir, granted)
-    task, written_by = (
-        _first_message_text(messages),
-        fork_file.parent_model or (fork_file.model_override or {}).get("from"),
-    )
+    task = _first_message_text(messages)
+    written_by = fork_file.parent_model or (fork_file.model_override or {}).get("from")
     if parent := _parent_journal(fork_file, trace_dir):
         prefix = Prefix(parent, fork_file.at_seq)
-        _check_against(prefix, parent, fork_file, messages, granted)
+        _check_against(prefix, fork_file, messages, granted)
         context, written_by = prefix.state.as_request(), prefix.model
         task = prefix.started["input"] if isinstance(prefix.started.get("input"), str) else task
     provider, model = declared_model(harness.settings, written_by or ":")
@@ -89,7 +86,7 @@ def _context(path: Path) -> dict[str, Any]:
     return dict(context)
 
 
-def _check_files(trace_dir: Path, granted: dict[SidecarKind, list[Manifest]]) -> None:
+def _check_files(trace_dir: Path, granted: Manifests) -> None:
     for kind, manifests in granted.items():
         for manifest in manifests:
             path = kind.inherited_file(trace_dir, manifest.get(kind.key))
@@ -100,25 +97,18 @@ def _check_files(trace_dir: Path, granted: dict[SidecarKind, list[Manifest]]) ->
 
 
 def _parent_journal(fork_file: ForkFile, trace_dir: Path) -> Path | None:
-    places = [Path(run_path(folder, fork_file.parent_run_id)) for folder in with_forks(trace_dir)]
+    places = [Path(run_path(folder, fork_file.parent_run_id)) for folder in layout.with_forks(trace_dir)]
     places += [Path(fork_file.parent_journal)] if fork_file.parent_journal else []
     return next((path for path in reversed(places) if path.is_file()), None)
 
 
-def _check_against(
-    prefix: Prefix,
-    parent: Path,
-    fork_file: ForkFile,
-    messages: list[Message],
-    granted: dict[SidecarKind, list[Manifest]],
-) -> None:
+def _check_against(prefix: Prefix, fork_file: ForkFile, messages: list[Message], granted: Manifests) -> None:
+    parent, seq = prefix.path, fork_file.at_seq
     found = (prefix.point().seq, prefix.run_id, prefix.line_hash)
-    if found != (fork_file.at_seq, fork_file.parent_run_id, fork_file.parent_line_hash):
-        raise BadData(
-            f"{parent} does not have the line at seq {fork_file.at_seq} that the fork was made from. {_ADVICE}"
-        )
+    if found != (seq, fork_file.parent_run_id, fork_file.parent_line_hash):
+        raise BadData(f"{parent} does not have the line at seq {seq} that the fork was made from. {_ADVICE}")
     if json.dumps(messages) != json.dumps(prefix.state.messages):  # as text, since order and 1 against 1.0 count
-        raise BadData(f"the fork's messages are not those of seq {fork_file.at_seq} in {parent}. {_ADVICE}")
+        raise BadData(f"the fork's messages are not those of seq {seq} in {parent}. {_ADVICE}")
     for kind, manifests in granted.items():
         for manifest in manifests:
             if not prefix.sidecars.manifest(kind, name := manifest[kind.key]).items() <= manifest.items():

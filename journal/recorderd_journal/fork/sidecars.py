@@ -41,6 +41,7 @@ class SidecarKind(NamedTuple):
 
 SPILLS = SidecarKind("spilled result", "handle", spills.HANDLE, ".", INHERITED_SPILLS)
 NOTES = SidecarKind("note", "name", notes.NAME, "notes", INHERITED_NOTES)
+Manifests = dict[SidecarKind, list[Manifest]]
 
 
 class Sidecars:
@@ -107,11 +108,9 @@ class Sidecars:
     def _bytes(self, kind: SidecarKind, name: str, run_id: str, source: Path) -> bytes | None:
         declared = self.held[kind][name]
         # The journal first: the file holds a note as the run left it, not as it was at the fork point.
-        if (
-            isinstance(content := declared.get("content"), str)
-            and size_and_digest(to_bytes(content)).items() <= declared.items()
-        ):
-            return to_bytes(content)
+        content = declared.get("content")
+        if isinstance(content, str) and size_and_digest(data := to_bytes(content)).items() <= declared.items():
+            return data
         for path in _candidate_paths(kind, name, run_id, source):
             with suppress(BadData):
                 return read_verified(path, declared)

@@ -40,11 +40,5 @@ def serve_tool(name: str, given: Mapping[str, Any], spills: Spills, notes: Notes
     for key, wanted in schema["properties"].items():
         if (key in arguments or key in schema["required"]) and type(arguments.get(key)) is not _TYPES[wanted["type"]]:
             raise BadData(f"{name} needs {key}, of the type {wanted['type']}")
-    handlers: list[Callable[..., str]] = [
-        spills.read,
-        spills.search,
-        spills.transform,
-        notes.run,
-        lessons.propose,
-    ]
-    return handlers[TOOL_NAMES.index(name)](**arguments)
+    served: list[Callable[..., str]] = [spills.read, spills.search, spills.transform, notes.run, lessons.propose]
+    return served[TOOL_NAMES.index(name)](**arguments)

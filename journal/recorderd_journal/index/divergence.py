@@ -60,7 +60,5 @@ def _steps(path: StrPath, start: int) -> Iterator[Step]:
 def _summarized(step: Step | None) -> Step | None:
     if step is None:
         return None
-    summary = json.dumps(
-        {name: value for name, value in step["did"].items() if value not in ("", [])}, ensure_ascii=False
-    )
-    return {"seq": step["seq"], "type": step["type"], "summary": summary[:_SHOWN_CHARS]}
+    did = {name: value for name, value in step["did"].items() if value not in ("", [])}
+    return {"seq": step["seq"], "type": step["type"], "summary": json.dumps(did, ensure_ascii=False)[:_SHOWN_CHARS]}

@@ -57,12 +57,8 @@ class Friction:
         elif kind != "tool_result" or payload.get("is_error"):
             category, component_field, component, summary_field, summary = _INCIDENTS[kind]
             phase = "compaction" if kind == "context_compaction" else text(payload.get("phase"))
-            self._add(
-                category,
-                text(payload.get(component_field)) or component,
-                text(payload.get(summary_field)) or summary,
-                phase,
-            )
+            component = text(payload.get(component_field)) or component
+            self._add(category, component, text(payload.get(summary_field)) or summary, phase)
 
     def rows(self, last_event: Mapping[str, Any], run: Mapping[str, Any]) -> list[dict[str, Any]]:
         self._event, status = last_event, run["status"]

@@ -13,6 +13,7 @@ from recorderd_journal.index.divergence import divergence
 from recorderd_journal.index.run_rows import Row
 from recorderd_journal.index.schema import PARTS, RUN_COLUMNS
 
+_DETAILS = {"verifications": "verifications", "guardrail_triggers": "guardrails", "friction": "friction"}  # to tables
 _NODE = ("run_id", "status", "harness_version_hash", "model_path", "lineage_kind", "forked_at_seq", "trace_pruned_at")
 
 
@@ -24,7 +25,7 @@ def run_details(db: IndexDatabase, run_id: str) -> Row | None:
         return None
     run = found[0]
     number, steps = run.pop("id"), run.pop("steps")
-    for name, table in (("verifications",) * 2, ("guardrail_triggers", "guardrails"), ("friction",) * 2):
+    for name, table in _DETAILS.items():
         columns = ", ".join(column for column in PARTS[table] if column != "signature")
         run[name] = db.rows(f"SELECT {columns} FROM {table} WHERE run = :run ORDER BY rowid", run=number)
     for row in run["friction"]:
@@ -73,9 +74,7 @@ def _tree(db: IndexDatabase, root: Row) -> list[Row]:
                 arm = {"directory": _folder_of(child, folders), "diverged": _diverged(run, child)}
                 below.append(({**_node(child, depth), **arm}, child))
         resumed = {arm["directory"] for arm, _ in below}
-        below += [
-            (_unresumed(name, fork_file, depth), None) for name, fork_file in folders.items() if name not in resumed
-        ]
+        below += [(_unresumed(name, fork, depth), None) for name, fork in folders.items() if name not in resumed]
         waiting += reversed(below)
     return nodes
 
@@ -99,7 +98,7 @@ def _unresumed(folder: str, fork_file: ForkFile, depth: int) -> Row:
 
 def _forks_by_parent(db: IndexDatabase) -> dict[str, dict[str, ForkFile]]:
     far = [Path(row["folder"]) for row in db.rows("SELECT folder FROM far_forks")]
-    harnesses = [*far, *filter(None, [layout.harness_holding(db.trace_dir)])]
+    harnesses = [*far, *filter(None, [layout.enclosing_harness(db.trace_dir)])]
     forks: dict[str, dict[str, ForkFile]] = defaultdict(dict)
     for folder in sorted({*far, *(fork for harness in harnesses for fork in layout.forks_of(harness))}):
         with suppress(BadData, OSError):  # deleted, or no fork any more

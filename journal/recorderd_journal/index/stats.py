@@ -16,6 +16,7 @@ _ALL_RUNS = "harness_key = :key"
 _SAMPLES = "harness_key = :key AND harness_version_hash = :version AND NOT off_spec_swap"
 _FIGURES = f"""count(*) AS runs, sum(status = 'success') AS successes, avg({_SUCCEEDED}) AS success_rate,
     avg(cost_usd) AS avg_cost_usd"""
+_NO_OUTCOMES = {"labelled_runs": 0, "successes": 0, "failures": 0, "outcome_success_rate": 0.0}
 _NO_SAMPLES = {"runs": 0, "successes": 0, "success_rate": 0.0, "avg_cost_usd": 0.0, "avg_turns": 0.0}
 
 
@@ -43,13 +44,7 @@ def summary(db: IndexDatabase, key: str, *, include_swapped: bool = False) -> Ro
         "model_paths": paths,
         "recent_failures": _recent_failures(db, key),
         # hiveloom's labels of real-world outcomes are in no journal; record such things as metrics.
-        "outcomes": {
-            "harness_key": key,
-            "labelled_runs": 0,
-            "successes": 0,
-            "failures": 0,
-            "outcome_success_rate": 0.0,
-        },
+        "outcomes": {"harness_key": key, **_NO_OUTCOMES},
     }
 
 

@@ -1,18 +1,17 @@
 """`recorderd journal fork`, `resume` and `trust`."""
 
-import gc
 import os
 import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 import msgspec
 
 from recorderd.api import resume as api
-from recorderd.cli.journal.group import journal_of, json_option, trace_dir_flags
+from recorderd.cli.journal.group import journal_of, json_option, pause_gc, respond, trace_dir_flags
 from recorderd.cli.journal.tables import table
 from recorderd.cli.options import PathType, filled
 from recorderd.cli.printing import print_json, say, warn
@@ -39,8 +38,7 @@ from recorderd_journal.reader import run_id_of
 @json_option
 def fork(run: str, only_list: bool, trace_dir: Path, as_json: bool, **options: Any) -> None:
     """Make a folder from which RUN, a run's id or a journal file, goes on at one of its model calls."""
-    gc.disable()  # a long conversation is many objects and no cycles
-    click.get_current_context().call_on_close(gc.enable)
+    pause_gc()
     journal = journal_of(run, trace_dir)
     if only_list:
         _list(journal, as_json)
@@ -87,16 +85,10 @@ def resume(fork: str, command: tuple[str, ...], trusting: bool, as_json: bool) -
         trusted.add(folder)
     if command:
         _exec_in_fork(command, folder)
-    elif as_json:
-        state = {"checked": resumed.parent is not None, "trusted": folder in trusted}
-        print_json(
-            {"ok": True, "directory": str(folder), "messages": len(resumed.messages), **state, **resumed.lineage}
-        )
-    else:
-        where = "{parent_run_id} at seq {forked_at_seq}".format_map(resumed.lineage)
-        say(
-            f"{folder} goes on from {where}, with {counted(len(resumed.messages), 'message')}. Add `-- COMMAND` to run."
-        )
+    state = {"messages": len(resumed.messages), "checked": resumed.parent is not None, "trusted": folder in trusted}
+    origin = "{parent_run_id} at seq {forked_at_seq}".format_map(resumed.lineage)
+    text = f"{folder} goes on from {origin}, with {counted(len(resumed.messages), 'message')}. Add `-- COMMAND` to run."
+    respond({"directory": str(folder), **state, **resumed.lineage}, as_json, lambda _: say(text))
 
 
 def _confirm_trust(folder: Path, command: tuple[str, ...]) -> bool:
@@ -108,7 +100,7 @@ def _confirm_trust(folder: Path, command: tuple[str, ...]) -> bool:
     return True
 
 
-def _exec_in_fork(command: tuple[str, ...], folder: Path) -> None:
+def _exec_in_fork(command: tuple[str, ...], folder: Path) -> NoReturn:
     from recorderd_durable.paths import POLICY_IN_PROJECT
 
     program = command[0]
@@ -134,7 +126,5 @@ def trust(folder: Path, revoke: bool, as_json: bool) -> None:
     """Trust the code in FOLDER, a harness or a fork. A fork whose files all match a trusted folder's is trusted too."""
     trusted = api.trusted_folders()
     (trusted.discard if revoke else trusted.add)(folder)
-    if as_json:
-        print_json({"ok": True, "directory": str(folder), "trusted": not revoke})
-    else:
-        say(f"{folder} is {'not ' if revoke else ''}trusted.")
+    text = f"{folder} is {'not ' if revoke else ''}trusted."
+    respond({"directory": str(folder), "trusted": not revoke}, as_json, lambda _: say(text))

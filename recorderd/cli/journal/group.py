@@ -1,6 +1,8 @@
 """`recorderd journal`. Its commands keep hiveloom's exit codes and `--json` shapes."""
 
+import gc
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +71,19 @@ def journal_of(run: str, trace_dir: Path) -> Path:
     """The file of a run id or path. With no folder given, both default ones are searched."""
     given = click.get_current_context().get_parameter_source("trace_dir") != click.core.ParameterSource.DEFAULT
     return find_journal(run, trace_dir if given else None)
+
+
+def respond(fields: dict[str, Any], as_json: bool, print_text: Callable[[dict[str, Any]], None]) -> None:
+    if as_json:
+        print_json({"ok": True, **fields})
+    else:
+        print_text(fields)
+
+
+def pause_gc() -> None:
+    """Until the command ends. A long conversation is many objects and no cycles."""
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
 
 
 class JournalCommands(LazyGroup):

@@ -2,7 +2,7 @@
 
 import gc
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 from recorderd.cli.journal import tables
-from recorderd.cli.journal.group import json_option, trace_dir_option
+from recorderd.cli.journal.group import json_option, respond, trace_dir_option
 from recorderd.cli.journal.tables import columns, table
 from recorderd.cli.options import Option, filled, since_and_until, together
-from recorderd.cli.printing import print_json, say
+from recorderd.cli.printing import say
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted
 from recorderd_journal.folder import DEFAULT_TRACE_DIR
@@ -23,8 +23,6 @@ from recorderd_journal.layout import trace_dir_of, with_forks
 
 harness_argument = click.argument("harness", required=False)
 _HARNESS_HELP = "HARNESS is a name, an id or a folder. It can be left out where all runs are of one harness."
-
-
 _common = together(trace_dir_option, json_option)
 
 
@@ -48,13 +46,6 @@ def _index_of(harness: str | None, trace_dir: Path) -> Iterator[tuple[RunIndex, 
         yield index, harness
 
 
-def _answer(answer: dict[str, Any], as_json: bool, print_text: Callable[[dict[str, Any]], None]) -> None:
-    if as_json:
-        print_json({"ok": True, **answer})
-    else:
-        print_text(answer)
-
-
 def _listed(rows: list[Any], nothing: str, heading: str, names: str) -> None:
     if not rows:
         say(nothing)
@@ -71,7 +62,7 @@ def search(words: tuple[str, ...], harness: str | None, limit: int, trace_dir: P
     with _index_of(harness, trace_dir) as (index, harness):
         runs = index.search_runs(" ".join(words), harness=harness, limit=limit)
     layout = ("run, started, harness, status, task", "run_id started_at harness_name status task")
-    _answer({"count": len(runs), "runs": runs}, as_json, lambda _: _listed(runs, "No run matches.", *layout))
+    respond({"count": len(runs), "runs": runs}, as_json, lambda _: _listed(runs, "No run matches.", *layout))
 
 
 @click.command(epilog=_HARNESS_HELP)
@@ -82,7 +73,7 @@ def search(words: tuple[str, ...], harness: str | None, limit: int, trace_dir: P
 def stats(harness: str | None, trace_dir: Path, as_json: bool, **options: bool) -> None:
     """Show the success rate, cost and turns of each version of a harness."""
     with _index_of(harness, trace_dir) as (index, harness):
-        _answer(index.stats(harness, **options), as_json, tables.print_stats)
+        respond(index.stats(harness, **options), as_json, tables.print_stats)
 
 
 @click.command(epilog=_HARNESS_HELP)
@@ -93,7 +84,7 @@ def stats(harness: str | None, trace_dir: Path, as_json: bool, **options: bool) 
 def compare(harness: tuple[str, ...], left: str, right: str, trace_dir: Path, as_json: bool) -> None:
     """Put two versions side by side. Name each by the start of its hash, or by one of its runs."""
     with _index_of(_at_most_one(harness), trace_dir) as (index, named):
-        _answer(index.compare_versions(named, left, right), as_json, tables.print_comparison)
+        respond(index.compare_versions(named, left, right), as_json, tables.print_comparison)
 
 
 def _at_most_one(harness: tuple[str, ...]) -> str | None:
@@ -108,7 +99,7 @@ def _at_most_one(harness: tuple[str, ...]) -> str | None:
 def lineage(run: str, trace_dir: Path, as_json: bool) -> None:
     """Show the tree of forks that RUN belongs to, and where each arm first parted from its parent."""
     with _index_of(None, trace_dir) as (index, _):
-        _answer(index.lineage(run), as_json, tables.print_lineage)
+        respond(index.lineage(run), as_json, tables.print_lineage)
 
 
 @click.command()
@@ -117,10 +108,8 @@ def reindex(trace_dir: Path, as_json: bool) -> None:
     """Read every journal again. Metrics and pruned runs stay. Queries keep the index current without this."""
     with RunIndex(trace_dir) as index:
         counts = index.rebuild()
-    summary = (
-        f"{counted(counts['runs'], 'run')} ({counts['pruned_runs']:,} pruned), {counted(counts['metrics'], 'metric')}"
-    )
-    _answer(counts, as_json, lambda _: say(f"Indexed {summary}."))
+    runs, metrics = counted(counts["runs"], "run"), counted(counts["metrics"], "metric")
+    respond(counts, as_json, lambda _: say(f"Indexed {runs} ({counts['pruned_runs']:,} pruned), {metrics}."))
 
 
 @click.command()
@@ -132,7 +121,7 @@ def proposals(trace_dir: Path, as_json: bool) -> None:
 
     queue = [proposal for folder in with_forks(trace_dir) for proposal in pending(folder)]
     layout = ("proposal, proposed, run, title, lesson", "proposal_id created_at run_id title content")
-    _answer({"count": len(queue), "proposals": queue}, as_json, lambda _: _listed(queue, "No lesson waits.", *layout))
+    respond({"count": len(queue), "proposals": queue}, as_json, lambda _: _listed(queue, "No lesson waits.", *layout))
 
 
 @click.group()
@@ -157,7 +146,7 @@ def list_friction(harness: str | None, trace_dir: Path, as_json: bool, **filters
         "time, run, seq, category, component, recovered, summary",
         "timestamp run_id seq category component recovered summary",
     )
-    _answer(found, as_json, lambda _: _listed(found["friction"], "No friction matches.", *layout))
+    respond(found, as_json, lambda _: _listed(found["friction"], "No friction matches.", *layout))
 
 
 @click.group()
@@ -169,7 +158,7 @@ def metrics() -> None:
 @json_option
 def schema(as_json: bool) -> None:
     """Print the JSON Schema of one metric."""
-    _answer({"schema": metric_schema()}, as_json, lambda answer: click.echo(json.dumps(answer["schema"], indent=2)))
+    respond({"schema": metric_schema()}, as_json, lambda answer: click.echo(json.dumps(answer["schema"], indent=2)))
 
 
 def _print_receipt(receipt: dict[str, Any]) -> None:
@@ -196,7 +185,7 @@ def record(harness: str | None, metadata: str, trace_dir: Path, as_json: bool, *
         raise BadData(f"--metadata is not JSON: {error}") from None
     with _index_of(harness, trace_dir) as (index, harness):
         receipt = index.record_metrics([fields], harness)
-    _answer({**receipt, "idempotency_key": checked(fields)["idempotency_key"]}, as_json, _print_receipt)
+    respond({**receipt, "idempotency_key": checked(fields)["idempotency_key"]}, as_json, _print_receipt)
 
 
 @metrics.command("import", epilog="HARNESS is a name, an id or a folder. By default it is that of the first run.")
@@ -206,7 +195,7 @@ def record(harness: str | None, metadata: str, trace_dir: Path, as_json: bool, *
 def import_metrics(harness: tuple[str, ...], file: str, trace_dir: Path, as_json: bool) -> None:
     """Record all the metrics in FILE, or none. It has one JSON object a line."""
     with _index_of(_at_most_one(harness), trace_dir) as (index, named):
-        _answer(index.import_metrics(file, named), as_json, _print_receipt)
+        respond(index.import_metrics(file, named), as_json, _print_receipt)
 
 
 @metrics.command("list", epilog=_HARNESS_HELP)
@@ -233,4 +222,4 @@ def list_metrics(harness: str | None, trace_dir: Path, as_json: bool, **filters:
         table(heading, columns(found["aggregates"], names), "Aggregates")
 
     with _index_of(harness, trace_dir) as (index, harness):
-        _answer(index.list_metrics(harness, **filters), as_json, print_text)
+        respond(index.list_metrics(harness, **filters), as_json, print_text)

@@ -1,6 +1,5 @@
 """`recorderd journal trace`."""
 
-import gc
 import json
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,13 +9,14 @@ from typing import Any
 import click
 import msgspec
 
-from recorderd.cli.journal.group import BAD_INPUT, BROKEN, journal_of, json_option, trace_dir_option
+from recorderd.cli.journal.group import BAD_INPUT, BROKEN, journal_of, json_option, pause_gc, trace_dir_option
 from recorderd.cli.options import filled, fingerprint_key_option
 from recorderd.cli.printing import print_json, say, warn
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted, printable
 from recorderd_journal.fold import materialize
 from recorderd_journal.reader import Chain, JournalReader, iter_events, run_id_of, verify_chain
+from recorderd_journal.values import encode
 
 _BATCH = 512  # messages or lines in one write
 _PREVIEW_CHARS = 100
@@ -82,13 +82,8 @@ def _verify_against(path: Path, record: str, keys: tuple[str, ...], key_file: Pa
     from recorderd.audit.disclosure.journal_binding import check_binding
 
     binding = check_binding(path, Path(find_record(record, None)), [recorder_key(key) for key in keys], key_file)
-    vouching = {
-        "heads": binding.heads,
-        "vouched": binding.vouched,
-        "unmatched": binding.unmatched,
-        "pinned": bool(keys),
-    }
-    _verdict(path, binding.chain, as_json, record=vouching)
+    counts = {"heads": binding.heads, "vouched": binding.vouched, "unmatched": binding.unmatched}
+    _verdict(path, binding.chain, as_json, record={**counts, "pinned": bool(keys)})
     if not as_json:
         click.echo(binding.summary())
         if not keys:
@@ -113,16 +108,12 @@ def _batches(values: list[Any]) -> Iterator[bytes]:
 
 def _ascii_json(value: object) -> bytes:
     """ASCII alone, so that no content can steer a terminal."""
-    try:
-        text = msgspec.json.encode(value)
-    except UnicodeEncodeError:
-        return json.dumps(value).encode()
+    text = encode(value)
     return text if text.isascii() and b"\x7f" not in text else json.dumps(value).encode()
 
 
 def _materialize(path: Path, seq: int, as_json: bool) -> None:
-    gc.disable()  # it would scan the growing conversation again and again, and find nothing
-    click.get_current_context().call_on_close(gc.enable)
+    pause_gc()
     found = materialize(path, seq)
     state = found.state
     if as_json:
