@@ -10,7 +10,7 @@ from typing import TypeVar
 import click
 
 from recorderd.audit import Verdict
-from recorderd.audit.collection.totals import BriefVerdict, Totals
+from recorderd.audit.collection.totals import Totals
 from recorderd.audit.render import sentences
 from recorderd.audit.verify.failure import Failure, Gate
 from recorderd.cli.printing import say
@@ -59,11 +59,11 @@ def print_failures(failures: Iterable[Failure], *, err: bool = False) -> None:
         say(f"    {failure.next_step}", err=err)
 
 
-def print_failed(briefs: Iterable[BriefVerdict], *, err: bool = False) -> None:
-    for brief in briefs:
-        if brief.kind:
-            say(f"{brief.file}: FAILED: {sentences.KINDS[brief.kind]}", "red", err=err)
-            print_failures(brief.failures, err=err)
+def print_problems(totals: Totals, *, err: bool = False) -> None:
+    for file, kind, failures in totals.failed:
+        say(f"{file}: FAILED: {sentences.KINDS[kind]}", "red", err=err)
+        print_failures(failures, err=err)
+    print_missing(totals, err=err)
 
 
 def print_missing(totals: Totals, *, err: bool = False) -> None:

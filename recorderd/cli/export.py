@@ -1,6 +1,7 @@
 """`recorderd export`."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -8,7 +9,7 @@ import click
 from recorderd.audit import Demands
 from recorderd.audit.collection.discovery import find_records
 from recorderd.audit.collection.handover import hand_over
-from recorderd.audit.collection.totals import BriefVerdict, Totals
+from recorderd.audit.collection.totals import Totals
 from recorderd.audit.render.csv_export import calls_csv
 from recorderd.cli import audit_output
 from recorderd.cli.audit_options import demand_options
@@ -27,12 +28,7 @@ from recorderd_format.text import counted
 @dir_option
 @json_option
 def export(
-    named: tuple[str, ...],
-    output: Path | None,
-    form: str | None,
-    demands: Demands,
-    data_dir: Path | None,
-    as_json: bool,
+    named: Sequence[str], output: Path | None, form: str | None, demands: Demands, data_dir: Path | None, as_json: bool
 ) -> None:
     """Gather records with their statements, tokens and public keys, and a note on how to check them.
 
@@ -43,28 +39,25 @@ def export(
     if not records:
         raise BadData(f"there is no record in {', '.join(named)}")
     names_a_csv = output and output.suffix.lower() == ".csv"
-    briefs: list[BriefVerdict] = []
+    totals = Totals()
     if not output:
         if form != "csv" or as_json:
             raise BadData("name where to write with -o")
-        sys.stdout.writelines(calls_csv(records, demands, briefs))
+        sys.stdout.writelines(calls_csv(records, demands, totals))
     elif form == "csv" or (names_a_csv and not form):
         if not (names_a_csv or output.is_file()):
             files.make_dir(output, 0o755)
             output /= "calls.csv"
-        audit_output.write_output(output, calls_csv(records, demands, briefs))
+        audit_output.write_output(output, calls_csv(records, demands, totals))
     else:
-        briefs = hand_over(records, output, demands)
+        for brief in hand_over(records, output, demands):
+            totals.add(brief)
 
-    totals = Totals()
-    for brief in briefs:
-        totals.add(brief)
     failed = totals.exit_code == 1
     if as_json:
         print_json({"output": str(output), **totals.as_json(), "exit_code": int(failed)})
     else:
-        audit_output.print_failed(briefs, err=not output)
-        audit_output.print_missing(totals, err=not output)
+        audit_output.print_problems(totals, err=not output)
         if output:
             say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
     if demands.keys:

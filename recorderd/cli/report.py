@@ -44,14 +44,13 @@ def report(
 ) -> None:
     """Write one HTML page that needs no network. Exits 1 if a check fails; the page then shows the failure."""
     records, totals = records_to_check(named, demands, span, data_dir)
-    disclosed, sections, briefs = ValuesFromDisclosures(map(Disclosure.read, disclosures)), [], []
+    disclosed, sections = ValuesFromDisclosures(map(Disclosure.read, disclosures)), []
     for verdict, steps in audit_output.with_progress(verify_each(records, demands, _whole), len(records)):
         values = {step.seq: found for step in steps if (found := disclosed.values(step))}
         if not verdict.ok:
             values = {seq: [value.unproven() for value in found] for seq, found in values.items()}
         sections.append(RecordSection(with_remarks(verdict, demands), steps, values))
-        briefs.append(BriefVerdict.of(verdict))
-        totals.add(briefs[-1])
+        totals.add(BriefVerdict.of(verdict))
     faults = disclosed.faults()
     command = repeat_command([name if os.path.isdir(name) else find_record(name, data_dir) for name in named])
     unknown = list(overview.completeness(totals, demands, span)) if any(map(os.path.isdir, named)) else []
@@ -62,8 +61,7 @@ def report(
         verdicts = {"ok": not failed, "exit_code": int(failed), "value_faults": faults}
         print_json({"output": str(output), **totals.as_json(), **verdicts})
     else:
-        audit_output.print_failed(briefs)
-        audit_output.print_missing(totals)
+        audit_output.print_problems(totals)
         for fault in faults:
             say(f"FAILED: {fault}", "red")
         say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")

@@ -50,9 +50,8 @@ def show(
     """Read one session as a timeline. RECORD is a file, or the start of a session's id. Exits 1 if a check fails."""
     if follow and journal:
         raise BadData("--journal reads the journal once, so it cannot go with --follow")
-    sources: list[ValuesFromDisclosures | ValuesFromJournal] = (
-        [ValuesFromDisclosures(map(Disclosure.read, disclosures))] if disclosures else []
-    )
+    sources: list[ValuesFromDisclosures | ValuesFromJournal]
+    sources = [ValuesFromDisclosures(map(Disclosure.read, disclosures))] if disclosures else []
     if journal and isinstance(session := first_line(record).get("session"), str):
         sources.append(ValuesFromJournal(journal, session, fingerprint_keys(record, fingerprint_key, data_dir)))
     screen = _JsonOutput(follow) if as_json else _TextOutput(follow)

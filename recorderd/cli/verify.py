@@ -50,7 +50,7 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Path 
         verdict = check() if folders and not as_json else with_remarks(check(), demands)
         return BriefVerdict.of(verdict), verdict.as_json() if as_json else None if folders else verdict
 
-    results, notable = verify_each(records, demands, extract), []
+    results, outside = verify_each(records, demands, extract), []
     bar = folders and not (as_json and sys.stdout.isatty())
     for brief, whole in audit_output.with_progress(results, len(records)) if bar else results:
         totals.add(brief)
@@ -60,25 +60,23 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Path 
             audit_output.print_verdict(whole)
             if totals.records < len(records):
                 say()
-        elif brief.exit_code:
-            notable.append(brief)
+        elif brief.exit_code == 3:
+            outside.append(brief)
     if folders:
         if as_json:
             print_json({**totals.as_json(), "not_checked": list(overview.not_checked(totals, demands, span))})
         else:
-            _print_totals(totals, notable, demands, span)
+            _print_totals(totals, outside, demands, span)
     else:
         audit_output.print_missing(totals, err=as_json)
     sys.exit(totals.exit_code)
 
 
-def _print_totals(totals: Totals, notable: list[BriefVerdict], demands: Demands, span: Span) -> None:
-    for brief in notable:
-        if not brief.kind:
-            say(f"{brief.file}: {counted(brief.counts['calls_outside'], 'call')} outside the admission", "yellow")
-    audit_output.print_failed(notable)
-    audit_output.print_missing(totals)
-    if notable or totals.exit_code:
+def _print_totals(totals: Totals, outside: list[BriefVerdict], demands: Demands, span: Span) -> None:
+    for brief in outside:
+        say(f"{brief.file}: {counted(brief.counts['calls_outside'], 'call')} outside the admission", "yellow")
+    audit_output.print_problems(totals)
+    if outside or totals.exit_code:
         say()
     counts = totals.counts
     size = (

@@ -62,15 +62,14 @@ def hand_over(records: Sequence[str], output: Path, demands: Demands, storage: S
         copies = [_copy_record(record, draft, demands, storage) for record in records]
         found = list(verify_each(copies, replace(demands, statements=None, timestamps=None), _with_witness_keys))
         briefs = [brief._replace(file=record) for record, (brief, _) in zip(records, found, strict=True)]
-        witnesses = sorted({key for _, keys in found for key in keys})
-        pins, all_witnessed = [], all(keys for _, keys in found)
-        for flag, name, document in (
-            *_recorder_keys(copies, _successions(records[0], storage)),
-            *_witness_keys(witnesses),
-        ):
+        pins = []
+        for name, document in _recorder_keys(copies, _successions(records[0], storage)):
             (draft / name).write_bytes(document)
-            if flag == "--key" or all_witnessed:  # a pinned witness fails each record that has no statement
-                pins += [flag, name]
+            pins += ["--key", name]
+        for number, key in enumerate(sorted({key for _, keys in found for key in keys}), 1):
+            (draft / (name := f"witness-{number}.json")).write_text(json.dumps({"witness_key": key}, indent=2) + "\n")
+            if all(keys for _, keys in found):  # a pinned witness fails each record that has no statement
+                pins += ["--witness-key", name]
         (draft / "README.txt").write_text(_note([brief for brief, _ in found], pins))
         files.publish_dir(draft, output)
     except BaseException:
@@ -112,7 +111,7 @@ def _copy(storage: Storage, name: str, target: str) -> str:
     return target
 
 
-def _recorder_keys(copies: Sequence[str], vouched: Sequence[object]) -> Iterator[tuple[str, str, bytes]]:
+def _recorder_keys(copies: Sequence[str], vouched: Sequence[object]) -> Iterator[tuple[str, bytes]]:
     """From the records themselves, so that no field of a file in `keys/` can come along."""
     pq_keys: dict[str, list[Any]] = {}
     for first in map(first_line, copies):
@@ -121,7 +120,7 @@ def _recorder_keys(copies: Sequence[str], vouched: Sequence[object]) -> Iterator
     for key, (pq_key, *others) in pq_keys.items():
         identity = RecorderIdentity(key, pq_key if pq_key and all(other == pq_key for other in others) else None)
         name = "key.json" if len(pq_keys) == 1 else f"key-{key_id(key)}.json"
-        yield "--key", name, key_json.encode(identity, vouched, brief=True)
+        yield name, key_json.encode(identity, vouched, brief=True)
 
 
 def _successions(record: str, storage: Storage) -> list[dict[str, Any]]:
@@ -131,11 +130,6 @@ def _successions(record: str, storage: Storage) -> list[dict[str, Any]]:
                 ours = [entry for entry in listed if entry["v"] == successions.VERSION]
                 return [{field: entry[field] for field in _SUCCESSION_FIELDS if field in entry} for entry in ours]
     return []
-
-
-def _witness_keys(keys: Sequence[str]) -> Iterator[tuple[str, str, bytes]]:
-    for number, key in enumerate(keys, 1):
-        yield "--witness-key", f"witness-{number}.json", json.dumps({"witness_key": key}, indent=2).encode() + b"\n"
 
 
 def _note(briefs: Sequence[BriefVerdict], pins: Sequence[str]) -> str:

@@ -60,6 +60,7 @@ class Totals:
     storage: Storage = FOLDERS
     records: int = 0
     kinds: Counter[FailureKind] = field(default_factory=Counter)
+    failed: list[tuple[str, FailureKind, list[Failure]]] = field(default_factory=list)  # each record's file first
     with_outside: int = 0
     counts: Counter[str] = field(default_factory=Counter)
     missing: list[dict[str, Any]] = field(default_factory=list)
@@ -78,6 +79,7 @@ class Totals:
         self.warnings |= dict.fromkeys(brief.warnings)
         if brief.kind:
             self.kinds[brief.kind] += 1
+            self.failed.append((brief.file, brief.kind, brief.failures))
         comparable = not brief.kind and self.storage.size(brief.file) is not None
         if comparable:
             self._compare(brief)

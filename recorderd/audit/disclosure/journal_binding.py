@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -124,8 +123,7 @@ def journal_values(journal_dir: StrPath, session_id: str) -> JournalValues:
     return JournalValues(path)
 
 
-@dataclass(frozen=True)
-class JournalBinding:
+class JournalBinding(NamedTuple):
     """`chain` is broken too where the record disagrees. The first `vouched` lines are as the record saw them."""
 
     chain: Chain

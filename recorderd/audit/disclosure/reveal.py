@@ -1,6 +1,5 @@
 """Makes a disclosure, from a value or a journal and the owner's fingerprint key."""
 
-from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
@@ -14,12 +13,7 @@ from recorderd_format.fingerprint import key_that_proves
 
 
 def reveal_value(
-    record: str,
-    demands: Demands,
-    seq: int,
-    field: str | None,
-    source: list[object] | Path | None,
-    keys: Sequence[bytes],
+    record: str, demands: Demands, seq: int, field: str | None, source: list[object] | Path | None, keys: list[bytes]
 ) -> RevealResult:
     """`source` is the readings of a value, or a journal. A line with one value needs no `field`."""
     verdict, line = verified_line(record, demands, seq, FOLDERS)

@@ -5,10 +5,9 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from tempfile import SpooledTemporaryFile
 
-from recorderd.audit.collection.totals import BriefVerdict
+from recorderd.audit.collection.totals import BriefVerdict, Totals
 from recorderd.audit.render import sentences
 from recorderd.audit.verify.demands import Demands
-from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.verifier import verify_record
 from recorderd_format import limits
@@ -20,10 +19,8 @@ _OF_CALL = ("seq", "time", "tool", "use_id", "subagent", "result", "duration_ms"
 COLUMNS = (*_OF_RECORD, *_OF_CALL, "outside", "outside_what", "notes")
 
 
-def calls_csv(
-    records: Sequence[str], demands: Demands, briefs: list[BriefVerdict], storage: Storage = FOLDERS
-) -> Iterator[str]:
-    """The lines of the file. Each record's brief verdict is added to `briefs`."""
+def calls_csv(records: Sequence[str], demands: Demands, totals: Totals) -> Iterator[str]:
+    """The lines of the file. Each record's verdict is added to `totals`."""
     yield _line(COLUMNS)
     for record in records:
         with SpooledTemporaryFile(limits.MIB, "w+", encoding="utf-8", newline="") as rows:  # until the verdict is in
@@ -32,8 +29,8 @@ def calls_csv(
                 if step.is_tool:
                     rows.write(_line(_cells(step)))
 
-            verdict = verify_record(record, demands, storage, on_step=add)
-            briefs.append(BriefVerdict.of(verdict))
+            verdict = verify_record(record, demands, totals.storage, on_step=add)
+            totals.add(BriefVerdict.of(verdict))
             summary = verdict.summary
             labels = " | ".join(sentences.label_words(summary.own_labels))
             lead = _line((summary.session, "yes" if verdict.ok else "NO", labels))

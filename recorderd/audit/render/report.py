@@ -103,12 +103,7 @@ class RecordSection:
 
 
 def render(
-    sections: Sequence[RecordSection],
-    totals: Totals,
-    faults: Sequence[str],
-    unknown: Sequence[str],
-    demands: Demands,
-    command: str,
+    sections: list[RecordSection], totals: Totals, faults: list[str], unknown: list[str], demands: Demands, command: str
 ) -> Iterator[str]:
     """`faults` are those of disclosures, and `unknown` is what was not checked of a folder as a whole.
 

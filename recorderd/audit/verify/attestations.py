@@ -1,6 +1,6 @@
-"""The gates WITNESS and TIMESTAMP: do the statements and tokens meet the auditor's demands?."""
+"""The gates WITNESS and TIMESTAMP: do the statements and tokens meet the auditor's demands?"""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from recorderd.audit.verify.coverage import Cover, HeadIndex, Shortfall
@@ -14,6 +14,7 @@ from recorderd_format.errors import BadData
 from recorderd_format.statements import Statement
 from recorderd_format.text import counted
 
+Parsed = Attestation | str  # a statement or token, or why it is not sound
 _FORGOTTEN = "it was asked for without the recorder's signature, or the witness has lost some of its memory"
 _UNLESS_RESTORED = "Unless the witness was restored from a backup, do not rely on this record."
 
@@ -23,7 +24,7 @@ class WitnessAnswer(NamedTuple):
 
     url: str
     key: str | None
-    statements: list[Attestation | str]
+    statements: list[Parsed]
     error: str | None = None
 
     def heads(self) -> set[tuple[int, str]]:
@@ -34,7 +35,7 @@ class WitnessAnswer(NamedTuple):
         return max((lines for lines, _ in self.heads()), default=0)
 
 
-def statement_attestation(statement: Statement, summary: Summary, demands: Demands) -> Attestation | str:
+def statement_attestation(statement: Statement, summary: Summary, demands: Demands) -> Parsed:
     head, key = statement.head, statement.witness_key
     if head.recorder_key != summary.public_key:
         return "is about another recorder's key"
@@ -45,7 +46,7 @@ def statement_attestation(statement: Statement, summary: Summary, demands: Deman
     return Attestation(key, head.lines, head.head, statement.at_ms, countable=pinned and not a_recorder)
 
 
-def read_statement(raw: bytes, summary: Summary, demands: Demands) -> Attestation | str:
+def read_statement(raw: bytes, summary: Summary, demands: Demands) -> Parsed:
     try:
         return statement_attestation(Statement.checked(parse_line(raw)), summary, demands)
     except BadData as error:
@@ -53,11 +54,7 @@ def read_statement(raw: bytes, summary: Summary, demands: Demands) -> Attestatio
 
 
 def witness_gate(
-    statements: Iterable[Attestation | str],
-    answers: Sequence[WitnessAnswer],
-    heads: HeadIndex,
-    summary: Summary,
-    demands: Demands,
+    statements: Iterable[Parsed], answers: list[WitnessAnswer], heads: HeadIndex, summary: Summary, demands: Demands
 ) -> Evidence:
     counter = AttestationCounter(Gate.WITNESS, heads, summary, limits.UNPINNED_WITNESSES + len(demands.witness_keys))
     remembered = {answer.key: answer.heads() for answer in answers if not answer.error}
@@ -74,9 +71,8 @@ def witness_gate(
             counter.fail(FailureKind.GAP, answer.error, advice="Check the URL, and ask again.")
         elif answer.key not in demands.witness_keys:
             why = f"the witness at {answer.url} has the key {answer.key}, which is not pinned"
-            counter.fail(
-                FailureKind.GAP, why, advice="Get the witness's key from whoever runs it, and give --witness-key."
-            )
+            advice = "Get the witness's key from whoever runs it, and give --witness-key."
+            counter.fail(FailureKind.GAP, why, advice=advice)
         for statement in answer.statements:
             new = isinstance(statement, str) or (statement.lines, statement.head) in unseen[answer.key]
             if isinstance(statement, str) or statement.lines <= heads.lines:
@@ -97,10 +93,8 @@ def witness_gate(
     found.shortfalls = shortfalls(needed)
     who = ("pinned " if demands.witness_keys else "") + "witness"
     if not attesters and (demands.witnesses_needed or found.uncounted or found.early):
-        others = (
-            f"; {counted(found.uncounted.total(), 'statement')} of other keys not counted" if found.uncounted else ""
-        )
-        counter.fall_short(f"no statement of a {who}{others}")
+        others = f"; {counted(found.uncounted.total(), 'statement')} of other keys not counted"
+        counter.fall_short(f"no statement of a {who}{others if found.uncounted else ''}")
     elif len(attesters) < demands.witnesses_needed:
         counter.fall_short(f"statements of {len(attesters)} {who} only, where {needed} different ones are required")
     # Lines that too few saw need not be covered, but the lag holds for those who did see them.
@@ -116,9 +110,7 @@ def witness_gate(
     return found
 
 
-def timestamp_gate(
-    tokens: Iterable[Attestation | str], heads: HeadIndex, summary: Summary, demands: Demands
-) -> Evidence:
+def timestamp_gate(tokens: Iterable[Parsed], heads: HeadIndex, summary: Summary, demands: Demands) -> Evidence:
     counter = AttestationCounter(Gate.TIMESTAMP, heads, summary, None)
     for number, token in enumerate(tokens, 1):
         counter.add(token, f"token {number}")
@@ -131,9 +123,8 @@ def timestamp_gate(
     found.shortfalls = heads.shortfalls(attesters, 1, lag_ms, lambda seq, _: seq in ends)
     if not attesters and found.uncounted and (demands.require_timestamp or demands.ca_file):
         advice = "If you trust that authority, give its root certificate as --ca-file."
-        counter.fail(
-            FailureKind.GAP, f"no token from a trusted authority; {min(found.uncounted)} is not one", advice=advice
-        )
+        why = f"no token from a trusted authority; {min(found.uncounted)} is not one"
+        counter.fail(FailureKind.GAP, why, advice=advice)
     elif not attesters and (demands.require_timestamp or found.early):
         counter.fall_short("no timestamp")
     for shortfall in found.shortfalls if attesters and lag_ms is not None else ():

@@ -53,6 +53,18 @@ class _Column:
         self._file.close()
 
 
+class AttestedTimes(_Column):
+    """When one witness, or any authority, first vouched for each head."""
+
+    lines_covered = 0
+
+    def add(self, count: int, at_ms: int) -> None:
+        if count > self.lines_covered or _FAR - at_ms > _TIME.unpack(self.read(count - 1, 1))[0]:
+            self.write(count - 1, _TIME.pack(_FAR - at_ms))
+        if count > self.lines_covered:
+            self.lines_covered = count
+
+
 class HeadIndex:
     """The hash and time of every line, by number, since statements come in any order."""
 
@@ -60,7 +72,7 @@ class HeadIndex:
         self.lines = 0
         self._column = _Column(_LINE)
         self._latest = -_FAR
-        self._attesters: list[_Column] = []
+        self._attesters: list[AttestedTimes] = []
         self._near = lru_cache(4)(lambda page: self._column.read(page * 64, 64))
 
     def add(self, lines: list[Step]) -> None:
@@ -78,12 +90,12 @@ class HeadIndex:
         digest, _, latest, _ = _LINE.unpack_from(self._near(page), place * _LINE.size)
         return digest.decode(), latest
 
-    def new_attester(self) -> "AttestedTimes":
-        self._attesters.append(_Column(_TIME))
-        return AttestedTimes(self._attesters[-1])
+    def new_attester(self) -> AttestedTimes:
+        self._attesters.append(AttestedTimes(_TIME))
+        return self._attesters[-1]
 
     def shortfalls(
-        self, attesters: list["AttestedTimes"], needed: int, lag_ms: float | None, urgent: Callable[[int, bool], bool]
+        self, attesters: list[AttestedTimes], needed: int, lag_ms: float | None, urgent: Callable[[int, bool], bool]
     ) -> list[Shortfall]:
         """The first runs of lines that fewer than `needed` vouch for, or, of urgent lines, fewer within the lag."""
         found: deque[Shortfall] = deque(maxlen=limits.LISTED)
@@ -103,42 +115,26 @@ class HeadIndex:
             found.appendleft(Shortfall(0, last, cover))
         return list(found)
 
-    def _backwards(self, attesters: list["AttestedTimes"], needed: int) -> Iterator[tuple[int, tuple[Any, ...], int]]:
+    def _backwards(self, attesters: list[AttestedTimes], needed: int) -> Iterator[tuple[int, tuple[Any, ...], int]]:
         """Each line, and when `needed` attesters had vouched for it, as stored. Whoever saw a line saw all before."""
         soonest = [0] * len(attesters)
         for start in reversed(range(0, self.lines, _PAGE)):
             count = min(_PAGE, self.lines - start)
             columns = []
             for number, attester in enumerate(attesters):
-                stored = memoryview(attester.column.read(start, count)).cast("q")
+                stored = memoryview(attester.read(start, count)).cast("q")
                 so_far = soonest[number]
                 columns.append([so_far := one if one > so_far else so_far for one in stored[::-1].tolist()])
                 soonest[number] = so_far
             if needed > len(attesters):
                 agreed = [0] * count
+            elif len(attesters) == 1:
+                agreed = columns[0]
             else:
-                agreed = (
-                    columns[0]
-                    if len(attesters) == 1
-                    else [sorted(all_)[-needed] for all_ in zip(*columns, strict=True)]
-                )
+                agreed = [sorted(times)[-needed] for times in zip(*columns, strict=True)]
             rows = list(_LINE_TIME.iter_unpack(self._column.read(start, count)))
             yield from zip(reversed(range(start, start + count)), reversed(rows), agreed, strict=True)
 
     def close(self) -> None:
         for column in (self._column, *self._attesters):
             column.close()
-
-
-class AttestedTimes:
-    """When one witness, or any authority, first vouched for each head."""
-
-    def __init__(self, column: _Column) -> None:
-        self.column = column
-        self.lines_covered = 0
-
-    def add(self, count: int, at_ms: int) -> None:
-        if count > self.lines_covered or _FAR - at_ms > _TIME.unpack(self.column.read(count - 1, 1))[0]:
-            self.column.write(count - 1, _TIME.pack(_FAR - at_ms))
-        if count > self.lines_covered:
-            self.lines_covered = count

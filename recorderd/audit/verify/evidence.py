@@ -2,10 +2,9 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
+from msgspec import Struct, field
 
 from recorderd.audit.verify.coverage import AttestedTimes, HeadIndex, Shortfall
 from recorderd.audit.verify.failure import Failure, FailureKind, Gate
@@ -20,7 +19,7 @@ _TERMS = {
 _LATER = "the record was written later than it says"
 
 
-class Attestation(msgspec.Struct, gc=False):
+class Attestation(Struct, gc=False):
     """A soundly signed statement or token. Where one is not sound, a `str` with the reason takes its place."""
 
     attester: str  # a witness's key, or an authority's name
@@ -30,16 +29,15 @@ class Attestation(msgspec.Struct, gc=False):
     countable: bool  # whether the auditor trusts the attester
 
 
-@dataclass
-class Evidence:
+class Evidence(Struct):
     """What one of the two gates found."""
 
     counted: Counter[str] = field(default_factory=Counter)  # by witness key, or by authority
     uncounted: Counter[str] = field(default_factory=Counter)
     early: int = 0  # dated before their lines, and so not counted
     early_ms: int = 0
-    lines_covered: int = 0  # the lines that some counted one covers
-    shortfalls: list[Shortfall] = field(default_factory=list)
+    lines_covered: int = 0  # by any that was counted
+    shortfalls: list[Shortfall] = []
     failure: Failure | None = None
 
     def as_json(self) -> dict[str, Any]:
@@ -61,7 +59,7 @@ class AttestationCounter:
         self._noun, self._attester_name, self._skew_ms = _TERMS[gate]
         self._clock_stepped = bool(summary.marks(names.CLOCK_BACK_MS).count)
         self._delays = math.inf, -math.inf  # the shortest and longest from a head to its attestation
-        self._fewest_lines = math.inf  # the fewest lines that a counted attestation covers
+        self._fewest_lines = math.inf  # that a counted attestation covers
         self._max_attesters = max_attesters
         self.attesters: dict[str, AttestedTimes] = {}
         self.evidence = Evidence()

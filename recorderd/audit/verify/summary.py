@@ -132,17 +132,16 @@ class Summary(Struct):
 
     def _add_call(self, call: Step) -> None:
         self.asked += 1
+        which = {"seq": call.seq, "tool": call.tool}
         if call.outcome:
             self._add_outcome(call.outcome)
             if call.input_changed:
-                self.input_changed.add({"seq": call.seq, "tool": call.tool})
+                self.input_changed.add(which)
         else:
-            self.without_outcome.add({"seq": call.seq, "tool": call.tool})
+            self.without_outcome.add(which)
         if call.outside:
             ending = {"ran": call.result == "completed", "failed": call.result == "failed"}
-            self.outside.add(
-                {"seq": call.seq, "tool": call.tool, "use_id": call.use_id, **ending, "outside": call.outside}
-            )
+            self.outside.add({**which, "use_id": call.use_id, **ending, "outside": call.outside})
 
     def _add_outcome(self, outcome: Step) -> None:
         if outcome.event == names.POST_TOOL_USE_FAILURE:

@@ -55,7 +55,11 @@ def verify_record(
         record = LineBlocks(opened.enter_context(storage.open(path)).read)
         header, batches = split_record(record)
         summary = Summary.of(header)
-        answers = _ask(summary, demands) if header.key else []
+        answers: list[WitnessAnswer] = []
+        if header.key and demands.ask_witness:
+            from recorderd.audit.verify.witness_query import ask_witnesses
+
+            answers = ask_witnesses(summary, demands)
         heads = opened.enter_context(closing(HeadIndex()))
 
         attested = bool(statements or tokens or answers or demands.witnesses_needed or demands.require_timestamp)
@@ -159,11 +163,3 @@ def _read_tokens(blocks: LineBlocks, ca_file: Path | None, parallel: bool) -> It
     from recorderd.audit.verify.tokens import token_reader
 
     return _read_each(blocks, token_reader(ca_file), parallel)
-
-
-def _ask(summary: Summary, demands: Demands) -> list[WitnessAnswer]:
-    if not demands.ask_witness:
-        return []
-    from recorderd.audit.verify.witness_query import ask_witnesses
-
-    return ask_witnesses(summary, demands)

@@ -54,7 +54,7 @@ def audit(storage, demands):
     verdicts = list(verify_each(paths, demands, lambda check: check(), storage))
     for verdict in verdicts:
         totals.add(BriefVerdict.of(verdict))
-    return verdicts, totals.as_json(), list(calls_csv(paths, demands, [], storage))
+    return verdicts, totals.as_json(), list(calls_csv(paths, demands, Totals(storage)))
 
 
 def test_verdicts_totals_and_csv_are_the_same(records, zip_and_remove, authority):
