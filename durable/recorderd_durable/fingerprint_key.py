@@ -1,7 +1,5 @@
 """The fingerprint key's file, which is the one secret on the agent's side."""
 
-from __future__ import annotations
-
 import os
 
 from recorderd_format.errors import BadData

@@ -1,7 +1,5 @@
 """The files and folders that the hook and the daemon must both find."""
 
-from __future__ import annotations
-
 import os
 
 from recorderd_format.native import sha256

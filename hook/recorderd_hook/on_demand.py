@@ -1,7 +1,5 @@
 """Starts the user's own daemon when no socket is configured."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys
@@ -10,11 +8,8 @@ import time
 from recorderd_durable import files
 from recorderd_durable.lock import Lock
 from recorderd_durable.paths import LOG_NAME
+from recorderd_durable.unix_socket import SocketClient
 from recorderd_hook import warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from recorderd_durable.unix_socket import SocketClient
 
 # The daemon serves all of the user's sessions, so one session's settings must not become its own.
 _NOT_INHERITED = ("HIVE_ADMISSION", "HIVE_RECORDER_SOCKET", "HIVE_RECORDER_CONTROL", "HIVE_RECORDERD_PORT")

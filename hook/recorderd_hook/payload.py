@@ -24,7 +24,7 @@ _PAUSE = 0.02  # after this long without data, see whether the payload is whole 
 _scanner = Scanner()
 
 
-def parse(data: bytes) -> Payload:
+def parse(data: bytes | bytearray) -> Payload:
     """The payload, and whether some of it is missing. None if it is no JSON object."""
     text = data.decode(errors="replace").lstrip("\ufeff \t\r\n")
     if not text.startswith("{"):
@@ -49,10 +49,10 @@ def read_one(started: float) -> Payload:
             break
         elif len(data) > 2 * tried and data[-8:].rstrip().endswith(b"}"):
             tried = len(data)
-            fields, partial = parse(bytes(data))
+            fields, partial = parse(data)
             if fields is not None and not partial:
                 return fields, False
-    return parse(bytes(data))
+    return parse(data)
 
 
 def read_lines() -> Iterator[Payload]:

@@ -4,14 +4,10 @@ A runtime starts them all. One stands down only on evidence that a higher one is
 is a nuisance and an event lost is a gap. A managed hook looks at nothing, so nothing can silence it.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from recorderd_hook.settings import HookSettings
+from recorderd_hook.settings import HookSettings
 
 PROGRAM = "recorderd-hook"
 RUN_VARIABLE = "HIVE_RUN"  # set by `run`, to a word that is also in the command line of the runtime that it starts

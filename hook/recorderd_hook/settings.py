@@ -1,7 +1,5 @@
 """The hook's settings. An argument wins over the environment, which a project can override."""
 
-from __future__ import annotations
-
 import os
 
 from recorderd_durable.paths import HookPaths, given_or_env

@@ -3,14 +3,7 @@ from pathlib import Path
 
 import click
 
-from recorderd.cli.options import (
-    USUAL,
-    dir_option,
-    fingerprint_option,
-    journal_option,
-    path_setting,
-    together,
-)
+from recorderd.cli.options import USUAL, dir_option, fingerprint_option, journal_option, path_setting, together
 from recorderd.cli.printing import say
 from recorderd.datadir.layout import DataFolder
 from recorderd.install import hooks, runtimes

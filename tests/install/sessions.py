@@ -115,7 +115,7 @@ def calls(record):
     """Asked, completed and failed, in a record that verifies."""
     summary = verdict(record).summary
     assert not summary.without_call.count
-    assert not summary.mishaps()["partial_events"] + summary.lost
+    assert not summary.anomalies()["partial_events"] + summary.lost
     return summary.asked, summary.completed, summary.failed
 
 

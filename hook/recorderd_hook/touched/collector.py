@@ -1,7 +1,5 @@
 """Collects the paths, hosts and datasets of one call, within a budget of steps."""
 
-from __future__ import annotations
-
 from recorderd_format import limits
 
 UNKNOWN = "\0"  # in a command's word: text that only running the command would tell

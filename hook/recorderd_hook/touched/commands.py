@@ -4,18 +4,12 @@ A URL that is only printed, searched for or saved names nothing, until the same 
 that could use it: through a pipe, a substitution, or a file that it names.
 """
 
-from __future__ import annotations
-
 from recorderd_format import limits
 from recorderd_hook.touched import hosts, programs
-from recorderd_hook.touched.collector import UNKNOWN, OverBudget
+from recorderd_hook.touched.collector import UNKNOWN, Collector, OverBudget
 from recorderd_hook.touched.options import Arguments
 from recorderd_hook.touched.shell import Command, Script, assignment
 from recorderd_hook.touched.variables import Variables, unmarked
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from recorderd_hook.touched.collector import Collector
 
 _KEYWORDS = ("if", "then", "elif", "else", "do", "while", "until", "!", "{", "coproc", "export")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish")

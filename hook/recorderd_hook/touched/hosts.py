@@ -4,14 +4,8 @@ The spelling: lower case, `xn--` for an international name, no port and no last 
 numbers, an IPv6 address in its shortest form and in brackets. What has no such spelling is named by a marker.
 """
 
-from __future__ import annotations
-
 from recorderd_format import limits, names
-from recorderd_hook.touched.collector import UNKNOWN
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from recorderd_hook.touched.collector import Collector
+from recorderd_hook.touched.collector import UNKNOWN, Collector
 
 _DIGITS = "0123456789"
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"

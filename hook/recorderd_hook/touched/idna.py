@@ -4,8 +4,6 @@ The standard library's `idna` codec knows only the rules of 2003, under which `f
 and curl now reach `xn--fa-hia.example` instead, so a name with such a letter has two forms.
 """
 
-from __future__ import annotations
-
 from unicodedata import normalize
 
 from recorderd_format import limits

@@ -1,14 +1,9 @@
 """Paths as the scope check wants them: relative inside the project, absolute outside it."""
 
-from __future__ import annotations
-
 import os
 
 from recorderd_format import limits
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from recorderd_hook.touched.collector import Collector
+from recorderd_hook.touched.collector import Collector
 
 _PATCH_HEADERS = ("Add File:", "Update File:", "Delete File:", "Move to:")
 _NAME_CHARS = 255  # no file system has longer names

@@ -7,13 +7,8 @@ other expansion is `UNKNOWN`. Syntax errors are read past, since the shell runs 
 from __future__ import annotations
 
 from recorderd_format import limits
-from recorderd_hook.touched.collector import UNKNOWN, OverBudget
-from recorderd_hook.touched.variables import unmarked
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from recorderd_hook.touched.collector import Collector
-    from recorderd_hook.touched.variables import Variables
+from recorderd_hook.touched.collector import UNKNOWN, Collector, OverBudget
+from recorderd_hook.touched.variables import Variables, unmarked
 
 _NAME = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 _NAME_CHARS = 64

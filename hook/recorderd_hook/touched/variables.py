@@ -1,13 +1,7 @@
 """What a script's variables may hold, as far as its text tells."""
 
-from __future__ import annotations
-
 from recorderd_format import limits
-from recorderd_hook.touched.collector import UNKNOWN
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from recorderd_hook.touched.collector import Collector
+from recorderd_hook.touched.collector import UNKNOWN, Collector
 
 _MARK = "\1"
 _CHOICE = UNKNOWN + _MARK  # then a number and `_MARK`: one of several values, and unknown until it is spelt out
