@@ -18,6 +18,7 @@ def canonical(value: object) -> bytes:
     parts: list[str] = []
     _write(value, parts.append)
     text = "".join(parts)
+    parts.clear()  # so that a large value's memory is used again below
     try:
         return text.encode()
     except UnicodeEncodeError:  # halves that belong together become one character, lone ones an escape

@@ -23,7 +23,7 @@ def parse_key(data: bytes) -> bytes:
 
 def value_key(key: bytes, text: bytes) -> bytes:
     """The key of the one value whose canonical form is `text`."""
-    return hmac_sha256(key, _VALUE_KEY_PREFIX + text)
+    return hmac_sha256(key, _VALUE_KEY_PREFIX, text)
 
 
 def fingerprint(key: bytes, text: bytes) -> str:

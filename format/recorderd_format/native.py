@@ -43,10 +43,10 @@ def sha256(data: bytes, *more: bytes) -> HASH:
 _INNER, _OUTER = (bytes([byte ^ pad for byte in range(256)]) for pad in (0x36, 0x5C))
 
 
-def hmac_sha256(key: bytes, message: bytes) -> bytes:
+def hmac_sha256(key: bytes, *message: bytes) -> bytes:
     """RFC 2104. `hmac` has it in C only through OpenSSL."""
     block = (sha256(key).digest() if len(key) > 64 else key).ljust(64, b"\0")
-    return sha256(block.translate(_OUTER) + sha256(block.translate(_INNER), message).digest()).digest()
+    return sha256(block.translate(_OUTER) + sha256(block.translate(_INNER), *message).digest()).digest()
 
 
 def _refuse_constant(name: str) -> None:
