@@ -7,11 +7,10 @@ import click
 from recorderd.cli.controlling import with_control
 from recorderd.cli.options import absolute, json_option
 from recorderd.cli.outcomes import outcome_lines
-from recorderd.cli.printing import print_json, say, warn
+from recorderd.cli.printing import print_json, print_table, say, warn
 from recorderd.control import Control
 from recorderd.daemon.config import read_admission
 from recorderd_format import limits
-from recorderd_format.text import printable
 
 
 @click.group()
@@ -78,17 +77,17 @@ def ls(control: Control, as_json: bool) -> None:
     if as_json:
         for each in sandboxes:
             print_json(each)
-        return
-    width = max((len(each["name"]) for each in sandboxes), default=0)
-    lines = [f"{'NAME':{width}}  {'OPENED':20}  {'LAST EVENT':>12}  {'QUOTA':>5}  LABELS"]
-    for each in sandboxes:
-        idle = each["seconds_since_event"]
-        lines.append(
-            f"{each['name']:{max(width, 4)}}  {each['opened_at'][:19]}Z  "
-            f"{'never' if idle is None else f'{idle:,.0f} s ago':>12}  {each['used_bytes'] / each['max_bytes']:5.0%}  "
-            + printable(" ".join(f"{name}={value}" for name, value in each["labels"].items()))
-        )
-    click.echo("\n".join(lines) if sandboxes else "No sandbox is open.")
+    elif sandboxes:
+        print_table(["NAME", "OPENED", "  LAST EVENT", "QUOTA", "LABELS"], [*map(_row, sandboxes)], right=(2, 3))
+    else:
+        click.echo("No sandbox is open.")
+
+
+def _row(sandbox: dict[str, Any]) -> list[str]:
+    idle = "never" if sandbox["seconds_since_event"] is None else f"{sandbox['seconds_since_event']:,.0f} s ago"
+    used = f"{sandbox['used_bytes'] / sandbox['max_bytes']:.0%}"
+    labels = " ".join(f"{name}={value}" for name, value in sandbox["labels"].items())
+    return [sandbox["name"], f"{sandbox['opened_at'][:19]}Z", idle, used, labels]
 
 
 @sandbox.command()

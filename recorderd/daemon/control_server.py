@@ -12,7 +12,7 @@ from recorderd.daemon.daemon import Daemon
 from recorderd.daemon.health import health
 from recorderd.daemon.sandboxes import Sandboxes, SandboxSpec
 from recorderd.daemon.store.record import Record, WriteBatch
-from recorderd.daemon.transport.connections import peer_uid
+from recorderd_durable.unix_socket import peer_credentials
 from recorderd_format import limits
 from recorderd_format.errors import BadData, RecorderdError
 from recorderd_format.lines import Line
@@ -67,7 +67,8 @@ class ControlServer:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._clients.add(writer)
         try:
-            if not self._guarded_by_mode and peer_uid(writer.transport) not in (0, os.geteuid()):
+            _, uid = peer_credentials(writer.get_extra_info("socket"))
+            if not self._guarded_by_mode and uid not in (0, os.geteuid()):
                 _send(writer, {"ok": False, "error": "only the daemon's user and root may use the control socket"})
                 return
             while line := await _next_request(reader):
@@ -122,7 +123,7 @@ class ControlServer:
 
     def _tell_watchers(self, record: Record, line: Line) -> None:
         call = {
-            "sandbox": self._sandboxes.name_of(record.owner.sandbox_id),
+            "sandbox": record.tenant and record.tenant.sandbox,
             "session": record.session,
             "record": os.fspath(record.file.path),
             "seq": line["seq"],

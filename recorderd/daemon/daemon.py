@@ -58,7 +58,7 @@ class Daemon:
         self.committer.on_durable.subscribe(self.records.release_if_closed)  # after the tracker has taken its head
         self.records.on_created.subscribe(self.quotas.charge_new_record)
         for attester in self.tracker.attesters:
-            attester.on_stored.subscribe(self.quotas.charge_attestation)
+            attester.on_stored.subscribe(self.quotas.charge_bytes)
 
         self._servers: list[Acceptor] = []
         self._periodic: list[asyncio.Task[None]] = []

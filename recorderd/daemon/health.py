@@ -16,7 +16,7 @@ _SLOWEST_SECONDS = 5
 
 async def health(daemon: Daemon) -> dict[str, Any]:
     """A witness or authority in trouble is reported, but is no failure: restarting the daemon would not fix it."""
-    error, records = None, daemon.config.folder.records
+    error, records, tracker = None, daemon.config.folder.records, daemon.tracker
     try:
         await asyncio.wait_for(asyncio.to_thread(_probe, records), _SLOWEST_SECONDS)
     except TimeoutError:
@@ -30,13 +30,8 @@ async def health(daemon: Daemon) -> dict[str, Any]:
         **({"error": error} if error else {}),
         "recorder": RECORDER,
         "parties": [
-            {
-                "kind": each.kind,
-                "url": each.url,
-                "backlog": daemon.tracker.backlog(each),
-                "trouble": each.last_error or None,
-            }
-            for each in daemon.tracker.attesters
+            {"kind": one.kind, "url": one.url, "backlog": tracker.backlog(one), "trouble": one.last_error or None}
+            for one in tracker.attesters
         ],
     }
 

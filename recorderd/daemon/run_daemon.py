@@ -6,7 +6,7 @@ import shutil
 import signal
 import socket
 import time
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ async def run_daemon(
     """Record until the supervisor says that the command has ended, then close its records. With none, only close."""
     daemon = Daemon(config, keyring)
     tenant = _tenant(config, scratch)
-    try:
+    async with aclosing(daemon.tracker):
         if listener and supervisor:
             # A signal for all of a session is the command's to act on; this process follows when that has ended.
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -45,8 +45,6 @@ async def run_daemon(
         written = await _close(daemon, tenant, scratch)
         await daemon.release_records()
         missing = await daemon.tracker.flush(limits.STRICT_LAG_SECONDS, written)
-    finally:
-        await daemon.tracker.close()
     return {"records": outcomes(config.folder, written), "missing": missing}
 
 

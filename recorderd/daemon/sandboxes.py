@@ -77,7 +77,6 @@ class Sandboxes:
         self._mounts = mounts
         self._most = daemon.most_sandboxes
         self._open: dict[str, _OpenSandbox] = {}
-        self._names: dict[str, str] = {}  # by id
 
     def __len__(self) -> int:
         return len(self._open)
@@ -119,9 +118,6 @@ class Sandboxes:
     def listing(self) -> list[dict[str, Any]]:
         return [_described(sandbox) for sandbox in self._open.values()]
 
-    def name_of(self, sandbox_id: str | None) -> str | None:
-        return self._names.get(sandbox_id or "")
-
     def id_of(self, name: str) -> str | None:
         return self._named(name).tenant.sandbox_id
 
@@ -161,7 +157,6 @@ class Sandboxes:
     async def _listen(self, sandbox: _OpenSandbox) -> None:
         hook_dir = Path(sandbox.stored.hook_dir)
         await asyncio.to_thread(self._make_hook_dir, sandbox, hook_dir)
-        self._names[sandbox.home.name] = sandbox.stored.spec.name
         listener = unix_listener.bind(hook_dir / SOCKET_NAME, 0o666, backlog=limits.SANDBOX_CONNECTIONS)
         sandbox.server = Acceptor(listener, lambda: EventConnection(self._connections, sandbox.tenant), at_once=4)
 
@@ -188,9 +183,7 @@ class Sandboxes:
         written = await self._closer.close_all(tenant, "sandbox")
         warnings = []
         if not written and not any(self._folder.closed.joinpath(name).exists() for name in tenant.manifest or ()):
-            warnings.append(
-                f"the sandbox {name} sent nothing: check that its hooks are installed and its folder mounted"
-            )
+            warnings = [f"the sandbox {name} sent nothing: check that its hooks are installed and its folder mounted"]
             log.warning(warnings[0])
             await self._closer.record_nothing_sent(tenant.sender(Role.HOOK, uid))
             written = await self._closer.close_all(tenant, "sandbox")
@@ -198,7 +191,6 @@ class Sandboxes:
         records = await asyncio.to_thread(outcomes, self._folder, written)
         await asyncio.to_thread(_erase, sandbox)
         del self._open[name], self._quotas[tenant]
-        self._names.pop(sandbox.home.name, None)
         log.info("closed a sandbox", name=name, records=len(records))
         return {"name": name, "id": tenant.sandbox_id, "records": records, "missing": missing, "warnings": warnings}
 

@@ -6,17 +6,17 @@ import signal
 import socket
 import stat
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
 
-from recorderd.daemon import control_server, systemd
+from recorderd.daemon import systemd
 from recorderd.daemon.config import Config
+from recorderd.daemon.control_server import ControlServer
 from recorderd.daemon.daemon import Daemon, run_loop
-from recorderd.daemon.ingest.spool_drain import drain
-from recorderd.daemon.ingest.spool_flush import SpoolFlusher
+from recorderd.daemon.ingest.spool_drain import SpoolFlusher, drain
 from recorderd.daemon.sandboxes import Sandboxes
 from recorderd.daemon.tenant import Manifest, Tenant
 from recorderd.daemon.transport import unix_listener
@@ -26,11 +26,10 @@ from recorderd.datadir.layout import DataFolder
 from recorderd_durable import files
 from recorderd_durable.lock import Busy, Lock
 from recorderd_format import limits
+from recorderd_format.errors import RecorderdError
 from recorderd_format.native import sha256
 
 log = structlog.get_logger()
-
-Address = tuple[str, int]
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,8 @@ class ServeOptions:
     control_group: str | None = None
     readers: str | None = None
     sandbox_dir: Path | None = None
-    http: Address | None = None
-    metrics: Address | None = None
+    http: tuple[str, int] | None = None
+    metrics: tuple[str, int] | None = None
     idle_seconds: float | None = None  # set for a daemon that a hook started
     close_on_exit: bool = False
     drain: Path | None = None  # a hook's folder
@@ -83,18 +82,17 @@ class _Service:
         self._tenant = Tenant(config.folder.fingerprint_key, config.admission, takes_policies=True)
         if options.close_on_exit:  # named after the socket, so that it is found again after a crash
             files.make_dir(config.folder.runs)
-            self._tenant.manifest = Manifest(
-                config.folder.runs / f"{sha256(bytes(self._path)).hexdigest()[:16]}.records"
-            )
+            name = f"{sha256(bytes(self._path)).hexdigest()[:16]}.records"
+            self._tenant.manifest = Manifest(config.folder.runs / name)
         self._sandboxes: Sandboxes | None = None
-        self._control: control_server.ControlServer | None = None
+        self._control: ControlServer | None = None
 
     async def run(self, keyring: Keyring) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         daemon = Daemon(self._config, keyring)
-        try:
+        async with aclosing(daemon.tracker):
             # `held` is kept until the records are released, `listeners` only as long as messages are taken.
             async with AsyncExitStack() as held:
                 async with AsyncExitStack() as listeners:
@@ -107,8 +105,6 @@ class _Service:
             for missing in await daemon.tracker.flush(limits.STRICT_LAG_SECONDS):
                 log.warning("leaving without", missing=missing)
             log.info("stopped")
-        finally:
-            await daemon.tracker.close()
 
     async def _open(self, daemon: Daemon, held: AsyncExitStack, listeners: AsyncExitStack) -> None:
         options = self._options
@@ -133,11 +129,7 @@ class _Service:
         daemon.listen(events, self._tenant)
 
     def _socket(self, held: AsyncExitStack, name: str, path: Path, mode: int, group: str | None) -> socket.socket:
-        if name in self._activated:
-            return self._activated[name]
-        exclusive = unix_listener.ExclusiveListener(path, mode, group)
-        held.callback(exclusive.close)
-        return exclusive.socket
+        return self._activated.get(name) or held.enter_context(unix_listener.bind_exclusive(path, mode, group))
 
     async def _open_control(self, daemon: Daemon, held: AsyncExitStack, listeners: AsyncExitStack) -> None:
         options, folder = self._options, self._config.folder
@@ -147,18 +139,17 @@ class _Service:
             held.enter_context(Lock(folder.sandboxes / ".lock"))
         except Busy:
             if options.control or activated:
-                raise unix_listener.SocketInUse(f"another daemon has the sandboxes of {folder.root}") from None
+                raise RecorderdError(f"another daemon has the sandboxes of {folder.root}") from None
             log.info("no control socket, since another daemon has this data folder's")
             return
         path = Path(activated.getsockname()) if activated else options.control or folder.control
         listener = self._socket(held, "control", path, 0o660 if options.control_group else 0o600, options.control_group)
         self._sandboxes = Sandboxes(daemon, options.sandbox_dir or path.parent / "mounts")
         await self._sandboxes.restore()
-        self._control = control_server.ControlServer(
-            daemon, self._sandboxes, guarded_by_mode=bool(options.control_group or activated)
-        )
-        server = Acceptor(listener, self._control.protocol)
-        listeners.callback(server.close)
+        guarded = bool(options.control_group or activated)
+        self._control = ControlServer(daemon, self._sandboxes, guarded_by_mode=guarded)
+        listeners.callback(self._sandboxes.stop_listening)
+        listeners.callback(Acceptor(listener, self._control.protocol).close)
         held.callback(self._control.close)
 
     def _announce(self, keyring: Keyring) -> None:
@@ -191,10 +182,8 @@ class _Service:
             daemon.every(0.5, exit_when_idle)
 
     async def _shut_down(self, daemon: Daemon) -> None:
-        if self._sandboxes is not None and self._control:
-            self._sandboxes.stop_listening()
         await daemon.stop_accepting()
-        if self._sandboxes is not None and self._control:
+        if self._control:
             await self._control.finish()
             await daemon.quotas.write_losses(*daemon.quotas)
         if self._options.drain:

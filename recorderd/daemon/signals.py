@@ -6,15 +6,12 @@ from typing import Generic, TypeVarTuple
 Args = TypeVarTuple("Args")
 
 
-class Signal(Generic[*Args]):
+class Signal(list[Callable[[*Args], object]], Generic[*Args]):
     """Calls its subscribers at once, in the order in which they subscribed."""
 
-    def __init__(self) -> None:
-        self._subscribers: list[Callable[[*Args], object]] = []
-
     def subscribe(self, subscriber: Callable[[*Args], object]) -> None:
-        self._subscribers.append(subscriber)
+        self.append(subscriber)
 
     def emit(self, *args: *Args) -> None:
-        for subscriber in self._subscribers:
+        for subscriber in self:
             subscriber(*args)

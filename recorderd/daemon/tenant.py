@@ -71,10 +71,6 @@ class Tenant:
         return Sender(self, role, Owner(mode, uid, self.sandbox_id))
 
     def first_labels(self, owner: Owner) -> Labels:
-        own = {
-            names.MODE: owner.mode,
-            names.UID: owner.uid,
-            names.SANDBOX: self.sandbox,
-            names.SANDBOX_ID: self.sandbox_id,
-        }
+        own = {names.MODE: owner.mode, names.UID: owner.uid}
+        own |= {names.SANDBOX: self.sandbox, names.SANDBOX_ID: self.sandbox_id}
         return {**self.labels, **{name: value for name, value in own.items() if value is not None}}

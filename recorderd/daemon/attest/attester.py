@@ -26,7 +26,10 @@ class Attester(ABC):
     max_retry_delay: float
 
     def __init__(self, url: str, folder: DataFolder) -> None:
+        from recorderd_net.http_client import http_session  # slow to import, and many daemons have no attester
+
         self.url = url
+        self._http = http_session()
         self.last_error = ""  # until the next success
         self.backoff = Backoff(self.max_retry_delay, self._dispatch)
         self.on_progress = Signal[TrackedRecord]()
@@ -58,6 +61,7 @@ class Attester(ABC):
             request.cancel()
         self._priority, self._normal = FairQueue(), FairQueue()
         await asyncio.gather(*self._requests, return_exceptions=True)
+        await self._http.close()
 
     def schedule(self, submission: Submission, delay: float = 0, *, priority: bool = False) -> None:
         now = time.monotonic()

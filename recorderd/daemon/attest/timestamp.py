@@ -14,7 +14,6 @@ from recorderd_format import limits, names
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
 from recorderd_format.statements import Head
-from recorderd_net.http_client import http_session
 from recorderd_net.urls import without_password
 from recorderd_tsa.client import stamp
 
@@ -28,7 +27,6 @@ class TimestampAttester(Attester):
     def __init__(self, url: str, folder: DataFolder) -> None:
         super().__init__(without_password(url), folder)
         self._address = url
-        self._http = http_session()
 
     def lines_durable(self, submission: Submission, batch: WriteBatch) -> None:
         if batch.started or batch.sealed:
@@ -48,10 +46,5 @@ class TimestampAttester(Attester):
 
     async def attest(self, submission: Submission, head: Head) -> bytes:
         token = base64.b64encode(await stamp(self._http, self._address, bytes.fromhex(head.head))).decode()
-        return canonical(
-            {"v": names.TIMESTAMP_VERSION, "count": head.lines, "head": head.head, "tsa": self.url, "token": token}
-        )
-
-    async def close(self) -> None:
-        await super().close()
-        await self._http.close()
+        fields = {"v": names.TIMESTAMP_VERSION, "count": head.lines, "head": head.head, "tsa": self.url}
+        return canonical({**fields, "token": token})

@@ -161,10 +161,8 @@ class AttestationTracker:
             for _, then, timer in ready:
                 timer.cancel()
                 then()
-        finished = (
-            tracked.released and not tracked.inherited and all(e.done and not e.refused for e in tracked.submissions)
-        )
-        if finished and self._tracked.get(tracked.name) is tracked:
+        finished = tracked.released and all(each.done and not each.refused for each in tracked.submissions)
+        if finished and not tracked.inherited and self._tracked.get(tracked.name) is tracked:
             self._drop(tracked)
             self._unmark(tracked.name)
 
@@ -191,7 +189,7 @@ class AttestationTracker:
                 attester.backoff.urgent -= 1
         return [_missing(attester, each) for attester, each in submissions if each.refused or not each.done]
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for attester in self.attesters:
             await attester.close()
 

@@ -13,7 +13,6 @@ from recorderd_format import names
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
 from recorderd_format.statements import Head
-from recorderd_net.http_client import http_session
 from recorderd_net.rate_limit import TokenBucket
 from recorderd_witness.client import Conflict, WitnessClient
 
@@ -32,10 +31,9 @@ class WitnessAttester(Attester):
     max_retry_delay = 4
 
     def __init__(self, url: str, folder: DataFolder, on_dispute: Callable[[str], None]) -> None:
-        self._http = http_session()
+        super().__init__(url, folder)
         self._client = WitnessClient(self._http, url)
-        self._on_dispute = on_dispute
-        super().__init__(self._client.url, folder)
+        self.url, self._on_dispute = self._client.url, on_dispute
 
     def lines_durable(self, submission: Submission, batch: WriteBatch) -> None:
         if batch.started or batch.call or batch.sealed:
@@ -58,7 +56,3 @@ class WitnessAttester(Attester):
             self._on_dispute(submission.record.name)
             return None
         return canonical(statement.fields)
-
-    async def close(self) -> None:
-        await super().close()
-        await self._http.close()

@@ -8,8 +8,7 @@ import structlog
 from recorderd.daemon.config import Config
 from recorderd.daemon.ingest.messages import Message, read_message
 from recorderd.daemon.ingest.quota import Quotas
-from recorderd.daemon.ingest.replies import Answer, Reply
-from recorderd.daemon.ingest.sequencer import Sequencer
+from recorderd.daemon.ingest.sequencer import Answer, Reply, Sequencer
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.open_records import RECORDER
 from recorderd.daemon.tenant import Sender

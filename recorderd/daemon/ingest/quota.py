@@ -7,8 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from recorderd.daemon.ingest.messages import Message
-from recorderd.daemon.ingest.replies import FutureReply
-from recorderd.daemon.ingest.sequencer import Sequencer
+from recorderd.daemon.ingest.sequencer import FutureReply, Sequencer
 from recorderd.daemon.tenant import Sender, Tenant
 from recorderd.datadir.layout import companion
 from recorderd_format import names
@@ -79,7 +78,7 @@ class Quotas(dict[Tenant, Quota]):
         if quota := self.get(tenant):
             quota.charge_new_record()
 
-    def charge_attestation(self, tenant: Tenant, size: int) -> None:
+    def charge_bytes(self, tenant: Tenant, size: int) -> None:
         if quota := self.get(tenant):
             quota.charge_bytes(size)
 

@@ -1,11 +1,13 @@
 """Makes a valid message the next line of its record, once, and answers when that line is on disk."""
 
+import asyncio
+from typing import Any, Protocol
+
 from recorderd.daemon.attest.tracker import AttestationTracker
 from recorderd.daemon.config import Config
 from recorderd.daemon.ingest.closing import Closer
 from recorderd.daemon.ingest.duplicates import Deduplicator
 from recorderd.daemon.ingest.messages import Message, line_fields
-from recorderd.daemon.ingest.replies import Answer, Reply
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.committer import Committer
 from recorderd.daemon.store.open_records import OpenRecords
@@ -13,6 +15,24 @@ from recorderd.daemon.store.record import Record
 from recorderd.daemon.tenant import Sender
 from recorderd_format import limits, names
 from recorderd_format.errors import RecorderdError
+
+Answer = dict[str, Any]
+
+
+class Reply(Protocol):
+    def answer(self, answer: Answer) -> None: ...
+
+    def waiting(self, wait_ms: int) -> None:
+        """The line is on disk, and the answer waits for witnesses."""
+
+
+class FutureReply(asyncio.Future[Answer]):
+    def answer(self, answer: Answer) -> None:
+        if not self.done():
+            self.set_result(answer)
+
+    def waiting(self, wait_ms: int) -> None:
+        pass
 
 
 class Sequencer:

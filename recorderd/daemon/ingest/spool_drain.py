@@ -1,14 +1,19 @@
 """Takes in what a hook spooled and could not deliver before its agent ended. The folder was the agent's to write."""
 
 import asyncio
+import os
 import stat
+import subprocess
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from recorderd.daemon.ingest.messages import Message, read_message
 from recorderd.daemon.ingest.pipeline import Pipeline
-from recorderd.daemon.ingest.replies import FutureReply
+from recorderd.daemon.ingest.sequencer import FutureReply
 from recorderd.daemon.tenant import Role, Sender, Tenant
+from recorderd.datadir.layout import DataFolder
 from recorderd_durable.linefile import LineReader
 from recorderd_durable.paths import LOSSES_NAME, SPOOL_NAME
 from recorderd_format import limits
@@ -18,11 +23,13 @@ _AT_ONCE = 64
 _MOST_BYTES = 2 * limits.SPOOL_BYTES + limits.MESSAGE_BYTES  # no hook writes more
 _MOST_LINES = _MOST_BYTES // 100
 _NO_SESSION = "unknown"
+# `recorderd-hook --flush`, in a process of its own: the agent's side never runs in the one that holds the keys.
+_FLUSH = [sys.executable, "-E", "-P", "-c", "from recorderd_hook.main import main; main()", "--flush"]
 
 
 async def drain(pipeline: Pipeline, tenant: Tenant, hook_dir: Path, own_uid: int) -> None:
     """Raises `OSError` if the records cannot be written; draining again then doubles no event."""
-    junk = 0
+    unreadable = 0
     replies: list[FutureReply] = []
     for number, (sender, line) in enumerate(_spooled(tenant, hook_dir)):
         try:
@@ -30,17 +37,17 @@ async def drain(pipeline: Pipeline, tenant: Tenant, hook_dir: Path, own_uid: int
         except BadData:
             message = None
         if not sender or not message or message.ping:
-            junk += 1
+            unreadable += 1
         else:
             message.late, message.policy = True, None
             replies.append(FutureReply())
             pipeline.submit(message, sender, replies[-1])
         if number % _AT_ONCE == 0:
             await _written(replies)
-    if junk:
+    if unreadable:
         sender, session_id = tenant.last_session or (tenant.sender(Role.HOOK, own_uid), _NO_SESSION)
         replies.append(FutureReply())
-        pipeline.submit(Message(session_id, lost=junk), sender, replies[-1])
+        pipeline.submit(Message(session_id, lost=unreadable), sender, replies[-1])
     await _written(replies)
 
 
@@ -51,11 +58,8 @@ def _spooled(tenant: Tenant, hook_dir: Path) -> Iterator[tuple[Sender | None, by
             with LineReader(hook_dir / name) as file:
                 status = file.status()
                 # A second link could be to a file that only the daemon may read.
-                if (
-                    not stat.S_ISREG(status.st_mode)
-                    or status.st_nlink > 1
-                    or tenant.only_uid not in (None, status.st_uid)
-                ):
+                plain = stat.S_ISREG(status.st_mode) and status.st_nlink <= 1
+                if not plain or tenant.only_uid not in (None, status.st_uid):
                     raise PermissionError
                 *lines, rest = file.read(0, min(file.size, _MOST_BYTES)).split(b"\n", _MOST_LINES)
         except FileNotFoundError:
@@ -76,3 +80,23 @@ async def _written(replies: list[FutureReply]) -> None:
     for answer in answers:
         if answer.get("retry"):
             raise OSError(answer["error"])
+
+
+class SpoolFlusher:
+    """For an on-demand daemon: a session's last hook may have spooled while it was starting."""
+
+    def __init__(self, folder: DataFolder) -> None:
+        self._hook_dir = folder.hook_dir
+        self._command = [*_FLUSH, f"--socket={folder.socket}", f"--hook-dir={folder.hook_dir}"]
+        self._losses = b""  # those of no session stay in their file, and must not start a process each time
+
+    async def flush(self) -> None:
+        before, self._losses = self._losses, b""
+        with suppress(OSError):
+            with LineReader(self._hook_dir / LOSSES_NAME) as file:
+                self._losses = file.read(0, min(file.size, limits.SPOOL_BYTES))
+        if os.path.exists(self._hook_dir / SPOOL_NAME) or self._losses not in (b"", before):
+            with suppress(OSError):
+                hook = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+                while hook.poll() is None:
+                    await asyncio.sleep(0.01)

@@ -69,15 +69,12 @@ class Committer:
                 except OSError as error:
                     errors[record] = error
 
-        def write(record: Record) -> None:
-            record.write(batches[record])
-
         def finish(record: Record) -> None:
             if record.keys.pq_key:  # ML-DSA takes long enough to gain from a second core, where Ed25519 does not
-                write(record)
+                record.write(batches[record])
             record.file.sync()
 
-        each(write, (record for record in batches if not record.keys.pq_key))
+        each(lambda record: record.write(batches[record]), (record for record in batches if not record.keys.pq_key))
         sound = [record for record in batches if record not in errors]
         shared = iter(sound)
         helpers = [self._threads.submit(each, finish, shared) for _ in sound[1:_AT_ONCE]]

@@ -109,17 +109,15 @@ class OpenRecords:
         number = 1
         while self._exists(record_names.generation(stem, number + 1)):
             number += 1
-        latest = record_names.generation(stem, number)
+        latest, successor = record_names.generation(stem, number), record_names.generation(stem, number + 1)
         if self._moved(latest):
-            return begin(record_names.generation(stem, number + 1), {names.SUCCESSOR: "moved", names.FOLLOWS: latest})
+            return begin(successor, {names.SUCCESSOR: "moved", names.FOLLOWS: latest})
         try:
             record = self.named(record_names.file_name(latest))
             self._check_usable(record, sender, policy, starts)
         except UnusableRecord as why:
             log.warning("the session goes on in a successor", session=latest, why=names.SUCCESSOR_REASONS[why.reason])
-            return begin(
-                record_names.generation(stem, number + 1), {names.SUCCESSOR: why.reason, **self._link_to(latest)}
-            )
+            return begin(successor, {names.SUCCESSOR: why.reason, **self._link_to(latest)})
         if tenant.manifest and not tenant.sandbox:  # a sandbox's records are all of its own making
             tenant.manifest.add(record.name)
         return record
@@ -135,7 +133,8 @@ class OpenRecords:
             raise UnusableRecord("keys")
         # A project's policy counts as it is when the session starts: the agent can edit it afterwards.
         if starts or not project_policy.from_client(sender):
-            if record.policy_sha256 != project_policy.choose(self._config.folder, sender, policy).policy_sha256:
+            admission = project_policy.choose(self._config.folder, sender, policy)
+            if record.policy_sha256 != (admission.sha256 if admission else None):
                 raise UnusableRecord("admission")
 
     def _unbroken(self, name: str) -> Record | None:
@@ -149,9 +148,7 @@ class OpenRecords:
 
     def _exists(self, session: str) -> bool:
         name = record_names.file_name(session)
-        if self._unbroken(name):
-            return True
-        return _is_there(f"{self._dir}/{name}") or _is_there(f"{self._closed}/{name}")
+        return bool(self._unbroken(name)) or _is_there(f"{self._dir}/{name}") or _is_there(f"{self._closed}/{name}")
 
     def _moved(self, session: str) -> bool:
         name = record_names.file_name(session)
@@ -181,15 +178,14 @@ class OpenRecords:
 
     def _begin(self, sender: Sender, policy: str | None, session: str, labels: Labels) -> Record:
         tenant, owner = sender.tenant, sender.owner
-        chosen = project_policy.choose(self._config.folder, sender, policy)
-        admitted = self._admission_fields(tenant, chosen.admission) if chosen.admission else None
+        admission = project_policy.choose(self._config.folder, sender, policy)
+        admitted = self._admission_fields(tenant, admission) if admission else None
         keys, name = self._keyring.current(), record_names.file_name(session)
         if tenant.manifest:
             tenant.manifest.add(name)
         self._make_room()
-        record = Record(
-            LineFile(f"{self._dir}/{name}", mode=torn_tail.FILE_MODE, fresh=True), name, session, owner, keys
-        )
+        file = LineFile(f"{self._dir}/{name}", mode=torn_tail.FILE_MODE, fresh=True)
+        record = Record(file, name, session, owner, keys)
         self._register(record)
         self.on_created.emit(tenant)
 
@@ -197,10 +193,12 @@ class OpenRecords:
         first |= {"public_key": keys.key.public_key, "key_id": keys.key.key_id}
         if keys.pq_key:
             first |= {"pq_alg": PQ_ALGORITHM, "pq_public_key": keys.pq_key.public_key}
-        record.add(first, tenant.first_labels(owner) | labels | ({names.BAD_POLICY: True} if chosen.bad_policy else {}))
-        if chosen.admission and admitted:
-            record.add(admitted, dict(chosen.admission.labels))
-            record.scope, record.policy_sha256 = chosen.admission.scope, chosen.admission.sha256
+        if admission is project_policy.BAD_POLICY:
+            labels[names.BAD_POLICY] = True
+        record.add(first, tenant.first_labels(owner) | labels)
+        if admission and admitted:
+            record.add(admitted, dict(admission.labels))
+            record.scope, record.policy_sha256 = admission.scope, admission.sha256
         return record
 
     def _admission_fields(self, tenant: Tenant, admission: Admission) -> Line:

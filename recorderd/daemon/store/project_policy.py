@@ -3,7 +3,6 @@
 import json
 import os
 from contextlib import suppress
-from typing import NamedTuple
 
 import structlog
 
@@ -17,25 +16,16 @@ from recorderd_format.native import sha256
 
 log = structlog.get_logger()
 
-_NOTHING_ALLOWED = Admission.parse(b"{}")
-
-
-class ChosenAdmission(NamedTuple):
-    admission: Admission | None
-    bad_policy: bool = False
-
-    @property
-    def policy_sha256(self) -> str | None:
-        return self.admission.sha256 if self.admission else None
+BAD_POLICY = Admission.parse(b"{}")  # allows nothing; stands in for a policy that cannot be read
 
 
 def from_client(sender: Sender) -> bool:
     return sender.tenant.takes_policies and not sender.tenant.admission and sender.owner.uid == os.geteuid()
 
 
-def choose(folder: DataFolder, sender: Sender, policy: str | None) -> ChosenAdmission:
+def choose(folder: DataFolder, sender: Sender, policy: str | None) -> Admission | None:
     if not policy or not from_client(sender):
-        return ChosenAdmission(sender.tenant.admission)
+        return sender.tenant.admission
     complaint = folder.bad_policies / f"{sha256(policy.encode()).hexdigest()[:16]}.json"  # `doctor` reads these
     try:
         admission = read_admission(policy, wait=False)
@@ -45,6 +35,6 @@ def choose(folder: DataFolder, sender: Sender, policy: str | None) -> ChosenAdmi
             files.make_dir(folder.bad_policies)
             files.replace(complaint, json.dumps({"policy": policy, "error": str(error)}).encode())
         # With no admission at all, the record would pass as if nothing had been asked for.
-        return ChosenAdmission(_NOTHING_ALLOWED, bad_policy=True)
+        return BAD_POLICY
     complaint.unlink(missing_ok=True)
-    return ChosenAdmission(admission)
+    return admission

@@ -1,6 +1,7 @@
 """One open record: its chain, and the lines that wait for the disk."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from recorderd.daemon.tenant import Owner, Tenant
 from recorderd.datadir.keys import Keys
@@ -30,41 +31,24 @@ class WriteBatch:
         self.count, self.head = 0, names.GENESIS
 
 
+@dataclass(eq=False, slots=True, repr=False)
 class Record:
-    __slots__ = (
-        "batch",
-        "broken",
-        "closed_by",
-        "count",
-        "file",
-        "head",
-        "keys",
-        "model",
-        "name",
-        "owner",
-        "policy_sha256",
-        "scope",
-        "session",
-        "tenant",
-        "time_ms",
-        "used_at",
-    )
-
-    def __init__(self, file: LineFile, name: str, session: str, owner: Owner, keys: Keys) -> None:
-        self.file = file
-        self.name = name
-        self.session = session
-        self.owner = owner
-        self.keys = keys
-        self.scope: Scope | None = None
-        self.policy_sha256: str | None = None
-        self.count, self.head, self.time_ms = 0, names.GENESIS, 0
-        self.closed_by: str | None = None  # "runtime" or a CLOSED_BY value, while the last lines close the record
-        self.model: str | None = None
-        self.batch = WriteBatch()
-        self.broken = False  # a write failed, so the chain in memory is ahead of the file
-        self.used_at = 0.0
-        self.tenant: Tenant | None = None  # of its latest event
+    file: LineFile
+    name: str
+    session: str
+    owner: Owner
+    keys: Keys
+    scope: Scope | None = None
+    policy_sha256: str | None = None
+    count: int = 0
+    head: str = names.GENESIS
+    time_ms: int = 0
+    closed_by: str | None = None  # "runtime" or a CLOSED_BY value, while the last lines close the record
+    model: str | None = None
+    batch: WriteBatch = field(default_factory=WriteBatch)
+    broken: bool = False  # a write failed, so the chain in memory is ahead of the file
+    used_at: float = 0
+    tenant: Tenant | None = None  # of its latest event
 
     @property
     def flushed(self) -> bool:

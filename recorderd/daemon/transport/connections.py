@@ -11,8 +11,7 @@ import msgspec
 
 from recorderd.daemon.ingest.pipeline import Pipeline
 from recorderd.daemon.ingest.quota import Quotas
-from recorderd.daemon.ingest.replies import Answer
-from recorderd.daemon.ingest.sequencer import Sequencer
+from recorderd.daemon.ingest.sequencer import Answer, Sequencer
 from recorderd.daemon.tenant import Role, Sender, Tenant
 from recorderd_durable.unix_socket import peer_credentials
 from recorderd_format import limits
@@ -22,11 +21,6 @@ _TURN_MESSAGES = 16  # messages of one connection before the others get theirs
 _TURN_SECONDS = 0.002
 _GRACE_SECONDS = 0.25  # at the end, for a hook that has connected and not yet sent
 _encode = msgspec.json.Encoder().encode
-
-
-def peer_uid(transport: asyncio.BaseTransport) -> int:
-    """As the kernel saw it when the client connected."""
-    return peer_credentials(transport.get_extra_info("socket"))[1]
 
 
 class EventConnections:
@@ -116,7 +110,7 @@ class EventConnection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(high=4096)
-        uid = peer_uid(transport)
+        _, uid = peer_credentials(transport.get_extra_info("socket"))
         if self.tenant.only_uid not in (None, uid):
             self._pipeline.on_refused.emit()
             self._transport.write(_encode({"ok": False, "error": "this sandbox's socket is another user's"}) + b"\n")

@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from recorderd.daemon.ingest.pipeline import Pipeline
-from recorderd.daemon.ingest.replies import FutureReply
+from recorderd.daemon.ingest.sequencer import FutureReply
 from recorderd.daemon.tenant import Role, Tenant
 from recorderd_format import limits
 from recorderd_net.urls import is_loopback

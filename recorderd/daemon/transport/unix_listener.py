@@ -4,7 +4,8 @@ import grp
 import os
 import socket
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from recorderd_durable import files
@@ -13,10 +14,6 @@ from recorderd_durable.unix_socket import at_address, peer_credentials
 from recorderd_format.errors import BadData, RecorderdError
 
 BACKLOG = 4096
-
-
-class SocketInUse(RecorderdError):
-    pass
 
 
 def group_id(group: str) -> int:
@@ -51,30 +48,24 @@ def bind(path: Path, mode: int, group: str | None = None, backlog: int = BACKLOG
     return listener
 
 
-class ExclusiveListener:
+@contextmanager
+def bind_exclusive(path: Path, mode: int, group: str | None = None) -> Iterator[socket.socket]:
     """A listening socket that is this daemon's alone, by a lock beside it."""
-
-    def __init__(self, path: Path, mode: int, group: str | None = None) -> None:
-        self.path = path
-        files.make_dir(path.parent, 0o755)
-        try:
-            self._lock = Lock(f"{path}.lock")
-        except Busy:
-            raise SocketInUse(f"another daemon is listening on {path}{_way_to_stop(path)}") from None
-        try:
-            _demand_unused(path)
-            self.socket = bind(path, mode, group)
-        except BaseException:
-            self._lock.release()
-            raise
-
-    def close(self) -> None:
-        self.path.unlink(missing_ok=True)
-        self.socket.close()
-        self._lock.release()
+    files.make_dir(path.parent, 0o755)
+    try:
+        lock = Lock(f"{path}.lock")
+    except Busy:
+        raise RecorderdError(f"another daemon is listening on {path}{_how_to_stop(path)}") from None
+    with lock:
+        _check_unused(path)
+        with bind(path, mode, group) as listener:
+            try:
+                yield listener
+            finally:
+                path.unlink(missing_ok=True)
 
 
-def _way_to_stop(path: Path) -> str:
+def _how_to_stop(path: Path) -> str:
     """A daemon that a hook started is in no terminal, so its user needs to be told which process it is."""
     with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(1)
@@ -84,7 +75,7 @@ def _way_to_stop(path: Path) -> str:
     return ""
 
 
-def _demand_unused(path: Path) -> None:
+def _check_unused(path: Path) -> None:
     if not os.path.lexists(path):
         return
     if not stat.S_ISSOCK(path.lstat().st_mode):
@@ -97,4 +88,4 @@ def _demand_unused(path: Path) -> None:
             return
         except BlockingIOError:
             pass
-    raise SocketInUse(f"another program is listening on {path}")
+    raise RecorderdError(f"another program is listening on {path}")
