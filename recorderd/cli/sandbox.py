@@ -8,7 +8,7 @@ from recorderd.cli.controlling import with_control
 from recorderd.cli.options import absolute, json_option
 from recorderd.cli.outcomes import outcome_lines
 from recorderd.cli.printing import print_json, print_table, say, warn
-from recorderd.control import Control
+from recorderd.control import Control, Sandbox
 from recorderd.daemon.config import read_admission
 from recorderd_format import limits
 
@@ -83,7 +83,7 @@ def ls(control: Control, as_json: bool) -> None:
         click.echo("No sandbox is open.")
 
 
-def _row(sandbox: dict[str, Any]) -> list[str]:
+def _row(sandbox: Sandbox) -> list[str]:
     idle = "never" if sandbox["seconds_since_event"] is None else f"{sandbox['seconds_since_event']:,.0f} s ago"
     used = f"{sandbox['used_bytes'] / sandbox['max_bytes']:.0%}"
     labels = " ".join(f"{name}={value}" for name, value in sandbox["labels"].items())
