@@ -19,6 +19,7 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith("HIVE_") or name == "CLAUDE_PROJECT_DIR"]:
         del os.environ[name]
     os.environ["HIVE_TSA_URL"] = "off"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of thousands of processes compiles the source again
     for number in (signal.SIGINT, signal.SIGHUP):  # `&` and nohup ignore these, and each child would inherit that
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
