@@ -10,8 +10,6 @@ if TYPE_CHECKING:
 
     StrPath = str | os.PathLike[str]
 
-sync_data = getattr(os, "fdatasync", os.fsync)  # macOS has only the second
-
 
 def sync_path(path: StrPath) -> None:
     """For a folder this makes its entries durable: a synced file that is new can still vanish without it."""

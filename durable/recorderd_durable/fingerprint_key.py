@@ -2,7 +2,7 @@
 
 import os
 
-from recorderd_format.errors import BadData
+from recorderd_format.errors import Prefixed
 from recorderd_format.fingerprint import KEY_BYTES, parse_key
 
 
@@ -13,7 +13,5 @@ def load_or_make(path: str | os.PathLike[str]) -> bytes:
         files.make_dir(files.parent(path))
         files.create(path, os.urandom(KEY_BYTES).hex().encode())
     with open(path, "rb", buffering=0) as file:
-        try:
+        with Prefixed(f"{path}: "):
             return parse_key(file.read(4096))
-        except BadData as error:
-            raise BadData(f"{path}: {error}") from None

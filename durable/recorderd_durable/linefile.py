@@ -116,7 +116,7 @@ class LineFile(LineReader):
     def sync(self) -> None:
         """Put the file on disk, with its name. If this raises, all since the last sync may be gone."""
         try:
-            files.sync_data(self._descriptor)
+            os.fdatasync(self._descriptor)
         except OSError:
             self._retreat()
             raise
@@ -133,6 +133,12 @@ class LineFile(LineReader):
         os.ftruncate(self._descriptor, size)
         self.size = self._kept = size
         self._in_doubt = False
+
+    def cut_torn_tail(self) -> int:
+        """Returns how many bytes it had."""
+        if torn := len(self.torn_tail()):
+            self.cut(self.size - torn)
+        return torn
 
     def settle(self) -> None:
         """Cut off what a failed write or sync left, if that has not worked yet."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _socket
 import os
-import sys
 import time
 
 from recorderd_format.canonical import canonical, parse
@@ -32,8 +31,6 @@ def at_address(path: str, act: Callable[[str], None]) -> None:
 
 def peer_credentials(connection: _socket.socket) -> tuple[int, int]:
     """The other end's process id (0 if unknown) and uid, as the kernel saw them when the connection was made."""
-    if sys.platform == "darwin":
-        return 0, memoryview(connection.getsockopt(0, _socket.LOCAL_PEERCRED, 8)).cast("I")[1]
     pid, uid, _ = memoryview(connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I")
     return pid, uid
 

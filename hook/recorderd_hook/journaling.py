@@ -94,7 +94,7 @@ def _keep(seen: SeenSecrets, store: str) -> None:
     """On disk before the line is, or after a crash the next hook could let a secret through."""
     files.make_dir(store)
     with LineFile(os.path.join(store, _SEEN_SECRETS)) as file:
-        file.cut(file.size - len(file.torn_tail()))
+        file.cut_torn_tail()
         file.append(b"\n".join([*seen.unsaved, b""]))
         file.sync()
 

@@ -5,7 +5,6 @@ is a nuisance and an event lost is a gap. A managed hook looks at nothing, so no
 """
 
 import os
-import sys
 
 from recorderd_hook.settings import HookSettings
 
@@ -13,7 +12,6 @@ PROGRAM = "recorderd-hook"
 RUN_VARIABLE = "HIVE_RUN"  # set by `run`, to a word that is also in the command line of the runtime that it starts
 
 _OUTRANKED_BY = {"user": ("managed",), "project": ("managed", "user"), "plugin": ("managed", "user", "project")}
-_MAC = "/Library/Application Support"
 
 
 def settings_file(runtime: str, scope: str, project: str) -> str:
@@ -21,12 +19,11 @@ def settings_file(runtime: str, scope: str, project: str) -> str:
     folder, name = {"codex": (".codex", "hooks.json"), "gemini": (".gemini", "settings.json")}.get(
         runtime, (".claude", "settings.json")
     )
-    mac = sys.platform == "darwin"
     if scope == "managed":
         return {
-            ".claude": f"{_MAC + '/ClaudeCode' if mac else '/etc/claude-code'}/managed-settings.json",
+            ".claude": "/etc/claude-code/managed-settings.json",
             ".codex": "/etc/codex/requirements.toml",
-            ".gemini": f"{_MAC + '/GeminiCli' if mac else '/etc/gemini-cli'}/settings.json",
+            ".gemini": "/etc/gemini-cli/settings.json",
         }[folder]
     if scope == "project":
         return os.path.join(project, folder, name)

@@ -49,8 +49,7 @@ class Appender:
 
     def resume(self) -> int:
         """Go on after the file's last whole line. Returns the bytes of a torn line, which are cut off."""
-        if torn := len(self._file.torn_tail()):
-            self._file.cut(self._file.size - torn)
+        torn = self._file.cut_torn_tail()
         if last := next(self._file.backwards(), b""):
             digits = last[:1024].partition(b',"seq":')[2].partition(b",")[0]
             self.seq = self.lines = int(digits) + 1 if digits.isdigit() else sum(1 for _ in self._file.forwards())

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_journal.folder import DEFAULT_TRACE_DIR, RULES, StrPath
 from recorderd_journal.harness.spec import SPEC_FILE, Harness
 from recorderd_journal.harness.spills import ToolResults
@@ -58,10 +58,8 @@ class JournalOptions:
         for name, given, kind in (("redact", redact, Redaction), ("retention", retention, Retention)):
             if not isinstance(given, kind | None):
                 raise BadData(f"{name} takes a recorderd.{kind.__name__}")
-        try:
+        with Prefixed(f"{SPEC_FILE}: ", msgspec.ValidationError):
             spec = msgspec.convert(harness.settings, _Spec, strict=False)
-        except msgspec.ValidationError as error:
-            raise BadData(f"{SPEC_FILE}: {error}") from None
         logging, memory = spec.logging or _Logging(), spec.memory or _MemorySettings()
         in_harness = Path(harness.folder or "", os.path.expanduser(logging.trace_dir or DEFAULT_TRACE_DIR))
         self.trace_dir = Path(trace_dir or os.environ.get("HIVE_JOURNAL") or in_harness).absolute()

@@ -6,7 +6,7 @@ import os
 
 from recorderd_format import limits
 from recorderd_format.canonical import parse
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_journal.folder import RULES
 
 TYPE_CHECKING = False
@@ -82,12 +82,10 @@ def read_rules(trace_dir: StrPath) -> tuple[Redaction | None, Retention | None]:
         return None, None
     with open(path, "rb") as file:
         data = file.read(limits.JOURNAL_RULES_BYTES + 1)
-    try:
+    with Prefixed(f"{path}: "):
         if len(data) > limits.JOURNAL_RULES_BYTES:
             raise BadData(f"it is larger than {limits.JOURNAL_RULES_BYTES:,} bytes")
         return rules_from(_known("the file", parse(data), "redact", "retention"))
-    except BadData as error:
-        raise BadData(f"{path}: {error}") from None
 
 
 def _known(where: str, settings: object, *names: str) -> dict[str, Any]:

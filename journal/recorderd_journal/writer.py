@@ -5,9 +5,10 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from recorderd_durable.linefile import LineFile
 from recorderd_format.errors import BadData
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 Client = TypeVar("Client", bound="Anthropic | AsyncAnthropic")
 
 
-class Journal:
+class Journal(AbstractContextManager["Journal"]):
     """Starts a run. A bad setting raises `BadData` here; after that, a failure to write is logged and never raised.
 
     What is not given comes from the harness's `logging`, then from the trace folder's `rules.json`; the redaction rules
@@ -302,9 +303,6 @@ class Journal:
             from recorderd_journal.retention import prune
 
             prune(self.trace_dir, self._retention, keep=[self.run_id])
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         self.finish(status_after(error), reason=plain(error or ""))

@@ -6,7 +6,7 @@ import click
 from recorderd.audit.collection.discovery import find_record
 from recorderd.audit.render.sentences import outside_words
 from recorderd.cli.options import FILE, dir_option, filled, json_option
-from recorderd.cli.printing import print_json, say
+from recorderd.cli.printing import print_json, print_result, say
 from recorderd.daemon.config import read_admission
 from recorderd.install import first_policy
 from recorderd_durable import files
@@ -58,10 +58,7 @@ def check(file: Path, named: str | None, data_dir: Path | None, as_json: bool) -
     try:
         policy = read_admission(file)
     except BadData as error:
-        if as_json:
-            print_json({"ok": False, "error": str(error)})
-        else:
-            say(f"Refused: {error}")
+        print_result(as_json, {"ok": False, "error": str(error)}, f"Refused: {error}")
         sys.exit(1)
     record = _record(named, data_dir)
     calls = first_policy.would_flag(policy, record) if record else first_policy.CallCounts()

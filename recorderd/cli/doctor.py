@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from recorderd.cli.options import dir_option, json_option, path_setting, setting
-from recorderd.cli.printing import print_json, say
+from recorderd.cli.printing import print_result, say
 from recorderd.daemon.config import url_list
 from recorderd.datadir.layout import DataFolder
 from recorderd.doctor import examine
@@ -41,8 +41,6 @@ def doctor(
             if finding.fix:
                 say(" " * 9 + finding.fix)
     problems = sum(finding.status == "problem" for finding in findings)
-    if as_json:
-        print_json({"ok": not problems, "findings": [dict(zip(_JSON_FIELDS, one, strict=True)) for one in findings]})
-    else:
-        click.echo(f"\n{counted(problems, 'problem')} to mend." if problems else "\nRecording works.")
+    fields = {"ok": not problems, "findings": [dict(zip(_JSON_FIELDS, one, strict=True)) for one in findings]}
+    print_result(as_json, fields, "", f"{counted(problems, 'problem')} to mend." if problems else "Recording works.")
     sys.exit(1 if problems else 0)

@@ -4,7 +4,7 @@ import click
 
 from recorderd.cli.controlling import with_control
 from recorderd.cli.options import json_option
-from recorderd.cli.printing import print_json, say
+from recorderd.cli.printing import print_result
 from recorderd.control import Control
 from recorderd_format.errors import Unreachable
 from recorderd_format.text import counted
@@ -19,13 +19,10 @@ def health(control: Control, as_json: bool) -> None:
         state = control.health()
     except Unreachable as error:
         state = {"ok": False, "error": f"{error} A daemon that a hook has started is checked by `recorderd doctor`."}
-    if as_json:
-        print_json(state)
-    else:
-        say("healthy" if state["ok"] else f"unhealthy: {state['error']}")
-        for party in state.get("parties", ()):
-            if party["trouble"]:
-                say(
-                    f"the {party['kind']} {party['url']} owes {counted(party['backlog'], 'record')}: {party['trouble']}"
-                )
+    troubles = (
+        f"the {party['kind']} {party['url']} owes {counted(party['backlog'], 'record')}: {party['trouble']}"
+        for party in state.get("parties", ())
+        if party["trouble"]
+    )
+    print_result(as_json, state, "healthy" if state["ok"] else f"unhealthy: {state['error']}", *troubles)
     sys.exit(0 if state["ok"] else 1)

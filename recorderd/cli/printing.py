@@ -36,3 +36,9 @@ def print_table(
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value))
+
+
+def print_result(as_json: bool, fields: object, *lines: str) -> None:
+    """`fields` for a program, or `lines` for a person."""
+    for line in [json.dumps(fields)] if as_json else lines:
+        say(line)

@@ -7,7 +7,7 @@ import click
 from recorderd.cli.controlling import with_control
 from recorderd.cli.options import absolute, json_option
 from recorderd.cli.outcomes import outcome_lines
-from recorderd.cli.printing import print_json, print_table, say, warn
+from recorderd.cli.printing import print_json, print_result, print_table, warn
 from recorderd.control import Control, Sandbox
 from recorderd.daemon.config import read_admission
 from recorderd_format import limits
@@ -39,10 +39,7 @@ def _labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> di
 def open_(control: Control, name: str, admission: Path | None, as_json: bool, **terms: Any) -> None:
     """Make a socket and a hook folder for one sandbox. Mount the folder, and set HIVE_HOOK_DIR to it."""
     opened = control.open(name, admission=read_admission(admission).policy if admission else None, **terms)
-    if as_json:
-        print_json(opened)
-    else:
-        click.echo(f"HIVE_RECORDER_SOCKET={opened['socket']}\nHIVE_HOOK_DIR={opened['hook_dir']}")
+    print_result(as_json, opened, f"HIVE_RECORDER_SOCKET={opened['socket']}", f"HIVE_HOOK_DIR={opened['hook_dir']}")
 
 
 @sandbox.command()
@@ -60,11 +57,7 @@ def close(control: Control, name: str, wait: float, as_json: bool) -> None:
     """Close the sandbox's records, and list its calls outside the admission. Exits 1 if a record fails its check."""
     closed = control.close(name, wait_seconds=wait)
     warn(*closed["warnings"])
-    if as_json:
-        print_json(closed)
-    else:
-        for line in outcome_lines(closed["records"], closed["missing"]):
-            say(line)
+    print_result(as_json, closed, *outcome_lines(closed["records"], closed["missing"]))
     sys.exit(0 if all(record["ok"] for record in closed["records"]) else 1)
 
 

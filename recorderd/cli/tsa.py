@@ -9,7 +9,7 @@ import click
 
 from recorderd.cli.listening import address, serve_until_stopped
 from recorderd.cli.options import PathType, json_option, setting
-from recorderd.cli.printing import print_json, say
+from recorderd.cli.printing import print_result
 from recorderd.datadir.layout import DataFolder
 from recorderd_format import limits
 from recorderd_format.errors import BadData
@@ -63,20 +63,15 @@ def _digest(text: str) -> bytes:
 def verify(token: BinaryIO, digest: bytes, ca_file: Path | None, as_json: bool) -> None:
     """Check TOKEN, a response or bare token in DER (- for stdin). Exits 0 if it is good, and 1 if not."""
     from recorderd_format.lines import format_time
-    from recorderd_tsa.token import as_response, check_token, load_roots
+    from recorderd_tsa.roots import Roots
+    from recorderd_tsa.token import as_response, check_token
 
-    roots = load_roots(ca_file)
+    roots = Roots(ca_file)
     try:
         good = check_token(as_response(token.read(limits.TSA_TOKEN_BYTES + 1)), digest, roots)
     except BadData as error:
-        if as_json:
-            print_json({"ok": False, "error": str(error)})
-        else:
-            say(f"FAIL  {error}")
+        print_result(as_json, {"ok": False, "error": str(error)}, f"FAIL  {error}")
         sys.exit(1)
     time = format_time(good.time_ms)
-    if as_json:
-        fields = {"time": time, "signer": good.signer, "algorithm": good.algorithm, "serial": f"{good.serial:x}"}
-        print_json({"ok": True, **fields})
-    else:
-        say(f"PASS  stamped at {time} by {good.signer}, under {roots.name}")
+    fields = {"time": time, "signer": good.signer, "algorithm": good.algorithm, "serial": f"{good.serial:x}"}
+    print_result(as_json, {"ok": True, **fields}, f"PASS  stamped at {time} by {good.signer}, under {roots.name}")

@@ -18,7 +18,7 @@ from recorderd.datadir.layout import KEY_JSON, DataFolder, is_record
 from recorderd_durable import files
 from recorderd_durable.lock import Lock
 from recorderd_format import key_json, successions
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_format.key_json import KeyJson
 from recorderd_format.lines import now_ms
 from recorderd_format.signing import SEED_BYTES, PqSigningKey, SigningKey, key_id
@@ -160,11 +160,9 @@ def require_owner(folder: DataFolder) -> None:
 
 
 def read_public(path: Path) -> KeyJson:
-    try:
+    with Prefixed(f"{path}: "):
         public = KeyJson(path.read_bytes())
         _ = public.identity  # refused here, where the file has a name
-    except BadData as error:
-        raise BadData(f"{path}: {error}") from None
     return public
 
 

@@ -10,8 +10,6 @@ from recorderd.doctor.finding import Finding
 from recorderd_hook.settings import HookSettings
 from recorderd_net.urls import without_password
 
-__all__ = ["Finding", "examine"]
-
 Urls = tuple[str, ...]
 
 _VARIABLES = {"witnesses": "HIVE_WITNESS_URL", "authorities": "HIVE_TSA_URL"}

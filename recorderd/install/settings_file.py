@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Prefixed
 
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"|(//[^\r\n]*|/\*.*?\*/)', re.DOTALL)
 _SPACE = re.compile(r"\s*")
@@ -24,14 +24,12 @@ def read(path: Path) -> str | None:
 def parse(text: str | None, path: Path, *, comments: bool = False) -> dict[str, Any]:
     if not text or text.isspace():
         return {}
-    try:
+    with Prefixed(f"{path} is not valid {'TOML' if path.suffix == '.toml' else 'JSON'}: ", ValueError, RecursionError):
         if path.suffix == ".toml":
             import tomllib
 
             return tomllib.loads(text)
         fields = json.loads(_without_comments(text) if comments else text)
-    except (ValueError, RecursionError) as error:
-        raise BadData(f"{path} is not valid {'TOML' if path.suffix == '.toml' else 'JSON'}: {error}") from None
     if not isinstance(fields, dict):
         raise BadData(f"{path} must hold a JSON object")
     return fields

@@ -56,7 +56,7 @@ def test_what_a_failed_sync_covered_is_cut_off_before_anything_is_added(folder, 
         file.sync()
         file.append(b"in doubt\n")
         with monkeypatch.context() as faults, pytest.raises(OSError):
-            faults.setattr(files, "sync_data", fail)
+            faults.setattr(os, "fdatasync", fail)
             if cut_fails:
                 faults.setattr(os, "ftruncate", fail)
             file.sync()

@@ -12,7 +12,8 @@ with atheris.instrument_imports(include=["recorderd_tsa", "asn1crypto"]):
     from recorderd_format.errors import BadData
     from recorderd_tsa.authority import Authority
     from recorderd_tsa.messages import query
-    from recorderd_tsa.token import as_response, check_token, load_roots
+    from recorderd_tsa.roots import Roots
+    from recorderd_tsa.token import as_response, check_token
 
 DIGEST = bytes(range(32))
 REAL_TOKENS = Path(__file__).resolve().parents[3] / "shared/data/timestamps"
@@ -20,7 +21,7 @@ REAL_TOKENS = Path(__file__).resolve().parents[3] / "shared/data/timestamps"
 
 def main(folder):
     authority = Authority(folder / "tsa")
-    roots, token = load_roots(authority.root_pem), authority.issue(DIGEST, nonce=1)
+    roots, token = Roots(authority.root_pem), authority.issue(DIGEST, nonce=1)
     good = check_token(token, DIGEST, roots)
     (corpus := folder / "corpus").mkdir()
     for number, seed in enumerate([token, query(DIGEST, 1), *map(Path.read_bytes, REAL_TOKENS.glob("*.tsr"))]):

@@ -194,7 +194,7 @@ def test_files_are_private_under_any_umask(folder):
 
 def test_the_file_is_synced_at_the_start_at_each_model_call_and_at_the_end(folder, monkeypatch):
     synced = []
-    monkeypatch.setattr(files, "sync_data", lambda descriptor: synced.append(os.pread(descriptor, 99_999, 0)))
+    monkeypatch.setattr(os, "fdatasync", lambda descriptor: synced.append(os.pread(descriptor, 99_999, 0)))
     with Journal("h", trace_dir=folder) as journal:
         journal.model_call(messages=[user("a")])
         journal.tool_call("t", {}, id="c")
@@ -212,8 +212,8 @@ def test_parallel_tool_calls_keep_one_chain(folder):
     assert verify_chain(journal.path).ok
 
 
-@pytest.mark.parametrize("step", ["write_all", "sync_data"])
-def test_a_full_disk_raises_nothing_and_the_journal_says_what_it_lost(folder, monkeypatch, caplog, step):
+@pytest.mark.parametrize(("module", "step"), [(files, "write_all"), (os, "fdatasync")])
+def test_a_full_disk_raises_nothing_and_the_journal_says_what_it_lost(folder, monkeypatch, caplog, module, step):
     def full(*_):
         raise OSError(28, "No space left on device")
 
@@ -221,7 +221,7 @@ def test_a_full_disk_raises_nothing_and_the_journal_says_what_it_lost(folder, mo
         journal.model_call(system="s", messages=[user("a")])
         journal.tool_call("t", {}, id="c")
         with monkeypatch.context() as patch:
-            patch.setattr(files, step, full)
+            patch.setattr(module, step, full)
             journal.model_call(system="s", messages=[user("a"), user("b")])
             journal.model_call(system="s", messages=[user("a"), user("b")])
         journal.model_call(system="s", messages=[user("a"), user("b"), user("c")])

@@ -3,7 +3,7 @@ import hashlib
 import pytest
 
 from recorderd_tsa.authority import Authority
-from recorderd_tsa.token import load_roots
+from recorderd_tsa.roots import Roots
 
 
 @pytest.fixture
@@ -18,4 +18,4 @@ def authority(folder):
 
 @pytest.fixture
 def roots(authority):
-    return load_roots(authority.root_pem)
+    return Roots(authority.root_pem)

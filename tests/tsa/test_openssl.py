@@ -4,7 +4,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from recorderd_format.errors import BadData
-from recorderd_tsa.token import as_response, check_token, load_roots
+from recorderd_tsa.roots import Roots
+from recorderd_tsa.token import as_response, check_token
 from tests.support import need, run
 from tests.support.authority import AuthorityServer
 from tests.tsa.forger import STAMPING, holder
@@ -54,15 +55,15 @@ def test_we_accept_openssls_tokens(folder, openssl, key, ess, algorithm):
     der = reply(folder, openssl, *query, key=key, ess=ess, signer_digest=algorithm)
     parsed = openssl("asn1parse", "-inform", "DER", "-in", "reply")
     assert ("signingCertificateV2" in parsed) == (ess != "sha1")
-    assert check_token(der, digest, load_roots(folder / "root.pem")).signer == "CN=signer"
+    assert check_token(der, digest, Roots(folder / "root.pem")).signer == "CN=signer"
 
 
 def test_a_token_without_certificates_passes_once_its_signer_is_given(folder, openssl, digest):
     der = reply(folder, openssl, "-digest", digest.hex(), "-sha256")
     with pytest.raises(BadData, match="add that to --ca-file"):
-        check_token(der, digest, load_roots(folder / "root.pem"))
+        check_token(der, digest, Roots(folder / "root.pem"))
     (folder / "both.pem").write_text((folder / "root.pem").read_text() + (folder / "signer.pem").read_text())
-    assert check_token(der, digest, load_roots(folder / "both.pem")).signer == "CN=signer"
+    assert check_token(der, digest, Roots(folder / "both.pem")).signer == "CN=signer"
 
 
 def test_a_sha1_imprint_and_a_refusal_fail_with_their_causes(folder, openssl):
@@ -95,7 +96,7 @@ def test_we_accept_openssls_rsa_pss_until_a_bit_of_it_changes(folder, openssl, d
     padding = f"-keyopt rsa_padding_mode:pss -keyopt rsa_mgf1_md:{mask} -keyopt rsa_pss_saltlen:{salt}"
     openssl(*f"{signing} -signer signer.pem -inkey signer.key {padding} -outform DER -out pss".split())
     assert "rsassaPss" in openssl("asn1parse", "-inform", "DER", "-in", "pss")
-    der, roots = as_response((folder / "pss").read_bytes()), load_roots(folder / "root.pem")
+    der, roots = as_response((folder / "pss").read_bytes()), Roots(folder / "root.pem")
     assert check_token(der, digest, roots).signer == "CN=signer"
     with pytest.raises(BadData, match="signature does not verify"):
         check_token(der[:-1] + bytes([der[-1] ^ 1]), digest, roots)

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from recorderd_format.errors import BadData
 from recorderd_format.lines import parse_time
 from recorderd_tsa.authority import Authority
-from recorderd_tsa.token import check_token, load_roots
+from recorderd_tsa.roots import Roots
+from recorderd_tsa.token import check_token
 from tests.support import SHARED, recorderd
 from tests.tsa.forger import STAMPING, holder, token, year
 
@@ -29,7 +30,7 @@ def root():
 
 @pytest.fixture
 def trusted(root, folder):
-    return load_roots(root.save(folder / "root.pem"))
+    return Roots(root.save(folder / "root.pem"))
 
 
 @pytest.mark.interop
@@ -49,7 +50,7 @@ def test_real_authorities_tokens_get_the_expected_verdicts():
 @pytest.mark.parametrize("name", ["strict-outside", "strict-pq"])
 def test_the_references_tokens_pass_under_their_root(name):
     record = SHARED / "data/records" / name
-    roots = load_roots(record / "tsa-root.pem")
+    roots = Roots(record / "tsa-root.pem")
     lines = [json.loads(line) for line in (record / "session.timestamps.jsonl").read_text().splitlines()]
     assert len({check_token(base64.b64decode(n["token"]), bytes.fromhex(n["head"]), roots).signer for n in lines}) == 1
 
@@ -70,7 +71,7 @@ def test_a_wrong_imprint_fails(authority, roots, digest):
 def test_an_untrusted_root_fails_and_names_the_flag(folder, roots, digest):
     stranger = Authority(folder / "other").issue(digest)
     check_token(stranger, digest, None)
-    for untrusting in (roots, load_roots(None)):
+    for untrusting in (roots, Roots(None)):
         with pytest.raises(BadData, match=r"does not lead to .* --ca-file"):
             check_token(stranger, digest, untrusting)
 
@@ -209,7 +210,7 @@ def test_any_bytes_fail_with_a_cause(data):
 def test_a_file_of_roots_may_be_saved_any_way_and_hold_several(folder, authority, digest):
     text = "My roots\n\n" + Authority(folder / "other").root_pem.read_text() + "\n" + authority.root_pem.read_text()
     (folder / "roots.pem").write_text(text.replace("\n", " \r\n"), encoding="utf-8-sig")
-    assert check_token(authority.issue(digest, AT_MS), digest, load_roots(folder / "roots.pem")).time_ms == AT_MS
+    assert check_token(authority.issue(digest, AT_MS), digest, Roots(folder / "roots.pem")).time_ms == AT_MS
 
 
 def test_verify_exits_0_1_or_2_and_takes_a_bare_token(folder, authority, digest):

@@ -5,7 +5,7 @@ import secrets
 import aiohttp
 
 from recorderd_format import limits
-from recorderd_format.errors import BadData, Unreachable
+from recorderd_format.errors import BadData, Prefixed, Unreachable
 from recorderd_net.http_client import retry_later
 from recorderd_net.urls import without_password
 from recorderd_tsa.messages import QUERY_TYPE, query
@@ -30,8 +30,6 @@ async def stamp(http: aiohttp.ClientSession, url: str, digest: bytes) -> bytes:
         raise BadData(f"{who} has no usable URL; it should start with http:// or https://") from None
     except (aiohttp.ClientError, TimeoutError) as error:
         raise Unreachable(f"{who} did not answer: {without_password(str(error)) or 'timed out'}") from None
-    try:
+    with Prefixed(f"{who} sent no good token: "):
         check_token(der, digest, None, nonce=nonce)
-    except BadData as error:
-        raise BadData(f"{who} sent no good token: {error}") from None
     return der

@@ -26,7 +26,10 @@ def load_certificate(der: bytes) -> x509.Certificate:
 
 
 class Roots:
-    """Made by `load_roots`. Remembers the chains that it has built, so keep one for all tokens."""
+    """The certificates of a PEM file, or with None the system's, which are read when a token first needs them.
+
+    Remembers the chains that it has built, so keep one for all tokens.
+    """
 
     def __init__(self, ca_file: Path | None) -> None:
         self._ca_file = ca_file

@@ -4,7 +4,6 @@ import hashlib
 from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 from asn1crypto import cms, core, tsp
@@ -16,8 +15,6 @@ from recorderd_tsa.messages import ALGORITHM_OF_SIZE, EPOCH, TimeStampResp, Time
 from recorderd_tsa.roots import Roots
 from recorderd_tsa.signer import SignerFields, find_signer
 
-__all__ = ["Roots", "Token", "as_response", "check_token", "load_roots"]
-
 _CHECKED_ATTRIBUTES = ("content_type", "message_digest", "signing_certificate", "signing_certificate_v2")
 
 
@@ -26,11 +23,6 @@ class Token(NamedTuple):
     signer: str  # the subject of its certificate; not to be believed unless roots were given
     algorithm: str  # of the imprint
     serial: int
-
-
-def load_roots(ca_file: Path | None) -> Roots:
-    """The certificates of a PEM file, or with None the system's, which are read when a token first needs them."""
-    return Roots(ca_file)
 
 
 def check_token(der: bytes, digest: bytes, roots: Roots | None, *, nonce: int | None = None) -> Token:

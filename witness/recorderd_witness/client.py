@@ -10,7 +10,7 @@ import msgspec
 from yarl import URL
 
 from recorderd_format import limits
-from recorderd_format.errors import BadData, RecorderdError, Unreachable
+from recorderd_format.errors import BadData, Prefixed, RecorderdError, Unreachable
 from recorderd_format.lines import format_time
 from recorderd_format.signing import PublicKey
 from recorderd_format.statements import Head, Statement
@@ -71,10 +71,8 @@ class WitnessClient:
     async def key(self) -> str:
         """The key that the witness claims. It is no pin."""
         key = self._accepted(await self._request("GET", self._endpoint("key"))).get("witness_key")
-        try:
+        with Prefixed(f"{self._who} sent a key that is "):
             PublicKey(key)
-        except BadData as error:
-            raise BadData(f"{self._who} sent a key that is {error}") from None
         return str(key)
 
     async def statements(self, recorder_key: str, session_fp: str) -> list[Statement]:
@@ -92,10 +90,8 @@ class WitnessClient:
         """The sessions under a key whose time at the witness overlaps the span. Needs the witness's token."""
 
         def read(fields: object) -> WitnessedSession:
-            try:
+            with Prefixed(f"{self._who} listed a bad session: "):
                 return WitnessedSession.read(fields)
-            except BadData as error:
-                raise BadData(f"{self._who} listed a bad session: {error}") from None
 
         span = {name: format_time(ms) for name, ms in (("from", since_ms), ("to", until_ms)) if ms is not None}
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
@@ -178,10 +174,8 @@ class WitnessClient:
         return reply.fields
 
     def _statement(self, fields: object) -> Statement:
-        try:
+        with Prefixed(f"{self._who} sent a bad statement: "):
             return Statement.checked(fields)
-        except BadData as error:
-            raise BadData(f"{self._who} sent a bad statement: {error}") from None
 
 
 def _proves_conflict(fields: dict[str, Any], head: Head) -> bool:

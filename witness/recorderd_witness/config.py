@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from recorderd_format import limits
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_format.key_json import KeyJson
 from recorderd_format.signing import PublicKey
 
@@ -72,10 +72,8 @@ def _keys_in(path: Path) -> list[str]:
         raise BadData(f"{path} is neither a recorder's key nor a file")
     text = read_text(path).strip()
     if text.startswith("{"):
-        try:
+        with Prefixed(f"{path}: "):
             keys: list[Any] = [KeyJson(text.encode()).fields.get("public_key")]
-        except BadData as error:
-            raise BadData(f"{path}: {error}") from None
     else:
         keys = [key for line in text.splitlines() if (key := line.partition("#")[0].strip())]
     if not keys or not all(map(_is_key, keys)):  # an empty list would serve everyone

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from recorderd_format import limits
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_format.signing import PublicKey
 from recorderd_format.spans import span
 from recorderd_format.statements import Head, is_sha256
@@ -46,10 +46,8 @@ def parse_sessions_query(query: Mapping[str, str]) -> tuple[str, int | None, int
 
 def _recorder_key(fields: Mapping[str, object]) -> str:
     key = fields.get("recorder_key")
-    try:
+    with Prefixed("recorder_key is "):
         PublicKey(key)
-    except BadData as error:
-        raise BadData(f"recorder_key is {error}") from None
     return str(key)
 
 

@@ -8,7 +8,7 @@ from typing import Self
 
 from recorderd_durable import files
 from recorderd_format import limits
-from recorderd_format.errors import BadData, Unreachable
+from recorderd_format.errors import BadData, Prefixed, Unreachable
 from recorderd_witness.database import TABLES, Row
 
 _SETUP = f"""
@@ -16,7 +16,6 @@ _SETUP = f"""
 PRAGMA page_size = 2048;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
-PRAGMA fullfsync = ON;
 PRAGMA wal_autocheckpoint = 16000;
 PRAGMA cache_size = -65536;
 BEGIN IMMEDIATE;
@@ -81,13 +80,11 @@ class Sqlite:
             if not create:
                 raise BadData(f"{path.parent} holds no witness's memory; name its --dir or --database")
             files.create(path, b"")
-        try:
+        with Prefixed(f"cannot open the witness's memory, {path}: ", sqlite3.Error):
             writer = _ThreadedConnection(path, "rw" if create else "ro")
             if create:
                 writer.raw.executescript(_SETUP)
             return cls(writer, _ThreadedConnection(path, "ro"))
-        except sqlite3.Error as error:
-            raise BadData(f"cannot open the witness's memory, {path}: {error}") from None
 
     async def add(self, batch: str) -> int:
         # One statement for the whole batch: with one for each row, the thread would queue for the GIL at each.

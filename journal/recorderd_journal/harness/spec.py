@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from recorderd_format import limits
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_journal.folder import ROOT_MARKER, StrPath
 from recorderd_journal.layout import FORK_FILE
 
@@ -34,10 +34,8 @@ def _in_order(paths: Iterable[str]) -> list[str]:
 def parse_spec(spec: str) -> dict[str, Any]:
     import yaml
 
-    try:
+    with Prefixed(f"{SPEC_FILE} is not YAML: ", yaml.YAMLError):
         document = yaml.load(spec, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except yaml.YAMLError as error:
-        raise BadData(f"{SPEC_FILE} is not YAML: {error}") from None
     if not isinstance(document, dict):
         raise BadData(f"{SPEC_FILE} must be a mapping of settings")
     return document

@@ -26,8 +26,7 @@ class IndexLog(LineFile):
         super().__init__(os.path.join(trace_dir, FILE_NAME), wait=limits.INDEX_WAIT_SECONDS)
 
     def add(self, kind: str, values: Iterable[object]) -> None:
-        if torn := self.torn_tail():
-            self.cut(self.size - len(torn))
+        self.cut_torn_tail()
         for value in values:
             self.append(json.dumps([kind, value], separators=(",", ":")).encode() + b"\n")
         self.sync()

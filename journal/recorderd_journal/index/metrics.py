@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from recorderd_format import limits
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_journal.appender import timestamp
 from recorderd_journal.folder import StrPath
 from recorderd_journal.hashes import content_key
@@ -47,12 +47,10 @@ def checked(given: Metric | Mapping[str, Any]) -> Row:
         if isinstance(value := fields.get(name), str):
             value = unicodedata.normalize("NFC", value.strip())  # or two sources that look alike would be kept apart
             fields[name] = value.lower() if name in ("direction", "scope") else value
-    try:
+    with Prefixed("not a metric: ", ValueError, TypeError, msgspec.ValidationError):
         row = msgspec.structs.asdict(msgspec.convert(fields, Metric))
         row["metadata"] = json.dumps(row["metadata"], allow_nan=False, sort_keys=True, separators=(",", ":"))
         msgspec.json.encode(row)  # refuses half a surrogate pair, as SQLite would later
-    except (ValueError, TypeError, msgspec.ValidationError) as error:
-        raise BadData(f"not a metric: {error}") from None
     if not math.isfinite(row["value"]):
         raise BadData("not a metric: its value must be finite")
     if len(row["metadata"]) > limits.METRIC_METADATA_BYTES:

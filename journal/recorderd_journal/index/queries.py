@@ -1,7 +1,8 @@
 """Questions about many runs. Each first takes in the journals that are new or have changed."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
 
 from recorderd_journal.folder import StrPath
 from recorderd_journal.index import metrics, stats
@@ -20,7 +21,7 @@ _OF_FRICTION = {
 }
 
 
-class RunIndex:
+class RunIndex(AbstractContextManager["RunIndex"]):
     """The runs of a trace folder, or of a harness folder, with those of its forks.
 
     `harness` is a name or an id, and can be left out where all runs are of one harness.
@@ -31,9 +32,6 @@ class RunIndex:
 
     def close(self) -> None:
         self._db.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -1,11 +1,13 @@
 """`ControlSocket`: stop, steer and swap over HTTP, on a Unix socket that only its owner can open."""
 
 import asyncio
+import errno
 import socket
 import threading
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -20,7 +22,7 @@ from recorderd_journal.routing.router import ModelRouter
 _FIELDS = {"model": ("model", "provider", "reason"), "messages": ("content",), "stop": ("reason",)}
 
 
-class ControlSocket:
+class ControlSocket(AbstractContextManager["ControlSocket"]):
     """Serves from a thread of its own, until it is closed. Further runs can be added at any time."""
 
     def __init__(self, path: StrPath, *routers: ModelRouter[Any]) -> None:
@@ -42,9 +44,6 @@ class ControlSocket:
             self.path.unlink(missing_ok=True)
             self._closing.set_result(None)
             self._thread.join()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -113,8 +112,4 @@ def _listen(path: Path) -> socket.socket:
 
 def _is_abandoned(path: Path) -> bool:
     with socket.socket(socket.AF_UNIX) as probe:
-        try:
-            probe.connect(str(path))
-        except ConnectionRefusedError:
-            return True
-    return False
+        return probe.connect_ex(str(path)) == errno.ECONNREFUSED

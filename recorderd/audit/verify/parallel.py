@@ -20,7 +20,7 @@ _work: Callable[[Any], Any]
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0))
 
 
 def parallel_map(work: Callable[[Job], Result], jobs: Iterable[Job], *, parallel: bool) -> Iterator[Result]:

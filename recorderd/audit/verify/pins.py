@@ -10,7 +10,7 @@ from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.storage import Storage
 from recorderd_format import limits, successions
 from recorderd_format.admission import read_policy
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_format.key_json import KeyJson
 from recorderd_format.signing import PqPublicKey, PublicKey
 from recorderd_format.successions import RecorderIdentity
@@ -23,18 +23,17 @@ def read_file(path: StrPath, at_most: int, read: Callable[[bytes], T]) -> T:
     """What `read` makes of a file. Its complaint gets the file's name."""
     with open(path, "rb") as file:
         data = file.read(at_most + 1)
-    try:
+    with Prefixed(f"{os.fspath(path)}: "):
         if len(data) > at_most:
             raise BadData(f"larger than {at_most:,} bytes")
         return read(data)
-    except BadData as error:
-        raise BadData(f"{os.fspath(path)}: {error}") from None
 
 
 def recorder_key(source: StrPath) -> RecorderIdentity:
     fields = _key_fields(source, "public_key")
     if (pq_key := fields.get("pq_public_key")) is not None:
-        _must_be(PqPublicKey, pq_key, f"pq_public_key in {os.fspath(source)}")
+        with Prefixed(f"pq_public_key in {os.fspath(source)} is "):
+            PqPublicKey(pq_key)
     return RecorderIdentity(fields["public_key"], pq_key)
 
 
@@ -77,7 +76,8 @@ def _key_fields(source: StrPath, name: str) -> dict[str, Any]:
         fields = KeyJson(data).fields if "{" in text else {name: text}  # a witness's file has the same form
         if name not in fields:
             raise BadData(f"it has no \"{name}\"; --key takes a recorder's key, and --witness-key a witness's")
-        _must_be(PublicKey, fields[name], "the key")
+        with Prefixed("the key is "):
+            PublicKey(fields[name])
         return fields
 
     # The key itself wins, or a file of that name among the records would replace the pin.
@@ -89,10 +89,3 @@ def _key_fields(source: StrPath, name: str) -> dict[str, Any]:
             raise BadData(f"{text} is no file, and no key: {error}") from None
         return read_file(source, limits.KEY_FILE_BYTES, read)
     return {name: text}
-
-
-def _must_be(kind: Callable[[object], object], key: object, what: str) -> None:
-    try:
-        kind(key)
-    except BadData as error:
-        raise BadData(f"{what} is {error}") from None

@@ -10,12 +10,13 @@ from recorderd.audit.verify.reading import parse_line
 from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_format.statements import is_sha256
-from recorderd_tsa.token import check_token, load_roots
+from recorderd_tsa.roots import Roots
+from recorderd_tsa.token import check_token
 
 
 @lru_cache(maxsize=1)  # a folder's records share the roots, and the chains that were built from them
 def token_reader(ca_file: Path | None) -> Callable[[bytes], Attestation | str]:
-    roots = load_roots(ca_file)
+    roots = Roots(ca_file)
 
     def read(raw: bytes) -> Attestation | str:
         try:

@@ -14,7 +14,7 @@ from recorderd.cli.journal.group import json_option, respond, trace_dir_option
 from recorderd.cli.journal.tables import columns, table
 from recorderd.cli.options import Option, filled, since_and_until, together
 from recorderd.cli.printing import say
-from recorderd_format.errors import BadData
+from recorderd_format.errors import Prefixed
 from recorderd_format.text import counted
 from recorderd_journal.folder import DEFAULT_TRACE_DIR
 from recorderd_journal.index.metrics import checked, metric_schema
@@ -179,10 +179,8 @@ def _print_receipt(receipt: dict[str, Any]) -> None:
 @_common
 def record(harness: str | None, metadata: str, trace_dir: Path, as_json: bool, **fields: Any) -> None:
     """Record one metric. The same one again changes nothing; a different one in its place is refused."""
-    try:
+    with Prefixed("--metadata is not JSON: ", ValueError):
         fields["metadata"] = json.loads(metadata)
-    except ValueError as error:
-        raise BadData(f"--metadata is not JSON: {error}") from None
     with _index_of(harness, trace_dir) as (index, harness):
         receipt = index.record_metrics([fields], harness)
     respond({**receipt, "idempotency_key": checked(fields)["idempotency_key"]}, as_json, _print_receipt)

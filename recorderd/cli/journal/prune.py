@@ -7,7 +7,7 @@ import click
 
 from recorderd.cli.journal.group import json_option, trace_dir_option
 from recorderd.cli.options import filled
-from recorderd.cli.printing import print_json, say
+from recorderd.cli.printing import print_result
 from recorderd_format.text import counted
 from recorderd_journal import retention
 from recorderd_journal.layout import trace_dir_of
@@ -32,14 +32,11 @@ def prune(folder: str | None, trace_dir: Path, dry_run: bool, as_json: bool, **g
     is_given = any(limit is not None for limit in given.values())
     limits = Retention(**given) if is_given else configured_retention(trace_dir)
     report = retention.prune(trace_dir, limits, dry_run=dry_run)
-    if as_json:
-        print_json({"ok": True, "dry_run": dry_run, **report})
-        return
     deleted = set(report["deleted"])
     gone = [run for run in report["selected"] if dry_run or run["run_id"] in deleted]
     amount = f"{counted(len(gone), 'journal')}, {counted(sum(run['size'] for run in gone), 'byte')}"
-    say(f"{'would prune' if dry_run else 'pruned'} {amount}, in {report['root']}")
-    for run in gone:
-        click.echo(f"  {run['run_id']}  {', '.join(run['reasons'])}")
+    lines = [f"{'would prune' if dry_run else 'pruned'} {amount}, in {report['root']}"]
+    lines += [f"  {run['run_id']}  {', '.join(run['reasons'])}" for run in gone]
     if not report["limits_satisfied"]:
-        click.echo(f"the limits do not hold yet: {counted(len(report['preserved']), 'run')} still being written")
+        lines.append(f"the limits do not hold yet: {counted(len(report['preserved']), 'run')} still being written")
+    print_result(as_json, {"ok": True, "dry_run": dry_run, **report}, *lines)
