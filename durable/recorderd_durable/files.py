@@ -1,13 +1,17 @@
-"""Files and folders that appear whole or not at all, and are on disk when the call returns."""
+"""Files and folders that appear whole or not at all, and are on disk when the call returns; and bounded reads."""
 
 from __future__ import annotations
 
 import os
 
+from recorderd_format.errors import BadData, Prefixed
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
+    from typing import TypeVar
 
+    T = TypeVar("T")
     StrPath = str | os.PathLike[str]
 
 
@@ -35,6 +39,16 @@ def make_dir(path: StrPath, mode: int = 0o700) -> None:
         if not os.path.isdir(path):
             raise
     sync_path(parent(path))
+
+
+def read_file(path: StrPath, at_most: int, read: Callable[[bytes], T]) -> T:
+    """What `read` makes of a file. Its complaint gets the file's name."""
+    with open(path, "rb") as file:
+        data = file.read(at_most + 1)
+    with Prefixed(f"{os.fspath(path)}: "):
+        if len(data) > at_most:
+            raise BadData(f"larger than {at_most:,} bytes")
+        return read(data)
 
 
 def write_all(descriptor: int, data: bytes) -> None:

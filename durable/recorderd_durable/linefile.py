@@ -87,7 +87,7 @@ class LineFile(LineReader):
         path: files.StrPath,
         *,
         mode: int = 0o600,
-        wait: float | None = 0,
+        wait: float = 0,
         fresh: bool = False,
         create: bool = True,
     ) -> None:

@@ -17,11 +17,8 @@ class Busy(OSError):
     """Another holder has the lock."""
 
 
-def take(descriptor: int, wait: float | None = 0) -> None:
-    """Lock an open file until it is closed. Waits `wait` seconds, or for ever if that is None."""
-    if wait is None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        return
+def take(descriptor: int, wait: float = 0) -> None:
+    """Lock an open file until it is closed. Waits `wait` seconds at most."""
     deadline = time.monotonic() + wait
     while True:
         try:
@@ -34,21 +31,18 @@ def take(descriptor: int, wait: float | None = 0) -> None:
 
 
 class Lock:
-    """Held from when it is made until `release`, or the end of its `with` block. The file stays."""
+    """Held from when it is made until the end of its `with` block, or of the process. The file stays."""
 
-    def __init__(self, path: StrPath, wait: float | None = 0) -> None:
+    def __init__(self, path: StrPath, wait: float = 0) -> None:
         self._descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
         try:
             take(self._descriptor, wait)
         except BaseException:
-            self.release()
+            os.close(self._descriptor)
             raise
-
-    def release(self) -> None:
-        os.close(self._descriptor)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.release()
+        os.close(self._descriptor)

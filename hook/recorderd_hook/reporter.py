@@ -87,16 +87,14 @@ class Reporter:
         with self._lock:
             self._delivery.count_lost()
 
-    def flush(self, seconds: float = _TIMEOUT) -> bool:
-        """Deliver what is spooled. False if some of it still waits."""
+    def flush(self, seconds: float = _TIMEOUT) -> None:
+        """Deliver what is spooled."""
         try:
             with self._lock:
                 if self._delivery.pending():
                     self._delivery.flush(time.monotonic() + seconds)
         except Exception as error:
             warn(f"events still wait in {self.settings.hook_dir}", error)
-            return False
-        return True
 
     def close(self) -> None:
         self.flush()

@@ -53,11 +53,10 @@ class Spool:
         return Lock(os.path.join(self._folder, "delivery.lock"), wait)
 
     def oldest(self) -> list[bytes]:
-        lines = []
-        if os.path.exists(self._messages):
-            with LineReader(self._messages) as spool:
-                lines = [line for line, _ in zip(spool.forwards(), range(limits.SPOOL_ROUND), strict=False)]
-        return lines
+        if not os.path.exists(self._messages):
+            return []
+        with LineReader(self._messages) as spool:
+            return [line for line, _ in zip(spool.forwards(), range(limits.SPOOL_ROUND), strict=False)]
 
     def drop(self, delivered: list[bytes]) -> None:
         """Forget the oldest messages. A crash before this sends them again, and the daemon knows their ids."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from recorderd_durable.files import read_file
 from recorderd_format import limits
 from recorderd_format.canonical import parse
 from recorderd_format.errors import BadData, Prefixed
@@ -80,12 +81,11 @@ def read_rules(trace_dir: StrPath) -> tuple[Redaction | None, Retention | None]:
     path = os.path.join(trace_dir, RULES)
     if not os.path.lexists(path):
         return None, None
-    with open(path, "rb") as file:
-        data = file.read(limits.JOURNAL_RULES_BYTES + 1)
-    with Prefixed(f"{path}: "):
-        if len(data) > limits.JOURNAL_RULES_BYTES:
-            raise BadData(f"it is larger than {limits.JOURNAL_RULES_BYTES:,} bytes")
-        return rules_from(_known("the file", parse(data), "redact", "retention"))
+    return read_file(
+        path,
+        limits.JOURNAL_RULES_BYTES,
+        lambda data: rules_from(_known("the file", parse(data), "redact", "retention")),
+    )
 
 
 def _known(where: str, settings: object, *names: str) -> dict[str, Any]:
@@ -126,10 +126,8 @@ def _steps(path: str) -> Steps:
 def _compiled(pattern: str) -> re.Pattern[str]:
     import re
 
-    try:
+    with Prefixed(f"the redaction pattern {pattern!r} is no regular expression: ", re.error, OverflowError):
         compiled = re.compile(pattern, re.IGNORECASE)
-    except (re.error, OverflowError) as error:
-        raise BadData(f"the redaction pattern {pattern!r} is no regular expression: {error}") from None
     if compiled.match(""):
         raise BadData(f"the redaction pattern {pattern!r} matches the empty string")
     return compiled

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from contextlib import suppress
 from typing import TextIO
 
 import structlog
@@ -38,9 +39,7 @@ class _Sink:
         self._descriptor = stream.fileno()
 
     def write(self, line: str) -> None:
-        try:
+        with suppress(OSError):  # a full disk or a reader that left must not stop the service
             os.write(self._descriptor, f"{line}\n".encode())
-        except OSError:
-            pass  # a full disk or a reader that left must not stop the service
 
     debug = info = warning = error = critical = exception = write

@@ -35,9 +35,6 @@ class RateLimit:
         self._buckets: dict[Hashable, TokenBucket] = {}
         self._prune_at = -inf
 
-    def __len__(self) -> int:
-        return len(self._buckets)
-
     def admit(self, client: Hashable, now: float, cost: float = 1) -> bool:
         """A client that has one token left is admitted and charged. It is never refused for more than a second."""
         if not self._rate:

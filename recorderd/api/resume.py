@@ -42,17 +42,8 @@ def fork(
 
     It goes in `directory`, or else under its `name` in the harness, whose folder `source` names if need be.
     """
-    return create_fork(
-        find_journal(run, trace_dir),
-        trusted_folders(),
-        at=at,
-        name=name,
-        directory=directory,
-        source=source,
-        model=model,
-        provider=provider,
-        allow_drift=allow_drift,
-    )
+    journal = find_journal(run, trace_dir)
+    return create_fork(journal, trusted_folders(), at, name, model, provider, directory, source, allow_drift)
 
 
 def resume(fork: StrPath | None = None) -> Resumed:

@@ -15,7 +15,7 @@ from recorderd.audit import Demands
 from recorderd.audit.collection.discovery import find_record, find_records
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.verify import pins
-from recorderd.cli.options import FILE, USUAL, Command, journal_option, setting, together
+from recorderd.cli.options import FILE, USUAL, Command, dir_option, journal_option, json_option, setting, together
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
@@ -74,6 +74,9 @@ def demand_options(command: Command) -> Command:
         command(demands=Demands(**asked), **options)
 
     return _DEMANDS(with_demands)
+
+
+checker_options = together(demand_options, dir_option, json_option)
 
 
 def record_and_journal(command: Command) -> Command:

@@ -12,8 +12,8 @@ from recorderd.audit.collection.handover import hand_over
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.render.csv_export import calls_csv
 from recorderd.cli import audit_output
-from recorderd.cli.audit_options import demand_options
-from recorderd.cli.options import PathType, dir_option, json_option
+from recorderd.cli.audit_options import checker_options
+from recorderd.cli.options import PathType
 from recorderd.cli.printing import print_json, say, warn
 from recorderd_durable import files
 from recorderd_format.errors import BadData
@@ -24,9 +24,7 @@ from recorderd_format.text import counted
 @click.argument("named", nargs=-1, required=True, metavar="RECORD|DIR...")
 @click.option("-o", "--output", type=PathType(), metavar="DIR", help="A new folder, or FILE.csv.")
 @click.option("--format", "form", type=click.Choice(["records", "csv"]), help="csv gives one row a call.")
-@demand_options
-@dir_option
-@json_option
+@checker_options
 def export(
     named: Sequence[str], output: Path | None, form: str | None, demands: Demands, data_dir: Path | None, as_json: bool
 ) -> None:

@@ -5,6 +5,9 @@ from contextlib import AbstractAsyncContextManager
 
 import click
 
+from recorderd.cli.options import Option, PathType, setting
+from recorderd.datadir.layout import DataFolder
+
 
 def address(text: str) -> tuple[str, int]:
     """A click type for `HOST:PORT`. Without a host it is loopback."""
@@ -12,6 +15,14 @@ def address(text: str) -> tuple[str, int]:
     if not (port.isascii() and port.isdigit() and int(port) < 65536):
         raise click.BadParameter(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8787 or [::1]:8787")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def folder_option(variable: str, meaning: str, usual: str) -> Option:
+    """`--dir`, which gives the command `folder`: by default `usual` in the data folder."""
+    meaning, kind = f"{meaning} Default: {usual}/ in the data folder.", PathType(file_okay=False)
+    return setting(
+        "--dir", variable, meaning, name="folder", type=kind, default=lambda: DataFolder().root / usual, metavar="DIR"
+    )
 
 
 def serve_until_stopped(server: AbstractAsyncContextManager[str], announce: Callable[[str], None]) -> None:

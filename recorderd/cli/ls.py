@@ -13,9 +13,9 @@ from recorderd.audit.collection.listing import SessionFilter
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.collection.verifier import verify_each
 from recorderd.audit.render import overview, sentences
-from recorderd.cli.audit_options import demand_options
+from recorderd.cli.audit_options import checker_options
 from recorderd.cli.audit_output import print_missing, with_progress
-from recorderd.cli.options import dir_option, json_option, span_options
+from recorderd.cli.options import span_options
 from recorderd.cli.printing import print_json, print_table, say, warn
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.spans import Span
@@ -33,9 +33,7 @@ _WIDEST = 64  # a longer cell does not widen its column
 @click.option("--host", "hosts", multiple=True, metavar="GLOB", help="Only those that named this host.")
 @click.option("--path", "paths", multiple=True, metavar="GLOB", help="Only those that touched this file or folder.")
 @click.option("--outside", is_flag=True, help="Only those with a call outside the admission.")
-@demand_options
-@dir_option
-@json_option
+@checker_options
 def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, as_json: bool, **filters: Any) -> None:
     """List the sessions in a folder, oldest first. Exits 1 if one fails its check, listed or not."""
     folder = folder or os.fspath(DataFolder(data_dir).root)

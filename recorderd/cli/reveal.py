@@ -12,8 +12,8 @@ from recorderd.audit.disclosure.reveal import reveal_value
 from recorderd.audit.disclosure.values import ProofStatus, ShownValue
 from recorderd.audit.render.sentences import with_remarks
 from recorderd.cli import audit_output
-from recorderd.cli.audit_options import demand_options, record_and_journal
-from recorderd.cli.options import FILE, PathType, dir_option, fingerprint_key_option, json_option
+from recorderd.cli.audit_options import checker_options, record_and_journal
+from recorderd.cli.options import FILE, PathType, fingerprint_key_option
 from recorderd.cli.printing import print_json, say, warn
 from recorderd_format.errors import BadData
 
@@ -30,9 +30,7 @@ from recorderd_format.errors import BadData
 @click.option("-o", "--output", type=PathType(), metavar="FILE", help="Write a disclosure.")
 @click.option("--disclose-shared-key", is_flag=True, help="Write it even if its key would confirm other values too.")
 @click.option("--check", type=FILE, help="Check this disclosure, with no other key.")
-@demand_options
-@dir_option
-@json_option
+@checker_options
 def reveal(
     record: str,
     seq: int | None,

@@ -17,8 +17,8 @@ from recorderd.audit.verify.follow import follow as follow_record
 from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.timeline import Step
 from recorderd.cli import audit_output
-from recorderd.cli.audit_options import demand_options, disclosures_option, record_and_journal
-from recorderd.cli.options import dir_option, fingerprint_key_option, json_option
+from recorderd.cli.audit_options import checker_options, disclosures_option, record_and_journal
+from recorderd.cli.options import fingerprint_key_option
 from recorderd.cli.printing import say
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time
@@ -33,9 +33,7 @@ _PROOF_COLOURS = {ProofStatus.PROVEN: "cyan", ProofStatus.NOT_CHECKABLE: None, P
 @click.option("--outside", is_flag=True, help="Only the calls outside the admission.")
 @disclosures_option
 @fingerprint_key_option
-@demand_options
-@dir_option
-@json_option
+@checker_options
 def show(
     record: str,
     follow: bool,

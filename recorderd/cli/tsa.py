@@ -7,10 +7,9 @@ from typing import BinaryIO
 
 import click
 
-from recorderd.cli.listening import address, serve_until_stopped
+from recorderd.cli.listening import address, folder_option, serve_until_stopped
 from recorderd.cli.options import PathType, json_option, setting
 from recorderd.cli.printing import print_result
-from recorderd.datadir.layout import DataFolder
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 
@@ -30,23 +29,12 @@ def tsa() -> None:
     show_default=True,
     metavar="HOST:PORT",
 )
-@setting(
-    "--dir",
-    "TSA_DIR",
-    "Where its key and root.pem are kept, or made. Default: tsa/ in the data folder.",
-    name="folder",
-    type=PathType(file_okay=False),
-    default=lambda: DataFolder().root / "tsa",
-    metavar="DIR",
-)
+@folder_option("TSA_DIR", "Where its key and root.pem are kept, or made.", "tsa")
 def serve(listen: tuple[str, int], folder: Path) -> None:
     """Run an RFC 3161 authority. It prints its URL, and the root that checkers trust it by."""
     from recorderd_tsa.server import serving
 
-    def announce(url: str) -> None:
-        click.echo(f"url   {url}\nroot  {folder / 'root.pem'}")
-
-    serve_until_stopped(serving(folder, *listen), announce)
+    serve_until_stopped(serving(folder, *listen), lambda url: click.echo(f"url   {url}\nroot  {folder / 'root.pem'}"))
 
 
 def _digest(text: str) -> bytes:

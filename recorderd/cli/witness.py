@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from recorderd.cli.listening import address, serve_until_stopped
+from recorderd.cli.listening import address, folder_option, serve_until_stopped
 from recorderd.cli.options import PathType, filled, json_option, setting, span_options, together
-from recorderd.datadir.layout import DataFolder
 from recorderd_format import limits
 from recorderd_format.spans import Span
 
@@ -19,15 +18,7 @@ if TYPE_CHECKING:
 
 _FILE = PathType(dir_okay=False)
 
-_folder = setting(
-    "--dir",
-    "WITNESS_DIR",
-    "The witness's key and memory. Default: witness/ in the data folder.",
-    name="folder",
-    type=PathType(file_okay=False),
-    default=lambda: DataFolder().root / "witness",
-    metavar="DIR",
-)
+_folder = folder_option("WITNESS_DIR", "The witness's key and memory.", "witness")
 _database = setting("--database", "DATABASE_URL", "Keep the memory in this PostgreSQL.", metavar="URL")
 
 

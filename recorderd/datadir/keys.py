@@ -143,7 +143,7 @@ class Keyring:
 
     def _make_missing(self, home: Path, named: KeyJson | None, twice: bool) -> None:
         if not (home / PEM).exists():
-            if named or _has_records(self._folder):
+            if named or (self._folder.records.is_dir() and any(map(is_record, os.listdir(self._folder.records)))):
                 raise BadData(
                     f"{home / PEM} is missing, though this folder has been in use. "
                     "Restore it from a backup; or, if the keys are kept elsewhere (--keys), use that folder."
@@ -168,10 +168,6 @@ def read_public(path: Path) -> KeyJson:
 
 def _names_pq_key(public: KeyJson | None) -> bool:
     return bool(public and public.identity.pq_public_key)
-
-
-def _has_records(folder: DataFolder) -> bool:
-    return folder.records.is_dir() and any(map(is_record, os.listdir(folder.records)))
 
 
 def _publish(path: Path, document: bytes) -> None:

@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Iterator
 
 from recorderd.doctor.finding import Finding
-from recorderd.install.runtimes import RUNTIMES, Runtime
-from recorderd.install.runtimes.base import InstalledHooks
+from recorderd.install.runtimes import RUNTIMES
+from recorderd.install.runtimes.base import InstalledHooks, Runtime
 from recorderd_format.errors import BadData
 from recorderd_hook.settings import HookSettings, parse_arguments
 

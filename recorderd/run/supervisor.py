@@ -18,6 +18,7 @@ from recorderd.daemon.transport import unix_listener
 from recorderd.datadir.keys import Keyring
 from recorderd.datadir.layout import RUN_LOCK, RUN_POLICY
 from recorderd.install import runtimes
+from recorderd.install.runtimes.base import Launch
 from recorderd_durable import files, fingerprint_key
 from recorderd_durable.lock import Lock
 from recorderd_durable.paths import KEY_NAME, SOCKET_NAME
@@ -86,9 +87,7 @@ def run(config: Config, command: list[str], *, journal: Path | None, notify: Not
     return RunResult(status, report["records"], report["missing"])
 
 
-def _plan(
-    config: Config, command: list[str], scratch: Path, journal: Path | None
-) -> tuple[runtimes.Launch, dict[str, str]]:
+def _plan(config: Config, command: list[str], scratch: Path, journal: Path | None) -> tuple[Launch, dict[str, str]]:
     """The scratch folder is the hooks' folder too: a spool of its own never reaches another run's admission."""
     files.create(scratch / KEY_NAME, fingerprint_key.load_or_make(config.folder.fingerprint_key).hex().encode())
     settings = [

@@ -41,7 +41,7 @@ def test_idle_clients_are_forgotten_and_busy_ones_are_not():
     for client in range(100):
         limit.admit(client, 0)
     assert limit.admit("busy", 0.9) and not limit.admit("busy", 1.1)
-    assert len(limit) == 1
+    assert len(limit._buckets) == 1
 
 
 def test_a_rate_of_zero_is_no_limit():

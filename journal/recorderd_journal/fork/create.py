@@ -45,14 +45,13 @@ class Fork(msgspec.Struct):
 def create_fork(
     journal: StrPath,
     trusted: TrustStore,
-    *,
-    at: int | None = None,
-    name: str | None = None,
-    directory: StrPath | None = None,
-    source: StrPath | None = None,
-    model: str | None = None,
-    provider: str | None = None,
-    allow_drift: bool = False,
+    at: int | None,
+    name: str | None,
+    model: str | None,
+    provider: str | None,
+    directory: StrPath | None,
+    source: StrPath | None,
+    allow_drift: bool,
 ) -> Fork:
     if name is not None and directory is not None:
         raise BadData("a fork takes a name or a folder, not both")

@@ -99,8 +99,9 @@ def _listen(path: Path) -> socket.socket:
     files.make_dir(path.parent)
     listener = socket.socket(socket.AF_UNIX)
     try:
-        if path.is_socket() and _is_abandoned(path):
-            path.unlink()
+        with socket.socket(socket.AF_UNIX) as probe:
+            if path.is_socket() and probe.connect_ex(str(path)) == errno.ECONNREFUSED:  # its server has died
+                path.unlink()
         listener.bind(str(path))
         path.chmod(0o600)  # before listening, so that nobody else ever gets in
         listener.listen()
@@ -108,8 +109,3 @@ def _listen(path: Path) -> socket.socket:
         listener.close()
         raise BadData(f"cannot listen on {path}: {error}; choose another path") from None
     return listener
-
-
-def _is_abandoned(path: Path) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
-        return probe.connect_ex(str(path)) == errno.ECONNREFUSED

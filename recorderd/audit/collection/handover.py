@@ -72,9 +72,8 @@ def hand_over(records: Sequence[str], output: Path, demands: Demands, storage: S
                 pins += ["--witness-key", name]
         (draft / "README.txt").write_text(_note([brief for brief, _ in found], pins))
         files.publish_dir(draft, output)
-    except BaseException:
+    finally:
         shutil.rmtree(draft, ignore_errors=True)
-        raise
     return briefs
 
 

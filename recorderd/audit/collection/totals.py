@@ -13,6 +13,7 @@ from recorderd.audit.verify.reading import first_line, read_lines
 from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.datadir.layout import is_record
+from recorderd_format import names
 from recorderd_format.errors import RecorderdError
 from recorderd_format.lines import session_fp
 from recorderd_format.spans import Span
@@ -47,7 +48,7 @@ class BriefVerdict(NamedTuple):
             "not_remembered": not verdict.remembered,
             "not_closed": not summary.closed,
             "not_witnessed": verdict.witnesses.lines_covered < verdict.entries,
-            "keys_in_reach": not summary.keys_out_of_reach,
+            "keys_in_reach": summary.labels.get(names.MODE) != names.MODE_SERVICE,
         }
         counts = {name: int(count) for name, count in counts.items()}
         found = verdict.exit_code, verdict.kind, verdict.failures, counts, verdict.warnings

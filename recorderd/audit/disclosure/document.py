@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from recorderd.audit.verify.pins import read_file
 from recorderd.audit.verify.reading import first_line
 from recorderd.datadir.layout import DataFolder
+from recorderd_durable.files import read_file
 from recorderd_durable.paths import HookPaths
 from recorderd_format import limits, names
 from recorderd_format.canonical import canonical, parse

@@ -1,13 +1,14 @@
 """The keys and the policy that a checker brings along. A key is given as a file or as itself."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.storage import Storage
+from recorderd_durable.files import read_file
 from recorderd_format import limits, successions
 from recorderd_format.admission import read_policy
 from recorderd_format.errors import BadData, Prefixed
@@ -16,17 +17,6 @@ from recorderd_format.signing import PqPublicKey, PublicKey
 from recorderd_format.successions import RecorderIdentity
 
 StrPath = str | os.PathLike[str]
-T = TypeVar("T")
-
-
-def read_file(path: StrPath, at_most: int, read: Callable[[bytes], T]) -> T:
-    """What `read` makes of a file. Its complaint gets the file's name."""
-    with open(path, "rb") as file:
-        data = file.read(at_most + 1)
-    with Prefixed(f"{os.fspath(path)}: "):
-        if len(data) > at_most:
-            raise BadData(f"larger than {at_most:,} bytes")
-        return read(data)
 
 
 def recorder_key(source: StrPath) -> RecorderIdentity:

@@ -86,10 +86,6 @@ class Summary(Struct):
         count = max(count, 0) if isinstance(count, int) else 0
         return (session, count, str(head)) if isinstance(session, str) else None
 
-    @property
-    def keys_out_of_reach(self) -> bool:
-        return self.labels.get(names.MODE) == names.MODE_SERVICE
-
     def add_lines(self, lines: list[Step]) -> None:
         if not lines:
             return

@@ -30,18 +30,13 @@ def _limit(default: int) -> Option:
     return click.option("--limit", type=click.IntRange(1, 10**9), default=default, metavar="N", show_default=True)
 
 
-def _resolve_harness(harness: str | None, trace_dir: Path) -> tuple[str | None, Path]:
-    """A harness's folder says where the journals are, in place of which of them are meant."""
-    if harness and ("/" in harness or harness in (".", "..") or Path(harness, DEFAULT_TRACE_DIR).is_dir()):
-        if Path(harness).is_dir():
-            return None, trace_dir_of(harness)
-    return harness, trace_dir
-
-
 @contextmanager
 def _index_of(harness: str | None, trace_dir: Path) -> Iterator[tuple[RunIndex, str | None]]:
+    """A harness's folder says where the journals are, in place of which of them are meant."""
     gc.freeze()  # or each collection, and the last at exit, would walk all that was imported
-    harness, trace_dir = _resolve_harness(harness, trace_dir)
+    if harness and ("/" in harness or harness in (".", "..") or Path(harness, DEFAULT_TRACE_DIR).is_dir()):
+        if Path(harness).is_dir():
+            harness, trace_dir = None, trace_dir_of(harness)
     with RunIndex(trace_dir) as index:
         yield index, harness
 

@@ -172,8 +172,7 @@ def _follows(line: Line, before: Line) -> bool:
 
 def _lacks_only_line_feed(file: LineReader, verifier: _LineVerifier, before: Line) -> Line | None:
     """An editor drops the last line feed; that line was acknowledged, and must not count as torn."""
-    try:
-        line = verifier.checked(tail) if (tail := file.torn_tail()) else None
-    except BadData:
-        return None
-    return line if line and _follows(line, before) else None
+    with suppress(BadData):
+        if (tail := file.torn_tail()) and _follows(line := verifier.checked(tail), before):
+            return line
+    return None

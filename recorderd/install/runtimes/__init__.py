@@ -12,8 +12,6 @@ from recorderd_format.errors import BadData
 from recorderd_hook.precedence import RUN_VARIABLE
 from recorderd_hook.settings import parse_arguments
 
-__all__ = ["RUNTIMES", "Launch", "Runtime", "launch", "named"]
-
 RUNTIMES: tuple[Runtime, ...] = (ClaudeCode(), Codex(), Gemini())
 
 
