@@ -39,7 +39,17 @@ def examine(
     folders = [DataFolder(settings.data_dir) for settings in recorders]
     yield from spools.examine(recorders, [*folders, folder])
     yield from recorder.policies({one.root for one in folders})
-    yield from _attesters(*(tuple(dict.fromkeys(urls)) for urls in to_try.values()))
+    if any(to_try.values()):
+        from recorderd.doctor import attesters
+
+        yield from attesters.examine(*(tuple(dict.fromkeys(urls)) for urls in to_try.values()))
+    else:
+        yield Finding(
+            "witness",
+            "warning",
+            "No witness or timestamp authority is set, so only the recorder itself says when a line was written.",
+            "Set HIVE_WITNESS_URL or HIVE_TSA_URL for the daemon.",
+        )
 
 
 def _difference(kind: str, settings: HookSettings, in_use: Urls, here: Urls) -> Finding:
@@ -54,17 +64,3 @@ def _difference(kind: str, settings: HookSettings, in_use: Urls, here: Urls) -> 
         if settings.on_demand
         else f"To change them, start the daemon again with that {variable}.",
     )
-
-
-def _attesters(witnesses: Urls, authorities: Urls) -> Iterator[Finding]:
-    if witnesses or authorities:
-        from recorderd.doctor import attesters
-
-        yield from attesters.examine(witnesses, authorities)
-    else:
-        yield Finding(
-            "witness",
-            "warning",
-            "No witness or timestamp authority is set, so only the recorder itself says when a line was written.",
-            "Set HIVE_WITNESS_URL or HIVE_TSA_URL for the daemon.",
-        )

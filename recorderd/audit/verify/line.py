@@ -7,7 +7,7 @@ import msgspec
 from recorderd.audit.verify.reading import parse_line
 from recorderd_format import limits, names
 from recorderd_format.canonical import parse
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_format.lines import signed_text
 
 Value = TypeVar("Value")  # of a field that no gate depends on
@@ -121,7 +121,5 @@ def _decode_general(raw: bytes) -> tuple[AnyLine, bytes]:
         raise Unsupported(f'in the form "{line["form"]!s:.40}", which is hashed another way')
     text = signed_text(line)
     signatures = {name: line[name] for name in ("hash", "sig", "sig_pq") if name in line}
-    try:  # from the signed text, where 1.0 has become 1
+    with Prefixed("not as the format has it: ", ValueError):  # from the signed text, where 1.0 has become 1
         return msgspec.convert(parse(text) | signatures, AnyLine), text
-    except ValueError as error:
-        raise BadData(f"not as the format has it: {error}") from None

@@ -28,8 +28,7 @@ def recorder_key(source: StrPath) -> RecorderIdentity:
 
 
 def witness_key(source: StrPath) -> str:
-    key: str = _key_fields(source, "witness_key")["witness_key"]
-    return key
+    return str(_key_fields(source, "witness_key")["witness_key"])
 
 
 def with_successors(pinned: Sequence[RecorderIdentity], key_json: StrPath) -> list[RecorderIdentity]:

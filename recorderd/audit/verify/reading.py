@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd_format import limits
 from recorderd_format.canonical import parse
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_format.lines import Line
 from recorderd_format.native import Scanner
 
@@ -93,7 +93,5 @@ def read_lines(path: str | os.PathLike[str], storage: Storage = FOLDERS) -> Iter
     """A record's whole lines, parsed and not checked. Raises `BadData` at one that is no JSON object."""
     with storage.open(os.fspath(path)) as file:
         for number, raw in enumerate(raw for block in LineBlocks(file.read) for raw in block):
-            try:
+            with Prefixed(f"{os.fspath(path)}, line {number}: "):
                 yield parse_line(raw)
-            except BadData as error:
-                raise BadData(f"{os.fspath(path)}, line {number}: {error}") from None

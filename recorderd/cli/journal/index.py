@@ -36,7 +36,7 @@ def _index_of(harness: str | None, trace_dir: Path) -> Iterator[tuple[RunIndex, 
     gc.freeze()  # or each collection, and the last at exit, would walk all that was imported
     if harness and ("/" in harness or harness in (".", "..") or Path(harness, DEFAULT_TRACE_DIR).is_dir()):
         if Path(harness).is_dir():
-            harness, trace_dir = None, trace_dir_of(harness)
+            trace_dir, harness = trace_dir_of(harness), None
     with RunIndex(trace_dir) as index:
         yield index, harness
 
