@@ -7,19 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recorderd_journal.appender import timestamp
-
-# Each count, and what a provider may call it instead.
-USAGE = {
-    "input_tokens": "prompt_tokens",
-    "output_tokens": "completion_tokens",
-    "cache_read_tokens": "cache_read_input_tokens",
-    "cache_write_tokens": "cache_creation_input_tokens",
-}
-
-
-def token_counts(usage: object) -> dict[str, int]:
-    counts = {name: count for name, count in usage.items() if type(count) is int} if isinstance(usage, dict) else {}
-    return {name: counts.get(name, counts.get(alias, 0)) for name, alias in USAGE.items()}
+from recorderd_journal.providers.usage import USAGE, token_counts
 
 
 def status_after(error: BaseException | None) -> str:

@@ -16,7 +16,7 @@ from recorderd_journal import folder
 from recorderd_journal.appender import Appender, Draft
 from recorderd_journal.confinement import describe_confinement
 from recorderd_journal.conversation import Conversation, system_fields
-from recorderd_journal.execution import Execution, status_after, token_counts
+from recorderd_journal.execution import Execution, status_after
 from recorderd_journal.failsafe import never_raises
 from recorderd_journal.fold import FOLDED, MODEL_NAMED
 from recorderd_journal.folder import StrPath
@@ -26,6 +26,7 @@ from recorderd_journal.harness.tools import TOOL_NAMES, serve_tool
 from recorderd_journal.hashes import RequestHasher
 from recorderd_journal.options import JournalOptions
 from recorderd_journal.providers.calls import ModelCall
+from recorderd_journal.providers.usage import token_counts
 from recorderd_journal.redaction.redactor import Redactor
 from recorderd_journal.rules import Redaction, Retention
 from recorderd_journal.values import as_text, encode, plain
