@@ -2,12 +2,17 @@
 
 from typing import Any
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage, convert_to_messages
 
 from recorderd.api.async_session import AsyncSession, synchronous
 from recorderd.api.session import Session, ToolCall
+from recorderd_journal.values import plain
+
+# The name and input of each call that waits to be resumed, by its id. The run that resumes it has a new handler.
+_PAUSED: WeakKeyDictionary[Session, dict[str, tuple[str, object]]] = WeakKeyDictionary()
 
 
 def _latest(state: Any) -> object:
@@ -18,12 +23,19 @@ def _latest(state: Any) -> object:
         return state
 
 
+def _is_langgraphs(error: BaseException, name: str) -> bool:
+    """By name, since LangChain runs without LangGraph too."""
+    return any((kind.__module__, kind.__name__) == ("langgraph.errors", name) for kind in type(error).__mro__)
+
+
 class RecordingHandler(BaseCallbackHandler):
     """For `invoke` and `ainvoke` alike: LangChain calls it in a thread when the run is async."""
 
     def __init__(self, session: Session | AsyncSession) -> None:
         self._session = synchronous(session)
         self._calls: dict[UUID, ToolCall] = {}
+        self._inputs: dict[UUID, object] = {}
+        self._paused = _PAUSED.setdefault(self._session, {})
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, parent_run_id: UUID | None = None, **_: Any) -> None:
         if parent_run_id is None:
@@ -36,10 +48,14 @@ class RecordingHandler(BaseCallbackHandler):
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **more: Any) -> None:
         given = input_str if more.get("inputs") is None else more["inputs"]
         call = self._session.tool(serialized.get("name", ""), given, id=more.get("tool_call_id") or str(run_id))
-        self._calls[run_id] = call
-        call.start()
+        self._calls[run_id], self._inputs[run_id] = call, plain(given)
+        if self._paused.pop(call.id, None) == (call.name, self._inputs[run_id]):
+            self._session.event("ToolResumed", {"tool_use_id": call.id})
+        else:
+            call.start()
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        self._inputs.pop(run_id, None)
         if call := self._calls.pop(run_id, None):
             call.result = output.content if isinstance(output, ToolMessage) else output
             if isinstance(output, ToolMessage) and output.status == "error":
@@ -47,5 +63,15 @@ class RecordingHandler(BaseCallbackHandler):
             call.end()
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        if call := self._calls.pop(run_id, None):
+        given = self._inputs.pop(run_id, None)
+        if not (call := self._calls.pop(run_id, None)):
+            return
+        # LangGraph steers by exceptions: a command for the parent graph is the tool's result, and the others pause it.
+        if _is_langgraphs(error, "ParentCommand"):
+            call.result = error.args[0]
+            call.end()
+        elif _is_langgraphs(error, "GraphBubbleUp"):
+            self._paused[call.id] = call.name, given
+            self._session.event("ToolPaused", {"tool_use_id": call.id})
+        else:
             call.end(error)

@@ -1,6 +1,7 @@
 """The OpenAI Agents SDK: `Runner.run(agent, prompt, hooks=RecordingHooks(session))`."""
 
 import json
+import time
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any
@@ -11,10 +12,20 @@ from recorderd.api.async_session import AsyncSession, synchronous
 from recorderd.api.session import NOTHING, Session, ToolCall
 
 
+def _timed_out(tool: Tool, result: object, seconds: float) -> bool:
+    """The SDK hands a timeout to hooks as a result: in its own words, or in those of the tool's function for it."""
+    limit = getattr(tool, "timeout_seconds", None)
+    if limit is None:
+        return False
+    if getattr(tool, "timeout_error_function", None):
+        return bool(seconds >= limit)
+    return isinstance(result, str) and result == f"Tool '{tool.name}' timed out after {limit:g} seconds."
+
+
 class RecordingHooks(RunHooks[Any]):
     def __init__(self, session: Session | AsyncSession) -> None:
         self._session = synchronous(session)
-        self._calls: defaultdict[tuple[str, str | None], list[ToolCall]] = defaultdict(list)
+        self._calls: defaultdict[tuple[str, str | None], list[tuple[ToolCall, float]]] = defaultdict(list)
         self._handing_off = False
 
     async def on_agent_start(self, context: AgentHookContext[Any], agent: Agent[Any]) -> None:
@@ -38,17 +49,18 @@ class RecordingHooks(RunHooks[Any]):
         with suppress(ValueError, TypeError, RecursionError):
             arguments = json.loads(arguments or "{}")
         call = self._session.tool(tool.name, arguments, id=call_id)
-        self._calls[tool.name, call_id].append(call)
         await self._session.worker.run(call.start)
+        self._calls[tool.name, call_id].append((call, time.monotonic()))
 
     async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object) -> None:
         key = tool.name, getattr(context, "tool_call_id", None)
         if waiting := self._calls.pop(key, None):
-            call, *others = waiting
+            (call, started), *others = waiting
             if others:
                 self._calls[key] = others
             # There is no hook for errors: a tool that raised ends with the SDK's stock answer.
-            if isinstance(result, str) and result == default_tool_error_function(context, Exception()):
+            raised = isinstance(result, str) and result == default_tool_error_function(context, Exception())
+            if raised or _timed_out(tool, result, time.monotonic() - started):
                 call.error = result
             call.result = result
             await self._session.worker.run(call.end)

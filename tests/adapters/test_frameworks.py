@@ -8,7 +8,7 @@ import pytest
 from recorderd import AsyncSession, Session
 from tests.api.support import assert_bound, holds, told
 from tests.support import run
-from tests.support.daemon import lines_of
+from tests.support.daemon import lines_of, verdict
 from tests.support.machine import Machine
 
 ONE_GOOD_ONE_BAD = [
@@ -183,3 +183,55 @@ def test_the_claude_agent_sdk_with_its_real_command_line(folder):
     record = machine.data / "records/s.jsonl"
     assert told(record) == [event.replace("read", "Bash") for event in ONE_GOOD_ONE_BAD]
     assert all(line["tool"]["use_id"].startswith("toolu_") for line in lines_of(record) if "tool" in line)
+
+
+@pytest.mark.parametrize("wording", [None, lambda *_: "Try again later."])
+async def test_an_openai_tool_that_times_out_has_failed_and_one_within_its_time_has_not(daemon, wording):
+    import asyncio
+
+    from agents import Agent, RunConfig, Runner, function_tool
+    from agents.testing import ScriptedModel, assistant_message, function_call
+
+    from recorderd.adapters.openai_agents import RecordingHooks
+
+    async def wait(seconds: int) -> str:
+        await asyncio.sleep(seconds)
+        return "done"
+
+    tools = [
+        function_tool(wait, name_override=name, timeout=timeout, timeout_error_function=wording)
+        for name, timeout in (("hasty", 0.05), ("patient", 60))
+    ]
+    steps = [[function_call(name, {"seconds": n}, call_id=name)] for name, n in (("hasty", 60), ("patient", 0))]
+    agent = Agent("waiter", model=ScriptedModel([*steps, [assistant_message("Done")]]), tools=tools)
+    async with AsyncSession("s") as session:
+        await Runner.run(agent, "Wait", hooks=RecordingHooks(session), run_config=RunConfig(tracing_disabled=True))
+    outcomes = [event for event in told(daemon.record()) if event.startswith("Post")]
+    assert outcomes == ["PostToolUseFailure hasty", "PostToolUse patient"]
+
+
+def test_a_langgraph_call_that_is_interrupted_and_resumed_is_one_completed_call(daemon):
+    from langchain_core.messages import AIMessage
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode
+    from langgraph.types import Command, interrupt
+
+    from recorderd.adapters.langchain import RecordingHandler
+
+    def ask(question: str) -> str:
+        """Ask the user."""
+        return interrupt(question)
+
+    def counts():
+        summary = verdict(daemon.record()).summary
+        return summary.asked, summary.completed, summary.failed
+
+    graph = StateGraph(MessagesState).add_node("tools", ToolNode([ask])).add_edge(START, "tools")
+    graph = graph.compile(checkpointer=InMemorySaver())
+    asking = {"messages": [AIMessage("", tool_calls=[{"name": "ask", "args": {"question": "May I?"}, "id": "c"}])]}
+    with Session("s") as session:
+        for given, expected in ((asking, (1, 0, 0)), (Command(resume="Yes"), (1, 1, 0)), (asking, (2, 1, 0))):
+            graph.invoke(given, {"callbacks": [RecordingHandler(session)], "configurable": {"thread_id": "t"}})
+            assert counts() == expected
+    assert {"ToolPaused", "ToolResumed"} <= set(daemon.events())
