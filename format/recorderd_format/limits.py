@@ -79,6 +79,7 @@ LINE_BYTES = 4 * MIB  # one line of a record
 LINE_NESTING = 64  # nesting in a line
 KEY_FILE_BYTES = 16 * MIB  # a key file with its successions
 OPEN_CALL_BYTES = 8 * MIB  # calls that await an outcome at once
+ENDED_CALLS = 1024  # calls between a failure and the `PostToolUse` that repeats it
 TIMELINE_BYTES = 8 * MIB  # lines between a call and its outcome
 LISTED = 5_000  # entries in each list of a verdict
 LISTED_CHARS = 8 * MIB  # touched names in a verdict's list of calls outside

@@ -23,6 +23,7 @@ POST_TOOL_USE_FAILURE = "PostToolUseFailure"
 STOP = "Stop"
 SUBAGENT_STOP = "SubagentStop"
 SESSION_END = "SessionEnd"
+ENTITLEMENT = "Entitlement"  # only the reference's recorder writes it, and its checker fails one that is out of place
 
 # Ordinary events, sent by the journal's writer
 JOURNAL_HEAD = "JournalHead"
@@ -62,10 +63,13 @@ SUCCESSOR_REASONS = {
 # Labels of any line
 DELIVERY_ID = "recorderd.id"
 LATE = "recorderd.late"  # the event waited in the hook's spool
+LATE_WHILE_UP = "recorderd.late_while_up"  # and the daemon was running when the hook first tried to send it
+TRIED_MS = "recorderd.tried_ms"  # when that was, by the hook's word
+VIA = "recorderd.via"  # how the hook that was first to report the event is registered
 PARTIAL = "recorderd.partial"  # the hook could not describe all of it
 MODEL = "recorderd.model"  # the runtime named a new model on an event other than SessionStart
 CLOCK_BACK_MS = "recorderd.clock_back_ms"  # the clock is this far behind the line before
-CLOSED_BY = "recorderd.closed_by"  # on a SessionEnd that no runtime sent: run, sandbox, shutdown or stragglers
+CLOSED_BY = "recorderd.closed_by"  # on a SessionEnd that no runtime sent: run, sandbox, shutdown, stragglers or journal
 LOST = "recorderd.lost"
 TORN_FILE = "recorderd.torn_file"  # record, statements or timestamps
 TORN_BYTES = "recorderd.torn_bytes"
@@ -76,12 +80,28 @@ PARTIAL_PATH = "\n/" * 6 + "partial"
 MALFORMED_NAME = "\n." * 6 + "malformed"  # stands for a host or dataset that is no well-formed identifier
 
 _EVENT_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:-"
-_RESERVED_EVENTS = (RECORDER_KEY.lower(), ADMISSION.lower(), SEAL.lower())
+_ACTS = ("tool", "shell", "mcp", "runcommand", "readfile", "writefile")
+_ABOUT_A_CALL = ("post", "after", "permission", "preskillshellcommand", "beforetoolselection")
+_RESERVED_EVENTS = (RECORDER_KEY.lower(), ADMISSION.lower(), SEAL.lower(), ENTITLEMENT.lower())
 
 
 def is_identifier(value: object) -> bool:
     """A name or id from a runtime: too short, and of too few words, to carry a prompt."""
     return isinstance(value, str) and 0 < len(value) <= NAME_CHARS and value.isprintable() and value.count(" ") <= 3
+
+
+def event_word(event: str) -> str:
+    """An event's name without what runtimes spell differently: `pre_tool_use` and `preToolUse` are one word."""
+    return event.lower().replace("_", "").replace("-", "").replace(".", "").replace(":", "")
+
+
+def is_call_by_another_name(event: str, has_tool: bool) -> bool:
+    """Whether an event other than `PreToolUse` looks like a runtime's word for a tool call that is about to run."""
+    word = event_word(event)
+    if word.startswith(_ABOUT_A_CALL):
+        return False
+    acts = word.startswith(("pre", "before")) and word.removeprefix("pre").removeprefix("before").startswith(_ACTS)
+    return has_tool or acts
 
 
 def is_client_event(value: object) -> bool:

@@ -12,6 +12,8 @@ _NOTES = {
     "lost_events": ("event", "lost"),
     "partial_events": ("event", "recorded only in part"),
     "late_events": ("event", "delivered late"),
+    "late_while_up": ("event", sentences.LATE_WHILE_UP),
+    "unchecked_calls": ("call", sentences.UNCHECKED),
     "outcomes_without_call": ("outcome", sentences.WITHOUT_CALL),
     "inputs_changed": ("input", sentences.INPUT_CHANGED),
     "torn_tails": ("torn tail", "set aside"),

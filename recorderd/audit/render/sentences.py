@@ -22,6 +22,7 @@ CLOSERS = {
     "sandbox": "when the sandbox was closed",
     "shutdown": "as it shut down",
     "stragglers": "after events that followed the end",
+    "journal": "after the journal's last head",
 }
 KINDS = {
     FailureKind.CONTRADICTION: "the record was changed, or is not the one expected",
@@ -31,6 +32,8 @@ KINDS = {
     FailureKind.GAP: "there is a gap in the evidence",
 }
 WITHOUT_CALL = "without a call, and so without a scope check"
+UNCHECKED = "under an unknown event name, and so without a scope check"
+LATE_WHILE_UP = "held back although the recorder was running: others may have been removed from the spool"
 INPUT_CHANGED = "changed between the call and its outcome"
 UNPINNED_WITNESSES = "Who the witnesses are: none was pinned (--witness-key), so the owner may have made them."
 SHELL_CALLS = "The files that shell calls touched, and the hosts that programs reached: only a call's input is read."
@@ -41,7 +44,10 @@ def headline(verdict: Verdict) -> str:
     if verdict.kind:
         return f"FAILED: {KINDS[verdict.kind]}"
     outside = verdict.summary.outside.count
-    return f"INTACT, with {counted(outside, 'call')} outside the admission" if outside else "INTACT"
+    if outside:
+        return f"INTACT, with {counted(outside, 'call')} outside the admission"
+    unchecked = verdict.summary.unchecked.count
+    return f"INTACT, with {counted(unchecked, 'call')} that could not be checked" if unchecked else "INTACT"
 
 
 def touched_name(name: str) -> str:
@@ -103,6 +109,7 @@ def marks(step: Step) -> list[str]:
 
 _MARKS: dict[str, Callable[[object], str]] = {
     names.LATE: lambda _: "late",
+    names.LATE_WHILE_UP: lambda _: "the recorder was running",
     names.PARTIAL: lambda _: "partial",
     names.LOST: lambda count: f"{count} lost",
     names.TORN_FILE: lambda file: f"torn tail of the {file} file set aside",
@@ -157,6 +164,8 @@ def _notes(verdict: Verdict) -> Iterator[str]:
     for listed, noun, what in (
         (summary.marks(names.PARTIAL), "event", "recorded only in part"),
         (summary.marks(names.LATE), "event", "delivered late, and dated at delivery"),
+        (summary.marks(names.LATE_WHILE_UP), "event", LATE_WHILE_UP),
+        (summary.unchecked, "call", UNCHECKED),
         (summary.marks(names.TORN_FILE), "torn tail", "set aside after a crash"),
         (summary.marks(names.CLOCK_BACK_MS), "step", "back of the recorder's clock"),
         (summary.without_call, "outcome", WITHOUT_CALL),

@@ -225,6 +225,7 @@ def _step(line: AnyLine, number: int, size: int, detailed: bool) -> Step:
     tool, agent, scope, labels = line.tool, line.agent, line.scope, line.labels
     if labels:
         labels.pop(names.DELIVERY_ID, None)
+        labels.pop(names.VIA, None)
     step = Step(number, parse_time(line.t), line.hash, line.event, size, labels or None, line.model)
     if tool:
         step.tool, step.use_id = tool.name, tool.use_id

@@ -55,6 +55,7 @@ class Summary(Struct):
     tools_completed: Counter[str] = field(default_factory=Counter)
     without_outcome: CappedList[dict[str, Any]] = field(default_factory=CappedList)
     without_call: CappedList[dict[str, Any]] = field(default_factory=CappedList)
+    unchecked: CappedList[dict[str, Any]] = field(default_factory=CappedList)  # calls under unknown event names
     input_changed: CappedList[dict[str, Any]] = field(default_factory=CappedList)
     outside: CappedList[dict[str, Any]] = field(default_factory=CappedList)
     marked: dict[str, CappedList[tuple[int, Any]]] = {}  # the recorder's labels, with line and value
@@ -104,7 +105,8 @@ class Summary(Struct):
 
     def _add_labels(self, seq: int, labels: dict[str, Any]) -> None:
         for name in _MARKS.intersection(labels):
-            self.marked.setdefault(name, CappedList()).add((seq, labels[name]))
+            if (name, labels[name]) != (names.CLOSED_BY, "journal"):  # the usual end of a session that has one
+                self.marked.setdefault(name, CappedList()).add((seq, labels[name]))
         if names.LOST in labels:
             lost = labels[names.LOST]
             self.lost += lost if isinstance(lost, int) and lost > 0 else 1
@@ -114,6 +116,8 @@ class Summary(Struct):
         event = step.event
         if event == names.PRE_TOOL_USE:
             self._add_call(step)
+        elif step.overrules is not None:
+            self._overrule(step)
         elif event in OUTCOMES:
             self.without_call.add({"seq": step.seq, "tool": step.tool})
             self._add_outcome(step)
@@ -125,6 +129,8 @@ class Summary(Struct):
             self.last_seal = step.seq
         elif event == names.NOTHING_SENT:
             self.nothing_sent = True
+        elif names.is_call_by_another_name(event, bool(step.tool)):
+            self.unchecked.add({"seq": step.seq, "event": event[: limits.NAME_CHARS]})
 
     def _add_call(self, call: Step) -> None:
         self.asked += 1
@@ -147,8 +153,15 @@ class Summary(Struct):
         if outcome.tool in self.tools_completed or len(self.tools_completed) < limits.LISTED:
             self.tools_completed[outcome.tool[: limits.NAME_CHARS]] += 1
 
+    def _overrule(self, failure: Step) -> None:
+        self.completed, self.failed = self.completed - 1, self.failed + 1
+        self.tools_completed -= Counter([failure.tool[: limits.NAME_CHARS]])
+        for call in self.outside.first[-limits.ENDED_CALLS :]:
+            if call["seq"] == failure.overrules:
+                call.update(ran=False, failed=True)
+
     def finish(self) -> None:
-        for calls in (self.without_outcome, self.input_changed, self.outside):
+        for calls in (self.without_outcome, self.without_call, self.input_changed, self.outside):
             calls.first.sort(key=itemgetter("seq"))
 
     def marks(self, label: str) -> CappedList[tuple[int, Any]]:
@@ -159,6 +172,8 @@ class Summary(Struct):
             "lost_events": self.lost,
             "partial_events": self.marks(names.PARTIAL).count,
             "late_events": self.marks(names.LATE).count,
+            "late_while_up": self.marks(names.LATE_WHILE_UP).count,
+            "unchecked_calls": self.unchecked.count,
             "torn_tails": self.marks(names.TORN_FILE).count,
             "clock_steps": self.marks(names.CLOCK_BACK_MS).count,
             "closed_by_recorder": self.marks(names.CLOSED_BY).count,
@@ -205,4 +220,6 @@ def _chosen(labels: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in labels.items() if not name.startswith(names.OWN_PREFIX)}
 
 
-_MARKS = frozenset((names.LATE, names.PARTIAL, names.LOST, names.TORN_FILE, names.CLOCK_BACK_MS, names.CLOSED_BY))
+_MARKS = frozenset(
+    (names.LATE, names.LATE_WHILE_UP, names.PARTIAL, names.LOST, names.TORN_FILE, names.CLOCK_BACK_MS, names.CLOSED_BY)
+)

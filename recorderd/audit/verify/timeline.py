@@ -35,6 +35,9 @@ class Step(msgspec.Struct, gc=False):
     cause: Any = None  # a session's `source` or `reason`
     outcome: "Step | None" = None
     answers: int | None = None  # of an outcome: its call's seq
+    # Of an outcome: managed hooks of Claude Code follow each failure with a `PostToolUse`, which is no second outcome.
+    echo: bool = False
+    overrules: int | None = None  # of a late failure: the seq of the call that its echo had passed off as completed
     shown: bool = False  # of an outcome: a `Timeline` has handed it over with its call
 
     @property
@@ -44,6 +47,10 @@ class Step(msgspec.Struct, gc=False):
     @property
     def is_tool(self) -> bool:
         return self.event == names.PRE_TOOL_USE or self.event in OUTCOMES
+
+    @property
+    def is_late(self) -> bool:
+        return bool(self.labels and names.LATE in self.labels)
 
     @property
     def input_changed(self) -> bool:
@@ -57,7 +64,9 @@ class Step(msgspec.Struct, gc=False):
     def result(self) -> str:
         """Of a call, or of an outcome without one."""
         ending = self.outcome or self
-        return "no outcome" if ending.is_call else "completed" if ending.event == names.POST_TOOL_USE else "failed"
+        if ending.is_call:
+            return "no outcome"
+        return "completed" if ending.event == names.POST_TOOL_USE and not ending.echo else "failed"
 
     @property
     def took_ms(self) -> float | None:
@@ -94,40 +103,91 @@ class Step(msgspec.Struct, gc=False):
         }
 
 
+class _Waiting(OrderedDict[object, list[Step]]):
+    """Lines by the call that they are of, the oldest first."""
+
+    size = 0
+
+    def add(self, key: object, line: Step) -> None:
+        self.setdefault(key, []).append(line)
+        self.size += line.size
+
+    def take(self, key: object) -> Step:
+        lines = self[key]
+        line = lines.pop(0)
+        if not lines:
+            del self[key]
+        self.size -= line.size
+        return line
+
+
 class CallMatcher:
-    """Joins outcomes to their calls. `settle` gets each step once nothing more can be learnt of it."""
+    """Joins outcomes to their calls. `settle` gets each step once nothing more can be learnt of it.
+
+    A call that waited in a spool may follow its own outcome.
+    """
 
     def __init__(self, settle: Callable[[Step], None]) -> None:
         self._settle = settle
-        self._open: OrderedDict[object, list[Step]] = OrderedDict()
-        self._size = 0
+        self._calls, self._outcomes = _Waiting(), _Waiting()
+        self._ended: OrderedDict[str, Step] = OrderedDict()  # the latest outcomes, by call id
 
     def add(self, lines: Iterable[Step]) -> None:
         for line in lines:
             key = line.use_id or (line.tool, line.input)  # some runtimes give no call id
             if line.event == names.PRE_TOOL_USE:
-                self._open.setdefault(key, []).append(line)
-                self._size += line.size
-            elif line.event in OUTCOMES and key in self._open:
-                call = self._close(key)
-                call.outcome, line.answers = line, call.seq
-                self._settle(call)
+                if key in self._outcomes and line.is_late:
+                    self._join(line, self._outcomes.take(key))
+                else:
+                    self._calls.add(key, line)
+            elif line.event in OUTCOMES:
+                self._add_outcome(key, line)
             else:
                 self._settle(line)
         self.flush(limits.OPEN_CALL_BYTES)
 
-    def flush(self, keeping: int = 0) -> None:
-        """Settle the oldest open calls as having no outcome."""
-        while self._size > keeping:
-            self._settle(self._close(next(iter(self._open))))
+    def _add_outcome(self, key: object, line: Step) -> None:
+        if key in self._calls:
+            self._join(self._calls.take(key), line)
+        elif self._is_second_word(line):
+            return
+        else:
+            self._outcomes.add(key, line)
+        if line.use_id and line.size < limits.OPEN_CALL_BYTES // limits.ENDED_CALLS:
+            self._ended[line.use_id] = line
+            if len(self._ended) > limits.ENDED_CALLS:
+                self._ended.popitem(last=False)
 
-    def _close(self, key: object) -> Step:
-        calls = self._open[key]
-        call = calls.pop(0)
-        if not calls:
-            del self._open[key]
-        self._size -= call.size
-        return call
+    def _is_second_word(self, line: Step) -> bool:
+        """Takes the line if it and an earlier outcome are a failure and its echo."""
+        first = self._ended.get(line.use_id or "")
+        if not first or first.event == line.event or (first.tool, first.input) != (line.tool, line.input):
+            return False
+        if line.event == names.POST_TOOL_USE:
+            line.echo, line.answers = True, first.answers
+        elif not line.is_late:
+            return False
+        elif first.answers is None:
+            if line.use_id not in self._outcomes:
+                return False
+            self._outcomes.take(line.use_id)
+            self._outcomes.add(line.use_id, line)
+            first.echo = True
+        else:
+            first.echo, line.answers, line.overrules = True, first.answers, first.answers
+            self._settle(line)
+        del self._ended[line.use_id or ""]
+        return True
+
+    def _join(self, call: Step, outcome: Step) -> None:
+        call.outcome, outcome.answers = outcome, call.seq
+        self._settle(call)
+
+    def flush(self, keeping: int = 0) -> None:
+        """Settle the oldest calls as having no outcome, and the oldest outcomes as having no call."""
+        for waiting in (self._calls, self._outcomes):
+            while waiting.size > keeping:
+                self._settle(waiting.take(next(iter(waiting))))
 
 
 class Timeline:
@@ -152,10 +212,14 @@ class Timeline:
 
     def _release(self, hold: float) -> None:
         held = self._held
-        while held and (self._size > hold or held[0].outcome or not held[0].is_call):
+        while held and (self._size > hold or not _incomplete(held[0])):
             step = held.popleft()
             self._size -= step.size
             if step.outcome:
                 step.outcome.shown = True
-            if not step.shown:
+            if not (step.shown or step.echo or (step.answers or 0) > step.seq):  # the last is shown with its late call
                 self._take(step)
+
+
+def _incomplete(step: Step) -> bool:
+    return not step.outcome if step.is_call else step.event in OUTCOMES and step.answers is None and not step.echo

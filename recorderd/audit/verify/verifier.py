@@ -133,7 +133,8 @@ def _incomplete(verdict: Verdict, demands: Demands) -> list[Failure]:
 def _skipped_gates(verdict: Verdict, header: RecordHeader) -> dict[Gate, str]:
     skipped = {
         Gate.PQ_SIGNATURE: not header.pq_key and "not signed with ML-DSA",
-        Gate.ADMISSION: not header.admission and "the record has no admission",
+        Gate.ADMISSION: (not header.admission and "the record has no admission")
+        or (verdict.summary.unchecked.count > 0 and "calls under unknown event names have no scope check"),
         Gate.WITNESS: not verdict.witnesses.counted and "no statements",
         Gate.TIMESTAMP: not verdict.timestamps.counted
         and ("no token of a trusted authority" if verdict.timestamps.uncounted else "no tokens"),
