@@ -5,12 +5,15 @@ from recorderd_format.limits import NAME_CHARS
 LINE_VERSION = "hive.agent-action/1"
 STATEMENT_VERSION = "hive.agent-action-witness/1"
 TIMESTAMP_VERSION = "hive.agent-action-timestamp/1"
+PROOF_VERSION = "recorderd.timestamp-proof/1"
 GENESIS = "0" * 64
 
 RECORD_SUFFIX = ".jsonl"
 STATEMENTS_SUFFIX = ".witness.jsonl"
 TIMESTAMPS_SUFFIX = ".timestamps.jsonl"
-COMPANION_SUFFIXES = (STATEMENTS_SUFFIX, TIMESTAMPS_SUFFIX)
+# Not `.jsonl`: no session's record can have this name, and other checkers do not take the file for a record.
+PROOFS_SUFFIX = ".proofs.ndjson"
+COMPANION_SUFFIXES = (STATEMENTS_SUFFIX, TIMESTAMPS_SUFFIX, PROOFS_SUFFIX)
 
 RECORDER_KEY = "RecorderKey"
 ADMISSION = "Admission"
@@ -71,7 +74,7 @@ MODEL = "recorderd.model"  # the runtime named a new model on an event other tha
 CLOCK_BACK_MS = "recorderd.clock_back_ms"  # the clock is this far behind the line before
 CLOSED_BY = "recorderd.closed_by"  # on a SessionEnd that no runtime sent: run, sandbox, shutdown, stragglers or journal
 LOST = "recorderd.lost"
-TORN_FILE = "recorderd.torn_file"  # record, statements or timestamps
+TORN_FILE = "recorderd.torn_file"  # record, statements, timestamps or proofs
 TORN_BYTES = "recorderd.torn_bytes"
 
 # Reserved entries of `touched`, which count as outside for any checker. `**` cannot match a line feed, and `*`

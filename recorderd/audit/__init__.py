@@ -5,12 +5,22 @@ from typing import Any
 
 from recorderd.audit.render.sentences import with_remarks
 from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.outages import Outage
 from recorderd.audit.verify.pins import read_policy_file, recorder_key, witness_key
 from recorderd.audit.verify.reading import read_lines
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.audit.verify.verifier import verify_record
 
-__all__ = ["Demands", "Verdict", "check_record", "read_lines", "read_policy_file", "recorder_key", "witness_key"]
+__all__ = [
+    "Demands",
+    "Outage",
+    "Verdict",
+    "check_record",
+    "read_lines",
+    "read_policy_file",
+    "recorder_key",
+    "witness_key",
+]
 
 
 def check_record(path: str | os.PathLike[str], demands: Demands = Demands(), **options: Any) -> Verdict:  # noqa: B008

@@ -11,7 +11,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from recorderd.audit import Demands
+from recorderd.audit import Demands, Outage
 from recorderd.audit.collection.discovery import find_record, find_records
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.verify import pins
@@ -44,10 +44,18 @@ _DEMANDS = together(
     click.option(
         "--max-lag", type=click.FloatRange(0), metavar="SECONDS", help="Fail if lines were vouched for later."
     ),
+    click.option(
+        "--accept-outage",
+        "outages",
+        multiple=True,
+        metavar="[PARTY=]FROM/TO",
+        help="Let the lag wait out this outage of the witnesses, or of PARTY: `authority` or a witness's key.",
+    ),
     click.option("--require-timestamp", is_flag=True, help="Fail without a timestamp."),
     click.option("--ca-file", type=FILE, help="The authorities' roots, in place of the system's."),
     click.option("--witness", "statements", type=FILE, help="The statements, if not beside the record."),
     click.option("--timestamps", type=FILE, help="The tokens, if not beside the record."),
+    click.option("--proofs", type=FILE, help="The proofs of shared tokens, if not beside the record."),
     click.option("--ask-witness", multiple=True, metavar="URL", help="Count what this witness remembers."),
     setting("--witness-token", "HIVE_WITNESS_TOKEN", "To list a witness's sessions.", metavar="TOKEN"),
 )
@@ -69,6 +77,7 @@ def demand_options(command: Command) -> Command:
             "witness_keys": tuple(dict.fromkeys(pins.witness_key(key) for key in asked["witness_keys"])),
             "key_files": [file for key in (*asked["keys"], *asked["witness_keys"]) if (file := Path(key)).is_file()],
             "admission": asked["admission"] and pins.read_policy_file(asked["admission"]),
+            "outages": tuple(dict.fromkeys(Outage.parse(text, pins.witness_key) for text in asked["outages"])),
             "ask_witness": [url.strip() for urls in asked["ask_witness"] for url in urls.strip(", ").split(",")],
         }
         command(demands=Demands(**asked), **options)

@@ -17,7 +17,7 @@ from recorderd.cli.printing import say
 from recorderd_durable import files
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time
-from recorderd_format.names import RECORD_SUFFIX
+from recorderd_format.names import PROOFS_SUFFIX, RECORD_SUFFIX
 from recorderd_format.text import counted, some
 
 T = TypeVar("T")
@@ -27,7 +27,9 @@ _GATE_COLOURS = {"PASS": "green", "FAIL": "red", "NONE": None}
 
 
 def write_output(path: Path, chunks: Iterable[str], mode: int = 0o644) -> None:
-    if path.exists() and (not path.is_file() or path.name.endswith((RECORD_SUFFIX, ".key", ".pem", ".seed"))):
+    if path.exists() and (
+        not path.is_file() or path.name.endswith((RECORD_SUFFIX, PROOFS_SUFFIX, ".key", ".pem", ".seed"))
+    ):
         raise BadData(f"{path} is not a file to write over; choose another name")
     if not path.parent.is_dir():
         raise BadData(f"there is no folder {path.parent} to write {path.name} in")

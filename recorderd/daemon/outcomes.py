@@ -8,7 +8,7 @@ from recorderd.audit import Demands, check_record
 from recorderd.datadir.layout import DataFolder
 
 # Statements and tokens were checked as they came, and whose to trust is the auditor's to say.
-_LINES_ALONE = Demands(statements=Path(os.devnull), timestamps=Path(os.devnull))
+_LINES_ALONE = Demands(statements=Path(os.devnull), timestamps=Path(os.devnull), proofs=Path(os.devnull))
 
 
 def outcomes(folder: DataFolder, names: list[str]) -> list[dict[str, Any]]:

@@ -51,5 +51,5 @@ def is_record(name: str) -> bool:
 
 
 def companion(record: str | os.PathLike[str], suffix: str) -> str:
-    """The path of a record's statements or timestamps."""
+    """The path of a record's statements, timestamps or proofs."""
     return os.fspath(record).removesuffix(names.RECORD_SUFFIX) + suffix

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from recorderd.datadir.layout import companion
-from recorderd_format import names
+from recorderd_format import merkle, names
 from recorderd_format.admission import policy_sha256, scope_lists
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_format.lines import format_time, now_ms, parse_time, session_fp, sign_line
@@ -38,7 +38,7 @@ class Forger:
         self.pq_key = PqSigningKey(seed(pq)) if pq else None
         self.at_ms = now_ms() if at_ms is None else at_ms
         self.fingerprinter = Fingerprinter(FINGERPRINT_KEY, single=single)
-        self.raws, self.statements, self.tokens = [], [], []
+        self.raws, self.statements, self.tokens, self.proofs = [], [], [], []
         self._head = names.GENESIS
         self._scope = policy and Scope(scope_lists(policy))
         opening = {"public_key": key.public_key, "key_id": key.key_id, "recorder": "recorderd/0.1.0"}
@@ -126,11 +126,27 @@ class Forger:
             self.tokens.append({"v": names.TIMESTAMP_VERSION, **fields})
         return self
 
+    def batched(self, authority, counts=None, *, beside=(), lag_ms=5, at_ms=None):
+        """As `stamped`, with proofs of tokens that also cover strangers' heads, and those of the forgers `beside`."""
+        for count in (1, len(self.raws)) if counts is None else counts:
+            heads = [forger.head(count).head for forger in (self, *beside)]
+            tree = merkle.MerkleTree([*map(bytes.fromhex, heads), *map(seed, "abcd")])
+            token = authority.issue(merkle.batch_imprint(tree.root), at_ms or self.time_of(count) + lag_ms)
+            fields = {
+                "v": names.PROOF_VERSION,
+                "count": count,
+                "tsa": "local",
+                "token": base64.b64encode(token).decode(),
+            }
+            for index, forger in enumerate((self, *beside)):
+                forger.proofs.append({**fields, "head": heads[index], **tree.proof(index)})
+        return self
+
     def save(self, folder, name=None):
         path = Path(folder, f"{name or self.session}{names.RECORD_SUFFIX}")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"".join(self.raws))
-        for suffix, lines in ((names.STATEMENTS_SUFFIX, self.statements), (names.TIMESTAMPS_SUFFIX, self.tokens)):
+        for suffix, lines in zip(names.COMPANION_SUFFIXES, (self.statements, self.tokens, self.proofs), strict=True):
             Path(companion(path, suffix)).unlink(missing_ok=True)
             if lines:
                 Path(companion(path, suffix)).write_text("".join(f"{json.dumps(line)}\n" for line in lines))

@@ -20,10 +20,14 @@ def find_records(named: Iterable[str], demands: Demands, data_dir: Path | None =
         found += filter(is_record, FOLDERS.files(name)) if os.path.isdir(name) else [find_record(name, data_dir)]
     given = set(found)
     records = [path for path in dict.fromkeys(found) if is_record(path) or owner_of(path) not in given]
-    if demands.statements or demands.timestamps:  # every session but one would be accused of having another's
+    if (
+        demands.statements or demands.timestamps or demands.proofs
+    ):  # every session but one would be accused of having another's
         firsts = map(first_line, filter(FOLDERS.size, records))
         if (count := len({str(line["session"]) for line in firsts if "session" in line})) > 1:
-            raise BadData(f"--witness and --timestamps name one session's files, and {count:,} are to be checked")
+            raise BadData(
+                f"--witness, --timestamps and --proofs name one session's files, and {count:,} are to be checked"
+            )
     return records
 
 
@@ -51,7 +55,7 @@ def find_record(name: str, data_dir: Path | None) -> str:
 
 
 def owner_of(path: str) -> str | None:
-    """The record that a file of statements or tokens belongs to."""
+    """The record that a file of statements, tokens or proofs belongs to."""
     suffix = next(filter(path.endswith, names.COMPANION_SUFFIXES), None)
     return suffix and path.removesuffix(suffix) + names.RECORD_SUFFIX
 

@@ -29,8 +29,8 @@ _NOTE = """\
 Signed records of what AI agents did ({format})
 
 This folder holds {records}. NAME.jsonl is a record, NAME.witness.jsonl has what witnesses
-said of it, and NAME.timestamps.jsonl has its timestamps. There is no prompt, command or file content here, and no
-secret key. Under an admission, a record names the paths and hosts that calls touched.
+said of it, and NAME.timestamps.jsonl and NAME.proofs.ndjson have its timestamps. There is no prompt, command or file
+content here, and no secret key. Under an admission, a record names the paths and hosts that calls touched.
 
 {state}
 
@@ -60,7 +60,8 @@ def hand_over(records: Sequence[str], output: Path, demands: Demands, storage: S
     files.make_dir(draft, 0o755)
     try:
         copies = [_copy_record(record, draft, demands, storage) for record in records]
-        found = list(verify_each(copies, replace(demands, statements=None, timestamps=None), _with_witness_keys))
+        beside = replace(demands, statements=None, timestamps=None, proofs=None)
+        found = list(verify_each(copies, beside, _with_witness_keys))
         briefs = [brief._replace(file=record) for record, (brief, _) in zip(records, found, strict=True)]
         pins = []
         for name, document in _recorder_keys(copies, _successions(records[0], storage)):
@@ -95,6 +96,7 @@ def _copy_record(record: str, folder: Path, demands: Demands, storage: Storage) 
     for given, suffix, version in (  # before the record, or on a live one they would know more than it does
         (demands.statements, names.STATEMENTS_SUFFIX, names.STATEMENT_VERSION),
         (demands.timestamps, names.TIMESTAMPS_SUFFIX, names.TIMESTAMP_VERSION),
+        (demands.proofs, names.PROOFS_SUFFIX, names.PROOF_VERSION),
     ):
         origin, source = (FOLDERS, os.fspath(given)) if given else (storage, companion(record, suffix))
         if origin.size(source):

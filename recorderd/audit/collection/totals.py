@@ -46,6 +46,7 @@ class BriefVerdict(NamedTuple):
             "without_admission": not summary.admission,
             "with_statements": bool(verdict.witnesses.counted),
             "not_remembered": not verdict.remembered,
+            "excused_by_outage": bool(verdict.witnesses.excused or verdict.timestamps.excused),
             "not_closed": not summary.closed,
             "not_witnessed": verdict.witnesses.lines_covered < verdict.entries,
             "keys_in_reach": summary.labels.get(names.MODE) != names.MODE_SERVICE,

@@ -55,6 +55,10 @@ def not_checked(totals: Totals, demands: Demands, span: Span) -> Iterator[str]:
     yield from unpinned(totals, demands)
     if not demands.strict:
         yield "Whether the key's holder rewrote a record (--strict)."
+    if demands.outages:
+        outages = " and the ".join(map(str, demands.outages))
+        records = counted(totals.counts["excused_by_outage"], "record")
+        yield f"When, within the accepted {outages}, lines were written: {records} would be late otherwise."
     yield from completeness(totals, demands, span)
     if without := totals.counts["without_admission"]:
         yield f"What the calls touched in {counted(without, 'record')} without an admission."

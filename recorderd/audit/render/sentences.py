@@ -173,6 +173,8 @@ def _notes(verdict: Verdict) -> Iterator[str]:
     ):
         if listed.count:
             yield f"{counted(listed.count, noun)} {what} ({_at(listed)})."
+    if batched := verdict.timestamps.batched:
+        yield f"{counted(batched, 'timestamp')} shared with other records through a proof, which only recorderd reads."
     for seq, closer in summary.marks(names.CLOSED_BY).first[-3:]:
         yield f"The recorder closed the session {CLOSERS.get(str(closer), closer)} (line {seq})."
 
@@ -204,6 +206,11 @@ def _not_checked(verdict: Verdict, demands: Demands) -> Iterator[str]:
         yield "Whether the key's holder rewrote the record: no witness's statement was counted."
     else:
         yield from _not_witnessed(verdict, demands)
+    for evidence, verb in ((witnesses, "witnessed"), (timestamps, "stamped")):
+        if evidence.excused:
+            lines = some([str(run) for run in evidence.excused[:8]], len(evidence.excused))
+            outages = " and the ".join(map(str, evidence.outages))
+            yield f"When, within the accepted {outages}, these were written: {lines}, {verb} late."
     if timestamps.counted and timestamps.lines_covered < verdict.entries:
         yield f"When the lines from {timestamps.lines_covered} on were written: no timestamp covers them."
     for key, count in witnesses.uncounted.most_common(3):

@@ -56,7 +56,8 @@ def read_statement(raw: bytes, summary: Summary, demands: Demands) -> Parsed:
 def witness_gate(
     statements: Iterable[Parsed], answers: list[WitnessAnswer], heads: HeadIndex, summary: Summary, demands: Demands
 ) -> Evidence:
-    counter = AttestationCounter(Gate.WITNESS, heads, summary, limits.UNPINNED_WITNESSES + len(demands.witness_keys))
+    most = limits.UNPINNED_WITNESSES + len(demands.witness_keys)
+    counter = AttestationCounter(Gate.WITNESS, heads, summary, most, demands.outages, demands.lag_ms)
     remembered = {answer.key: answer.heads() for answer in answers if not answer.error}
     unseen = {key: set(known) for key, known in remembered.items()}
     for number, statement in enumerate(statements, 1):
@@ -85,10 +86,10 @@ def witness_gate(
             counter.fail(FailureKind.CONTRADICTION, why, heads.lines - 1, advice)
 
     found, needed = counter.evidence, max(demands.witnesses_needed, 1)
-    attesters, every_line = list(counter.attesters.values()), summary.by_recorderd
+    attesters, every_line = counter.attesters, summary.by_recorderd
 
     def shortfalls(witnesses: int) -> list[Shortfall]:
-        return heads.shortfalls(attesters, witnesses, demands.lag_ms, lambda _, milestone: milestone or every_line)
+        return counter.shortfalls(witnesses, lambda _, milestone: milestone or every_line)
 
     found.shortfalls = shortfalls(needed)
     who = ("pinned " if demands.witness_keys else "") + "witness"
@@ -110,17 +111,23 @@ def witness_gate(
     return found
 
 
-def timestamp_gate(tokens: Iterable[Parsed], heads: HeadIndex, summary: Summary, demands: Demands) -> Evidence:
-    counter = AttestationCounter(Gate.TIMESTAMP, heads, summary, None)
+def timestamp_gate(
+    tokens: Iterable[Parsed], proofs: Iterable[Parsed], heads: HeadIndex, summary: Summary, demands: Demands
+) -> Evidence:
+    lag_ms = demands.lag_ms if demands.lag_ms is None else demands.lag_ms + limits.TOKEN_ROUNDING_MS
+    counter = AttestationCounter(Gate.TIMESTAMP, heads, summary, None, demands.outages, lag_ms)
     for number, token in enumerate(tokens, 1):
         counter.add(token, f"token {number}")
+    plain = counter.evidence.counted.total()
+    for number, proof in enumerate(proofs, 1):
+        counter.add(proof, f"proof {number}")
+    counter.evidence.batched = counter.evidence.counted.total() - plain
 
     found, ends = counter.evidence, {0: "the start"}
     if summary.last_seal:
         ends[summary.last_seal] = "the final seal"
-    lag_ms = demands.lag_ms if demands.lag_ms is None else demands.lag_ms + limits.TOKEN_ROUNDING_MS
-    attesters = list(counter.attesters.values())
-    found.shortfalls = heads.shortfalls(attesters, 1, lag_ms, lambda seq, _: seq in ends)
+    attesters = counter.attesters
+    found.shortfalls = counter.shortfalls(1, lambda seq, _: seq in ends)
     if not attesters and found.uncounted and (demands.require_timestamp or demands.ca_file):
         advice = "If you trust that authority, give its root certificate as --ca-file."
         why = f"no token from a trusted authority; {min(found.uncounted)} is not one"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from recorderd.audit.verify.outages import AUTHORITIES, WITNESSES, Outage
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.successions import RecorderIdentity
@@ -25,14 +26,21 @@ class Demands:
     min_witnesses: int = 0
     full_coverage: bool = False
     max_lag: float | None = None  # seconds
+    outages: Sequence[Outage] = ()  # accepted ones, which the lag does not run in
     require_timestamp: bool = False
     ca_file: Path | None = None
     statements: Path | None = None  # in place of the file beside the record
     timestamps: Path | None = None
+    proofs: Path | None = None
     ask_witness: Sequence[str] = ()
     witness_token: str | None = None
 
     def __post_init__(self) -> None:
+        if self.outages and not self.strict and self.max_lag is None:
+            raise BadData("--accept-outage needs --strict or --max-lag: without a lag, nothing is late")
+        for outage in self.outages:
+            if outage.party not in (WITNESSES, AUTHORITIES, *self.witness_keys):
+                raise BadData(f"--accept-outage names the witness {outage.party}, which no --witness-key pins")
         if not self.strict:
             return
         if not (self.keys and self.witness_keys):

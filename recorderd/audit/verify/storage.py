@@ -38,7 +38,7 @@ class FolderStorage:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False) and not is_data_folder:
                 yield from self.files(entry.path)
-            elif entry.name.endswith(names.RECORD_SUFFIX) and entry.is_file():
+            elif entry.name.endswith((names.RECORD_SUFFIX, *names.COMPANION_SUFFIXES)) and entry.is_file():
                 yield entry.path
 
     def size(self, name: str) -> int | None:

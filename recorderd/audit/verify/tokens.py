@@ -1,36 +1,66 @@
-"""Reads timestamp tokens. It is imported only for a record that has some, since that takes longer than most checks."""
+"""Reads timestamp tokens, plain or with a proof.
+
+It is imported only for a record that has some, since that takes longer than most checks.
+"""
 
 import base64
-from collections.abc import Callable
 from functools import lru_cache
+from hashlib import sha256
 from pathlib import Path
 
 from recorderd.audit.verify.evidence import Attestation
 from recorderd.audit.verify.reading import parse_line
-from recorderd_format import names
-from recorderd_format.errors import BadData
+from recorderd_format import merkle, names
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_format.statements import is_sha256
 from recorderd_tsa.roots import Roots
-from recorderd_tsa.token import check_token
+from recorderd_tsa.token import Token, check_token
+
+_BATCHES = 16_384  # whose tokens are remembered as sound
 
 
-@lru_cache(maxsize=1)  # a folder's records share the roots, and the chains that were built from them
-def token_reader(ca_file: Path | None) -> Callable[[bytes], Attestation | str]:
-    roots = Roots(ca_file)
+class TokenReader:
+    def __init__(self, ca_file: Path | None) -> None:
+        self._roots = Roots(ca_file)
+        self._batches: dict[bytes, tuple[Token, bool]] = {}  # by the hash of imprint and token
 
-    def read(raw: bytes) -> Attestation | str:
+    def token(self, raw: bytes) -> Attestation | str:
+        return self._read(raw, names.TIMESTAMP_VERSION)
+
+    def proof(self, raw: bytes) -> Attestation | str:
+        return self._read(raw, names.PROOF_VERSION)
+
+    def _read(self, raw: bytes, version: str) -> Attestation | str:
         try:
             line = parse_line(raw)
-            count, head = line.get("count"), line.get("head")
-            if line.get("v") != names.TIMESTAMP_VERSION or type(count) is not int or count < 1 or not is_sha256(head):
-                raise BadData(f"not a {names.TIMESTAMP_VERSION} line")
-            der, digest = base64.b64decode(str(line.get("token")), validate=True), bytes.fromhex(line["head"])
-            try:
-                token, trusted = check_token(der, digest, roots), True
-            except BadData:  # raises again unless the root was the only fault
-                token, trusted = check_token(der, digest, None), False
+            count = line.get("count")
+            if line.get("v") != version or type(count) is not int or count < 1 or not is_sha256(line.get("head")):
+                raise BadData(f"not a {version} line")
+            der, head = base64.b64decode(str(line.get("token")), validate=True), bytes.fromhex(line["head"])
+            if version == names.PROOF_VERSION:
+                token, trusted = self._check_batch(der, merkle.batch_imprint(merkle.proven_root(head, line)))
+            else:
+                token, trusted = self._check(der, head)
         except ValueError as error:
             return f"does not hold: {error}"
         return Attestation(token.signer, count, line["head"], token.time_ms, countable=trusted)
 
-    return read
+    def _check_batch(self, der: bytes, imprint: bytes) -> tuple[Token, bool]:
+        """Many records share the token, and it is checked once."""
+        if (key := sha256(imprint + der).digest()) not in self._batches:
+            if len(self._batches) >= _BATCHES:
+                self._batches.clear()
+            with Prefixed("the token is no sound one for the tree that this head and path lead to: "):
+                self._batches[key] = self._check(der, imprint)
+        return self._batches[key]
+
+    def _check(self, der: bytes, digest: bytes) -> tuple[Token, bool]:
+        """The token, and whether its root is trusted."""
+        try:
+            return check_token(der, digest, self._roots), True
+        except BadData:  # raises again unless the root was the only fault
+            return check_token(der, digest, None), False
+
+
+# A folder's records share the roots, the chains that were built from them, and the batches' tokens.
+token_reader = lru_cache(maxsize=1)(TokenReader)

@@ -7,10 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from recorderd.audit.verify.attestations import WitnessAnswer, read_statement, timestamp_gate, witness_gate
+from recorderd.audit.verify.attestations import Parsed, WitnessAnswer, read_statement, timestamp_gate, witness_gate
 from recorderd.audit.verify.coverage import HeadIndex
 from recorderd.audit.verify.demands import Demands
-from recorderd.audit.verify.evidence import Attestation
 from recorderd.audit.verify.failure import GATES, Failure, FailureKind, Gate
 from recorderd.audit.verify.gates import LineBatch, RecordHeader, check_lines, split_record
 from recorderd.audit.verify.parallel import parallel_map
@@ -52,6 +51,7 @@ def verify_record(
         # Attestations are fixed before the lines are read, or on a live record they would cover lines that we lack.
         statements = _companion(opened, storage, companion(path, names.STATEMENTS_SUFFIX), demands.statements)
         tokens = _companion(opened, storage, companion(path, names.TIMESTAMPS_SUFFIX), demands.timestamps, _TOKEN_BLOCK)
+        proofs = _companion(opened, storage, companion(path, names.PROOFS_SUFFIX), demands.proofs, _TOKEN_BLOCK)
         record = LineBlocks(opened.enter_context(storage.open(path)).read)
         header, batches = split_record(record)
         summary = Summary.of(header)
@@ -62,7 +62,7 @@ def verify_record(
             answers = ask_witnesses(summary, demands)
         heads = opened.enter_context(closing(HeadIndex()))
 
-        attested = bool(statements or tokens or answers or demands.witnesses_needed or demands.require_timestamp)
+        attested = any((statements, tokens, proofs, answers, demands.witnesses_needed, demands.require_timestamp))
         verdict = Verdict(path, summary, pinned=bool(demands.keys), warnings=list(pin_warnings(path, demands, storage)))
         timeline = Timeline(on_step, hold) if on_step else None
         checked = parallel_map(partial(_check_batch, header, demands, bool(on_step)), batches, parallel=parallel)
@@ -75,8 +75,8 @@ def verify_record(
             if attested:
                 witnessed = _read_each(statements or (), lambda raw: read_statement(raw, summary, demands), parallel)
                 verdict.witnesses = witness_gate(witnessed, answers, heads, summary, demands)
-                stamped = _read_tokens(tokens, demands.ca_file, parallel) if tokens else ()
-                verdict.timestamps = timestamp_gate(stamped, heads, summary, demands)
+                stamped, batched = _read_tokens(tokens, proofs, demands.ca_file, parallel)
+                verdict.timestamps = timestamp_gate(stamped, batched, heads, summary, demands)
                 verdict.failures += filter(None, (verdict.witnesses.failure, verdict.timestamps.failure))
 
     verdict.remembered = any(answer.lines >= verdict.entries for answer in answers)
@@ -160,7 +160,12 @@ def _read_each(blocks: Iterable[list[bytes]], read: Callable[[bytes], T], parall
         yield from results
 
 
-def _read_tokens(blocks: LineBlocks, ca_file: Path | None, parallel: bool) -> Iterator[Attestation | str]:
+def _read_tokens(
+    tokens: LineBlocks | None, proofs: LineBlocks | None, ca_file: Path | None, parallel: bool
+) -> tuple[Iterable[Parsed], Iterable[Parsed]]:
+    if not (tokens or proofs):
+        return (), ()
     from recorderd.audit.verify.tokens import token_reader
 
-    return _read_each(blocks, token_reader(ca_file), parallel)
+    reader = token_reader(ca_file)
+    return _read_each(tokens or (), reader.token, parallel), _read_each(proofs or (), reader.proof, parallel)

@@ -10,7 +10,7 @@ from recorderd_durable.linefile import LineFile, LineReader
 from recorderd_format import names
 from recorderd_format.native import sha256
 
-KINDS = {names.STATEMENTS_SUFFIX: "statements", names.TIMESTAMPS_SUFFIX: "timestamps"}
+KINDS = {names.STATEMENTS_SUFFIX: "statements", names.TIMESTAMPS_SUFFIX: "timestamps", names.PROOFS_SUFFIX: "proofs"}
 FILE_MODE = 0o640  # the mode of the folder says whether a group may read
 _UNNOTED = ".unnoted"
 
@@ -31,7 +31,7 @@ def set_aside(folder: DataFolder, name: str, file: LineFile, kind: str) -> None:
 
 
 def open_companion(folder: DataFolder, name: str, suffix: str) -> LineFile:
-    """A record's statements or timestamps, locked and ready for another line."""
+    """A record's statements, timestamps or proofs, locked and ready for another line."""
     file = LineFile(companion(f"{folder.records}/{name}", suffix), mode=FILE_MODE, wait=2)
     try:
         set_aside(folder, name, file, KINDS[suffix])

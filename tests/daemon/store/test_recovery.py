@@ -21,7 +21,13 @@ def stopped_with_record(daemon, *events):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "kind"), [(".jsonl", "record"), (".witness.jsonl", "statements"), (".timestamps.jsonl", "timestamps")]
+    ("suffix", "kind"),
+    [
+        (".jsonl", "record"),
+        (".witness.jsonl", "statements"),
+        (".timestamps.jsonl", "timestamps"),
+        (".proofs.ndjson", "proofs"),
+    ],
 )
 @pytest.mark.parametrize("tail", [b'{"v":"hive.ag', bytes(9000)], ids=["text", "zeros"])
 def test_a_torn_tail_is_set_aside_and_the_record_says_so(daemon, suffix, kind, tail):
