@@ -24,5 +24,6 @@ def health(control: Control, as_json: bool) -> None:
         for party in state.get("parties", ())
         if party["trouble"]
     )
-    print_result(as_json, state, "healthy" if state["ok"] else f"unhealthy: {state['error']}", *troubles)
+    headline = "healthy" if state["ok"] else f"unhealthy: {state['error']}"
+    print_result(as_json, state, headline, *(f"warning: {text}" for text in state.get("warnings", ())), *troubles)
     sys.exit(0 if state["ok"] else 1)

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import socket
 import sys
 from collections.abc import Callable, Coroutine
@@ -13,11 +12,13 @@ import uvloop
 
 from recorderd.daemon.attest.tracker import AttestationTracker
 from recorderd.daemon.config import Config
+from recorderd.daemon.held_path import HeldPath
 from recorderd.daemon.ingest.closing import Closer
 from recorderd.daemon.ingest.pipeline import Pipeline
 from recorderd.daemon.ingest.quota import Quotas
 from recorderd.daemon.ingest.sequencer import Sequencer
 from recorderd.daemon.store.committer import Committer
+from recorderd.daemon.store.marks import Marks
 from recorderd.daemon.store.open_records import OpenRecords
 from recorderd.daemon.tenant import Tenant
 from recorderd.daemon.transport.acceptor import Acceptor
@@ -36,8 +37,15 @@ def run_loop(work: Coroutine[Any, Any, Result]) -> Result:
     return uvloop.run(work)
 
 
+def _log_exception(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Of a timer, or of a task that nobody awaits. The loop goes on."""
+    log.error("a callback failed", where=context["message"], exc_info=context.get("exception"))
+
+
 class Daemon:
-    def __init__(self, config: Config, keyring: Keyring) -> None:
+    def __init__(self, config: Config, keyring: Keyring, holder: bytes = b"") -> None:
+        """`holder` is the same for each daemon that takes this one's place, and should close what it left open."""
+        asyncio.get_running_loop().set_exception_handler(_log_exception)
         # Shared out so that records, connections and sandboxes cannot take each other's, nor the clients' last few.
         descriptors = raise_limit()
         self.most_http = min(descriptors // 32, limits.HTTP_CONNECTIONS)
@@ -47,15 +55,17 @@ class Daemon:
         self.most_sandboxes = spare - records - connections
 
         self.config = config
+        self.socket_file: HeldPath | None = None  # of the event socket, if this daemon bound it
         self.committer = Committer()
-        self.records = OpenRecords(config, keyring, self.committer, records)
+        marks = Marks(config.folder, holder)
+        self.records = OpenRecords(config, keyring, self.committer, marks, records)
         self.tracker = AttestationTracker(config, self.records, self.committer)
-        self.closer = Closer(self.records, self.committer)
+        self.closer = Closer(self.records, self.committer, marks)
         self.sequencer = Sequencer(config, self.records, self.committer, self.closer, self.tracker)
         self.quotas = Quotas()
         self.pipeline = Pipeline(config, self.quotas, self.sequencer)
         self.connections = EventConnections(self.pipeline, self.quotas, self.sequencer, connections)
-        self.committer.on_durable.subscribe(self.records.release_if_closed)  # after the tracker has taken its head
+        self.committer.on_durable.subscribe(self.records.mark)  # after the tracker has taken its head
         self.records.on_created.subscribe(self.quotas.charge_new_record)
         for attester in self.tracker.attesters:
             attester.on_stored.subscribe(self.quotas.charge_bytes)
@@ -66,6 +76,10 @@ class Daemon:
         self.every(5, self.tracker.catch_up)
         gc.freeze()  # so that a collection does not walk the libraries again and again
 
+    @property
+    def socket_lost(self) -> bool:
+        return bool(self.socket_file and not self.socket_file.in_place())
+
     def listen(self, listener: socket.socket, tenant: Tenant) -> None:
         self._servers.append(Acceptor(listener, lambda: EventConnection(self.connections, tenant), self._at_once))
 
@@ -75,7 +89,9 @@ class Daemon:
                 try:
                     await task()
                 except OSError as error:
-                    log.warning("upkeep failed", task=task.__name__, cause=os.strerror(error.errno or 0))
+                    log.warning("upkeep failed", task=task.__name__, cause=error.strerror or str(error))
+                except Exception:
+                    log.exception("upkeep failed", task=task.__name__)
                 await asyncio.sleep(seconds)
 
         self._periodic.append(asyncio.create_task(repeat()))

@@ -3,12 +3,14 @@
 import asyncio
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from recorderd.daemon.daemon import Daemon
 from recorderd.daemon.store.open_records import RECORDER
 from recorderd_durable import files
+from recorderd_format.text import counted
 
 _RECENT_SECONDS = 5
 _SLOWEST_SECONDS = 5
@@ -17,23 +19,32 @@ _SLOWEST_SECONDS = 5
 async def health(daemon: Daemon) -> dict[str, Any]:
     """A witness or authority in trouble is reported, but is no failure: restarting the daemon would not fix it."""
     error, records, tracker = None, daemon.config.folder.records, daemon.tracker
+    await daemon.records.check_all_in_place()
     try:
         await asyncio.wait_for(asyncio.to_thread(_probe, records), _SLOWEST_SECONDS)
     except TimeoutError:
         error = f"a write took more than {_SLOWEST_SECONDS} s"
     except OSError as failure:
         error = f"cannot write in {records}: {failure.strerror}"
+    if not error and daemon.socket_lost:
+        error = "the event socket was deleted or replaced; restart the daemon"
     if not error and time.monotonic() < daemon.committer.failed_at + _RECENT_SECONDS:
         error = "a record could not be written just now; see the log"
     return {
         "ok": not error,
         **({"error": error} if error else {}),
+        "warnings": list(_warnings(daemon)),
         "recorder": RECORDER,
         "parties": [
             {"kind": one.kind, "url": one.url, "backlog": tracker.backlog(one), "trouble": one.last_error or None}
             for one in tracker.attesters
         ],
     }
+
+
+def _warnings(daemon: Daemon) -> Iterator[str]:
+    if vanished := daemon.records.vanished:
+        yield f"{counted(vanished, 'open record')} moved, deleted or cut short since the start; successors take over"
 
 
 def _probe(records: Path) -> None:

@@ -6,7 +6,7 @@ import signal
 import socket
 import stat
 import time
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from recorderd.daemon import systemd
 from recorderd.daemon.config import Config
 from recorderd.daemon.control_server import ControlServer
 from recorderd.daemon.daemon import Daemon, run_loop
+from recorderd.daemon.held_path import HeldPath
 from recorderd.daemon.ingest.spool_drain import SpoolFlusher, drain
 from recorderd.daemon.sandboxes import Sandboxes
 from recorderd.daemon.tenant import Manifest, Tenant
@@ -91,7 +92,8 @@ class _Service:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        daemon = Daemon(self._config, keyring)
+        on_demand = self._options.idle_seconds is not None
+        daemon = Daemon(self._config, keyring, holder=bytes(self._path) if on_demand else b"")
         async with aclosing(daemon.tracker):
             # `held` is kept until the records are released, `listeners` only as long as messages are taken.
             async with AsyncExitStack() as held:
@@ -101,6 +103,9 @@ class _Service:
                     self._start_periodic_tasks(daemon, stop)
                     await stop.wait()
                     systemd.notify("STOPPING=1")
+                if daemon.socket_lost and not self._keys.in_place():
+                    log.error("stopped, since the data folder was deleted")  # what is there now is another daemon's
+                    return
                 await self._shut_down(daemon)
             for missing in await daemon.tracker.flush(limits.STRICT_LAG_SECONDS):
                 log.warning("leaving without", missing=missing)
@@ -108,6 +113,7 @@ class _Service:
 
     async def _open(self, daemon: Daemon, held: AsyncExitStack, listeners: AsyncExitStack) -> None:
         options = self._options
+        self._keys = held.enter_context(closing(HeldPath(self._config.folder.keys)))
         apps = []
         if options.http or options.metrics:  # imported before any socket answers: this takes a while
             from recorderd.daemon.transport.http import events_app
@@ -121,6 +127,8 @@ class _Service:
         # A socket that someone has named is for other users; the one in the data folder is the user's own.
         mode = 0o660 if options.socket_group else 0o666 if options.socket else 0o600
         events = self._socket(held, "events", self._path, mode, options.socket_group)
+        if "events" not in self._activated:
+            daemon.socket_file = held.enter_context(closing(HeldPath(self._path)))
         if options.idle_seconds is None:
             await self._open_control(daemon, held, listeners)
         for stack, app, address in apps:
@@ -170,10 +178,19 @@ class _Service:
         async def ping_watchdog() -> None:
             systemd.notify("WATCHDOG=1")
 
+        def idle() -> bool:
+            return time.time() - (self._tenant.last_event_at or started) > (self._options.idle_seconds or 0)
+
         async def exit_when_idle() -> None:
-            await flusher.flush()
-            if time.time() - (self._tenant.last_event_at or started) > (self._options.idle_seconds or 0):
+            if daemon.socket_lost:  # the next hook starts another daemon
                 stop.set()
+                return
+            await flusher.flush()
+            if idle():
+                with suppress(OSError):
+                    await daemon.closer.close_held("idle")  # while it listens, so that no hook finds it half gone
+                if idle():
+                    stop.set()
 
         started, flusher = time.time(), SpoolFlusher(self._config.folder)
         if seconds := systemd.watchdog_seconds():
@@ -194,4 +211,8 @@ class _Service:
                 await self._sandboxes.close_all()
             with suppress(FileNotFoundError):
                 files.remove(self._tenant.manifest.path)
+        # A successor on the same socket has the same holder, and its sessions are not this daemon's to close.
+        if self._options.idle_seconds is not None and not daemon.socket_lost:
+            with suppress(OSError):
+                await daemon.closer.close_held("shutdown")
         await daemon.release_records()

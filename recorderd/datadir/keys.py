@@ -67,6 +67,13 @@ class Keyring:
             self._retired[keys.identity] = keys
         return self._retired.get(identity)
 
+    def find_to_close(self, identity: RecorderIdentity) -> Keys | None:
+        """Also the key of a record from before ML-DSA was turned on, which takes no more events."""
+        if (keys := self.find(identity)) or identity.pq_public_key:
+            return keys
+        known = (self._current, *self._retired.values())
+        return next((Keys(keys.key, None) for keys in known if keys.key.public_key == identity.public_key), None)
+
     def rotate(self, *, pq: bool | None = None) -> Keys:
         with self._locked():
             self._load(None)

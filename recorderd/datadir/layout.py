@@ -23,6 +23,7 @@ class DataFolder:
         self.fingerprint_key = self.keys / KEY_NAME
         self.torn = self.root / "torn"  # what crashes left of a last line
         self.unvouched = self.root / "unvouched"  # marks records that may still lack a statement or token
+        self.open = self.root / "open"  # marks records that are not closed yet
         self.closed = self.root / "closed"  # marks records that were closed, so that they can be moved away
         self.sandboxes = self.root / "sandboxes"
         self.runs = self.root / "runs"

@@ -21,6 +21,8 @@ CLOSERS = {
     "run": "when the command ended",
     "sandbox": "when the sandbox was closed",
     "shutdown": "as it shut down",
+    "idle": "after a time without events",
+    "successor": "before it went on in a successor",
     "stragglers": "after events that followed the end",
     "journal": "after the journal's last head",
 }

@@ -5,6 +5,7 @@ import asyncio
 import structlog
 
 from recorderd.daemon.store.committer import Committer
+from recorderd.daemon.store.marks import Marks
 from recorderd.daemon.store.open_records import OpenRecords
 from recorderd.daemon.store.record import Record
 from recorderd.daemon.store.recovery import UnusableRecord
@@ -19,7 +20,8 @@ _NO_STRAGGLERS = (names.SESSION_START, names.USER_PROMPT, names.SESSION_END)
 
 
 class Closer:
-    def __init__(self, records: OpenRecords, committer: Committer) -> None:
+    def __init__(self, records: OpenRecords, committer: Committer, marks: Marks) -> None:
+        self._marks = marks
         self._records = records
         self._committer = committer
         self._timers: dict[str, asyncio.TimerHandle] = {}  # by file name
@@ -48,6 +50,18 @@ class Closer:
             written.append(name)
         return written
 
+    async def close_held(self, closed_by: str) -> None:
+        """Close the records that this daemon, or one that was killed in its place, was the last to write to."""
+        for name in self._marks.held():
+            try:
+                await self._committer.durable(self._close(name, closed_by))
+            except FileNotFoundError:
+                self._marks.mark_closed(name)
+            except UnusableRecord as why:
+                log.warning("left a record as it is", record=name, why=why.reason)
+            except (OSError, RecorderdError) as error:  # it stays marked, for the next daemon
+                log.warning("cannot close a record", record=name, cause=str(error))
+
     async def record_nothing_sent(self, sender: Sender) -> None:
         record = self._records.for_session(sender, f"sandbox-{sender.tenant.sandbox_id}")
         record.add({"event": names.NOTHING_SENT}, {})
@@ -64,7 +78,7 @@ class Closer:
         if timer := self._timers.pop(name, None):
             timer.cancel()
             closed_by = "stragglers"
+        self._records.check_in_place(name)
         record = self._records.named(name)
-        if not record.closed_by:
-            record.add({"event": names.SESSION_END}, {names.CLOSED_BY: closed_by})
+        record.close(closed_by)
         return record

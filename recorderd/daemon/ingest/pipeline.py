@@ -39,6 +39,15 @@ class Pipeline:
             self.submit(message, sender, reply)
 
     def submit(self, message: Message, sender: Sender, reply: Reply) -> None:
+        try:
+            self._submit(message, sender, reply)
+        except Exception as error:
+            log.exception("cannot take a message")
+            # One that fails twice is refused for good, and so counted as lost: it would hold up its spool for ever.
+            again = {} if message.late else {"retry": True}
+            reply.answer({"ok": False, "error": f"the recorder failed with {type(error).__name__}", **again})
+
+    def _submit(self, message: Message, sender: Sender, reply: Reply) -> None:
         sender.tenant.last_event_at = time.time()
         if not (quota := self._quotas.get(sender.tenant)):
             self._sequencer.append(message, sender, reply)

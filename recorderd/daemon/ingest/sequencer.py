@@ -12,6 +12,7 @@ from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.committer import Committer
 from recorderd.daemon.store.open_records import OpenRecords
 from recorderd.daemon.store.record import Record
+from recorderd.daemon.store.record_file import Displaced
 from recorderd.daemon.tenant import Sender
 from recorderd_format import limits, names
 from recorderd_format.errors import RecorderdError
@@ -55,7 +56,7 @@ class Sequencer:
     def congested(self) -> bool:
         return self._unwritten > limits.UNWRITTEN_BYTES
 
-    def append(self, message: Message, sender: Sender, reply: Reply) -> int:
+    def append(self, message: Message, sender: Sender, reply: Reply, *, again: bool = False) -> int:
         """Returns the bytes that the record grows by."""
         desc = message.desc
         starts = bool(desc and desc.event == names.SESSION_START and desc.source != "compact")
@@ -74,6 +75,9 @@ class Sequencer:
 
         def on_disk(error: OSError | None) -> None:
             self._unwritten -= size
+            if isinstance(error, Displaced) and not again:
+                self.append(message, sender, reply, again=True)
+                return
             if error:
                 reply.answer(_try_again(error))
                 return

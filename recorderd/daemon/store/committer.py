@@ -13,6 +13,7 @@ import structlog
 
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.record import Record, Waiter, WriteBatch
+from recorderd.daemon.store.record_file import Displaced
 
 log = structlog.get_logger()
 
@@ -22,6 +23,7 @@ _AT_ONCE = 8  # syncs; a disk takes several, and more than this gained nothing
 class Committer:
     def __init__(self) -> None:
         self.on_durable = Signal[Record, WriteBatch]()  # before the batch's waiters are called
+        self.on_displaced = Signal[Record, Displaced]()  # likewise
         self.on_round = Signal[float]()  # with the seconds that it took
         self.on_failure = Signal[()]()
         self._loop = asyncio.get_running_loop()
@@ -42,22 +44,39 @@ class Committer:
         if error := await outcome:
             raise error
 
+    def commit_now(self, record: Record) -> None:
+        """Put this record on disk ahead of the next round, or raise."""
+        self._ready.pop(record, None)
+        if error := self._commit({record: record.take_batch()}).get(record):
+            raise error
+
     def round(self) -> None:
         batches = {record: record.take_batch() for record in self._ready}
         self._ready = {}
-        if not batches:
-            return
+        if batches:
+            self._commit(batches)
+
+    def _commit(self, batches: dict[Record, WriteBatch]) -> dict[Record, OSError]:
         started = time.perf_counter()
         errors = self._write(batches)
         self.on_round.emit(time.perf_counter() - started)
         for record, error in errors.items():
             record.broken = True
-            self.failed(error, record.name)
+            if isinstance(error, Displaced):
+                self.on_displaced.emit(record, error)
+            else:
+                self.failed(error, record.name)
         for record, batch in batches.items():
             if not record.broken:
+                record.durable_count = batch.count
                 self.on_durable.emit(record, batch)
+        for record, batch in batches.items():  # only now, since a waiter may write again
             for waiter in batch.waiters:
-                waiter(errors.get(record))
+                try:
+                    waiter(errors.get(record))
+                except Exception:
+                    log.exception("cannot answer an event", record=record.name)
+        return errors
 
     def _write(self, batches: dict[Record, WriteBatch]) -> dict[Record, OSError]:
         errors: dict[Record, OSError] = {}
@@ -68,6 +87,9 @@ class Committer:
                     step(record)
                 except OSError as error:
                     errors[record] = error
+                except Exception as error:
+                    log.exception("cannot sign or write a record", record=record.name)
+                    errors[record] = OSError(type(error).__name__)
 
         def finish(record: Record) -> None:
             if record.keys.pq_key:  # ML-DSA takes long enough to gain from a second core, where Ed25519 does not
@@ -81,10 +103,11 @@ class Committer:
         each(finish, shared)
         for helper in helpers:
             helper.result()
+        each(lambda record: record.file.confirm(), (record for record in sound if record not in errors))
         return errors
 
     def failed(self, error: OSError, name: str) -> None:
         self.on_failure.emit()
         if time.monotonic() > self.failed_at + 1:  # a full disk would otherwise flood the log
-            log.error("cannot write a record; its hook will spool", record=name, cause=error.strerror or str(error))
+            log.error("cannot write a record", record=name, cause=error.strerror or str(error))
             self.failed_at = time.monotonic()

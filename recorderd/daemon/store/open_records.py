@@ -14,14 +14,15 @@ from recorderd.daemon.config import Config
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store import project_policy, recovery, torn_tail
 from recorderd.daemon.store.committer import Committer
+from recorderd.daemon.store.marks import Marks, is_there
 from recorderd.daemon.store.record import Record, WriteBatch
+from recorderd.daemon.store.record_file import Displaced, RecordFile
 from recorderd.daemon.store.recovery import UnusableRecord
 from recorderd.daemon.tenant import Owner, Role, Sender, Tenant
 from recorderd.datadir import record_names
 from recorderd.datadir.keys import Keyring
 from recorderd.version import __version__
 from recorderd_durable import files, fingerprint_key
-from recorderd_durable.linefile import LineFile
 from recorderd_format import names
 from recorderd_format.admission import Admission, Labels
 from recorderd_format.fingerprint import Fingerprinter
@@ -36,14 +37,14 @@ _SESSION_OF_RECORD = {Role.HOOK: record_names.record_session}  # from the sessio
 
 
 class OpenRecords:
-    def __init__(self, config: Config, keyring: Keyring, committer: Committer, most: int) -> None:
+    def __init__(self, config: Config, keyring: Keyring, committer: Committer, marks: Marks, most: int) -> None:
         self.on_created = Signal[Tenant]()
         self.on_opened = Signal[Record]()  # before anything is written to it
         self.on_released = Signal[Record]()
         self._config = config
         self._dir = str(config.folder.records)
-        self._closed = str(config.folder.closed)
-        files.make_dir(self._closed)
+        self._dir_status = os.stat(self._dir)
+        self._marks = marks
         self._keyring = keyring
         self._committer = committer
         self._most = most
@@ -51,6 +52,9 @@ class OpenRecords:
         self._open: OrderedDict[str, Record] = OrderedDict()  # by file name, the one idle longest first
         self._current: dict[tuple[Owner, str], Record] = {}  # by owner and session
         self._disputed: set[str] = set()
+        self._answered: dict[str, int] = {}  # the lines that each displaced record had
+        self.vanished = 0  # open records that were moved, deleted or cut short
+        committer.on_displaced.subscribe(self._displaced)
 
     def __len__(self) -> int:
         return len(self._open)
@@ -78,10 +82,13 @@ class OpenRecords:
         self._make_room()
         record = recovery.reopen(self._config.folder, name, self._keyring, self._uid)
         try:
+            if record.durable_count < self._answered.get(name, 0):  # a witness may know the lines that it lacks
+                raise UnusableRecord("damaged")
             tails = torn_tail.unnoted(self._config.folder, name)
-        except OSError:
+        except BaseException:
             record.file.close()
             raise
+        self._answered.pop(name, None)
         self._register(record)
         self._record_torn_tails(record, tails)
         return record
@@ -126,16 +133,24 @@ class OpenRecords:
         if record.owner != sender.owner:
             raise UnusableRecord("damaged")
         if record.name in self._disputed:
+            self._committer.commit_now(record)  # left open: a closing line would only add to the dispute
             self._disputed.remove(record.name)
             raise UnusableRecord("witness")
-        # An open record finishes under its key.
-        if record.closed_by and record.keys.identity != self._keyring.current().identity:
-            raise UnusableRecord("keys")
+        # An open record finishes under its key, unless ML-DSA has been turned on for that key.
+        identity = record.keys.identity
+        if identity != self._keyring.current().identity and (record.closed_by or not self._keyring.find(identity)):
+            raise self._closed_for(record, "keys")
         # A project's policy counts as it is when the session starts: the agent can edit it afterwards.
         if starts or not project_policy.from_client(sender):
             admission = project_policy.choose(self._config.folder, sender, policy)
             if record.policy_sha256 != (admission.sha256 if admission else None):
-                raise UnusableRecord("admission")
+                raise self._closed_for(record, "admission")
+
+    def _closed_for(self, record: Record, reason: str) -> UnusableRecord:
+        """On disk at once: the successor's line 0 must never name a head that a crash can take away."""
+        record.close("successor")
+        self._committer.commit_now(record)
+        return UnusableRecord(reason)
 
     def _unbroken(self, name: str) -> Record | None:
         """The open record, unless a write to it failed: then only its file can say what it holds."""
@@ -148,18 +163,56 @@ class OpenRecords:
 
     def _exists(self, session: str) -> bool:
         name = record_names.file_name(session)
-        return bool(self._unbroken(name)) or _is_there(f"{self._dir}/{name}") or _is_there(f"{self._closed}/{name}")
+        known = self._unbroken(name) or name in self._answered
+        return bool(known) or is_there(f"{self._dir}/{name}") or name in self._marks
 
     def _moved(self, session: str) -> bool:
         name = record_names.file_name(session)
-        return name not in self._open and not _is_there(f"{self._dir}/{name}")
+        return name not in self._open and not is_there(f"{self._dir}/{name}")
 
-    def release_if_closed(self, record: Record, _: WriteBatch) -> None:
-        """Leaves a marker: witnesses remember the session, so a second chain under it would look like a forgery."""
+    def mark(self, record: Record, _: WriteBatch) -> None:
+        """Once its lines are on disk. A closed record is released as well."""
         if record.closed_by and record.flushed:
-            with suppress(OSError):
-                os.close(os.open(f"{self._closed}/{record.name}", os.O_CREAT, 0o600))
+            self._marks.mark_closed(record.name)
             self.release(record)
+        elif not record.marked and record.tenant:
+            record.marked = True
+            self._marks.mark_open(record.name)
+
+    def check_in_place(self, name: str) -> None:
+        """Notice a displaced record that has no event to write."""
+        record = self._open.get(name)
+        if record and record.flushed and record.durable_count and not record.broken:
+            try:
+                record.file.confirm()
+            except Displaced as displaced:
+                self._displaced(record, displaced)
+            except OSError:
+                pass  # the next write finds out
+
+    async def check_all_in_place(self) -> None:
+        self._restore_folder()
+        for number, name in enumerate(list(self._open)):
+            self.check_in_place(name)
+            if number % 256 == 255:
+                await asyncio.sleep(0)
+
+    def _displaced(self, record: Record, displaced: Displaced) -> None:
+        """Only the file at its path can say how the session goes on."""
+        record.broken, self._answered[record.name] = True, record.durable_count
+        self.release(record)
+        if not displaced.whole:
+            self.vanished += 1
+            self._committer.failed(displaced, record.name)
+
+    def _restore_folder(self) -> None:
+        """Make `records/` again if it was deleted, for the same readers. Never the data folder: its keys are gone."""
+        with suppress(OSError):
+            os.mkdir(self._dir, 0o700)
+            files.sync_path(self._config.folder.root)
+            log.error("the folder of records was deleted, and has been made again", path=self._dir)
+            os.chown(self._dir, -1, self._dir_status.st_gid)
+            os.chmod(self._dir, self._dir_status.st_mode)
 
     def _owner_of(self, session: str) -> Owner | None:
         name = record_names.file_name(session)
@@ -184,7 +237,12 @@ class OpenRecords:
         if tenant.manifest:
             tenant.manifest.add(name)
         self._make_room()
-        file = LineFile(f"{self._dir}/{name}", mode=torn_tail.FILE_MODE, fresh=True)
+        create = partial(RecordFile, f"{self._dir}/{name}", mode=torn_tail.FILE_MODE, fresh=True)
+        try:
+            file = create()
+        except FileNotFoundError:
+            self._restore_folder()
+            file = create()
         record = Record(file, name, session, owner, keys)
         self._register(record)
         self.on_created.emit(tenant)
@@ -215,7 +273,7 @@ class OpenRecords:
             log.warning("a torn tail was set aside", record=record.name, file=tail.kind, bytes=tail.size)
             record.add({"event": names.TORN_TAIL}, {names.TORN_FILE: tail.kind, names.TORN_BYTES: tail.size})
         if tails and was_closed_by:
-            record.add({"event": names.SESSION_END}, {names.CLOSED_BY: "stragglers"})
+            record.close("stragglers")
 
         def on_disk(error: OSError | None) -> None:
             for tail in () if error else tails:
@@ -235,18 +293,25 @@ class OpenRecords:
             idle = next((record for record in self._open.values() if record.flushed), None)
             if not idle:
                 raise OSError("too many records are being written at once")
-            self.release(idle)
+            self._release_in_place(idle)
 
     async def release_idle(self) -> None:
         since = time.monotonic() - IDLE_SECONDS
         for record in list(takewhile(lambda record: record.used_at < since, self._open.values())):
             if record.flushed and record.used_at < since:
-                self.release(record)
+                self._release_in_place(record)
                 await asyncio.sleep(0)  # thousands may go idle at once
+            elif record.batch.lines and not record.batch.waiters:  # an exception came before their commit
+                self._committer.commit(record, lambda _: None)
 
     def release_all(self) -> None:
         for record in list(self._open.values()):
-            self.release(record)
+            self._release_in_place(record)
+
+    def _release_in_place(self, record: Record) -> None:
+        """The last chance to complete an older copy that has taken its place."""
+        self.check_in_place(record.name)
+        self.release(record)
 
     def release(self, record: Record) -> None:
         """Close the file of a record that is flushed."""
@@ -260,11 +325,3 @@ class OpenRecords:
             record.file.settle()
         record.file.close()
         self.on_released.emit(record)
-
-
-def _is_there(path: str) -> bool:
-    try:
-        os.lstat(path)
-    except FileNotFoundError:  # any other error must not pass for absence
-        return False
-    return True

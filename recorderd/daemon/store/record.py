@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from recorderd.daemon.store.record_file import RecordFile
 from recorderd.daemon.tenant import Owner, Tenant
 from recorderd.datadir.keys import Keys
-from recorderd_durable.linefile import LineFile
 from recorderd_format import names
 from recorderd_format.admission import Labels
 from recorderd_format.lines import Line, format_time, hashed, now_ms, signed
@@ -33,7 +33,7 @@ class WriteBatch:
 
 @dataclass(eq=False, slots=True, repr=False)
 class Record:
-    file: LineFile
+    file: RecordFile
     name: str
     session: str
     owner: Owner
@@ -41,12 +41,14 @@ class Record:
     scope: Scope | None = None
     policy_sha256: str | None = None
     count: int = 0
+    durable_count: int = 0
     head: str = names.GENESIS
     time_ms: int = 0
     closed_by: str | None = None  # "runtime" or a CLOSED_BY value, while the last lines close the record
     model: str | None = None
     batch: WriteBatch = field(default_factory=WriteBatch)
     broken: bool = False  # a write failed, so the chain in memory is ahead of the file
+    marked: bool = False  # as open, since its file was opened
     used_at: float = 0
     tenant: Tenant | None = None  # of its latest event
 
@@ -66,6 +68,11 @@ class Record:
         elif event in SEALED_AFTER:
             self.seal(closed_by(fields))
         return seq
+
+    def close(self, closed_by: str) -> None:
+        """End and seal the record in its runtime's place, unless it is closed."""
+        if not self.closed_by:
+            self.add({"event": names.SESSION_END}, {names.CLOSED_BY: closed_by})
 
     def seal(self, closed_by: str | None) -> None:
         self._chain({"event": names.SEAL, "count": self.count, "head": self.head}, {})
@@ -89,7 +96,7 @@ class Record:
         self.time_ms = now
 
     def write(self, batch: WriteBatch) -> None:
-        self.file.append(b"".join([signed(text, digest, *self.keys) for text, digest in batch.lines]))
+        self.file.append_unconfirmed(b"".join([signed(text, digest, *self.keys) for text, digest in batch.lines]))
 
     def take_batch(self) -> WriteBatch:
         batch, self.batch = self.batch, WriteBatch()

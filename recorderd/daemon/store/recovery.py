@@ -9,11 +9,12 @@ from pathlib import Path
 
 from recorderd.daemon.store import torn_tail
 from recorderd.daemon.store.record import SEALED_AFTER, Record, closed_by
+from recorderd.daemon.store.record_file import RecordFile
 from recorderd.daemon.tenant import Owner, Role, Sender, Tenant
 from recorderd.datadir.keys import Keyring
 from recorderd.datadir.layout import DataFolder
 from recorderd.datadir.record_names import base_session
-from recorderd_durable.linefile import LineFile, LineReader
+from recorderd_durable.linefile import LineReader
 from recorderd_durable.lock import Busy
 from recorderd_format import names
 from recorderd_format.canonical import parse
@@ -123,7 +124,7 @@ def reopen(folder: DataFolder, name: str, keyring: Keyring, own_uid: int) -> Rec
     """The record, locked, with any torn tail set aside. One that is `UnusableRecord` is left exactly as it was."""
     try:
         with _or_damaged():
-            file = LineFile(f"{folder.records}/{name}", create=False, wait=_MOMENT)
+            file = RecordFile(f"{folder.records}/{name}", wait=_MOMENT)
     except Busy:
         raise UnusableRecord("busy") from None
     try:
@@ -133,7 +134,7 @@ def reopen(folder: DataFolder, name: str, keyring: Keyring, own_uid: int) -> Rec
         raise
 
 
-def _resume(folder: DataFolder, name: str, file: LineFile, keyring: Keyring, own_uid: int) -> Record:
+def _resume(folder: DataFolder, name: str, file: RecordFile, keyring: Keyring, own_uid: int) -> Record:
     with _or_damaged():
         verifier = _LineVerifier(file)
         ends = [verifier.checked(text) for text in islice(_filled(file.backwards()), 2)][::-1]
@@ -146,7 +147,7 @@ def _resume(folder: DataFolder, name: str, file: LineFile, keyring: Keyring, own
         admission = second if second and second["event"] == names.ADMISSION else None
         scope = Scope(admission["scope"]) if admission else None
         last, time_ms, session = ends[-1], parse_time(ends[-1].get("t")), verifier.first["session"]
-    keys = keyring.find(verifier.identity)
+    keys = keyring.find_to_close(verifier.identity)
     if not keys:
         raise UnusableRecord("keys")
 
@@ -159,6 +160,7 @@ def _resume(folder: DataFolder, name: str, file: LineFile, keyring: Keyring, own
     record = Record(file, name, session, _owner(verifier.first, own_uid), keys)
     record.scope, record.policy_sha256 = scope, admission.get("policy_sha256") if admission else None
     record.count, record.head, record.time_ms = last["seq"] + 1, last["hash"], time_ms
+    record.durable_count = record.count
     if last["event"] in SEALED_AFTER:  # the crash came between the two
         record.seal(closed_by(last))
     elif last["event"] == names.SEAL:

@@ -5,9 +5,10 @@ import os
 import socket
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from recorderd.daemon.held_path import HeldPath
 from recorderd_durable import files
 from recorderd_durable.lock import Busy, Lock
 from recorderd_durable.unix_socket import at_address, peer_credentials
@@ -58,11 +59,12 @@ def bind_exclusive(path: Path, mode: int, group: str | None = None) -> Iterator[
         raise RecorderdError(f"another daemon is listening on {path}{_how_to_stop(path)}") from None
     with lock:
         _check_unused(path)
-        with bind(path, mode, group) as listener:
+        with bind(path, mode, group) as listener, closing(HeldPath(path)) as bound:
             try:
                 yield listener
             finally:
-                path.unlink(missing_ok=True)
+                if bound.in_place():  # if its folder was deleted, the lock went too, and this may be a successor's
+                    path.unlink(missing_ok=True)
 
 
 def _how_to_stop(path: Path) -> str:
