@@ -14,7 +14,7 @@ class Attested:
     def strict(self, *records, key):
         pins = "--key", key, "--witness-key", self.witness.key, "--ca-file", self.authority.root_pem
         asking = "--ask-witness", self.witness.url
-        return recorderd("verify", *records, "--strict", *pins, *asking, env={"WITNESS_TOKEN": self.witness.token})
+        return recorderd("verify", *records, "--strict", *pins, *asking, env={"HIVE_WITNESS_TOKEN": self.witness.token})
 
     def assert_strict(self, *records, key):
         done = self.strict(*records, key=key)

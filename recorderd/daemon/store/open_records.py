@@ -244,19 +244,22 @@ class OpenRecords:
             self._restore_folder()
             file = create()
         record = Record(file, name, session, owner, keys)
-        self._register(record)
-        self.on_created.emit(tenant)
-
         first = {"event": names.RECORDER_KEY, "recorder": RECORDER}
         first |= {"public_key": keys.key.public_key, "key_id": keys.key.key_id}
         if keys.pq_key:
             first |= {"pq_alg": PQ_ALGORITHM, "pq_public_key": keys.pq_key.public_key}
         if admission is project_policy.BAD_POLICY:
             labels[names.BAD_POLICY] = True
-        record.add(first, tenant.first_labels(owner) | labels)
-        if admission and admitted:
-            record.add(admitted, dict(admission.labels))
-            record.scope, record.policy_sha256 = admission.scope, admission.sha256
+        try:
+            record.add(first, tenant.first_labels(owner) | labels)
+            if admission and admitted:
+                record.add(admitted, dict(admission.labels))
+                record.scope, record.policy_sha256 = admission.scope, admission.sha256
+        except BaseException:  # no event may go into a record that lacks either line
+            file.close()
+            raise
+        self._register(record)
+        self.on_created.emit(tenant)
         return record
 
     def _admission_fields(self, tenant: Tenant, admission: Admission) -> Line:
