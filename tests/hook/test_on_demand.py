@@ -59,7 +59,7 @@ def test_each_session_has_its_projects_policy_as_it_was_at_the_start_and_a_bad_o
     project_with(folder, "good", "{}")
     wait_for(lambda: not data.socket.exists())
     read("good", good)
-    assert lines(data, "good", 4)[3]["scope"]["outside"]["tool"] is False
+    assert lines(data, "good", 6)[5]["scope"]["outside"]["tool"] is False
     hook("SessionStart", "good", good, source="resume")
     assert labels(lines(data, "good~2", 3)[0])["successor"] == "admission"
 

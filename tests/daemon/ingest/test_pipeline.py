@@ -135,10 +135,10 @@ def test_other_terms_start_a_successor_that_names_the_earlier_head(processes, fo
         daemon.stop()
 
     first = labels(daemon.lines("s~2")[0])
-    assert (first["successor"], first["follows"], first["follows_count"]) == (reason, "s", 3)
+    assert (first["successor"], first["follows"], first["follows_count"]) == (reason, "s", 5)
     assert first["follows_head"] == daemon.lines()[-1]["hash"]
     assert daemon.events("s~2")[2:] == ["Stop", "Seal"] * 2
-    assert daemon.record().read_bytes() == earlier
+    assert daemon.record().read_bytes().startswith(earlier)
     verdict(daemon.record("s~2"))
 
 

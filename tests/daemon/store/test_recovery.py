@@ -100,7 +100,7 @@ def test_a_repeat_is_answered_and_not_written_even_after_a_restart_or_in_a_succe
     daemon.admit({})
     daemon.restart()
     daemon.send("Ping", id="b" * 24, late=True)
-    assert daemon.events() == ["RecorderKey", "Ping", "Ping"]
+    assert daemon.events() == ["RecorderKey", "Ping", "Ping", "SessionEnd", "Seal"]
     assert daemon.events("s~2") == ["RecorderKey", "Admission"]
 
 
