@@ -62,6 +62,8 @@ WITNESS_DATABASE_SECONDS = 10.0  # a database connection, lock or query
 VOUCHER_ANSWER_SECONDS = 15.0  # one request
 VOUCHER_CONNECTIONS = 128  # connections to one party
 VOUCHER_RETRY_AFTER_SECONDS = 600  # a `Retry-After`
+STALLED_REQUESTS = 32  # requests to one party that were sent again, and may yet be answered
+UNSTORED_ATTESTATIONS = 8192  # answers of one party that wait for the disk
 WITNESS_REPLY_BYTES = 16 * KIB  # a statement or a key
 WITNESS_PAGE_BYTES = 64 * MIB  # one page of a listing
 WITNESS_LISTING_ENTRIES = 1_000_000  # entries in a whole listing
@@ -71,6 +73,7 @@ WITNESS_LISTING_SECONDS = 600.0  # a whole listing
 TSA_REQUEST_BYTES = 4 * KIB  # a request to our authority
 TSA_CONNECTIONS = 4096  # open connections to our authority
 TSA_TOKEN_BYTES = 64 * KIB  # a whole response
+TSA_BATCH_HEADS = 4096  # heads that share one token
 TSA_CERTIFICATES = 16  # certificates in one token
 TSA_ROOTS_BYTES = 16 * MIB  # a `--ca-file`
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,14 @@ from recorderd.cli.options import Command, dir_option, fingerprint_option, path_
 from recorderd.daemon.config import DEFAULT_AUTHORITY, Config, read_admission, url_list
 from recorderd.datadir.layout import DataFolder
 from recorderd_format import limits
+
+
+def _interval(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (seconds := float(text)) <= 3600:
+            return seconds
+    raise click.BadParameter("it is a number of seconds, from 0 to 3600")
+
 
 _OPTIONS = together(
     dir_option,
@@ -31,6 +40,13 @@ _OPTIONS = together(
         metavar="URLS",
         default=DEFAULT_AUTHORITY,
         show_default=True,
+    ),
+    setting(
+        "--tsa-interval",
+        "HIVE_TSA_INTERVAL",
+        "The least time between requests to an authority. Heads that wait share a token.",
+        type=_interval,
+        metavar="SECONDS",
     ),
     setting("--pq/--no-pq", "HIVE_PQ", "Sign with ML-DSA-65 too. Once on, it stays on for the key.", default=None),
     fingerprint_option,
@@ -53,6 +69,7 @@ def with_config(command: Command) -> Command:
             witnesses=url_list(options.pop("witness_url")),
             witness_wait_ms=options.pop("witness_wait_ms"),
             authorities=url_list(options.pop("tsa_url")),
+            tsa_interval=options.pop("tsa_interval"),
         )
         command(config, **options)
 

@@ -29,6 +29,7 @@ class Config:
     witnesses: tuple[str, ...] = ()
     witness_wait_ms: int = 0
     authorities: tuple[str, ...] = ()
+    tsa_interval: float | None = None  # the least seconds between two requests to one authority
 
     def prepare(self) -> "Keyring":
         """Make the data folder and the keys, or raise with the cause."""

@@ -1,29 +1,40 @@
-"""The queue of one witness or authority. Each has its own, so a slow or dead one delays no other."""
+"""The requests to one witness or authority. Each has its own queue, so a slow or dead one delays no other."""
 
 import asyncio
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
 
 import structlog
 
-from recorderd.daemon.attest.retry import Backoff
-from recorderd.daemon.attest.submissions import FairQueue, Submission, TrackedRecord
+from recorderd.daemon.attest.companions import Attestation, CompanionWriter
+from recorderd.daemon.attest.retry import Backoff, Patience
+from recorderd.daemon.attest.submissions import Submission, SubmissionQueue, TrackedRecord
 from recorderd.daemon.signals import Signal
-from recorderd.daemon.store import torn_tail
 from recorderd.daemon.store.record import WriteBatch
 from recorderd.daemon.tenant import Tenant
 from recorderd.datadir.layout import DataFolder
+from recorderd_format import limits
 from recorderd_format.errors import BadData, Unreachable
 from recorderd_format.statements import Head
 
 log = structlog.get_logger()
 
+_AT_ONCE = 16  # requests, besides the stalled ones
+
+
+@dataclass(eq=False, slots=True)
+class _Request:
+    submissions: list[Submission]
+    heads: list[Head]  # as of its sending, so all the lines that came while a submission waited share it
+    sent_at: float
+
 
 class Attester(ABC):
     kind: str
-    suffix: str
-    concurrency: int
-    max_retry_delay: float
+    max_retry_delay: float  # for one record that gets bad answers
 
     def __init__(self, url: str, folder: DataFolder) -> None:
         from recorderd_net.http_client import http_session  # slow to import, and many daemons have no attester
@@ -31,15 +42,20 @@ class Attester(ABC):
         self.url = url
         self._http = http_session()
         self.last_error = ""  # until the next success
-        self.backoff = Backoff(self.max_retry_delay, self._dispatch)
+        self.backoff = Backoff(self._dispatch)
         self.on_progress = Signal[TrackedRecord]()
         self.on_stored = Signal[Tenant, int]()  # with the bytes that it took
         self.on_attested = Signal[float]()  # with the lag in seconds
         self.on_failure = Signal[()]()
         self._folder = folder
         self._loop = asyncio.get_running_loop()
-        self._priority, self._normal = FairQueue(), FairQueue()
-        self._requests: set[asyncio.Task[None]] = set()
+        self._ready = SubmissionQueue()
+        self._patience = Patience()
+        self._writer = CompanionWriter(folder, self._stored)
+        self._active: dict[_Request, asyncio.Task[None]] = {}
+        self._stalled: dict[_Request, asyncio.Task[None]] = {}  # sent again, though an answer would still count
+        self._closed = False
+        self._store_failed_at = -inf
 
     @abstractmethod
     def lines_durable(self, submission: Submission, batch: WriteBatch) -> None:
@@ -50,32 +66,35 @@ class Attester(ABC):
         """An earlier daemon may have left this record's last lines uncovered."""
 
     @abstractmethod
-    async def attest(self, submission: Submission, head: Head) -> bytes | None:
-        """One try. The checked line for the companion file, or None to give up on this head."""
+    async def attest(self, submissions: Sequence[Submission], heads: Sequence[Head]) -> Sequence[Attestation | None]:
+        """One try. For each head its line, or None to give up on it."""
 
-    def still_useful(self, submission: Submission) -> bool:
-        return True
+    def request_size(self) -> int:
+        """How many of the ready submissions the next request takes. With 0, see to a later `_dispatch`."""
+        return 1
 
     async def close(self) -> None:
-        for request in self._requests:
+        self._closed = True
+        requests = [*self._active.values(), *self._stalled.values()]
+        for request in requests:
             request.cancel()
-        self._priority, self._normal = FairQueue(), FairQueue()
-        await asyncio.gather(*self._requests, return_exceptions=True)
+        await asyncio.gather(*requests, return_exceptions=True)
+        await self._writer.finish()
         await self._http.close()
 
-    def schedule(self, submission: Submission, delay: float = 0, *, priority: bool = False) -> None:
-        now = time.monotonic()
-        if submission.done:
-            submission.wanted_since = now
-        submission.wanted, submission.wanted_at = submission.record.head.lines, now
-        submission.priority |= priority
-        if not submission.failures:
+    def schedule(self, submission: Submission, delay: float = 0) -> None:
+        if not submission.unanswered:
+            submission.wanted_since = time.monotonic()
+        submission.wanted = submission.record.head.lines
+        self.backoff.head_wanted()
+        if not (submission.failures and submission.timer):
             self._queue(submission, delay)
 
-    def prioritize(self, submission: Submission) -> None:
-        self.backoff.cut_short()
-        if not submission.done:
-            submission.priority = True
+    def hurry(self, submission: Submission, *, first: bool) -> None:
+        """Somebody waits for it. With `first`, it goes before the others."""
+        if submission.unanswered:
+            self.backoff.head_wanted(urgent=True)
+            submission.priority |= first
             self._queue(submission, 0)
 
     def cancel(self, submission: Submission) -> None:
@@ -86,82 +105,120 @@ class Attester(ABC):
         if submission.timer:
             submission.timer.cancel()
             submission.timer = None
-        self._priority.discard(submission)
-        self._normal.discard(submission)
+        self._ready.discard(submission)
 
     def _queue(self, submission: Submission, delay: float) -> None:
         """Never later than it is queued for already."""
         due = time.monotonic() + delay
         if submission.in_flight:
             submission.due = min(submission.due, due)
-        elif submission in self._priority or (submission in self._normal and not submission.priority):
-            pass
-        elif delay <= 0 or submission in self._normal:
+        elif submission in self._ready:
+            self._ready.add(submission)  # its priority may have risen
+        elif delay <= 0:
             self._unqueue(submission)
-            (self._priority if submission.priority else self._normal).add(submission)
+            self._ready.add(submission)
             self._dispatch()
         elif not submission.timer or due < submission.due:
             self._unqueue(submission)
             submission.timer, submission.due = self._loop.call_later(delay, self._queue, submission, 0), due
 
     def _dispatch(self) -> None:
-        # While it fails, one request at a time finds out whether it is back.
-        while not self.backoff.pause and len(self._requests) < (1 if self.backoff.failures else self.concurrency):
-            queue = self._priority or self._normal
-            if not queue:
+        failing = bool(self.backoff.failures)  # then one request at a time finds out whether it is back
+        while self._ready and len(self._active) < (1 if failing else _AT_ONCE):
+            if self.backoff.pause or self._closed or self._writer.congested or not (size := self.request_size()):
                 return
-            submission = queue.take()
-            if not self.still_useful(submission):
-                submission.wanted = submission.covered
-                self._loop.call_soon(self.on_progress.emit, submission.record)
-                continue
-            submission.in_flight, submission.due = True, float("inf")
-            request = self._loop.create_task(self._submit(submission))
-            self._requests.add(request)
-            request.add_done_callback(self._request_done)
+            now = time.monotonic()
+            taken = [self._ready.take(now, probing=failing) for _ in range(size)]
+            for submission in taken:
+                submission.in_flight, submission.due = True, inf
+            request = _Request(taken, [submission.record.head for submission in taken], now)
+            self._active[request] = self._loop.create_task(self._submit(request))
 
-    def _request_done(self, request: asyncio.Task[None]) -> None:
-        self._requests.discard(request)
-        if not request.cancelled():
-            self._dispatch()
-
-    async def _submit(self, submission: Submission) -> None:
-        """The head is taken now, so all the lines that came while the submission waited share one request."""
-        head, started = submission.record.head, time.monotonic()
-        priority, submission.priority = submission.priority, False
+    async def _submit(self, request: _Request) -> None:
+        timer = self._loop.call_later(self._patience.seconds, self._stall, request)
         try:
-            if line := await self.attest(submission, head):
-                await asyncio.to_thread(self._store, submission.record.name, line)
-                if submission.record.tenant:
-                    self.on_stored.emit(submission.record.tenant, len(line) + 1)
+            attestations = await self.attest(request.submissions, request.heads)
         except Exception as error:  # whatever a server sends, the queue goes on
-            submission.priority |= priority
-            submission.due = time.monotonic() + self._failed(submission, error)
+            if request in self._active:
+                self._failed(request, error)
         else:
-            if self.backoff.failures and line:
-                log.info(f"the {self.kind} answers again", url=self.url)
-            self.on_attested.emit(time.monotonic() - submission.wanted_since)
-            submission.covered, submission.wanted_since, submission.failures = head.lines, started, 0
-            submission.refused = not line
-            self.backoff.failures, self.last_error = 0, ""
-        submission.in_flight = False
-        if not submission.done:
-            self._queue(submission, min(submission.due - time.monotonic(), self.max_retry_delay))
-        self.on_progress.emit(submission.record)
+            self._answered(request, attestations)
+        finally:
+            timer.cancel()
+            self._stalled.pop(request, None)
+        self._dispatch()
 
-    def _failed(self, submission: Submission, error: Exception) -> float:
-        """Returns how long this submission waits, besides any pause of the whole attester."""
+    def _stall(self, request: _Request) -> None:
+        """It counts as failed, but goes on: the party may only be slow."""
+        self._stalled[request] = self._active[request]
+        if len(self._stalled) > limits.STALLED_REQUESTS:
+            self._stalled.pop(next(iter(self._stalled))).cancel()
+        waited = time.monotonic() - request.sent_at
+        self._failed(request, Unreachable(f"the {self.kind} {self.url} did not answer in {waited:.0f} s"))
+
+    def _failed(self, request: _Request, error: Exception) -> None:
+        del self._active[request]
+        self._note(error)
+        if self.backoff.failed(error, min(each.wanted_since for each in request.submissions), request.sent_at):
+            log.warning(f"the {self.kind} failed; will try again", url=self.url, cause=self.last_error)
+        for submission in request.submissions:
+            submission.in_flight = False
+            if submission.unanswered and isinstance(error, Unreachable):
+                self._ready.add(submission, failed=True)
+            elif submission.unanswered:
+                self._retry_alone(submission)
+
+    def _note(self, error: Exception) -> None:
         self.on_failure.emit()
         self.last_error = str(error) if isinstance(error, BadData | Unreachable | OSError) else repr(error)
-        if self.backoff.failed(error):
-            log.warning(f"the {self.kind} failed; will try again", url=self.url, cause=self.last_error)
-        if isinstance(error, Unreachable):
-            return 0
-        submission.failures += 1
-        return self.backoff.delay(submission.failures)
 
-    def _store(self, name: str, line: bytes) -> None:
-        with torn_tail.open_companion(self._folder, name, self.suffix) as file:
-            if line not in file.read(max(0, file.size - 4096), 4096):  # a witness answers a repeat as before
-                file.append(line + b"\n")
-            file.sync()
+    def _retry_alone(self, submission: Submission) -> None:
+        submission.failures += 1
+        self._queue(submission, self.backoff.delay(submission.failures, submission.wanted_since, self.max_retry_delay))
+
+    def _answered(self, request: _Request, attestations: Sequence[Attestation | None]) -> None:
+        now, ours = time.monotonic(), self._active.pop(request, None)  # a stalled request has handed its heads on
+        if self.backoff.failures and any(attestations):
+            log.info(f"the {self.kind} answers again", url=self.url)
+        self.backoff.answered()
+        self._patience.answered(now - request.sent_at)
+        for submission, head, attestation in zip(request.submissions, request.heads, attestations, strict=True):
+            if not ours and submission.done and submission.record.released:
+                continue  # the record may have been moved since
+            if head.lines > submission.answered:
+                self.on_attested.emit(now - submission.wanted_since)
+                submission.answered, submission.wanted_since = head.lines, request.sent_at
+                submission.refused = not attestation
+            if ours:
+                submission.in_flight = False
+            if not submission.unanswered:
+                submission.priority = False
+                self._unqueue(submission)
+            elif ours:  # as a timer, so that a batch's records are all back before the next request is made up
+                self._queue(submission, max(0.001, min(submission.due - now, self.max_retry_delay)))
+            submission.unstored += 1
+            if attestation:
+                self._writer.add(submission, attestation)
+            else:
+                self._stored(submission, head.lines, 0)
+
+    def _stored(self, submission: Submission, lines: int, size: int | Exception) -> None:
+        submission.unstored -= 1
+        if isinstance(size, Exception):
+            self._note(size)
+            if time.monotonic() > self._store_failed_at + 60:
+                self._store_failed_at = time.monotonic()
+                log.error(
+                    f"cannot store what the {self.kind} sent; will ask again", url=self.url, cause=self.last_error
+                )
+            submission.answered = submission.covered
+            if submission.unanswered:
+                self._retry_alone(submission)
+        else:
+            submission.covered, submission.failures = max(submission.covered, lines), 0
+            if not self.backoff.failures:
+                self.last_error = ""
+            if submission.record.tenant:
+                self.on_stored.emit(submission.record.tenant, size)
+        self.on_progress.emit(submission.record)
+        self._dispatch()

@@ -1,46 +1,116 @@
-"""When a failed request to a witness or timestamp authority is tried again: exponential backoff."""
+"""When a failed request to a witness or timestamp authority is tried again.
+
+Tries are frequent while one can still get a head attested within the lag, and rare otherwise.
+"""
 
 import asyncio
+import time
+from collections import deque
 from collections.abc import Callable
+from math import inf
 
 from recorderd_format.errors import Unreachable
+from recorderd_format.limits import STRICT_LAG_SECONDS
 
 _FIRST_DELAY = 0.1
-_URGENT_DELAY = 0.5  # the longest, while somebody waits
+_SHORT_DELAY = 0.5  # the longest in an outage's first 10 s, or while somebody waits
+_BUSY_DELAY = 1.0  # the longest later on, while new heads come
+_IDLE_DELAY = 5.0  # within the lag, so that lines are covered promptly after an outage that an auditor accepts
+_LAST_TRIES = (STRICT_LAG_SECONDS - 1.5, STRICT_LAG_SECONDS - 0.5)  # into an outage, whatever Retry-After says
 _BAD_ANSWERS = 8  # in a row; fewer may be about those records alone, and must not hold up the others
+
+
+def _doubled(failures: int, most: float) -> float:
+    return min(_FIRST_DELAY * 2.0 ** min(failures - 1, 20), most)
+
+
+class RetrySchedule:
+    """The time of one attester's next try. It reads no clock: all times are the caller's `time.monotonic()`."""
+
+    def __init__(self) -> None:
+        self.failures = 0  # in a row
+        self.wanted_at = -inf  # of the newest head
+        self.retry_after: float | None = None
+        self._since = self._sent_at = self._failed_at = -inf
+
+    def failed(self, retry_after: float | None, wanted_since: float, sent_at: float, now: float) -> None:
+        if not self.failures:
+            self._since = wanted_since if now < wanted_since + STRICT_LAG_SECONDS else now
+        self.failures += 1
+        self.retry_after, self._sent_at, self._failed_at = retry_after, sent_at, now
+
+    def next_try(self, *, urgent: bool = False) -> float:
+        now = self._failed_at
+        savable = now < self.wanted_at + STRICT_LAG_SECONDS
+        if self.retry_after:
+            last_tries = (at for seconds in _LAST_TRIES if (at := self._since + seconds) > now)
+            return min(now + self.retry_after, next(last_tries, now + _IDLE_DELAY if savable else inf))
+        short = urgent or now < self._since + STRICT_LAG_SECONDS
+        most = _SHORT_DELAY if short else _BUSY_DELAY if savable else _IDLE_DELAY
+        return self._sent_at + _doubled(self.failures, most)
 
 
 class Backoff:
     """Pauses all requests to one attester while it fails."""
 
-    def __init__(self, max_delay: float, resume: Callable[[], None]) -> None:
-        self.failures = 0  # in a row; those during one pause count as one
+    def __init__(self, resume: Callable[[], None]) -> None:
         self.urgent = 0  # callers that are waiting
         self.pause: asyncio.TimerHandle | None = None
-        self._max_delay = max_delay
+        self._schedule = RetrySchedule()
+        self._until = inf
         self._resume = resume
         self._loop = asyncio.get_running_loop()
-        self._server_asked = False  # by Retry-After
 
-    def delay(self, failures: int) -> float:
-        return min(_FIRST_DELAY * 2.0 ** min(failures - 1, 20), _URGENT_DELAY if self.urgent else self._max_delay)
+    @property
+    def failures(self) -> int:
+        """In a row; those during one pause count as one."""
+        return self._schedule.failures
 
-    def failed(self, error: Exception) -> bool:
+    def delay(self, failures: int, wanted_since: float, most: float) -> float:
+        """For one record whose head got that many bad answers."""
+        in_time = time.monotonic() < wanted_since + STRICT_LAG_SECONDS
+        return _doubled(failures, _SHORT_DELAY if self.urgent or in_time else most)
+
+    def failed(self, error: Exception, wanted_since: float, sent_at: float) -> bool:
         """True if the failure is worth logging, which is ever more rarely."""
         if self.pause:
             return False
-        self.failures += 1
+        retry_after = error.retry_after if isinstance(error, Unreachable) else None
+        self._schedule.failed(retry_after, wanted_since, sent_at, time.monotonic())
         if isinstance(error, Unreachable) or self.failures >= _BAD_ANSWERS:
-            asked = error.retry_after if isinstance(error, Unreachable) else None
-            self.pause = self._loop.call_later(asked or self.delay(self.failures), self._end_pause)
-            self._server_asked = bool(asked)
+            self._pause_until(self._schedule.next_try(urgent=bool(self.urgent)))
         return self.failures.bit_count() == 1
 
-    def cut_short(self) -> None:
-        if self.pause and not self._server_asked and self.pause.when() > self._loop.time() + _URGENT_DELAY:
+    def answered(self) -> None:
+        self._schedule.failures = 0
+        if self.pause and not self._schedule.retry_after:
+            self._pause_until(0)
+
+    def head_wanted(self, *, urgent: bool = False) -> None:
+        """A new head does not inherit the long pause of older ones."""
+        self._schedule.wanted_at = time.monotonic()
+        if self.pause and (until := self._schedule.next_try(urgent=urgent)) < self._until:
+            self._pause_until(until)
+
+    def _pause_until(self, until: float) -> None:
+        if self.pause:
             self.pause.cancel()
-            self._end_pause()
+        self._until, self.pause = until, self._loop.call_later(max(0, until - time.monotonic()), self._end_pause)
 
     def _end_pause(self) -> None:
         self.pause = None
         self._resume()
+
+
+class Patience:
+    """How long a request may go unanswered before it is sent again: twice the quickest recent answer, from 1 to 5 s."""
+
+    def __init__(self) -> None:
+        self._recent: deque[float] = deque(maxlen=4)
+
+    def answered(self, seconds: float) -> None:
+        self._recent.append(seconds)
+
+    @property
+    def seconds(self) -> float:
+        return min(max(1.0, 2 * min(self._recent, default=0)), STRICT_LAG_SECONDS / 2)

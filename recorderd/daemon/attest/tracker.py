@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
+import structlog
+
 from recorderd.daemon.attest.attester import Attester
 from recorderd.daemon.attest.submissions import Submission, TrackedRecord
 from recorderd.daemon.config import Config
@@ -21,8 +23,10 @@ from recorderd.daemon.tenant import Owner
 from recorderd_durable import files
 from recorderd_format import limits
 from recorderd_format.errors import RecorderdError
-from recorderd_format.lines import session_fp
+from recorderd_format.lines import now_ms, session_fp
 from recorderd_format.statements import Head
+
+log = structlog.get_logger()
 
 _FEW = 8  # records of one owner; when the queues are full, those with more give way first
 
@@ -31,6 +35,7 @@ class AttestationTracker:
     def __init__(self, config: Config, records: OpenRecords, committer: Committer) -> None:
         self._records = records
         self._committer = committer
+        self._folder = config.folder
         self._marks = config.folder.unvouched
         self._wait = config.witness_wait_ms / 1000
         self._loop = asyncio.get_running_loop()
@@ -45,7 +50,7 @@ class AttestationTracker:
         if config.authorities:
             from recorderd.daemon.attest.timestamp import TimestampAttester
 
-            self.attesters += [TimestampAttester(url, config.folder) for url in config.authorities]
+            self.attesters += [TimestampAttester(url, config.folder, config.tsa_interval) for url in config.authorities]
         self._witnesses = len(config.witnesses)
         self._left_on_disk = bool(self.attesters)
         if self.attesters:
@@ -65,12 +70,17 @@ class AttestationTracker:
         tracked = self._tracked[record.name] = TrackedRecord(record.name, record.keys.key, head, record.owner)
         self._per_owner[record.owner] += 1
         tracked.submissions = [Submission(tracked) for _ in self.attesters]
+        tracked.inherited = self._mark(record.name)
+
+    def _mark(self, name: str) -> bool:
+        """True if it was marked already."""
         try:
-            os.close(os.open(f"{self._marks}/{record.name}", os.O_CREAT | os.O_EXCL, 0o600))
+            os.close(os.open(f"{self._marks}/{name}", os.O_CREAT | os.O_EXCL, 0o600))
         except FileExistsError:
-            tracked.inherited = True
+            return True
         except OSError:
             pass  # without its mark the record is still attested, unless we die first
+        return False
 
     def _durable(self, record: Record, batch: WriteBatch) -> None:
         if not (tracked := self._tracked.get(record.name)):
@@ -80,6 +90,7 @@ class AttestationTracker:
         for attester, submission in self._submissions(tracked):
             if tracked.inherited:
                 attester.resume(submission, closed=bool(record.closed_by))
+                submission.wanted_since -= max(0, now_ms() - record.time_ms) / 1000  # an old backlog gives way
             if batch.lines:
                 attester.lines_durable(submission, batch)
         tracked.inherited = False
@@ -87,7 +98,8 @@ class AttestationTracker:
     def _released(self, record: Record) -> None:
         if not (tracked := self._tracked.get(record.name)):
             return
-        tracked.released = True
+        tracked.released, tracked.size = True, record.file.size
+        self._mark(record.name)  # a daemon that had the record before us may have taken its mark away since
         self._progress(tracked)
         full = len(self._tracked) > limits.AWAITED_RECORDS * (1 if self._per_owner[tracked.owner] > _FEW else 2)
         if record.name in self._tracked and (tracked.inherited or full):
@@ -115,6 +127,7 @@ class AttestationTracker:
                 if not was_open and record.flushed:
                     self._records.release(record)
             except FileNotFoundError:
+                log.warning("a record was moved or deleted, and may lack its last statement or token", record=name)
                 self._unmark(name)
             except (OSError, RecorderdError, UnusableRecord):
                 pass  # it stays marked, for the next start
@@ -150,7 +163,7 @@ class AttestationTracker:
         waiter = count, then, self._loop.call_later(self._wait, time_up)
         tracked.waiters.append(waiter)
         for attester, submission in list(self._submissions(tracked))[: self._witnesses]:
-            attester.prioritize(submission)
+            attester.hurry(submission, first=True)
         self._progress(tracked)
 
     def _progress(self, tracked: TrackedRecord) -> None:
@@ -164,7 +177,15 @@ class AttestationTracker:
         finished = tracked.released and all(each.done and not each.refused for each in tracked.submissions)
         if finished and not tracked.inherited and self._tracked.get(tracked.name) is tracked:
             self._drop(tracked)
-            self._unmark(tracked.name)
+            if not self._went_on_elsewhere(tracked):
+                self._unmark(tracked.name)
+
+    def _went_on_elsewhere(self, tracked: TrackedRecord) -> bool:
+        """A daemon that stops still waits for answers while its successor writes. The mark is then the successor's."""
+        try:
+            return os.stat(f"{self._folder.records}/{tracked.name}").st_size > tracked.size
+        except OSError:
+            return False
 
     def backlog(self, attester: Attester) -> int:
         """How many records wait for it."""
@@ -180,7 +201,7 @@ class AttestationTracker:
             attester.backoff.urgent += 1
         try:
             for attester, submission in submissions:
-                attester.prioritize(submission)
+                attester.hurry(submission, first=only is not None)
             waiting = [submission for _, submission in submissions]
             while (waiting := [each for each in waiting if not each.done]) and self._loop.time() < deadline:
                 await asyncio.sleep(0.005 + len(waiting) / 100_000)

@@ -1,16 +1,16 @@
 """When a head goes to a witness."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import structlog
 
 from recorderd.daemon.attest.attester import Attester
+from recorderd.daemon.attest.companions import Attestation
 from recorderd.daemon.attest.submissions import Submission
 from recorderd.daemon.store.record import WriteBatch
 from recorderd.datadir.layout import DataFolder
 from recorderd_format import names
-from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
 from recorderd_format.statements import Head
 from recorderd_net.rate_limit import TokenBucket
@@ -26,8 +26,6 @@ _RATE = 5
 
 class WitnessAttester(Attester):
     kind = "witness"
-    suffix = names.STATEMENTS_SUFFIX
-    concurrency = 16
     max_retry_delay = 4
 
     def __init__(self, url: str, folder: DataFolder, on_dispute: Callable[[str], None]) -> None:
@@ -44,7 +42,8 @@ class WitnessAttester(Attester):
     def resume(self, submission: Submission, *, closed: bool) -> None:
         self.schedule(submission)
 
-    async def attest(self, submission: Submission, head: Head) -> bytes | None:
+    async def attest(self, submissions: Sequence[Submission], heads: Sequence[Head]) -> list[Attestation | None]:
+        [submission], [head] = submissions, heads
         submission.rate_limit = submission.rate_limit or TokenBucket(_RATE, _BURST, max_debt=1)
         submission.rate_limit.charge(1, time.monotonic())
         try:
@@ -54,5 +53,5 @@ class WitnessAttester(Attester):
                 raise BadData(str(conflict)) from None
             log.error("the record differs from what was witnessed", record=submission.record.name, cause=str(conflict))
             self._on_dispute(submission.record.name)
-            return None
-        return canonical(statement.fields)
+            return [None]
+        return [Attestation(names.STATEMENTS_SUFFIX, statement.fields)]

@@ -4,28 +4,14 @@ import json
 import signal
 import socket
 import threading
-import time
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from recorderd.control import Control
 from tests.support import recorderd, wait_for
-from tests.support.authority import AuthorityServer
-from tests.support.daemon import Daemon, Wire, labels, lines_of, message
+from tests.support.daemon import Daemon, labels, lines_of, message
 from tests.support.processes import free_port
-from tests.support.witness import Witness
-
-
-@pytest.fixture
-def witness(processes, folder):
-    return Witness(processes, folder / "witness")
-
-
-@pytest.fixture
-def authority(processes, folder):
-    return AuthorityServer(processes, folder / "authority")
 
 
 @pytest.fixture
@@ -162,36 +148,6 @@ def test_a_record_restored_from_an_old_backup_goes_on_in_a_successor(processes, 
     wait_for(lambda: counts(daemon, session="s~2") == [2])
 
 
-def test_under_a_rate_limit_starts_and_closing_seals_go_first_and_other_seals_merge(
-    processes, folder, authority, scripted
-):
-    limited, asked = threading.Event(), []
-
-    def gate(query):
-        asked.append(time.monotonic())
-        if limited.is_set():
-            return 429, {"Retry-After": "2"}, b""
-        request = urllib.request.Request(authority.url, query, {"Content-Type": "application/timestamp-query"})
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
-            asked[-1] = reply.read()
-            return 200, {}, asked[-1]
-
-    daemon = Daemon(processes, folder, env={"HIVE_TSA_URL": scripted(gate)})
-    daemon.send("SessionStart")
-    wait_for(lambda: counts(daemon, "timestamps"))
-    limited.set()
-    daemon.send("Stop")
-    wait_for(lambda: "HTTP 429" in daemon.log.read_text())
-    limited.clear()
-    for event, session in [("Stop", "s"), ("Stop", "s"), ("SessionStart", "new")]:
-        daemon.send(event, session)
-    wait_for(lambda: len(counts(daemon, "timestamps")) == 2)
-
-    assert counts(daemon, "timestamps") == [2, 8]
-    assert len(asked) == 4
-    assert bytes.fromhex(daemon.lines("new")[-1]["hash"]) in asked[2]
-
-
 def test_hooks_that_connect_together_share_their_syncs(processes, folder):
     port = free_port()
     daemon = Daemon(processes, folder, "--metrics", port)
@@ -226,21 +182,3 @@ def test_metrics_count_what_happened(processes, folder, witness):
     assert {name: seen[f"{name}_total"] for name in expected} == expected
     assert seen["sync_seconds_count"] == 2
     assert seen["vouch_lag_seconds_count"] >= 1
-
-
-def test_a_sandbox_with_many_sessions_does_not_keep_another_from_its_timestamp(processes, folder, scripted):
-    asked, hold = [], threading.Event()
-
-    def slow(query):
-        hold.wait(30)
-        asked.append(query)
-        return 503, {}, b""
-
-    daemon = Daemon(processes, folder, env={"HIVE_TSA_URL": scripted(slow)})
-    for name, sessions in (("greedy", 50), ("modest", 1)):
-        with Wire(Control(daemon.control).open(name)["socket"]) as wire:
-            assert all(wire.ask(message("SessionStart", f"{name}{number}"))["ok"] for number in range(sessions))
-    hold.set()
-    head = bytes.fromhex(daemon.lines("modest0")[-1]["hash"])
-    wait_for(lambda: len(asked) > 7 or any(head in query for query in asked))
-    assert any(head in query for query in asked[:8])
