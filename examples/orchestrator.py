@@ -97,7 +97,7 @@ def verify(home: Path, record: str) -> int:
 
 def main(home: Path) -> int:
     with fleet(home) as control:
-        sandboxes = [control.open(name, admission=policy, uid=AGENT_UID) for name, policy in ADMISSIONS.items()]
+        sandboxes = [control.open(name, admission=ADMISSIONS[name], root="/work", uid=AGENT_UID) for name in ADMISSIONS]
         for agent in [confined(sandbox, "; ".join(AGENT)) for sandbox in sandboxes]:
             agent.communicate()
         closed = [control.close(sandbox["name"]) for sandbox in sandboxes]

@@ -22,6 +22,7 @@ class Sandbox(TypedDict):
     socket: str
     hook_dir: str
     labels: dict[str, str | int | float | bool]
+    root: str | None  # None until the first session, if none was given
     uid: int | None
     opened_at: str
     seconds_since_event: float | None
@@ -49,13 +50,15 @@ class Control:
         *,
         admission: Mapping[str, Any] | None = None,
         labels: Mapping[str, str | int | float | bool] | None = None,
+        root: str | os.PathLike[str] | None = None,
         uid: int | None = None,
         rate: float | None = None,
         max_bytes: int | None = None,
     ) -> Sandbox:
         policy = None if admission is None else dict(admission)
         terms = {"admission": policy, "labels": dict(labels or {}), "uid": uid, "rate": rate, "max_bytes": max_bytes}
-        return cast(Sandbox, self._ask({"op": "open", "name": name, **terms}))
+        folder = None if root is None else os.fspath(root)
+        return cast(Sandbox, self._ask({"op": "open", "name": name, "root": folder, **terms}))
 
     def close(self, name: str, *, wait_seconds: float | None = None) -> Closed:
         return cast(Closed, self._ask({"op": "close", "name": name, "wait_seconds": wait_seconds}, wait_seconds or 0))

@@ -9,6 +9,7 @@ from typing import Any, Self
 from recorderd_format import limits, names
 from recorderd_format.canonical import canonical, code_units, parse
 from recorderd_format.errors import BadData
+from recorderd_format.exclusions import Exclusions
 from recorderd_format.native import quote, sha256
 from recorderd_format.scope import Scope
 
@@ -16,6 +17,10 @@ Labels = dict[str, str | int | float | bool]
 
 LISTS = ("tools", "paths", "hosts", "datasets")
 _FIELDS = ("purpose", *LISTS, "labels")
+_RESERVED = {
+    "paths": (names.PARTIAL_PATH, names.EXCLUDED_PATH, names.EXCLUDED_TOOL),
+    **dict.fromkeys(("hosts", "datasets"), (names.MALFORMED_NAME, names.EXCLUDED_NAME)),
+}
 
 # Patterns that are surely slips, since no touched identifier is spelt that way.
 _SLIPS = {
@@ -84,23 +89,28 @@ class Admission:
     lists: dict[str, list[str]]
     labels: Labels
     scope: Scope
+    exclusions: Exclusions | None
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
         """A policy to record under. Whatever looks like a slip raises `BadData`, with the way to mend it."""
         policy = read_policy(data)
         _check_fields(policy)
-        lists = scope_lists(policy)
-        for name, patterns in lists.items():
-            for pattern in patterns:
+        for name in LISTS:
+            for pattern in policy.get(name, []):
                 _check_pattern(name, pattern)
-        scope = Scope(lists)
-        reserved = {"paths": [names.PARTIAL_PATH], "hosts": [names.MALFORMED_NAME], "datasets": [names.MALFORMED_NAME]}
-        outside = scope.outside("", reserved)
-        for name in reserved.keys() & lists.keys():
-            if not outside[name]:
+        admission = cls.of(policy)
+        for name, entries in _RESERVED.items():
+            if any(admission.scope.admits(name, entry) for entry in entries):
                 raise BadData(f'a pattern in "{name}" would hide a call that was recorded in part; use "**" in it')
-        return cls(policy, policy_sha256(policy), lists, checked_labels(policy.get("labels", {})), scope)
+        return admission
+
+    @classmethod
+    def of(cls, policy: dict[str, Any]) -> Self:
+        """Of a policy that was accepted once, perhaps by a version that knew fewer slips."""
+        lists = scope_lists(policy)
+        labels = checked_labels(policy.get("labels", {}))
+        return cls(policy, policy_sha256(policy), lists, labels, Scope(lists), Exclusions.of(lists))
 
 
 def _check_fields(policy: dict[str, Any]) -> None:
@@ -117,6 +127,9 @@ def _check_fields(policy: dict[str, Any]) -> None:
 
 def _check_pattern(kind: str, pattern: str) -> None:
     where = f'the pattern {quote(pattern[:80])} in "{kind}"'
+    pattern = pattern.removeprefix("!")
+    if pattern.startswith("!"):
+        raise BadData(f'{where} has a second "!": nothing takes an exclusion back')
     if not pattern or pattern != pattern.strip():
         raise BadData(f"{where} is empty or has space at an end")
     if len(pattern) > limits.PATH_CHARS:

@@ -51,9 +51,11 @@ SUCCESSOR = "recorderd.successor"  # why the session's own id was not used: one 
 FOLLOWS = "recorderd.follows"  # the earlier record's session, count and head, where the owner is the same
 FOLLOWS_COUNT = "recorderd.follows_count"
 FOLLOWS_HEAD = "recorderd.follows_head"
+ROOT = "recorderd.root"  # the folder that relative paths are under, where there is an admission
 BAD_POLICY = "recorderd.bad_policy"  # the session's policy could not be read, so its admission allows nothing
 
 SUCCESSOR_REASONS = {
+    "root": "the earlier record has another project root",
     "keys": "the earlier record was signed with other keys",
     "admission": "the earlier record has another admission",
     "owner": "another user or sandbox has used this session id",
@@ -81,6 +83,9 @@ TORN_BYTES = "recorderd.torn_bytes"
 # stops at a separator, so no usual pattern gets through; an admission with one that does is refused.
 PARTIAL_PATH = "\n/" * 6 + "partial"
 MALFORMED_NAME = "\n." * 6 + "malformed"  # stands for a host or dataset that is no well-formed identifier
+EXCLUDED_PATH = "\n/" * 6 + "excluded:"  # then the path that a "!" pattern excludes
+EXCLUDED_NAME = "\n." * 6 + "excluded:"  # then the host or dataset
+EXCLUDED_TOOL = "\n/" * 6 + "tool excluded"  # among the paths
 
 _EVENT_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:-"
 _ACTS = ("tool", "shell", "mcp", "runcommand", "readfile", "writefile")

@@ -37,6 +37,13 @@ class Scope:
         self._datasets = _globs(tuple(lists["datasets"]), ".") if "datasets" in lists else None
         self.lists_datasets = self._datasets is not None
 
+    def admits(self, kind: str, name: str) -> bool:
+        """`kind` is the name of a list."""
+        if kind == "paths":
+            return (self._absolute if name.startswith("/") else self._relative).match(name)
+        globs = {"tools": self._tools, "hosts": self._hosts, "datasets": self._datasets}[kind]
+        return globs is not None and globs.match(name)
+
     def outside(self, tool: str, touched: Mapping[str, Sequence[str]]) -> dict[str, Any]:
         found = {
             "tool": not self._tools.match(tool),

@@ -23,7 +23,7 @@ _LAST_LOCK_WAIT = 2.0  # for a spool that another hook holds, when the daemon is
 
 
 def _route_of(message: dict[str, Any]) -> Route:
-    return {"session_id": "", **{name: message[name] for name in ("session_id", "policy") if name in message}}
+    return {"session_id": "", **{name: message[name] for name in ("session_id", "policy", "root") if name in message}}
 
 
 class Delivery:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from recorderd_format import limits, names
 from recorderd_format.native import sha256
 
@@ -45,6 +47,17 @@ def fingerprinted(event: Event) -> dict[str, object]:
     return {"event_fields": {field: value for field, value in event.items() if field not in _ENVELOPE}}
 
 
+def root_of(project_dir: object) -> str:
+    """Where the project really is, so that a link cannot pass another folder off as it. Empty if unknown."""
+    if not isinstance(project_dir, str) or not 0 < len(project_dir) <= limits.PATH_CHARS or "\0" in project_dir:
+        return ""
+    try:
+        root = os.path.realpath(project_dir.encode(errors="surrogateescape")).decode(errors="replace")
+    except (OSError, UnicodeError):
+        return ""
+    return root if len(root) <= limits.PATH_CHARS else ""
+
+
 def digest(text: str) -> str:
     return sha256(text.encode(errors="surrogatepass")).hexdigest()
 
@@ -75,6 +88,8 @@ class _Description:
         else:
             self._fingerprints(desc, fingerprinter)
         message: dict[str, Any] = {"session_id": self._session(), "desc": desc}
+        if root := root_of(project_dir or event.get("project_dir")):
+            message["root"] = root
         if name == names.PRE_TOOL_USE:
             from recorderd_hook.touched import touched
 

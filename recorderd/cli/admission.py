@@ -11,6 +11,7 @@ from recorderd.daemon.config import read_admission
 from recorderd.install import first_policy
 from recorderd_durable import files
 from recorderd_durable.paths import POLICY_IN_PROJECT
+from recorderd_format import exclusions
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted
 
@@ -68,9 +69,7 @@ def check(file: Path, named: str | None, data_dir: Path | None, as_json: bool) -
         found = {**tried, "outside_admission": outside.first} if record else {}
         print_json({"ok": True, "policy_sha256": policy.sha256, "scope": policy.lists, **found})
     else:
-        lines = [f"{file} is sound."] + [
-            f"  {kind}: {', '.join(globs) or 'none'}" for kind, globs in policy.lists.items()
-        ]
+        lines = [f"{file} is sound."] + [f"  {kind}: {_in_words(globs)}" for kind, globs in policy.lists.items()]
         if record:
             lines.append(f"{outside.count:,} of {counted(calls.count, 'call')} would fall outside.")
             lines += [
@@ -80,6 +79,13 @@ def check(file: Path, named: str | None, data_dir: Path | None, as_json: bool) -
             say(line)
         _say_unscoped(calls)
     sys.exit(3 if outside.count else 0)
+
+
+def _in_words(patterns: list[str]) -> str:
+    admitted, excluded = exclusions.split(patterns)
+    if not admitted:
+        return 'none (a "!" pattern only takes from what other patterns admit)' if excluded else "none"
+    return ", ".join(admitted) + (f"; but never {', '.join(excluded)}" if excluded else "")
 
 
 def _record(named: str | None, data_dir: Path | None) -> Path | None:

@@ -31,6 +31,9 @@ def _labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> di
 @click.option(
     "--label", "labels", metavar="NAME=VALUE", multiple=True, callback=_labels, help="Stands in each of its records."
 )
+@click.option(
+    "--root", metavar="DIR", help="The project's folder, as the agent sees it; by default that of its first session."
+)
 @click.option("--uid", type=int, help="The agent's user, as the daemon sees it. No other gets into its folder.")
 @click.option("--rate", type=float, metavar="N", help=f"Messages a second.  [default: {limits.SANDBOX_RATE}]")
 @click.option("--max-bytes", type=int, metavar="N", help=f"Of records.  [default: {limits.SANDBOX_BYTES}]")

@@ -31,7 +31,7 @@ from recorderd_durable import files, fingerprint_key
 from recorderd_durable.paths import KEY_NAME, SOCKET_NAME
 from recorderd_format import limits
 from recorderd_format.admission import Admission, checked_labels
-from recorderd_format.canonical import canonical
+from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time, now_ms
 
@@ -47,6 +47,7 @@ class SandboxSpec(msgspec.Struct, forbid_unknown_fields=True):
     name: str
     admission: dict[str, Any] | None = None  # the daemon's own, if None
     labels: dict[str, Any] = {}  # msgspec copies it
+    root: Annotated[str, Meta(max_length=limits.PATH_CHARS)] | None = None  # that of its first session, if None
     uid: Annotated[int, Meta(ge=0, lt=2**32 - 1)] | None = None
     rate: Annotated[float, Meta(ge=1)] = limits.SANDBOX_RATE
     max_bytes: Annotated[int, Meta(ge=1)] = limits.SANDBOX_BYTES
@@ -99,7 +100,13 @@ class Sandboxes:
             raise BadData(f"the sandbox {spec.name} is open already")
         if len(self._open) >= self._most:
             raise BadData(f"{self._most:,} sandboxes are open; raise the daemon's limit of open files for more")
-        if spec.admission is None and self._default_admission:
+        if spec.root is not None:
+            if not spec.root.startswith("/") or not spec.root.isprintable():
+                raise BadData("a sandbox's root is an absolute path, as the agent sees it")
+            spec.root = "/" + os.path.normpath(spec.root).lstrip("/")
+        if spec.admission is not None:
+            Admission.parse(canonical(spec.admission))
+        elif self._default_admission:
             spec.admission = self._default_admission.policy
         home = self._folder.sandboxes / os.urandom(16).hex()
         # The name is a secret of its own: the folder above cannot be listed, and the id is in every record.
@@ -144,12 +151,14 @@ class Sandboxes:
         spec = stored.spec
         tenant = Tenant(
             self._folder.sandbox_key(home.name),
-            None if spec.admission is None else Admission.parse(canonical(spec.admission)),
+            None if spec.admission is None else Admission.of(parse(canonical(spec.admission))),
             manifest=Manifest(home / "records"),
             sandbox=spec.name,
             sandbox_id=home.name,
             labels=checked_labels(spec.labels),
             only_uid=spec.uid,
+            root=spec.root,
+            root_file=home / "root",
         )
         quota = self._quotas[tenant] = Quota(tenant, spec.rate, spec.max_bytes, self._sequencer)
         return _OpenSandbox(stored, tenant, quota, home)
@@ -233,6 +242,7 @@ def _described(sandbox: _OpenSandbox) -> dict[str, Any]:
         "socket": os.path.join(stored.hook_dir, SOCKET_NAME),
         "hook_dir": stored.hook_dir,
         "labels": stored.spec.labels,
+        "root": tenant.root,
         "uid": stored.spec.uid,
         "opened_at": stored.opened_at,
         "seconds_since_event": tenant.last_event_at and round(max(0, time.time() - tenant.last_event_at), 3),

@@ -7,6 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from recorderd_durable import files
 from recorderd_durable.linefile import LineFile, LineReader
 from recorderd_format import names
 from recorderd_format.admission import Admission, Labels
@@ -62,6 +63,8 @@ class Tenant:
     sandbox_id: str | None = None
     labels: Labels = field(default_factory=dict)
     only_uid: int | None = None
+    root: str | None = None  # of the project, for all its sessions
+    root_file: Path | None = None  # keeps the root, which the first session fixes if nobody has
     last_event_at: float | None = None  # seconds since 1970
     last_session: tuple[Sender, str] | None = None
 
@@ -69,6 +72,18 @@ class Tenant:
         """`uid` is None over HTTP. Root counts as the daemon's own user, since it can read the keys as well."""
         mode = names.MODE_HTTP if uid is None else names.MODE_PLUGIN if uid in (0, os.geteuid()) else names.MODE_SERVICE
         return Sender(self, role, Owner(mode, uid, self.sandbox_id))
+
+    def __post_init__(self) -> None:
+        if not self.root and self.root_file and self.root_file.exists():
+            self.root = self.root_file.read_bytes().decode(errors="replace")
+
+    def root_for(self, claimed: str | None) -> str | None:
+        """The root of a session whose hook claims this one. No agent has run before a tenant's first session."""
+        claimed = claimed and "/" + os.path.normpath(claimed).lstrip("/")
+        if claimed and self.root_file and not self.root:
+            files.replace(self.root_file, claimed.encode())
+            self.root = claimed
+        return self.root or claimed
 
     def first_labels(self, owner: Owner) -> Labels:
         own = {names.MODE: owner.mode, names.UID: owner.uid}

@@ -12,6 +12,7 @@ KEY_JSON = "key.json"
 # In a folder under `runs/`
 RUN_LOCK = "run.lock"
 RUN_POLICY = "admission.json"
+RUN_ROOT = "root"
 
 
 class DataFolder:

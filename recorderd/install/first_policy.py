@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from recorderd.audit import check_record
+from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
 from recorderd_format import names
 from recorderd_format.admission import LISTS, Admission
 from recorderd_format.errors import BadData
+from recorderd_format.exclusions import excluded_name
 from recorderd_format.scope import is_outside
 
 _PURPOSE = "Say here what the agent is there to do."
@@ -31,7 +33,7 @@ def starter(record: str | os.PathLike[str] | None = None) -> tuple[bytes, CallCo
 
     def admit(call: Step) -> None:
         seen["tools"].add(_literal(call.tool))
-        for kind, entries in (call.touched or {}).items():
+        for kind, entries in _named(call).items():
             wanted = [name for name in entries if name not in _RESERVED and (kind != "paths" or name.startswith("/"))]
             seen.setdefault(kind, set()).update(map(_literal, wanted))
 
@@ -45,17 +47,31 @@ def starter(record: str | os.PathLike[str] | None = None) -> tuple[bytes, CallCo
 def _literal(name: str) -> str:
     """Globs have no escape, and a name of the agent's must not widen the policy. `?` is the narrowest wildcard."""
     name = name.replace("*", "?")
+    name = "?" + name[1:] if name.startswith("!") else name
     return name[:-1] + "?" if name[-1:].isspace() else name
 
 
 def would_flag(admission: Admission, record: str | os.PathLike[str]) -> CallCounts:
+    labels = first_line(os.fspath(record)).get("labels")
+    root = str(labels.get(names.ROOT, "")) if isinstance(labels, dict) else None
     calls = CallCounts()
 
     def judge(call: Step) -> None:
-        if is_outside(outside := admission.scope.outside(call.tool, call.touched or {})):
+        touched = _named(call)
+        if admission.exclusions:
+            touched = admission.exclusions.marked(call.tool, touched, root)
+        if is_outside(outside := admission.scope.outside(call.tool, touched)):
             calls.outside.add({"seq": call.seq, "tool": call.tool, "outside": outside})
 
     return _each_call(record, judge, calls)
+
+
+def _named(call: Step) -> dict[str, list[str]]:
+    """What a call touched, less the marks of the exclusions under which it was recorded."""
+    return {
+        kind: [name for name in entries if name != names.EXCLUDED_TOOL and excluded_name(name) is None]
+        for kind, entries in (call.touched or {}).items()
+    }
 
 
 def _each_call(record: str | os.PathLike[str], take: Callable[[Step], None], calls: CallCounts) -> CallCounts:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, NoReturn
 from recorderd.daemon.config import Config, read_admission
 from recorderd.daemon.transport import unix_listener
 from recorderd.datadir.keys import Keyring
-from recorderd.datadir.layout import RUN_LOCK, RUN_POLICY
+from recorderd.datadir.layout import RUN_LOCK, RUN_POLICY, RUN_ROOT
 from recorderd.install import runtimes
 from recorderd.install.runtimes.base import Launch
 from recorderd_durable import files, fingerprint_key
@@ -52,6 +52,7 @@ def run(config: Config, command: list[str], *, journal: Path | None, notify: Not
     try:
         Lock(scratch / RUN_LOCK)  # held until this process and the daemon have both gone
         launch, environment = _plan(config, command, scratch, journal)
+        files.create(scratch / RUN_ROOT, os.fsencode(os.path.realpath(environment["HIVE_PROJECT_DIR"])))
         admission = config.admission
         if launch.policy and not admission:
             admission = read_admission(launch.policy)

@@ -74,3 +74,31 @@ def test_no_usual_pattern_admits_a_partial_call(pattern):
 def test_a_slip_in_a_policy_is_named(policy, cause):
     with pytest.raises(BadData, match=cause):
         admission(**policy)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"), [("!", "empty"), ("! .env", "space"), ("!!a", "second"), ("!~/.ssh/**", "absolute")]
+)
+def test_an_exclusion_that_would_exclude_nothing_is_refused(pattern, cause):
+    with pytest.raises(BadData, match=cause):
+        admission(paths=["**", pattern])
+
+
+@pytest.mark.parametrize(
+    ("patterns", "path", "outside"),
+    [
+        (["src/**", "!**/x"], "!a/x", True),  # the format takes the "!" for a letter
+        (["**", "!a", "*/*/*/*/*/*/*a"], "a", True),  # this matches the reserved entry that names the path
+        (["**", "!*/**"], "a", False),
+        (["**", "/**", "!/home/**"], "a", False),
+        (["**", "/**", "!/home/**"], "/home/other", True),
+    ],
+)
+def test_no_pattern_undoes_an_exclusion_and_none_reaches_too_far(patterns, path, outside):
+    policy = admission(paths=patterns)
+    touched = policy.exclusions.marked("Read", {"paths": [path]}, "/home/me/p")
+    assert bool(policy.scope.outside("Read", touched)["paths"]) == outside
+
+
+def test_the_formats_own_check_knows_no_exclusion_so_that_stored_records_keep_their_verdicts():
+    assert admission(paths=["**", "!.env"]).scope.outside("Read", {"paths": [".env"]})["paths"] == []

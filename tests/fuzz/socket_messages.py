@@ -7,6 +7,7 @@ import json
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import atheris
 
@@ -41,7 +42,7 @@ def one(data):
         return
     if message.ping:
         return
-    fields, _ = line_fields(message, SCOPE)
+    fields, _ = line_fields(message, SimpleNamespace(scope=SCOPE, root="/p", exclusions=None))
     assert canonical(parse(canonical(fields))) == canonical(fields)
     if "scope" in fields:
         assert fields["scope"]["outside"] == SCOPE.outside(fields["tool"]["name"], fields["scope"]["touched"])

@@ -37,6 +37,7 @@ def test_a_failed_call_has_every_field_of_the_format():
     )
     assert message == {
         "session_id": "s",
+        "root": "/p",
         "desc": {
             "event": "PostToolUseFailure",
             "prompt_id": "p1",
@@ -102,6 +103,7 @@ def test_without_a_key_a_call_still_says_what_it_touches():
     event = {"session_id": "s", "hook_event_name": "PreToolUse", "tool_name": "Read", "tool_input": {"path": "/a"}}
     assert describe(event, None, "/p") == {
         "session_id": "s",
+        "root": "/p",
         "desc": {"event": "PreToolUse", "tool": {"name": "Read"}},
         "touched": {"hosts": [], "paths": ["/a"]},
         "partial": True,

@@ -60,3 +60,12 @@ def test_a_record_without_an_admission_is_said_to_name_only_tools(cli, processes
 def test_no_policy_is_made_from_a_record_that_fails(cli, home, record):
     (home / "forged.jsonl").write_text(record.read_text().replace("pkg.example", "bad.example"))
     assert "fails the check" in cli("admission", "init", "--from", home / "forged.jsonl", status=2)
+
+
+def test_check_explains_an_exclusion_and_tries_it_on_a_record(cli, home, record):
+    policy = {"tools": ["*"], "paths": ["**", "/**", "!*.py"], "hosts": ["!a.example"]}
+    (home / "p.json").write_text(json.dumps(policy))
+    said = cli("admission", "check", home / "p.json", record, status=3)
+    assert "paths: **, /**; but never *.py" in said
+    assert "only takes from what other patterns admit" in said
+    assert "path a.py (excluded by the policy)" in said

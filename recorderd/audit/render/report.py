@@ -21,6 +21,7 @@ from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.version import __version__
 from recorderd_format.admission import LISTS
+from recorderd_format.exclusions import excluded_name
 from recorderd_format.lines import format_time, now_ms
 from recorderd_format.text import counted, printable
 
@@ -75,9 +76,9 @@ class RecordSection:
                 elif beyond:
                     outside.add(("tools", call.tool))
         for kind, patterns in admitted.items() if isinstance(admitted, dict) else ():
-            seen = [
-                (sentences.touched_name(name), n, (kind, name) in outside) for name, n in counts[kind].most_common()
-            ]
+            excluded = set(map(excluded_name, counts[kind]))  # each is listed once, by its reserved entry
+            named = [(name, n) for name, n in counts[kind].most_common() if name not in excluded]
+            seen = [(sentences.touched_name(name), n, (kind, name) in outside) for name, n in named]
             seen.sort(key=lambda entry: not entry[2])
             yield ScopeRow(kind, patterns, seen[:_NAMES_SHOWN], max(0, len(seen) - _NAMES_SHOWN))
 

@@ -10,6 +10,7 @@ from recorderd.audit.verify.summary import CappedList, Summary, label_text
 from recorderd.audit.verify.timeline import OUTCOMES, Step
 from recorderd.audit.verify.verdict import Verdict
 from recorderd_format import names
+from recorderd_format.exclusions import excluded_name
 from recorderd_format.text import counted, some
 
 MODES = {
@@ -38,8 +39,12 @@ UNCHECKED = "under an unknown event name, and so without a scope check"
 LATE_WHILE_UP = "held back although the recorder was running: others may have been removed from the spool"
 INPUT_CHANGED = "changed between the call and its outcome"
 UNPINNED_WITNESSES = "Who the witnesses are: none was pinned (--witness-key), so the owner may have made them."
-SHELL_CALLS = "The files that shell calls touched, and the hosts that programs reached: only a call's input is read."
-_RESERVED = {names.PARTIAL_PATH: "(call recorded in part)", names.MALFORMED_NAME: "(malformed name)"}
+SHELL_CALLS = "The files and hosts that programs reached by themselves: only a call's input is read."
+_RESERVED = {
+    names.PARTIAL_PATH: "(call recorded in part)",
+    names.MALFORMED_NAME: "(malformed name)",
+    names.EXCLUDED_TOOL: "(tool excluded by the policy)",
+}
 
 
 def headline(verdict: Verdict) -> str:
@@ -53,7 +58,8 @@ def headline(verdict: Verdict) -> str:
 
 
 def touched_name(name: str) -> str:
-    return _RESERVED.get(name, name)
+    excluded = excluded_name(name)
+    return _RESERVED.get(name, name) if excluded is None else f"{excluded} (excluded by the policy)".lstrip()
 
 
 def inside_names(step: Step) -> list[str]:
@@ -61,7 +67,7 @@ def inside_names(step: Step) -> list[str]:
     found = []
     for kind, entries in (step.touched or {}).items():
         beyond = step.outside.get(kind) if step.outside else None
-        named = set(beyond) if isinstance(beyond, list) else ()
+        named = {*beyond, *map(excluded_name, beyond)} if isinstance(beyond, list) else ()
         found += [touched_name(name) for name in entries if name not in named]
     return found
 
@@ -70,7 +76,7 @@ def outside_words(outside: Mapping[str, Any]) -> list[str]:
     words = ["tool not admitted"] if outside.get("tool") else []
     for kind, entries in outside.items():
         if isinstance(entries, list):
-            words += [_RESERVED.get(entry) or f"{kind.removesuffix('s')} {entry}" for entry in entries]
+            words += [_RESERVED.get(entry) or f"{kind.removesuffix('s')} {touched_name(entry)}" for entry in entries]
     return words
 
 
@@ -190,6 +196,8 @@ def _origin(summary: Summary) -> Iterator[str]:
         earlier = f" It follows {part}{labels.get(names.FOLLOWS)}."
         why = names.SUCCESSOR_REASONS.get(str(reason), reason)
         yield f"This is a successor record: {why}.{earlier if names.FOLLOWS in labels else ''}"
+    if names.ROOT in labels:
+        yield f"The project's root is {labels[names.ROOT]}: relative paths are under it."
     if names.BAD_POLICY in labels:
         yield "The session's policy could not be read, so its admission allows nothing."
     if summary.nothing_sent:

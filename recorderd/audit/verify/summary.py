@@ -202,6 +202,7 @@ class Summary(Struct):
             "public_key": self.public_key,
             "recorder": self.recorder,
             "mode": self.labels.get(names.MODE),
+            "root": self.labels.get(names.ROOT),
             "labels": self.own_labels,
             "closed": self.closed,
             "closed_by": [{"seq": seq, "by": by} for seq, by in self.marks(names.CLOSED_BY).first],

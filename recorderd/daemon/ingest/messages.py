@@ -1,10 +1,12 @@
 """What a client may send, and the line's fields that come of it. The sender is the agent that we record."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
+from recorderd.daemon.ingest.roots import rebased
+from recorderd.daemon.store.record import Record
 from recorderd.daemon.tenant import Role
 from recorderd_format import limits, names
 from recorderd_format.admission import Labels
@@ -71,6 +73,7 @@ class Message(_StrictStruct):
     partial: bool = False
     lost: Annotated[int, Meta(ge=1, le=2**31)] | None = None
     policy: Annotated[str, Meta(max_length=limits.PATH_CHARS, pattern=r"\A/[^\x00]*\Z")] | None = None
+    root: Annotated[str, Meta(max_length=limits.PATH_CHARS, pattern=r"\A/[^\x00]*\Z")] | None = None
     progress: bool = False
     ping: bool = False
 
@@ -114,7 +117,7 @@ def _check_description(desc: EventDescription, session_id: str, role: Role) -> N
             raise BadData(f"a name or id in desc is empty, over {limits.NAME_CHARS} characters, or reads like text")
 
 
-def line_fields(message: Message, scope: Scope | None) -> tuple[Line, Labels]:
+def line_fields(message: Message, record: Record) -> tuple[Line, Labels]:
     """The fields and labels that the message gives its line."""
     labels: Labels = {}
     if message.id:
@@ -129,20 +132,25 @@ def line_fields(message: Message, scope: Scope | None) -> tuple[Line, Labels]:
     if fields["event"] == names.PRE_TOOL_USE:
         if "tool" not in fields:
             fields["tool"], partial = {"name": "unknown"}, True
-        if scope:
-            partial = partial or message.touched is None
-            touched = _touched(message.touched or TouchedLists(), partial, scope)
-            fields["scope"] = {"touched": touched, "outside": scope.outside(fields["tool"]["name"], touched)}
+        if scope := record.scope:
+            tool, sent = fields["tool"]["name"], message.touched or TouchedLists()
+            paths, whole = rebased(sent.paths, message.root, record.root) if record.root else (sent.paths, True)
+            partial = partial or message.touched is None or not whole
+            touched = _touched(sent, [*paths, names.PARTIAL_PATH] if partial else paths, scope)
+            if record.exclusions:
+                touched = record.exclusions.marked(tool, touched, record.root)
+            touched = {kind: sorted(set(each), key=code_units) if each[1:] else each for kind, each in touched.items()}
+            fields["scope"] = {"touched": touched, "outside": scope.outside(tool, touched)}
     if partial:
         labels[names.PARTIAL] = True
     return fields, labels
 
 
-def _touched(sent: TouchedLists, partial: bool, scope: Scope) -> dict[str, Any]:
+def _touched(sent: TouchedLists, paths: list[str], scope: Scope) -> dict[str, list[str]]:
     lists = {
-        "paths": [*sent.paths, names.PARTIAL_PATH] if partial else sent.paths,
+        "paths": paths,
         "hosts": [h.lower() if h.isascii() and is_host(h.lower()) else names.MALFORMED_NAME for h in sent.hosts],
     }
     if scope.lists_datasets:
         lists["datasets"] = [name if is_dataset(name) else names.MALFORMED_NAME for name in sent.datasets]
-    return {name: sorted(set(found), key=code_units) if len(found) > 1 else found for name, found in lists.items()}
+    return lists

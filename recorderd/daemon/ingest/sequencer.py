@@ -61,7 +61,7 @@ class Sequencer:
         desc = message.desc
         starts = bool(desc and desc.event == names.SESSION_START and desc.source != "compact")
         try:
-            record = self._records.for_session(sender, message.session_id, message.policy, starts)
+            record = self._records.for_session(sender, message.session_id, message.policy, starts, message.root)
             duplicate = self._duplicates.seq_of(record, message.id, late=message.late) if message.id else None
         except (OSError, RecorderdError) as error:
             self._committer.failed(error if isinstance(error, OSError) else OSError(str(error)), "")
@@ -94,7 +94,7 @@ class Sequencer:
         return size
 
     def _add(self, record: Record, message: Message) -> int:
-        fields, labels = line_fields(message, record.scope)
+        fields, labels = line_fields(message, record)
         event = fields["event"]
         # The format has `model` on SessionStart alone, where some runtimes do not yet know it.
         model = fields.get("model") if event == names.SESSION_START else fields.pop("model", None)

@@ -62,12 +62,15 @@ class OpenRecords:
     def __contains__(self, name: str) -> bool:
         return name in self._open
 
-    def for_session(self, sender: Sender, session_id: str, policy: str | None = None, starts: bool = False) -> Record:
+    def for_session(
+        self, sender: Sender, session_id: str, policy: str | None = None, starts: bool = False, root: str | None = None
+    ) -> Record:
         """Raises `OSError` when the disk fails. The caller must commit the record."""
         session = _SESSION_OF_RECORD[sender.role](session_id)
         record = self._current.get((sender.owner, session))
         if not record or record.broken or starts:
-            record = self._current[sender.owner, session] = self._find(sender, session, policy, starts)
+            root = sender.tenant.root_for(root)
+            record = self._current[sender.owner, session] = self._find(sender, session, policy, starts, root)
         record.used_at, record.tenant = time.monotonic(), sender.tenant
         self._open.move_to_end(record.name)
         return record
@@ -100,9 +103,9 @@ class OpenRecords:
             self._current.pop((record.owner, record_names.base_session(record.session)), None)
         self._disputed.add(name)
 
-    def _find(self, sender: Sender, session: str, policy: str | None, starts: bool) -> Record:
+    def _find(self, sender: Sender, session: str, policy: str | None, starts: bool, root: str | None) -> Record:
         tenant, owner = sender.tenant, sender.owner
-        begin = partial(self._begin, sender, policy)
+        begin = partial(self._begin, sender, policy, root)
         stem = record_names.owners_session(session, list(owner))
         if not self._exists(stem):
             if not self._exists(session):
@@ -122,6 +125,9 @@ class OpenRecords:
         try:
             record = self.named(record_names.file_name(latest))
             self._check_usable(record, sender, policy, starts)
+            record.root = record.root or tenant.root  # an earlier version named none
+            if record.scope and record.root and root not in (None, record.root) and (starts or tenant.root):
+                raise UnusableRecord("root")
         except UnusableRecord as why:
             log.warning("the session goes on in a successor", session=latest, why=names.SUCCESSOR_REASONS[why.reason])
             return begin(successor, {names.SUCCESSOR: why.reason, **self._link_to(latest)})
@@ -229,7 +235,7 @@ class OpenRecords:
             return {names.FOLLOWS: session, names.FOLLOWS_COUNT: line["seq"] + 1, names.FOLLOWS_HEAD: line["hash"]}
         return {names.FOLLOWS: session}
 
-    def _begin(self, sender: Sender, policy: str | None, session: str, labels: Labels) -> Record:
+    def _begin(self, sender: Sender, policy: str | None, root: str | None, session: str, labels: Labels) -> Record:
         tenant, owner = sender.tenant, sender.owner
         admission = project_policy.choose(self._config.folder, sender, policy)
         admitted = self._admission_fields(tenant, admission) if admission else None
@@ -250,11 +256,14 @@ class OpenRecords:
             first |= {"pq_alg": PQ_ALGORITHM, "pq_public_key": keys.pq_key.public_key}
         if admission is project_policy.BAD_POLICY:
             labels[names.BAD_POLICY] = True
+        if admission and root:
+            record.root = labels[names.ROOT] = root
         try:
             record.add(first, tenant.first_labels(owner) | labels)
             if admission and admitted:
                 record.add(admitted, dict(admission.labels))
                 record.scope, record.policy_sha256 = admission.scope, admission.sha256
+                record.exclusions = admission.exclusions
         except BaseException:  # no event may go into a record that lacks either line
             file.close()
             raise

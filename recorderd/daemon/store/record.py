@@ -8,6 +8,7 @@ from recorderd.daemon.tenant import Owner, Tenant
 from recorderd.datadir.keys import Keys
 from recorderd_format import names
 from recorderd_format.admission import Labels
+from recorderd_format.exclusions import Exclusions
 from recorderd_format.lines import Line, format_time, hashed, now_ms, signed
 from recorderd_format.scope import Scope, is_outside
 
@@ -39,6 +40,8 @@ class Record:
     owner: Owner
     keys: Keys
     scope: Scope | None = None
+    exclusions: Exclusions | None = None
+    root: str | None = None  # that relative paths are under
     policy_sha256: str | None = None
     count: int = 0
     durable_count: int = 0

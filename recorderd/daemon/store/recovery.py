@@ -19,6 +19,7 @@ from recorderd_durable.lock import Busy
 from recorderd_format import names
 from recorderd_format.canonical import parse
 from recorderd_format.errors import BadData
+from recorderd_format.exclusions import Exclusions
 from recorderd_format.lines import Line, parse_time, signed_text
 from recorderd_format.native import sha256
 from recorderd_format.scope import Scope
@@ -146,6 +147,7 @@ def _resume(folder: DataFolder, name: str, file: RecordFile, keyring: Keyring, o
         second = second or unfinished
         admission = second if second and second["event"] == names.ADMISSION else None
         scope = Scope(admission["scope"]) if admission else None
+        exclusions = Exclusions.of(admission["scope"]) if admission else None
         last, time_ms, session = ends[-1], parse_time(ends[-1].get("t")), verifier.first["session"]
     keys = keyring.find_to_close(verifier.identity)
     if not keys:
@@ -159,6 +161,7 @@ def _resume(folder: DataFolder, name: str, file: RecordFile, keyring: Keyring, o
 
     record = Record(file, name, session, _owner(verifier.first, own_uid), keys)
     record.scope, record.policy_sha256 = scope, admission.get("policy_sha256") if admission else None
+    record.exclusions, record.root = exclusions, verifier.first.get("labels", {}).get(names.ROOT)
     record.count, record.head, record.time_ms = last["seq"] + 1, last["hash"], time_ms
     record.durable_count = record.count
     if last["event"] in SEALED_AFTER:  # the crash came between the two
