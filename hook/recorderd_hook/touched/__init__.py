@@ -30,6 +30,9 @@ _FIELDS = {
 }
 _PATTERN_FIELDS = {"Glob": "pattern", "glob": "pattern", "read_many_files": "include"}
 _SLASH_COMMANDS = ("Skill", "SlashCommand")  # their `command` is a prompt
+_SHELLS = ("Bash", "Monitor", "run_shell_command", "exec_command", "shell", "bash")
+_FOLDER_FIELDS = ("dir_path", "workdir", "cwd")  # where a command runs
+_NOT_ON_DISK = tuple(f"{kind}path" for kind in "x json jmes url uri api route request endpoint key field node".split())
 _SEARCHES = ("Grep", "grep_search", "search_file_content")
 _DATASET_START = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 
@@ -58,16 +61,17 @@ def touched(event: Event, project_dir: str) -> tuple[dict[str, list[str]], bool]
 
 def collect(event: Event, project_dir: str, collector: Collector) -> set[str]:
     """Fills `collector`, and returns its paths as they are recorded."""
+    root, cwd = _folder(project_dir or event.get("project_dir")), _folder(event.get("cwd"))
+    cwd = collector.cwd = cwd or root or os.getcwd()
     try:
         patterns = _read_call(event.get("tool_name"), event.get("tool_input"), collector)
     except OverBudget:
         patterns, collector.complete = [], False
-    if not collector.paths and not patterns:
+    if not collector.paths and not patterns and collector.folders <= {root}:
         return set()
     from recorderd_hook.touched.paths import resolve
 
-    root, cwd = _folder(project_dir or event.get("project_dir")), _folder(event.get("cwd"))
-    return resolve(collector, patterns, cwd or root or os.getcwd(), root)
+    return resolve(collector, patterns, cwd, root)
 
 
 def _folder(value: object) -> str:
@@ -81,10 +85,14 @@ def _read_call(tool: object, given: Any, collector: Collector) -> list[str]:
 
         for patch in given.values() if isinstance(given, dict) else [given]:
             if isinstance(patch, str):
-                read_patch(patch, collector)
+                collector.paths.update(dict.fromkeys(read_patch(patch, collector)))
         return []
+    collector.in_shell = tool in _SHELLS
+    for field in _FOLDER_FIELDS if isinstance(given, dict) else ():
+        if isinstance(folder := given.get(field), str) and folder.isprintable():
+            collector.cwd = os.path.join(collector.cwd, os.path.expanduser(folder))
     if tool not in _SLASH_COMMANDS:
-        _read_fields(given, collector)
+        _read_fields(given, collector, about_files=isinstance(tool, str) and "file" in tool.lower())
     if not isinstance(given, dict) or not isinstance(tool, str):
         return []
     if tool == "web_fetch" and isinstance(given.get("prompt"), str):  # Gemini CLI takes the URLs out of a sentence
@@ -97,7 +105,7 @@ def _read_call(tool: object, given: Any, collector: Collector) -> list[str]:
     return ["*"] if tool in _SEARCHES else []
 
 
-def _read_fields(given: object, collector: Collector) -> None:
+def _read_fields(given: object, collector: Collector, *, about_files: bool) -> None:
     waiting: list[tuple[str | None, Any]] = [(None, given)]
     while waiting:
         kind, value = waiting.pop()
@@ -105,6 +113,10 @@ def _read_fields(given: object, collector: Collector) -> None:
             for name, item in value.items():
                 plain = name.lower().replace("_", "").replace("-", "")
                 inner = _FIELDS.get(plain) or ("address" if plain.endswith(("url", "urls")) else None)
+                if not inner and plain in ("source", "sources", "destination", "destinations"):
+                    inner = "file or text" if about_files else "path or text"
+                elif not inner and plain.endswith(("path", "paths")) and not plain.rstrip("s").endswith(_NOT_ON_DISK):
+                    inner = "file or text"
                 if inner == "command" and (vector := _argument_vector(plain, item, value.get("args"))):
                     _read_command(" ".join(["'" + word.replace("'", "'\\''") + "'" for word in vector]), collector)
                 elif inner or isinstance(item, (dict, list)):
@@ -134,6 +146,11 @@ def _read_value(kind: str, text: str, collector: Collector) -> None:
         collector.datasets.add(text if _is_dataset(text) else names.MALFORMED_NAME)
     elif kind == "path" and "://" not in text:
         collector.paths[text] = None
+    elif kind in ("file or text", "path or text"):
+        from recorderd_hook.touched.paths import looks_like_path
+
+        if looks_like_path(text, collector.cwd, of_a_file=kind == "file or text"):
+            collector.paths[text] = None
     else:
         from recorderd_hook.touched.hosts import read_field
 
@@ -151,10 +168,12 @@ def _is_dataset(text: str) -> bool:
 
 
 def _read_command(command: str, collector: Collector) -> None:
-    from recorderd_hook.touched.programs import may_name_a_host
+    from recorderd_hook.touched.programs import may_name_a_file, may_name_a_host
 
     # The parser steps over a long here-document faster than its words can be looked at.
-    if (len(command) > _LONG and "<<'" in command[:_LONG]) or may_name_a_host(command):
+    if (len(command) > _LONG and "<<'" in command[:_LONG]) or may_name_a_file(command) or may_name_a_host(command):
         from recorderd_hook.touched.commands import read_command
 
         read_command(command, collector)
+    elif collector.in_shell:
+        collector.folders.add(collector.cwd)

@@ -13,7 +13,10 @@ class Collector:
     """Paths are as the call wrote them; hosts and datasets have their one spelling."""
 
     def __init__(self) -> None:
+        self.cwd = ""  # of the call's commands
+        self.in_shell = False  # whether the tool is known to hand its command to a shell
         self.paths: dict[str, None] = {}
+        self.folders: set[str] = set()  # in which programs run
         self.hosts: set[str] = set()
         self.datasets: set[str] = set()
         self.complete = True

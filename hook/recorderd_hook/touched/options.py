@@ -13,7 +13,16 @@ class Arguments:
     Once there are `stop` operands, the words that are left are `rest`, starting with the last of those.
     """
 
-    def __init__(self, words: list[str], short: str, long: str = "", flags: str = "", stop: int | None = None) -> None:
+    def __init__(
+        self,
+        words: list[str],
+        short: str,
+        long: str = "",
+        flags: str = "",
+        stop: int | None = None,
+        *,
+        abbreviated: bool = True,
+    ) -> None:
         self.options: list[tuple[str, str]] = []
         self.operands: list[str] = []
         self.rest: list[str] = []
@@ -28,7 +37,7 @@ class Arguments:
                 ended = True
             elif word.startswith("--"):
                 name, equals, value = word[2:].partition("=")
-                if full := _completed(name, long, flags):
+                if (full := _completed(name, long, flags)) and (abbreviated or full == name):
                     name, value = full, value if equals else next(remaining, "")
                 self.options.append((name, value))
             else:

@@ -10,19 +10,36 @@ _NAME_CHARS = 255  # no file system has longer names
 _ALTERNATIVES = 64
 
 
-def read_patch(patch: str, collector: Collector) -> None:
+def read_patch(patch: str, collector: Collector) -> list[str]:
     """The files of one of Codex CLI's patches. It trims a line before it looks for a header."""
-    end = 0
+    end, files = 0, []
     while (at := patch.find("*** ", end)) >= 0:
         collector.spend()
         start, end = patch.rfind("\n", end, at) + 1, patch.find("\n", at) % (len(patch) + 1)
         if not patch[start:at].strip() and patch.startswith(_PATCH_HEADERS, at + 4):
-            collector.paths[patch[at:end].partition(":")[2].strip()] = None
+            files.append(patch[at:end].partition(":")[2].strip())
+    return files
+
+
+def looks_like_path(text: str, cwd: str, *, of_a_file: bool) -> bool:
+    """For a field that may hold content, an address or a query in place of a path."""
+    path = os.path.join(cwd, expanded(text)).encode(errors="replace")
+    if not is_path(text) or "://" in text:
+        return False
+    if os.path.lexists(path) or (os.path.dirname(text).strip("/") and os.path.isdir(os.path.dirname(path))):
+        return True
+    if text.startswith("//") or any(sign in text for sign in " ()[]{}<>;:,=+*?|$@'\"\\"):
+        return False
+    _, dot, extension = text.rpartition(".")
+    return text.startswith(("/", "./", "../", "~/")) or (of_a_file and bool(dot) and len(extension) <= 5)
 
 
 def resolve(collector: Collector, patterns: list[str], cwd: str, root: str) -> set[str]:
     """Each path as written and where its links lead. With no root, all are absolute: none passes for being inside."""
     resolved = _PathSet(collector, root)
+    for folder in collector.folders:
+        resolved.add(cwd, folder)
+    resolved.named = {name for name in resolved.named if name.startswith("/")}  # to work in the project names nothing
     if not patterns:
         for path in collector.paths:
             for spelling in {path, path.strip()}:  # some runtimes trim it
@@ -30,7 +47,7 @@ def resolve(collector: Collector, patterns: list[str], cwd: str, root: str) -> s
         return resolved.named
     for base in {*collector.paths, *map(str.strip, collector.paths)} or {"."}:
         for pattern in patterns:
-            for alternative in _alternatives(pattern, collector):
+            for alternative in alternatives(pattern, collector):
                 if not resolved.has_room(alternative + base):
                     return resolved.named
                 fixed = _fixed_part(alternative)
@@ -38,7 +55,7 @@ def resolve(collector: Collector, patterns: list[str], cwd: str, root: str) -> s
                 if collector.paths or not absolute:
                     resolved.add(cwd, base)
                 leaves = absolute or fixed.partition("/")[0] == ".."
-                resolved.add(os.path.join(cwd, _expanded(base)), fixed, only_links=not leaves)
+                resolved.add(os.path.join(cwd, expanded(base)), fixed, only_links=not leaves)
     return resolved.named
 
 
@@ -57,9 +74,9 @@ class _PathSet:
     def add(self, cwd: str, path: str, *, only_links: bool = False) -> None:
         if not path.isascii():  # a runtime opens U+FFFD in place of a lone surrogate
             path = path.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-        full = os.path.join(cwd, _expanded(path))
+        full = os.path.join(cwd, expanded(path))
         written = _normal(full)
-        if "\0" in full or not _is_path(written):
+        if "\0" in full or not is_path(written):
             self._collector.complete = False
             return
         if not self.has_room(full):
@@ -70,7 +87,7 @@ class _PathSet:
         # The kernel follows a link before it takes the ".." after it; a runtime that tidies the path first does not.
         for spelling in {full, written} if ".." in full else {written}:
             reached = self._name(_real(spelling))
-            if not _is_path(reached):
+            if not is_path(reached):
                 self._collector.complete = False
             elif reached != name:
                 self.named.add(_without_query(reached))
@@ -84,7 +101,7 @@ class _PathSet:
         return path
 
 
-def _expanded(path: str) -> str:
+def expanded(path: str) -> str:
     return os.path.expanduser(path) if path.startswith("~") and path.partition("/")[0].isprintable() else path
 
 
@@ -102,7 +119,7 @@ def _without_query(path: str) -> str:
     return before + mark if "=" in query else path
 
 
-def _is_path(text: str) -> bool:
+def is_path(text: str) -> bool:
     """Text in a path's field that is too long for one, or has several lines, may be content."""
     return (
         len(text) <= limits.PATH_CHARS
@@ -111,7 +128,7 @@ def _is_path(text: str) -> bool:
     )
 
 
-def _alternatives(pattern: str, collector: Collector) -> list[str]:
+def alternatives(pattern: str, collector: Collector) -> list[str]:
     """Spell out the braces of a pattern that could leave its folder through them."""
     if "{" not in pattern or not any(sign in pattern for sign in ("..", "{/", ",/", "{~", ",~", "}/", "}~")):
         return [pattern]

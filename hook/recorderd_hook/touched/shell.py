@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from recorderd_format import limits
 from recorderd_hook.touched.collector import UNKNOWN, Collector, OverBudget
-from recorderd_hook.touched.variables import Variables, unmarked
+from recorderd_hook.touched.files import Shell
+from recorderd_hook.touched.variables import NAME, Variables, unmarked
 
-_NAME = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 _NAME_CHARS = 64
 _UNQUOTED = bytes.maketrans(b"\t\n;&|()<>'\"\\$`", b" " * 14)
 _QUOTED = bytes.maketrans(b' "\\$`', b"_    ")
@@ -18,7 +18,8 @@ _DECLARATIONS = ("export", "local", "declare", "readonly", "typeset")
 
 
 class Command:
-    def __init__(self, after_pipe: Command | None = None) -> None:
+    def __init__(self, shell: Shell, after_pipe: Command | None = None) -> None:
+        self.shell = shell
         self.words: list[str] = []
         self.files: list[str] = []  # of its redirections
         self.inputs: list[str] = []  # its here-documents
@@ -38,7 +39,7 @@ class Command:
 
 def assignment(word: str) -> tuple[str, str] | None:
     name, equals, _ = word[:_NAME_CHARS].partition("=")
-    return (name, word[len(name) + 1 :]) if equals and name and not name.removesuffix("+").strip(_NAME) else None
+    return (name, word[len(name) + 1 :]) if equals and name and not name.removesuffix("+").strip(NAME) else None
 
 
 def _is_pattern(word: str) -> bool:
@@ -50,7 +51,7 @@ class Script:
     """Appends to `commands` as it reads, so that they are there even if it stops with `OverBudget`."""
 
     def __init__(
-        self, text: str, collector: Collector, variables: Variables, commands: list[Command], depth: int
+        self, text: str, collector: Collector, variables: Variables, commands: list[Command], depth: int, shell: Shell
     ) -> None:
         collector.spend_on(256 + len(text) // 8)
         self._text = text
@@ -58,6 +59,7 @@ class Script:
         self._variables = variables
         self._commands = commands
         self._depth = depth
+        self._shells = [shell]  # and the subshells that are open
         self._at = 0
         self._documents: list[tuple[Command, str, str, bool]] = []  # here-documents that start on the next line
         # A space wherever the text has a character with a meaning, so that one search finds the next.
@@ -68,6 +70,9 @@ class Script:
         self._depth += 1
         if self._depth > limits.COMMAND_NESTING:
             raise OverBudget
+        shells = len(self._shells)
+        if to_bracket:
+            self._shells.append(Shell(self._shells[-1]))
         text, command, brackets = self._text, self._start(), 0
         arithmetic = 1 if to_bracket and text.startswith("(", self._at) else 0  # the bracket at which it ends
         while self._at < len(text):
@@ -91,23 +96,28 @@ class Script:
                     self._read_documents()
                 elif sign == "(":
                     brackets += 1
+                    self._shells.append(Shell(self._shells[-1]) if brackets < limits.COMMAND_NESTING else command.shell)
                     arithmetic = arithmetic or (brackets if pair == "((" else 0)
                 elif sign == ")":
                     if to_bracket and not brackets:
                         break
                     arithmetic = 0 if brackets == arithmetic else arithmetic
-                    brackets = max(brackets - 1, 0)
+                    if brackets:
+                        brackets -= 1
+                        self._shells.pop()
                 piped = sign == "|" and pair != "||"
                 if piped and not command.words:  # the output of a subshell
                     command.words.append("}")
                 if command.words or command.files or command.inputs:
                     command = self._start(command if piped else None)
+                command.shell = self._shells[-1]
                 if is_array:
                     command.words.append(":")
+        del self._shells[shells:]
         self._depth -= 1
 
     def _start(self, after_pipe: Command | None = None) -> Command:
-        self._commands.append(command := Command(after_pipe))
+        self._commands.append(command := Command(self._shells[-1], after_pipe))
         return command
 
     def _find(self, sign: str) -> int:
@@ -122,6 +132,9 @@ class Script:
             self._variables.set("".join(loop[:1]), values or [UNKNOWN])
         elif "read" in words[:3]:
             self._variables.values.update(dict.fromkeys(words, UNKNOWN))
+        if words[:1] in (["export"], ["declare"]):
+            for word in words[1:]:
+                self._variables.export(word)
         settings = [assignment(word) for word in words[bool(words) and words[0] in _DECLARATIONS :]]
         for_good = all(settings)  # and not for one command only
         for name, value in filter(None, settings):
@@ -173,7 +186,7 @@ class Script:
         return text[start:]
 
     def _inner(self, text: str) -> Script:
-        return Script(text, self._collector, self._variables, self._commands, self._depth + 1)
+        return Script(text, self._collector, self._variables, self._commands, self._depth + 1, Shell(self._shells[-1]))
 
     def _words(self, *, split: bool) -> list[str]:
         """One word as written: several, or none, once its unquoted expansions are split at spaces."""
@@ -274,9 +287,9 @@ class Script:
             # One that holds quotes, commands or a URL is read on as part of the word.
             self._at += len(name) + 2 if brace and not any(s in name for s in ("$", "`", "'", '"', "://")) else 1
         else:
-            name = ahead[: len(ahead) - len(ahead.lstrip(_NAME))] or ahead[:1]
-            if not name.strip("@*#?$!-") or name[0] in _NAME:
+            name = ahead[: len(ahead) - len(ahead.lstrip(NAME))] or ahead[:1]
+            if not name.strip("@*#?$!-") or name[0] in NAME:
                 self._at += len(name)
             else:
                 return "$"
-        return self._variables.values.get(name, UNKNOWN)
+        return self._variables.read(name)

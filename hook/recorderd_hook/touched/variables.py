@@ -1,8 +1,11 @@
 """What a script's variables may hold, as far as its text tells."""
 
+import os
+
 from recorderd_format import limits
 from recorderd_hook.touched.collector import UNKNOWN, Collector
 
+NAME = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 _MARK = "\1"
 _CHOICE = UNKNOWN + _MARK  # then a number and `_MARK`: one of several values, and unknown until it is spelt out
 
@@ -14,8 +17,23 @@ def unmarked(text: str) -> str:
 
 class Variables:
     def __init__(self) -> None:
-        self.values: dict[str, str] = {}
+        self.values = {name: unmarked(os.environ[name]) for name in ("HOME", "USER") if name in os.environ}
+        self._spelt_out: dict[str, bool] = {}  # of each that was read: whether its value was told every time
         self._choices: dict[str, list[str]] = {}
+
+    def read(self, name: str) -> str:
+        """`name` is all that stood in the braces, such as `URL%/`."""
+        value = self.values.get(name, UNKNOWN)
+        plain = name[: len(name) - len(name.lstrip(NAME))]
+        self._spelt_out[plain] = self._spelt_out.get(plain, True) and value != UNKNOWN
+        return value
+
+    def is_followed(self, name: str) -> bool:
+        """Whether its value stands in the words of the commands that use it, and so is judged there."""
+        return self._spelt_out.get(name, False)
+
+    def export(self, name: str) -> None:
+        self._spelt_out[name] = False
 
     def set(self, name: str, values: list[str]) -> None:
         """An earlier value may still hold, since this may be a branch that is not taken."""

@@ -14,9 +14,7 @@ def rebased(paths: list[str], claimed: str | None, root: str) -> tuple[list[str]
         if claimed not in (None, root) or path.startswith("/") or ".." in path:
             path = "/" + normpath(join(claimed or root, path)).lstrip("/")
             path = "." if path == root else path.removeprefix(inside)
-        if (
-            room := room - len(quote(path).encode())
-        ) < 0:  # a long root could make the line too long to check
+        if (room := room - len(quote(path).encode())) < 0:  # a long root could make the line too long to check
             return moved, False
         moved.append(path)
     return moved, True

@@ -42,7 +42,7 @@ def paths(tool, given, project, cwd=""):
         ("Glob", {"pattern": "{/etc,src}/*"}, "", [".", "/etc"]),
         ("Glob", {"pattern": "../x/*", "path": "/opt/a"}, "", ["/opt/a", "/opt/x"]),
         ("read_many_files", {"include": ["*.md", "/etc/*"]}, "", [".", "/etc"]),
-        ("Bash", {"command": "cat /etc/passwd"}, "", []),
+        ("Bash", {"command": "cat /etc/passwd"}, "", ["/etc/passwd"]),
     ],
 )
 def test_a_path_is_relative_inside_the_project_and_absolute_outside(project, tool, given, cwd, expected):

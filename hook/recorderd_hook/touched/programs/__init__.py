@@ -1,4 +1,4 @@
-"""The programs whose arguments name hosts. Each module here has `read(program, words, inputs, reader)`."""
+"""The programs whose arguments name hosts or files. Each module here has `read(program, words, inputs, reader)`."""
 
 from __future__ import annotations
 
@@ -40,7 +40,73 @@ _ONLY_WITH = {
     **dict.fromkeys(("docker-compose", "kubectl", "oc"), ()),
 }
 _SIGNS_OF_A_HOST = (b"://", b"git@", b"/dev/tcp/", b"/dev/udp/", b"_proxy=", b"_PROXY=", b"PGHOST=")
+
+_SEARCH = (
+    "after-context before-context context max-count regexp file include exclude exclude-dir exclude-from label "
+    "binary-files devices directories group-separator"
+)
+_RG = (
+    "glob iglob type type-not type-add replace color colors sort sortr max-depth max-columns max-filesize threads "
+    "encoding engine pre pre-glob ignore-file path-separator context-separator"
+)
+# Programs whose operands are files: the short and the long options that take a value, and which of those take a file.
+FILE_TOOLS = {
+    program: options
+    for programs, options in {
+        "cat tac more wc rm rmdir tee comm cmp file chmod chown chgrp shred zcat gzip gunzip bzip2 xz zstd base64 "
+        "od xxd strings md5sum sha1sum sha256sum sha512sum uniq find dd": ("", "", ""),
+        "head tail": ("cn", "lines bytes", ""),
+        "nl truncate": ("s", "", ""),
+        "less hexdump": ("p", "", ""),
+        "mkdir": ("m", "mode", ""),
+        "cut paste": ("bcdf", "delimiter delimiters fields output-delimiter", ""),
+        "sort": ("kotST", "key output field-separator", "o output"),
+        "ls": ("I", "ignore hide time-style", ""),
+        "tree": ("ILPo", "", "o"),
+        "du": ("d", "exclude", ""),
+        "stat": ("c", "format printf", ""),
+        "touch": ("drt", "date reference", ""),
+        "cp mv ln": ("St", "suffix target-directory", "t target-directory"),
+        "diff": ("CFILUWx", "exclude label ignore-matching-lines", ""),
+        "patch": ("dDFiop", "directory input output", "d i o directory input output"),
+        "grep egrep fgrep zgrep": ("ABCdDefm", _SEARCH, "f file"),
+        "rg": ("ABCdEefgjMmrTt", f"{_SEARCH} {_RG}", "f file"),
+        "sed": ("efl", "expression file", "f file"),
+        "awk gawk": ("eFfiv", "assign field-separator file", "f file"),
+        "jq": ("fL", "arg argjson rawfile slurpfile from-file indent", "f from-file rawfile slurpfile"),
+        "yq": ("Iop", "indent input-format output-format", ""),
+        "tar": ("CfITX", "directory file exclude transform", "C f directory file"),
+        "zip": ("P", "password", ""),
+        "unzip": ("dP", "", "d"),
+        "sqlite3": ("", "", ""),
+        "scp": ("cDFiJloPSX", "", ""),
+        "rsync": ("ef", "exclude include filter rsh rsync-path", ""),
+        "curl": ("AbdeFHoTuwX", "data data-binary data-raw json header output upload-file", "o T output upload-file"),
+        "wget": ("OP", "output-document directory-prefix post-file", "O P output-document directory-prefix post-file"),
+    }.items()
+    for program in programs.split()
+}
+_SEPARATORS = bytes.maketrans(b";&|()`", b"\n" * 6)
 _WORD_BREAKS = bytes.maketrans(b";&|()<>`/={}$", b" " * 13)
+
+
+def may_name_a_file(command: str) -> bool:
+    """A quick look. `make test 2>&1 | tail -n 20` names none."""
+    plain = command.encode("ascii", "replace").replace(b"\\\n", b"").translate(None, b"'\"\\")
+    for harmless in (b">&1", b">&2", b">/dev/null", b"> /dev/null"):
+        plain = (plain + b"\n").replace(harmless + b"/", b">").replace(harmless, b" ")
+    if any(sign in plain for sign in (b">", b"<", b"*/", b"/*", b"*** ", b"git -C")):
+        return True
+    for line in plain.translate(_SEPARATORS).decode().split("\n"):
+        words = line.split()
+        for at, word in enumerate(words):
+            if word in ("cd", "pushd"):
+                return True
+            if word.rpartition("/")[2] in FILE_TOOLS:
+                if any(later.lstrip("-").strip("0123456789") not in ("", "n", "l", "la") for later in words[at + 1 :]):
+                    return True
+                break
+    return False
 
 
 def may_name_a_host(command: str) -> bool:
