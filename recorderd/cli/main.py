@@ -33,6 +33,7 @@ COMMANDS = {
         "serve": "Run the daemon.",
         "sandbox": "Open, close and watch sandboxes.",
         "health": "Ask the daemon whether it can write.",
+        "move": "Move complete records out of the data folder.",
         "keys": "Make, show and rotate the signing keys.",
         "witness": "Run a witness, or read its memory.",
         "tsa": "Run a local timestamp authority, or check a token.",

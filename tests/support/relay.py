@@ -18,12 +18,17 @@ class Relay:
     def __init__(self, upstream, *, delay=0.0, rate=None):
         self.delay, self.asked = delay, []
         self.next = deque()  # what the next requests meet, as `how` in `away`
-        self._upstream, self._limit = upstream, rate and TokenBucket(rate, rate)
+        self._upstream = upstream
+        self.limit(rate)
         self._how, self._until = None, 0
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self.url = str(URL(upstream).with_port(self._call(self._start())))
+
+    def limit(self, rate):
+        """Requests a second, past which it answers 429; or None."""
+        self._limit = rate and TokenBucket(rate, rate)
 
     def away(self, seconds, how=503):
         """`how` is a status, a status with its Retry-After, "hang" (for good) or "reset"."""
@@ -43,8 +48,8 @@ class Relay:
         body, now = await request.read(), time.monotonic()
         self.asked.append(now)
         how = self.next.popleft() if self.next else self._how if now < self._until else None
-        if not how and self._limit:
-            how = (429, 1) if self._limit.tokens(now) < 1 else self._limit.charge(1, now)
+        if not how and (limit := self._limit):
+            how = (429, 1) if limit.tokens(now) < 1 else limit.charge(1, now)
         if how == "hang":
             await asyncio.Event().wait()
         if how == "reset":

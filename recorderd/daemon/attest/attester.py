@@ -10,7 +10,7 @@ from math import inf
 import structlog
 
 from recorderd.daemon.attest.companions import Attestation, CompanionWriter
-from recorderd.daemon.attest.retry import Backoff, Patience
+from recorderd.daemon.attest.retry import Backoff, Latency
 from recorderd.daemon.attest.submissions import Submission, SubmissionQueue, TrackedRecord
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.record import WriteBatch
@@ -21,8 +21,6 @@ from recorderd_format.errors import BadData, Unreachable
 from recorderd_format.statements import Head
 
 log = structlog.get_logger()
-
-_AT_ONCE = 16  # requests, besides the stalled ones
 
 
 @dataclass(eq=False, slots=True)
@@ -50,7 +48,7 @@ class Attester(ABC):
         self._folder = folder
         self._loop = asyncio.get_running_loop()
         self._ready = SubmissionQueue()
-        self._patience = Patience()
+        self._latency = Latency()
         self._writer = CompanionWriter(folder, self._stored)
         self._active: dict[_Request, asyncio.Task[None]] = {}
         self._stalled: dict[_Request, asyncio.Task[None]] = {}  # sent again, though an answer would still count
@@ -90,6 +88,13 @@ class Attester(ABC):
         if not (submission.failures and submission.timer):
             self._queue(submission, delay)
 
+    def inherit(self, submission: Submission, *, closed: bool, age: float) -> None:
+        """`resume` a record whose last line is `age` seconds old. An old backlog gives way to new heads."""
+        self.resume(submission, closed=closed)
+        if submission.unanswered:
+            submission.wanted_since = time.monotonic() - age
+            self.backoff.head_inherited(submission.wanted_since)
+
     def hurry(self, submission: Submission, *, first: bool) -> None:
         """Somebody waits for it. With `first`, it goes before the others."""
         if submission.unanswered:
@@ -124,7 +129,7 @@ class Attester(ABC):
 
     def _dispatch(self) -> None:
         failing = bool(self.backoff.failures)  # then one request at a time finds out whether it is back
-        while self._ready and len(self._active) < (1 if failing else _AT_ONCE):
+        while self._ready and len(self._active) < (1 if failing else self._latency.requests_at_once):
             if self.backoff.pause or self._closed or self._writer.congested or not (size := self.request_size()):
                 return
             now = time.monotonic()
@@ -135,7 +140,7 @@ class Attester(ABC):
             self._active[request] = self._loop.create_task(self._submit(request))
 
     async def _submit(self, request: _Request) -> None:
-        timer = self._loop.call_later(self._patience.seconds, self._stall, request)
+        timer = self._loop.call_later(self._latency.patience, self._stall, request)
         try:
             attestations = await self.attest(request.submissions, request.heads)
         except Exception as error:  # whatever a server sends, the queue goes on
@@ -181,7 +186,7 @@ class Attester(ABC):
         if self.backoff.failures and any(attestations):
             log.info(f"the {self.kind} answers again", url=self.url)
         self.backoff.answered()
-        self._patience.answered(now - request.sent_at)
+        self._latency.answered(now - request.sent_at)
         for submission, head, attestation in zip(request.submissions, request.heads, attestations, strict=True):
             if not ours and submission.done and submission.record.released:
                 continue  # the record may have been moved since

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from math import inf
 
 from recorderd_format.errors import Unreachable
-from recorderd_format.limits import STRICT_LAG_SECONDS
+from recorderd_format.limits import STALLED_REQUESTS, STRICT_LAG_SECONDS, VOUCHER_CONNECTIONS
 
 _FIRST_DELAY = 0.1
 _SHORT_DELAY = 0.5  # the longest in an outage's first 10 s, or while somebody waits
@@ -30,6 +30,7 @@ class RetrySchedule:
     def __init__(self) -> None:
         self.failures = 0  # in a row
         self.wanted_at = -inf  # of the newest head
+        self.inherited_until = -inf  # till then, a head of an earlier daemon may be about to become late
         self.retry_after: float | None = None
         self._since = self._sent_at = self._failed_at = -inf
 
@@ -42,6 +43,8 @@ class RetrySchedule:
     def next_try(self, *, urgent: bool = False) -> float:
         now = self._failed_at
         savable = now < self.wanted_at + STRICT_LAG_SECONDS
+        if self.retry_after and now < self.inherited_until:
+            return now + min(self.retry_after, _SHORT_DELAY)
         if self.retry_after:
             last_tries = (at for seconds in _LAST_TRIES if (at := self._since + seconds) > now)
             return min(now + self.retry_after, next(last_tries, now + _IDLE_DELAY if savable else inf))
@@ -92,6 +95,11 @@ class Backoff:
         if self.pause and (until := self._schedule.next_try(urgent=urgent)) < self._until:
             self._pause_until(until)
 
+    def head_inherited(self, written_at: float) -> None:
+        """Only the time of its last line is known, and not that of the first which lacks an answer."""
+        self._schedule.inherited_until = max(self._schedule.inherited_until, written_at + STRICT_LAG_SECONDS)
+        self.head_wanted()
+
     def _pause_until(self, until: float) -> None:
         if self.pause:
             self.pause.cancel()
@@ -102,8 +110,8 @@ class Backoff:
         self._resume()
 
 
-class Patience:
-    """How long a request may go unanswered before it is sent again: twice the quickest recent answer, from 1 to 5 s."""
+class Latency:
+    """What follows from the quickest of an attester's last few answers."""
 
     def __init__(self) -> None:
         self._recent: deque[float] = deque(maxlen=4)
@@ -112,5 +120,11 @@ class Patience:
         self._recent.append(seconds)
 
     @property
-    def seconds(self) -> float:
+    def patience(self) -> float:
+        """The seconds after which a request is sent again."""
         return min(max(1.0, 2 * min(self._recent, default=0)), STRICT_LAG_SECONDS / 2)
+
+    @property
+    def requests_at_once(self) -> int:
+        """More for a distant party, so that it can still take some hundreds a second."""
+        return min(max(16, int(500 * min(self._recent, default=0))), VOUCHER_CONNECTIONS - STALLED_REQUESTS)

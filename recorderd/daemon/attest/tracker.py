@@ -89,8 +89,9 @@ class AttestationTracker:
         tracked.tenant = record.tenant
         for attester, submission in self._submissions(tracked):
             if tracked.inherited:
-                attester.resume(submission, closed=bool(record.closed_by))
-                submission.wanted_since -= max(0, now_ms() - record.time_ms) / 1000  # an old backlog gives way
+                attester.inherit(
+                    submission, closed=bool(record.closed_by), age=max(0, now_ms() - record.time_ms) / 1000
+                )
             if batch.lines:
                 attester.lines_durable(submission, batch)
         tracked.inherited = False

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from recorderd.daemon.attest.retry import Patience, RetrySchedule
+from recorderd.daemon.attest.retry import Latency, RetrySchedule
 from recorderd.daemon.attest.submissions import Submission, SubmissionQueue
 
 
@@ -50,13 +50,21 @@ def test_a_retry_after_that_fits_the_lag_is_obeyed():
     assert tries([0], 3)[:3] == pytest.approx([0, 3.01, 6.02])
 
 
-def test_a_steadily_slow_party_is_given_time():
-    patience = Patience()
-    assert patience.seconds == 1
-    patience.answered(2)
-    assert patience.seconds == 4
-    patience.answered(0.01)
-    assert patience.seconds == 1
+def test_a_steadily_slow_party_is_given_time_and_more_requests_at_once():
+    latency = Latency()
+    latency.answered(2)
+    assert (latency.patience, latency.requests_at_once) == (4, 96)
+    latency.answered(0.01)
+    assert (latency.patience, latency.requests_at_once) == (1, 16)
+
+
+def test_after_a_restart_a_long_retry_after_waits_only_once_the_inherited_heads_are_late():
+    schedule = RetrySchedule()
+    schedule.inherited_until = 10
+    schedule.failed(30, 4, 5, 5)
+    assert schedule.next_try() == 5.5
+    schedule.failed(30, 4, 14, 14)
+    assert schedule.next_try() == 44
 
 
 def queued(queue, count, owner="a", since=100, **how):

@@ -1,0 +1,97 @@
+"""Moves records out of the data folder once nothing more will be written to them or to their companions."""
+
+import errno
+import filecmp
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import StrEnum
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from recorderd.datadir.layout import DataFolder, companion, is_record
+from recorderd_durable import files
+from recorderd_durable.linefile import LineFile, LineReader
+from recorderd_durable.lock import Busy
+from recorderd_format import limits, names
+from recorderd_format.canonical import parse
+from recorderd_format.errors import BadData
+
+
+class State(StrEnum):
+    COMPLETE = "complete"
+    OPEN = "open"
+    AWAITING = "awaiting"  # closed, and a statement or token is still to come
+    RECENT = "recent"  # complete, unless a straggler comes
+    TAKEN = "taken"  # the destination has another file of its name
+
+
+def state_of(folder: DataFolder, name: str, min_age: float = 0) -> State:
+    """The lines are read before the mark, which a daemon makes before it writes and removes last of all."""
+    with LineReader(folder.records / name) as record:
+        if not _is_closed(record):
+            return State.OPEN
+        if os.path.lexists(folder.unvouched / name):
+            return State.AWAITING
+        return State.RECENT if min_age and record.status().st_mtime > time.time() - min_age else State.COMPLETE
+
+
+def move_complete(folder: DataFolder, to: Path, min_age: float, *, dry_run: bool) -> Iterator[tuple[str, State]]:
+    """Each record's name and state. Those that are complete have been moved."""
+    if not folder.records.is_dir():
+        raise BadData(f"{folder.root} has no records/; name the data folder with --dir")
+    if to.exists() and to.samefile(folder.records):
+        raise BadData(f"the records are in {to} already")
+    if not dry_run:
+        files.make_dir(to, 0o750)
+    for name in sorted(filter(is_record, os.listdir(folder.records))):
+        with suppress(FileNotFoundError):  # somebody else moved it
+            state = state_of(folder, name, min_age)
+            yield name, _move(folder, name, to, min_age) if state is State.COMPLETE and not dry_run else state
+
+
+def _is_closed(record: LineReader) -> bool:
+    with suppress(BadData, KeyError, TypeError):
+        events = [parse(line)["event"] for line in islice(filter(bytes.strip, record.backwards()), 2)]
+        return events == [names.SEAL, names.SESSION_END] and not record.torn_tail()
+    return False
+
+
+def _move(folder: DataFolder, name: str, to: Path, min_age: float) -> State:
+    """All is safe in its new place before anything is removed, and the record goes last: a second run finishes it."""
+    try:
+        locked = LineFile(folder.records / name, create=False)
+    except Busy:
+        return State.OPEN
+    with locked:
+        if (state := state_of(folder, name, min_age)) is not State.COMPLETE:
+            return state
+        paths = (Path(companion(locked.path, suffix)) for suffix in (*names.COMPANION_SUFFIXES, names.RECORD_SUFFIX))
+        moves = {path: to / path.name for path in paths if path.exists()}
+        if any(os.path.lexists(target) and not _is_copy(target, path) for path, target in moves.items()):
+            return State.TAKEN
+        for path, target in moves.items():
+            if not target.exists():
+                _link_or_copy(path, target)
+        files.sync_path(to)
+        files.make_dir(folder.closed)
+        (folder.closed / name).touch(0o600)  # so that the session's id is not used again
+        for path in moves:
+            path.unlink()
+    return State.COMPLETE
+
+
+def _is_copy(target: Path, original: Path) -> bool:
+    return not target.is_symlink() and filecmp.cmp(target, original, shallow=False)
+
+
+def _link_or_copy(path: Path, target: Path) -> None:
+    try:
+        os.link(path, target)
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.EPERM, errno.EOPNOTSUPP):
+            raise
+        with path.open("rb") as file:
+            files.replace(target, iter(partial(file.read, limits.MIB), b""), path.stat().st_mode & 0o777)
