@@ -137,11 +137,14 @@ def burst(folder: Path, sessions: int, *, delay: float = 0, rate: float | None =
         return fleet.check()
 
 
-def soak(folder: Path, sessions: int, seconds: float, seed: int) -> Outcome:
-    """Sessions of up to 15 s start over `seconds`. The seed fixes the plan; the timing is the machine's."""
+def soak(folder: Path, sessions: int, seconds: float, seed: int, longest: float = 8) -> Outcome:
+    """Sessions of up to 15 s start over `seconds`, and a trouble lasts up to `longest`. The seed fixes the plan."""
     dice = random.Random(seed)
     with _fleet(folder) as fleet:
-        plans = [(fleet.to_witness, _troubles(dice, seconds, 100)), (fleet.to_authority, _troubles(dice, seconds, 1))]
+        plans = [
+            (fleet.to_witness, _troubles(dice, seconds, longest, 100)),
+            (fleet.to_authority, _troubles(dice, seconds, longest, 1)),
+        ]
         outage_ends = [at + length for _, plan in plans for at, length, kind, _ in plan if kind == "away"]
         changes = [fleet.daemon.restart, fleet.crash, fleet.rotate, fleet.change_policy] * max(1, round(seconds / 50))
         dice.shuffle(changes)
@@ -165,13 +168,13 @@ def soak(folder: Path, sessions: int, seconds: float, seed: int) -> Outcome:
 Trouble = tuple[float, float, str, Any]  # when, for how long, which kind, and its degree
 
 
-def _troubles(dice: random.Random, seconds: float, rate: float) -> list[Trouble]:
+def _troubles(dice: random.Random, seconds: float, longest: float, rate: float) -> list[Trouble]:
     outages, plan, at = cycle(dice.sample(_OUTAGES, len(_OUTAGES))), [], dice.uniform(0, 3)
     for kind in cycle(("away", "slow", "away", "limited")):
         if at > seconds:
             break
         degree = next(outages) if kind == "away" else dice.uniform(0.2, 0.8) if kind == "slow" else rate
-        plan.append((at, length := min(8, dice.uniform(4, 12)), kind, degree))
+        plan.append((at, length := longest * min(1, dice.uniform(0.5, 1.5)), kind, degree))
         at += length + dice.uniform(2, 4)
     return plan
 

@@ -22,6 +22,8 @@ from recorderd_format.statements import Head
 
 log = structlog.get_logger()
 
+_SOON = 1.0  # seconds; the longest that a new head waits because of its record's earlier requests
+
 
 @dataclass(eq=False, slots=True)
 class _Request:
@@ -32,7 +34,6 @@ class _Request:
 
 class Attester(ABC):
     kind: str
-    max_retry_delay: float  # for one record that gets bad answers
 
     def __init__(self, url: str, folder: DataFolder) -> None:
         from recorderd_net.http_client import http_session  # slow to import, and many daemons have no attester
@@ -85,8 +86,7 @@ class Attester(ABC):
             submission.wanted_since = time.monotonic()
         submission.wanted = submission.record.head.lines
         self.backoff.head_wanted()
-        if not (submission.failures and submission.timer):
-            self._queue(submission, delay)
+        self._queue(submission, max(delay, _SOON) if submission.failures else delay)
 
     def inherit(self, submission: Submission, *, closed: bool, age: float) -> None:
         """`resume` a record whose last line is `age` seconds old. An old backlog gives way to new heads."""
@@ -179,7 +179,7 @@ class Attester(ABC):
 
     def _retry_alone(self, submission: Submission) -> None:
         submission.failures += 1
-        self._queue(submission, self.backoff.delay(submission.failures, submission.wanted_since, self.max_retry_delay))
+        self._queue(submission, self.backoff.delay(submission.failures, submission.wanted_since))
 
     def _answered(self, request: _Request, attestations: Sequence[Attestation | None]) -> None:
         now, ours = time.monotonic(), self._active.pop(request, None)  # a stalled request has handed its heads on
@@ -200,7 +200,7 @@ class Attester(ABC):
                 submission.priority = False
                 self._unqueue(submission)
             elif ours:  # as a timer, so that a batch's records are all back before the next request is made up
-                self._queue(submission, max(0.001, min(submission.due - now, self.max_retry_delay)))
+                self._queue(submission, max(0.001, min(submission.due - now, _SOON)))
             submission.unstored += 1
             if attestation:
                 self._writer.add(submission, attestation)

@@ -69,10 +69,10 @@ class Backoff:
         """In a row; those during one pause count as one."""
         return self._schedule.failures
 
-    def delay(self, failures: int, wanted_since: float, most: float) -> float:
+    def delay(self, failures: int, wanted_since: float) -> float:
         """For one record whose head got that many bad answers."""
         in_time = time.monotonic() < wanted_since + STRICT_LAG_SECONDS
-        return _doubled(failures, _SHORT_DELAY if self.urgent or in_time else most)
+        return _doubled(failures, _SHORT_DELAY if self.urgent or in_time else _IDLE_DELAY)
 
     def failed(self, error: Exception, wanted_since: float, sent_at: float) -> bool:
         """True if the failure is worth logging, which is ever more rarely."""

@@ -29,7 +29,6 @@ _BEHIND_SECONDS = 1.0  # a head that has waited this long shares its token with 
 
 class TimestampAttester(Attester):
     kind = "timestamp authority"
-    max_retry_delay = 60
 
     def __init__(self, url: str, folder: DataFolder, interval: float | None) -> None:
         super().__init__(without_password(url), folder)

@@ -26,7 +26,6 @@ _RATE = 5
 
 class WitnessAttester(Attester):
     kind = "witness"
-    max_retry_delay = 4
 
     def __init__(self, url: str, folder: DataFolder, on_dispute: Callable[[str], None]) -> None:
         super().__init__(url, folder)
