@@ -91,9 +91,6 @@ class Fleet:
         seconds, witness = time.monotonic() - self._started, self.witness
         pins = ["--key", self._first_key, "--follow-successions", self.daemon.key_json, "--witness-key", witness.key]
         pins += ["--ca-file", self.authority.root_pem, "--ask-witness", witness.url, "--witness-token", witness.token]
-        for number, policy in enumerate(_POLICIES):
-            (path := self._folder / f"policy-{number}.json").write_text(json.dumps(policy))
-            pins += ["--admission", path]
         done = run(RECORDERD, "verify", self.daemon.records, "--strict", "--json", *pins, timeout=900)
         if done.returncode == 2:
             raise RuntimeError(done.stderr)
