@@ -36,6 +36,7 @@ class Closed(TypedDict):
     records: list[dict[str, Any]]  # file, ok, first_failure, entries and summary, as in `verify --json`
     missing: list[str]  # the statements and tokens that did not come in time
     warnings: list[str]
+    journal: str | None  # where a journal that the agent wrote in `hook_dir` now is
 
 
 class Control:

@@ -8,6 +8,7 @@ SOCKET_NAME = "recorderd.sock"
 SPOOL_NAME = "spool.jsonl"
 LOSSES_NAME = "lost.jsonl"
 KEY_NAME = "fingerprint.key"
+JOURNAL_MARKER = ".hiveloom-trace-root"  # in each trace folder
 POLICY_IN_PROJECT = ".claude/hive-admission.json"
 
 # In the data folder

@@ -45,6 +45,8 @@ WITNESS_WAIT_MS = 8_000  # `HIVE_WITNESS_WAIT_MS`; runtimes end a slower hook
 AWAITED_RECORDS = 30_000  # records queued for witnesses and authorities
 WATCH_BYTES = 4 * MIB  # what a watcher leaves unread
 SANDBOX_RATE = 500  # a sandbox's messages a second, by default
+KEPT_JOURNAL_FILES = 20_000  # files of a journal that is copied out of a sandbox's hook folder
+KEPT_JOURNAL_DEPTH = 16  # its folders within folders
 SANDBOX_BYTES = 1024 * MIB  # a sandbox's records, by default
 
 # The witness

@@ -3,6 +3,7 @@
 import os
 
 from recorderd_durable import files, lock
+from recorderd_durable.paths import JOURNAL_MARKER
 from recorderd_format.errors import BadData
 
 StrPath = str | os.PathLike[str]
@@ -12,7 +13,7 @@ SUFFIX = ".jsonl"
 SPILL = "spill"  # holds a folder for each run: its spilled results, its notes, and what hooks share
 INHERITED_SPILLS, INHERITED_NOTES = "inherited", "notes-inherited"  # a fork's, which stand beside the runs' own
 RULES = "rules.json"
-ROOT_MARKER = ".hiveloom-trace-root"
+ROOT_MARKER = JOURNAL_MARKER
 ROOT_MARKER_TEXT = b"hiveloom-trace-root-v1\n"
 REDACTED = "[REDACTED]"
 
@@ -42,9 +43,26 @@ def run_store(trace_dir: StrPath, run_id: str) -> str:
 
 def make_trace_dir(trace_dir: StrPath) -> None:
     marker = os.path.join(trace_dir, ROOT_MARKER)
+    hide_from_git(trace_dir)
     if not os.path.lexists(marker):
-        files.make_dir(trace_dir)
+        if not os.path.isdir(trace_dir):  # one that the user made may hold more than journals
+            _ignore_all(trace_dir)
         files.create(marker, ROOT_MARKER_TEXT)
+
+
+def hide_from_git(path: StrPath) -> None:
+    """Keep `git add -A` from staging the `.hiveloom` folder that `path` is in, with its prompts and results."""
+    above, state, _ = f"{os.path.abspath(path)}/".rpartition("/.hiveloom/")
+    if state and not os.path.lexists(f"{above}{state}.gitignore"):
+        try:
+            _ignore_all(above + state)
+        except PermissionError:  # only a folder in it is this user's
+            pass
+
+
+def _ignore_all(folder: StrPath) -> None:
+    files.make_dir(folder)
+    files.create(os.path.join(folder, ".gitignore"), b"*\n", 0o644)
 
 
 def is_being_written(path: StrPath) -> bool:

@@ -34,7 +34,7 @@ def admission() -> None:
 )
 @dir_option
 def init(named: str | None, output: str, data_dir: Path | None) -> None:
-    """Write a first policy: any tool, the project's files, and no host."""
+    """Write a first policy: any tool, the project, the runtimes' memory and plans, the temporary folder, loopback."""
     text, calls = first_policy.starter(_record(named, data_dir))
     if output == "-":
         click.echo(text, nl=False)

@@ -60,7 +60,8 @@ def close(control: Control, name: str, wait: float, as_json: bool) -> None:
     """Close the sandbox's records, and list its calls outside the admission. Exits 1 if a record fails its check."""
     closed = control.close(name, wait_seconds=wait)
     warn(*closed["warnings"])
-    print_result(as_json, closed, *outcome_lines(closed["records"], closed["missing"]))
+    journal = [f"journal {closed['journal']}"] if closed.get("journal") else []
+    print_result(as_json, closed, *outcome_lines(closed["records"], closed["missing"]), *journal)
     sys.exit(0 if all(record["ok"] for record in closed["records"]) else 1)
 
 

@@ -18,6 +18,7 @@ import msgspec
 import structlog
 from msgspec import Meta
 
+from recorderd.daemon import left_journal
 from recorderd.daemon.daemon import Daemon
 from recorderd.daemon.ingest.quota import Quota
 from recorderd.daemon.ingest.spool_drain import drain
@@ -198,10 +199,19 @@ class Sandboxes:
             written = await self._closer.close_all(tenant, "sandbox")
         missing = await self._tracker.flush(wait, written)
         records = await asyncio.to_thread(outcomes, self._folder, written)
-        await asyncio.to_thread(_erase, sandbox)
+        hook_dir, copy = Path(sandbox.stored.hook_dir), self._folder.sandbox_journals / f"{name}-{tenant.sandbox_id}"
+        kept = await asyncio.to_thread(left_journal.keep, hook_dir, copy, sandbox.stored.spec.max_bytes)
+        if kept and kept.left_because:
+            warnings.append(
+                f"what the agent wrote stays in {hook_dir}, because {kept.left_because}; move any journal out of it "
+                "before a reboot, following no link, and remove the folder"
+            )
+            log.warning(warnings[-1])
+        await asyncio.to_thread(_erase, sandbox, hook_dir_too=not (kept and kept.left_because))
         del self._open[name], self._quotas[tenant]
         log.info("closed a sandbox", name=name, records=len(records))
-        return {"name": name, "id": tenant.sandbox_id, "records": records, "missing": missing, "warnings": warnings}
+        closed = {"name": name, "id": tenant.sandbox_id, "records": records, "missing": missing, "warnings": warnings}
+        return closed | {"journal": kept and str(kept.path)}
 
 
 def _store(sandbox: _OpenSandbox) -> None:
@@ -209,11 +219,13 @@ def _store(sandbox: _OpenSandbox) -> None:
     files.replace(sandbox.home / _STATE, msgspec.json.encode(sandbox.stored))
 
 
-def _erase(sandbox: _OpenSandbox) -> None:
+def _erase(sandbox: _OpenSandbox, *, hook_dir_too: bool = True) -> None:
     """The copy of its fingerprint key stays."""
     if (sandbox.home / _STATE).exists():
         files.remove(sandbox.home / _STATE)
     shutil.rmtree(sandbox.home, ignore_errors=True)
+    if not hook_dir_too:
+        return
     try:
         shutil.rmtree(sandbox.stored.hook_dir, ignore_errors=True)  # a folder that the agent made may not be ours
     except RecursionError:

@@ -31,6 +31,7 @@ class DataFolder:
         self.bad_policies = self.root / "bad-policies"  # for each project whose policy was refused: its path and why
         self.hook_dir = self.root / HOOK_DIR
         self.journal = self.root / "journal"
+        self.sandbox_journals = self.root / "sandbox-journals"  # what agents wrote in their hook folders
         self.log = self.root / LOG_NAME
         self.socket = self.root / SOCKET_NAME
         self.control = self.root / "control.sock"

@@ -10,6 +10,7 @@ from recorderd.audit import check_record
 from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
+from recorderd.install import everyday
 from recorderd_format import names
 from recorderd_format.admission import LISTS, Admission
 from recorderd_format.errors import BadData
@@ -28,8 +29,10 @@ class CallCounts:
 
 
 def starter(record: str | os.PathLike[str] | None = None) -> tuple[bytes, CallCounts]:
-    """Any tool, the project and no host; or, given a record, the project and just what its calls used."""
-    seen: dict[str, set[str]] = {"tools": set() if record else {"*"}, "paths": {"**"}, "hosts": set()}
+    """Any tool, the project and what any day's work needs; or the project and just what a record's calls used."""
+    seen: dict[str, set[str]] = {"tools": set(), "paths": {"**"}, "hosts": set()}
+    if not record:
+        seen = {"tools": {"*"}, "paths": {"**", *everyday.paths()}, "hosts": set(everyday.HOSTS)}
 
     def admit(call: Step) -> None:
         seen["tools"].add(_literal(call.tool))

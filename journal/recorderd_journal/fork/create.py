@@ -15,7 +15,7 @@ from recorderd_format.errors import BadData
 from recorderd_journal import layout
 from recorderd_journal.appender import timestamp
 from recorderd_journal.fold import strip_internal
-from recorderd_journal.folder import REDACTED, ROOT_MARKER, RULES, StrPath, make_trace_dir
+from recorderd_journal.folder import REDACTED, ROOT_MARKER, RULES, StrPath, hide_from_git, make_trace_dir
 from recorderd_journal.fork.harness_copy import HarnessCopy
 from recorderd_journal.fork.prefix import ForkPoint, Prefix
 from recorderd_journal.fork.sidecars import NOTES, SPILLS, Manifests
@@ -75,7 +75,7 @@ def create_fork(
         copy = HarnessCopy(source, draft, warnings)
         copy.copy_manifest_files(described, allow_drift=allow_drift)
         (draft / SPEC_FILE).write_bytes(to_bytes(spec))
-        files.make_dir(draft / layout.STATE)
+        hide_from_git(draft / layout.STATE)
         files.replace(draft / layout.CONTEXT_FILE, context.encode())
         carried = _fill_trace_dir(layout.inside(draft, trace_dir), journal.parent, prefix, context, warnings)
         copy.copy_other_files()  # last, since it alone makes links
@@ -177,6 +177,7 @@ def _atomic_dir(target: Path) -> Iterator[Path]:
     taken = BadData(f"{target} exists and is not an empty folder; choose another name")
     if os.path.lexists(target) and (target.is_symlink() or not target.is_dir() or any(target.iterdir())):
         raise taken
+    hide_from_git(target)
     draft = Path(files.draft_name(target))
     files.make_dir(draft)
     try:

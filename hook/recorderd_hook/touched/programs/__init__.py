@@ -47,7 +47,7 @@ _SEARCH = (
 )
 _RG = (
     "glob iglob type type-not type-add replace color colors sort sortr max-depth max-columns max-filesize threads "
-    "encoding engine pre pre-glob ignore-file path-separator context-separator"
+    "encoding engine pre pre-glob ignore-file path-separator context-separator field-match-separator"
 )
 # Programs whose operands are files: the short and the long options that take a value, and which of those take a file.
 FILE_TOOLS = {
@@ -64,7 +64,7 @@ FILE_TOOLS = {
         "ls": ("I", "ignore hide time-style", ""),
         "tree": ("ILPo", "", "o"),
         "du": ("d", "exclude", ""),
-        "stat": ("c", "format printf", ""),
+        "stat": ("cf", "format printf", ""),
         "touch": ("drt", "date reference", ""),
         "cp mv ln": ("St", "suffix target-directory", "t target-directory"),
         "diff": ("CFILUWx", "exclude label ignore-matching-lines", ""),

@@ -1,0 +1,40 @@
+"""What an honest day's work touches beside the project's files, and what in those places is not the agent's."""
+
+import os
+
+from recorderd_durable.paths import POLICY_IN_PROJECT
+
+# Not `127.*.*.*`, which a name such as 127.a.b.example would match.
+HOSTS = ("**.localhost", "127.0.0.1", "0.0.0.0", "[::1]")
+
+# Memory, plans, skills and long tool results. A runtime's folder also holds its credentials, hooks and transcripts.
+_IN_RUNTIME_FOLDER = {
+    ".claude": "CLAUDE.md agent-memory/ plans/ projects/*/memory/ projects/*/*/tool-results/ skills/",
+    ".codex": "AGENTS.md memories/ skills/",
+    ".gemini": "GEMINI.md skills/ tmp/*/memory/ tmp/**/plans/ tmp/**/tool-outputs/",
+    ".agents": "skills/",
+}
+_OF_THE_MACHINE = ("/etc/os-release", "/usr/lib/os-release", "/proc/cpuinfo", "/proc/meminfo")
+_CREDENTIALS = ("**/.env", "**/.env.local", "/tmp/krb5cc_*", "/tmp/ssh-*")
+_HOOK_SETTINGS = (".claude/settings*.json", ".codex/config.toml", ".codex/hooks.json", ".gemini/settings.json")
+
+
+def paths() -> set[str]:
+    """For the user who asks: a policy has no word for the home folder."""
+    home = os.path.expanduser("~")
+    moved = {".claude": os.environ.get("CLAUDE_CONFIG_DIR"), ".codex": os.environ.get("CODEX_HOME")}
+    moved[".gemini"] = os.path.join(os.environ.get("GEMINI_CLI_HOME") or home, ".gemini")
+    places = {moved.get(name) or os.path.join(home, name): own.split() for name, own in _IN_RUNTIME_FOLDER.items()}
+    for temporary in ("/tmp", "/var/tmp", os.environ.get("TMPDIR", "")):
+        # One that holds the home folder would admit all of that.
+        if temporary.startswith("/") and os.path.commonpath([temporary, os.path.abspath(home)]) != temporary.rstrip(
+            "/"
+        ):
+            places[temporary] = ["./"]
+    found = {*_OF_THE_MACHINE, *(f"!{pattern}" for pattern in (*_CREDENTIALS, *_HOOK_SETTINGS, POLICY_IN_PROJECT))}
+    for folder, entries in places.items():
+        for spelling in {os.path.abspath(folder), os.path.realpath(folder)} - {"/"}:
+            for entry in entries:
+                path = os.path.normpath(f"{spelling.replace('*', '?')}/{entry}")
+                found |= {path, f"{path}/**"} if entry.endswith("/") else {path}
+    return found
