@@ -49,8 +49,14 @@ KEPT_JOURNAL_FILES = 20_000  # files of a journal that is copied out of a sandbo
 KEPT_JOURNAL_DEPTH = 16  # its folders within folders
 SANDBOX_BYTES = 1024 * MIB  # a sandbox's records, by default
 
+# Every HTTP server
+HTTP_REQUEST_SECONDS = 10.0  # a connection's first headers, and any request's body
+HTTP_IDLE_SECONDS = 75.0  # from an answer to the end of the next request's headers
+
 # The witness
 WITNESS_REQUEST_BYTES = 4 * KIB  # a request's body
+WITNESS_SUCCESSIONS_BYTES = 64 * KIB  # the body of a request with successions
+WITNESS_SUCCESSION_BYTES = 16 * KIB  # one succession
 WITNESS_RATE = 20_000  # requests a second from one address, by default
 WITNESS_CONNECTIONS = 4096  # open connections
 WITNESS_HANDSHAKE_SECONDS = 5.0  # a TLS handshake
@@ -69,6 +75,7 @@ UNSTORED_ATTESTATIONS = 8192  # answers of one party that wait for the disk
 WITNESS_REPLY_BYTES = 16 * KIB  # a statement or a key
 WITNESS_PAGE_BYTES = 64 * MIB  # one page of a listing
 WITNESS_LISTING_ENTRIES = 1_000_000  # entries in a whole listing
+WITNESS_SUCCESSORS = 10_000  # keys that follow the pinned ones
 WITNESS_LISTING_SECONDS = 600.0  # a whole listing
 
 # Timestamps
@@ -82,6 +89,8 @@ TSA_ROOTS_BYTES = 16 * MIB  # a `--ca-file`
 # The checker
 LINE_BYTES = 4 * MIB  # one line of a record
 LINE_NESTING = 64  # nesting in a line
+SURVEY_BYTES = 64 * KIB  # how much of a file with another name is searched for a record's lines
+SHOWN_PROBLEMS = 20  # missing records, and unread files, that are named in text
 KEY_FILE_BYTES = 16 * MIB  # a key file with its successions
 OPEN_CALL_BYTES = 8 * MIB  # calls that await an outcome at once
 ENDED_CALLS = 1024  # calls between a failure and the `PostToolUse` that repeats it

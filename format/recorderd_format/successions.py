@@ -27,6 +27,19 @@ def sign(old: SigningKey, old_pq: PqSigningKey | None, new: RecorderIdentity, at
     return {**body, "sig": old.sign(text), **({"sig_pq": old_pq.sign(text)} if old_pq else {})}
 
 
+def checked(entry: object) -> dict[str, str]:
+    """An entry that its old Ed25519 key signed. That is enough to ask after the new key, and too little to trust it."""
+    if not isinstance(entry, dict) or entry.get("v") != VERSION or not all(isinstance(v, str) for v in entry.values()):
+        raise BadData(f"not a {VERSION} entry")
+    try:
+        old, _ = PublicKey(entry.get("from")), PublicKey(entry.get("to"))
+    except BadData:
+        raise BadData("a succession does not name its keys") from None
+    if not old.signed(signed_text(entry), entry.get("sig")):
+        raise BadData(f"the succession from {entry['from']} is not signed by that key")
+    return entry
+
+
 def follow(pinned: Iterable[RecorderIdentity], successions: Iterable[object]) -> list[RecorderIdentity]:
     """The pinned keys, then those that they vouch for. A forged succession from a trusted key raises `BadData`."""
     trusted = {identity.public_key: identity for identity in pinned}

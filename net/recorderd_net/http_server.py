@@ -1,4 +1,4 @@
-"""An aiohttp listener with a cap on its connections."""
+"""An aiohttp listener with a cap on its connections, and on the time that a request may take to arrive."""
 
 import asyncio
 import logging
@@ -21,7 +21,12 @@ PUBLIC_OPTIONS: dict[str, Any] = {"logger": logging.Logger(__name__, logging.CRI
 
 
 def http_connections(most: int) -> HttpConnections:
-    return ConnectionLimit(most, lambda connection: connection.transport and connection.transport.abort())
+    return ConnectionLimit(most, _drop)
+
+
+def _drop(connection: web.RequestHandler) -> None:
+    if connection.transport:
+        connection.transport.abort()
 
 
 @asynccontextmanager
@@ -32,6 +37,7 @@ async def listening(
     *,
     shutdown_seconds: float,
     tls: ssl.SSLContext | None = None,
+    request_seconds: float = limits.HTTP_REQUEST_SECONDS,
     **options: Any,
 ) -> AsyncIterator[URL]:
     """Yields the URL served. On leaving, requests get `shutdown_seconds` to finish. `options` are `web.Server`'s."""
@@ -42,7 +48,8 @@ async def listening(
             stack.push_async_callback(routing.cleanup)
             assert routing.server
             app, options["request_factory"] = routing.server.request_handler, routing.server.request_factory
-        server = _LimitedServer(app, connections, access_log=None, **options)
+        options.setdefault("keepalive_timeout", limits.HTTP_IDLE_SECONDS)
+        server = _LimitedServer(app, connections, request_seconds, access_log=None, **options)
         runner = web.ServerRunner(server, shutdown_timeout=shutdown_seconds)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -55,18 +62,42 @@ async def listening(
 
 
 class _LimitedServer(web.Server):
-    def __init__(self, handler: Handler, connections: HttpConnections, **options: Any) -> None:
-        def handle(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-            connections.touch(request.protocol)
-            return handler(request)
+    """aiohttp's keep-alive timer bounds the wait for headers, and nothing of its own bounds the wait for a body."""
 
-        super().__init__(handle, **options)
+    def __init__(self, handler: Handler, connections: HttpConnections, request_seconds: float, **options: Any) -> None:
+        super().__init__(self._handle, **options)
+        self._handler = handler
         self._limit = connections
+        self._request_seconds = request_seconds
+        self._deadlines: dict[web.RequestHandler, asyncio.TimerHandle] = {}
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
+        self._set_deadline(handler)
         self._limit.add(handler)
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
         super().connection_lost(handler, exc)
+        self._clear_deadline(handler)
         self._limit.remove(handler)
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        connection = request.protocol
+        self._limit.touch(connection)
+        self._clear_deadline(connection)
+        if connection.transport and not request.content.is_eof():
+            self._set_deadline(connection)
+            request.content.on_eof(lambda: self._clear_deadline(connection))
+        try:
+            return await self._handler(request)
+        except ConnectionError:
+            if connection.transport:
+                raise
+            return web.Response(status=408)  # goes nowhere, and spares the log a traceback
+
+    def _set_deadline(self, connection: web.RequestHandler) -> None:
+        self._deadlines[connection] = asyncio.get_running_loop().call_later(self._request_seconds, _drop, connection)
+
+    def _clear_deadline(self, connection: web.RequestHandler) -> None:
+        if deadline := self._deadlines.pop(connection, None):
+            deadline.cancel()

@@ -28,11 +28,15 @@ _DEMANDS = together(
     click.option(
         "--key", "keys", multiple=True, metavar="KEY", help="Pin a recorder: its key.json, or the key itself."
     ),
-    click.option("--follow-successions", type=FILE, help="Also pin the keys that a pinned one vouches for there."),
+    click.option(
+        "--follow-successions", multiple=True, type=FILE, help="Also pin the keys that a pinned one vouches for there."
+    ),
     click.option(
         "--witness-key", "witness_keys", multiple=True, metavar="KEY", help="Pin a witness: a file or the key."
     ),
-    click.option("--admission", type=FILE, help="The policy that the session must have run under."),
+    click.option(
+        "--admission", multiple=True, type=FILE, help="A policy that the session must have run under; of several, any."
+    ),
     click.option("--strict", is_flag=True, help="Demand all that holds against the record's owner. Needs both pins."),
     click.option("--require-pq", is_flag=True, help="Fail without ML-DSA signatures."),
     click.option("--require-end", is_flag=True, help="Fail unless it ends with a SessionEnd and a Seal."),
@@ -65,7 +69,7 @@ def demand_options(command: Command) -> Command:
     """Gives the command `demands` for the checker's flags."""
 
     @wraps(command)
-    def with_demands(follow_successions: Path | None, **options: Any) -> None:
+    def with_demands(follow_successions: Sequence[Path], **options: Any) -> None:
         asked = {name: options.pop(name) for name in Demands.__dataclass_fields__ if name in options}
         if not math.isfinite(asked["max_lag"] or 0):
             raise BadData("--max-lag is a number of seconds")
@@ -73,10 +77,10 @@ def demand_options(command: Command) -> Command:
             raise BadData("--follow-successions needs --key, the key to start from")
         keys = [pins.recorder_key(key) for key in asked["keys"]]
         asked |= {
-            "keys": pins.with_successors(keys, follow_successions) if follow_successions else keys,
+            "keys": pins.with_successors(keys, follow_successions),
             "witness_keys": tuple(dict.fromkeys(pins.witness_key(key) for key in asked["witness_keys"])),
             "key_files": [file for key in (*asked["keys"], *asked["witness_keys"]) if (file := Path(key)).is_file()],
-            "admission": asked["admission"] and pins.read_policy_file(asked["admission"]),
+            "admission": [pins.read_policy_file(file) for file in asked["admission"]] or None,
             "outages": tuple(dict.fromkeys(Outage.parse(text, pins.witness_key) for text in asked["outages"])),
             "ask_witness": [url.strip() for urls in asked["ask_witness"] for url in urls.strip(", ").split(",")],
         }
@@ -109,14 +113,12 @@ def records_to_check(
     named: Sequence[str], demands: Demands, span: Span, data_dir: Path | None
 ) -> tuple[list[str], Totals]:
     """The records to check, and totals that already know what the named folders lack."""
-    folders = [name for name in named if os.path.isdir(name)]
-    if span != (None, None) and not (folders and demands.ask_witness):
+    if span != (None, None) and not (any(map(os.path.isdir, named)) and demands.ask_witness):
         raise BadData("--since and --until bound what --ask-witness lists for a folder; `recorderd ls` filters by time")
-    records, totals = find_records(named, demands, data_dir), Totals()
-    totals.look_for_missing(folders, records, demands, span)
-    if not (records or totals.missing or demands.ask_witness):
+    totals = Totals.before_checking(find_records(named, demands, data_dir), demands, span)
+    if not (totals.survey.records or totals.exit_code or demands.ask_witness):
         raise BadData(f"there is no record in {', '.join(named)}")
-    return records, totals
+    return totals.survey.records, totals
 
 
 def repeat_command(records: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ import click
 
 from recorderd.audit import Verdict
 from recorderd.audit.collection.totals import Totals
-from recorderd.audit.render import sentences
+from recorderd.audit.render import overview, sentences
 from recorderd.audit.verify.failure import Failure, Gate
 from recorderd.cli.printing import say
 from recorderd_durable import files
@@ -69,12 +69,19 @@ def print_problems(totals: Totals, *, err: bool = False) -> None:
 
 
 def print_missing(totals: Totals, *, err: bool = False) -> None:
-    for session in totals.missing:
-        say(f"MISSING: {sentences.missing(session)}", "red", err=err)
+    for what in overview.missing(totals):
+        say(f"MISSING: {what}", "red", err=err)
+    for what in overview.unread(totals):
+        say(f"NOT READ: {what}", "red", err=err)
     for fork in totals.forks:
         say(f"FAILED: {sentences.forked(fork)}", "red", err=err)
     for why in totals.unanswered:
         say(f"FAILED: no list of sessions: {why}", "red", err=err)
+
+
+def print_not_checked(doubts: Iterable[str]) -> None:
+    for doubt in doubts:
+        say(f"Not checked: {doubt}", err=True)
 
 
 def print_verdict(verdict: Verdict) -> None:

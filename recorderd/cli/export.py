@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,6 +11,7 @@ from recorderd.audit import Demands
 from recorderd.audit.collection.discovery import find_records
 from recorderd.audit.collection.handover import hand_over
 from recorderd.audit.collection.totals import Totals
+from recorderd.audit.render import overview
 from recorderd.audit.render.csv_export import calls_csv
 from recorderd.cli import audit_output
 from recorderd.cli.audit_options import checker_options
@@ -33,11 +35,12 @@ def export(
     With --format csv the calls go to FILE.csv, to DIR/calls.csv, or without -o to standard output.
     Exits 1 if a record fails its check; it is exported all the same, and marked.
     """
-    records = find_records(named, demands, data_dir)
-    if not records:
+    # An export may be of any part of what a witness saw, so only the folders themselves can show a lack.
+    totals = Totals.before_checking(find_records(named, demands, data_dir), replace(demands, ask_witness=()))
+    if not (records := totals.survey.records):
+        audit_output.print_missing(totals, err=True)
         raise BadData(f"there is no record in {', '.join(named)}")
     names_a_csv = output and output.suffix.lower() == ".csv"
-    totals = Totals()
     if not output:
         if form != "csv" or as_json:
             raise BadData("name where to write with -o")
@@ -56,6 +59,7 @@ def export(
         print_json({"output": str(output), **totals.as_json(), "exit_code": int(failed)})
     else:
         audit_output.print_problems(totals, err=not output)
+        audit_output.print_not_checked(overview.passed_over(totals))
         if output:
             say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
     if demands.keys:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from recorderd.audit.collection.totals import Totals
 from recorderd.audit.collection.verifier import verify_each
 from recorderd.audit.render import overview, sentences
 from recorderd.cli.audit_options import checker_options
-from recorderd.cli.audit_output import print_missing, with_progress
+from recorderd.cli.audit_output import print_missing, print_not_checked, with_progress
 from recorderd.cli.options import span_options
 from recorderd.cli.printing import print_json, print_table, say, warn
 from recorderd.datadir.layout import DataFolder
@@ -36,17 +37,18 @@ _WIDEST = 64  # a longer cell does not widen its column
 @checker_options
 def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, as_json: bool, **filters: Any) -> None:
     """List the sessions in a folder, oldest first. Exits 1 if one fails its check, listed or not."""
-    folder = folder or os.fspath(DataFolder(data_dir).root)
-    records, totals = find_records([folder], demands) if os.path.isdir(folder) else [], Totals()
-    if os.path.isdir(folder):
-        totals.look_for_missing([folder], records, demands, span)
-    rows, hidden = [], []
-    for brief, row in with_progress(verify_each(records, demands, SessionFilter(span, **filters).row), len(records)):
+    named, folder = bool(folder), folder or os.fspath(DataFolder(data_dir).root)
+    totals = Totals.before_checking(find_records([folder] if os.path.isdir(folder) else [], demands), demands, span)
+    records, wanted = totals.survey.records, SessionFilter(span, **filters)
+    rows, hidden, unsearched = [], [], Counter[str]()
+    for brief, row, obstacle in with_progress(verify_each(records, demands, wanted.row), len(records)):
         totals.add(brief)
         if row:
             rows.append(row)
         elif brief.kind:
             hidden.append(brief.file)
+        elif obstacle:
+            unsearched[obstacle] += 1
     rows.sort(key=lambda row: row["started"] or "")
 
     if as_json:
@@ -56,14 +58,16 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, 
         colours = ["red" if not row["intact"] else "yellow" if row["outside"] else None for row in rows]
         print_table(_HEADINGS, list(map(_cells, rows)), colours, right=(2, 3), widest=_WIDEST)
     else:
-        say(f"No session in {folder}{' fits' if records else ''}.")
+        say(f"No session in {folder}{' that could be searched' * bool(unsearched)}{' fits' * bool(records)}.")
     print_missing(totals, err=True)
     if hidden:  # what such a record says of itself is no reason to overlook it
         say(f"Not listed, and FAILED: {some(hidden, len(hidden))}", "red", err=True)
     if failed := totals.kinds.total():
         say(f"{counted(failed, 'record')} failed the check; `recorderd verify` says why.", "red", err=True)
-    for doubt in overview.unpinned(totals, demands) if rows and not as_json else ():
-        say(f"Not checked: {doubt}", err=True)
+    for obstacle, count in unsearched.items():
+        say(f"{counted(count, 'session')} could not be searched {obstacle}.", "yellow", err=True)
+    print_not_checked(overview.unpinned(totals, demands) if rows and not as_json else ())
+    print_not_checked([*overview.other_keys(totals), *(overview.passed_over(totals) if named else ())])
     warn(*totals.warnings)
     sys.exit(int(totals.exit_code == 1))
 

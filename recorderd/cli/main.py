@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from recorderd.cli.repeats import refuse_repeats
 from recorderd.version import __version__
 from recorderd_format.errors import RecorderdError
 from recorderd_format.text import printable
@@ -75,6 +76,14 @@ class LazyGroup(click.Group):
 
 
 class Commands(LazyGroup):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if name and command and not ctx.resilient_parsing:
+            refuse_repeats(ctx, name, command, rest)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -62,6 +62,7 @@ def report(
         print_json({"output": str(output), **totals.as_json(), **verdicts})
     else:
         audit_output.print_problems(totals)
+        audit_output.print_not_checked([*overview.other_keys(totals), *overview.passed_over(totals)])
         for fault in faults:
             say(f"FAILED: {fault}", "red")
         say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")

@@ -90,7 +90,15 @@ def _print_totals(totals: Totals, outside: list[BriefVerdict], demands: Demands,
     if totals.forks:
         say(f"  {len(totals.forks):,} contradicted by another record")
     if totals.missing or (demands.ask_witness and not totals.unanswered):
-        say(f"  {len(totals.missing):,} missing")
+        later = len(totals.completeness.successors)
+        say(
+            f"  {len(totals.missing):,} missing" + f", with {counted(later, 'successor key')} asked about" * bool(later)
+        )
+    for url, others in totals.completeness.under_other_keys.items():
+        if others is not None:
+            say(f"  {others:,} seen under other keys by {url}", "yellow" if others else None)
+    if totals.survey.unread:
+        say(f"  {len(totals.survey.unread):,} not read, that may hold records")
     audit_output.print_section("Notes", overview.notes(totals))
     audit_output.print_section("Not checked", overview.not_checked(totals, demands, span))
     audit_output.print_section("Warning", totals.warnings, "yellow")

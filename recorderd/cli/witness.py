@@ -43,7 +43,7 @@ def witness() -> None:
 @setting(
     "--recorder-key",
     "WITNESS_RECORDER_KEYS",
-    "Serve only these recorders: a key, a key.json or a file of keys. Repeatable.",
+    "Serve only these recorders and their successors: a key, a key.json or a file of keys. Repeatable.",
     name="recorder_keys",
     type=filled,
     multiple=True,
@@ -87,6 +87,23 @@ def serve(
         click.echo("\n".join(lines if chosen.token else [*lines, f"token  in {folder / protocol.TOKEN_FILE}"]))
 
     serve_until_stopped(serving(folder, chosen), announce)
+
+
+@witness.command()
+@setting(
+    "--database", "DATABASE_URL", "The PostgreSQL, as a role that may create tables.", metavar="URL", required=True
+)
+def migrate(database: str) -> None:
+    """Make the tables that a database lacks, for a witness whose own role may not."""
+    import asyncio
+
+    from recorderd_witness.postgres import Postgres
+
+    async def make_tables() -> None:
+        await (await Postgres.open(database, create=True)).close()
+
+    asyncio.run(make_tables())
+    click.echo("The witness's tables are up to date.")
 
 
 _store_options = together(

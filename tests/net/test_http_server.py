@@ -67,3 +67,18 @@ async def test_a_request_under_way_is_answered_before_the_port_closes():
     writer.close()
     with pytest.raises(ConnectionRefusedError):
         await asyncio.open_connection(url.host, url.port)
+
+
+async def test_the_time_for_a_request_to_arrive_does_not_bound_its_answer():
+    async def slow(request):
+        await request.read()
+        await asyncio.sleep(1.2)
+        return web.Response(status=204)
+
+    async with listening(slow, LOOPBACK, http_connections(9), shutdown_seconds=1, request_seconds=1) as url:
+        reader, writer = await asyncio.open_connection(url.host, url.port)
+        writer.write(b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{")
+        await asyncio.sleep(0.02)
+        writer.write(b"}")
+        assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 204")
+        writer.close()

@@ -46,3 +46,4 @@ def test_the_witness_remembers_refuses_a_contradiction_and_goes_on(host, name):
 
     assert host.ask_witness(name, key, session, count + 1, "e" * 64)[0] == 200
     assert [row["count"] for row in listed("sessions") if row["session_fp"] == session] == [count + 1]
+    assert list(whole["under_other_keys"].values()) != [None]  # it has gained the table of successions

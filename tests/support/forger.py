@@ -6,13 +6,14 @@ import json
 from pathlib import Path
 
 from recorderd.datadir.layout import companion
-from recorderd_format import merkle, names
+from recorderd_format import merkle, names, successions
 from recorderd_format.admission import policy_sha256, scope_lists
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_format.lines import format_time, now_ms, parse_time, session_fp, sign_line
 from recorderd_format.scope import Scope
 from recorderd_format.signing import PqSigningKey, SigningKey
 from recorderd_format.statements import Head, Statement
+from recorderd_format.successions import RecorderIdentity
 
 POLICY = {"tools": ["Read", "Edit", "Bash", "Agent"], "paths": ["**"], "hosts": ["*.example.org"]}
 FINGERPRINT_KEY = bytes(range(32))
@@ -102,6 +103,12 @@ class Forger:
         other.raws, other._head, other.pq_key = [], names.GENESIS, self.pq_key
         for line in lines:
             other.add(**{name: value for name, value in line.items() if name not in _CHAINED})
+        return other
+
+    def behind_rotation(self, session):
+        """A record under a new key, for an owner to withhold. Its `succession` is signed by this record's key."""
+        other = Forger(session, key=key_of(f"the key of {session}"), policy=self.policy)
+        other.succession = successions.sign(self.key, self.pq_key, RecorderIdentity(other.key.public_key), other.at_ms)
         return other
 
     def head(self, count):

@@ -2,27 +2,26 @@
 
 import binascii
 import re
-import warnings
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.x509 import verification
-from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
+from recorderd_tsa.certificates import (
+    Certificate,
+    Certificates,
+    load_certificate,
+    may_issue_for_timestamps,
+    may_sign_certificates,
+    retyped_chain,
+)
 
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]*)-----END CERTIFICATE-----")
 _REMEMBERED_CHAINS = 256
-
-Certificates = tuple[x509.Certificate, ...]
-
-
-def load_certificate(der: bytes) -> x509.Certificate:
-    with warnings.catch_warnings(action="ignore"):  # some roots in use predate the rules on serial numbers
-        return x509.load_der_x509_certificate(der)
 
 
 class Roots:
@@ -35,20 +34,24 @@ class Roots:
         self._ca_file = ca_file
         self.name = str(ca_file or "the system's roots")
         self.given: Certificates = _read(ca_file, strict=True) if ca_file else ()
-        self._valid: dict[tuple[x509.Certificate, Certificates], tuple[datetime, datetime]] = {}
+        self._valid: dict[tuple[Certificate, Certificates], tuple[datetime, datetime]] = {}
 
     @cached_property
-    def _store(self) -> verification.Store:
+    def _trusted(self) -> Certificates:
         if self._ca_file:
-            return verification.Store(list(self.given))
+            return self.given
         import ssl
 
         bundle = ssl.get_default_verify_paths().cafile
         if not bundle:
             raise BadData("this system has no bundle of root certificates; name the authority's root with --ca-file")
-        return verification.Store(list(_read(Path(bundle), strict=False)))
+        return _read(Path(bundle), strict=False)
 
-    def check_chain(self, signer: x509.Certificate, others: Certificates, at: datetime) -> None:
+    @cached_property
+    def _store(self) -> verification.Store:
+        return verification.Store([root.parsed for root in self._trusted])
+
+    def check_chain(self, signer: Certificate, others: Certificates, at: datetime) -> None:
         """The chain must have held at the token's own time: a token outlives its signer's certificate."""
         known = self._valid.get((signer, others))
         if known and known[0] <= at <= known[1]:
@@ -56,12 +59,14 @@ class Roots:
         builder = verification.PolicyBuilder().store(self._store).time(at)
         verifier = builder.extension_policies(ca_policy=_ISSUER, ee_policy=_SIGNER).build_client_verifier()
         try:
-            chain = verifier.verify(signer, list(others)).chain
+            chain = verifier.verify(signer.parsed, [other.parsed for other in others]).chain
         except verification.VerificationError as error:
-            raise BadData(
-                f"its signer, issued by {signer.issuer.rfc4514_string()}, does not lead to {self.name} at the token's"
-                f" time ({error}); if you trust this authority, name its root with --ca-file"
-            ) from None
+            chain = [link.parsed for link in retyped_chain(signer, others, self._trusted, at) or ()]
+            if not chain:
+                raise BadData(
+                    f"its signer, issued by {signer.parsed.issuer.rfc4514_string()}, does not lead to {self.name} at"
+                    f" the token's time ({error}); if you trust this authority, name its root with --ca-file"
+                ) from None
         if len(self._valid) >= _REMEMBERED_CHAINS:
             self._valid.clear()
         self._valid[signer, others] = (
@@ -91,25 +96,13 @@ def _read(path: Path, *, strict: bool) -> Certificates:
     return tuple(found)
 
 
-def _may_sign_certificates(_policy: object, _issuer: object, usage: x509.KeyUsage | None) -> None:
-    if usage is not None and not usage.key_cert_sign:
-        raise ValueError("an issuer's key may not sign certificates")
-
-
-def _may_issue_for_timestamps(_policy: object, _issuer: object, usages: x509.ExtendedKeyUsage | None) -> None:
-    if usages is not None and not {ExtendedKeyUsageOID.TIME_STAMPING, ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE} & {
-        *usages
-    }:
-        raise ValueError("an issuer's usages leave out timeStamping")
-
-
 # The library's own policies are the web's, which no authority's chain meets. It checks the CA flag and path length
 # by itself, and refuses a critical extension that is not named here. `signer` checks the signer's usages.
 _EITHER = verification.Criticality.AGNOSTIC
 _ISSUER = (
     verification.ExtensionPolicy.permit_all()
     .require_present(x509.BasicConstraints, _EITHER, None)
-    .may_be_present(x509.KeyUsage, _EITHER, _may_sign_certificates)
-    .may_be_present(x509.ExtendedKeyUsage, _EITHER, _may_issue_for_timestamps)
+    .may_be_present(x509.KeyUsage, _EITHER, may_sign_certificates)
+    .may_be_present(x509.ExtendedKeyUsage, _EITHER, may_issue_for_timestamps)
 )
 _SIGNER = verification.ExtensionPolicy.permit_all()

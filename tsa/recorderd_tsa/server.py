@@ -27,6 +27,5 @@ async def serving(folder: str | os.PathLike[str], host: str = "127.0.0.1", port:
     app = web.Application(client_max_size=limits.TSA_REQUEST_BYTES)
     app.add_routes([web.get("/health", health), web.post("/{path:.*}", stamp)])
     connections = http_connections(open_files.connections_allowed(limits.TSA_CONNECTIONS))
-    options = {**PUBLIC_OPTIONS, "keepalive_timeout": 15}
-    async with listening(app, (host, port), connections, shutdown_seconds=1, **options) as url:
+    async with listening(app, (host, port), connections, shutdown_seconds=1, **PUBLIC_OPTIONS) as url:
         yield str(url.with_path("/"))

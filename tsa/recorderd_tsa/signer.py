@@ -11,12 +11,11 @@ from asn1crypto import x509 as asn1_x509
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
-from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_tsa.roots import Certificates, load_certificate
+from recorderd_tsa.certificates import Certificate, Certificates, load_certificate
 
 _HASHES: dict[str, hashes.HashAlgorithm] = {
     "sha256": hashes.SHA256(),
@@ -52,7 +51,7 @@ class SignerFields(NamedTuple):
 
 class TokenSigner(NamedTuple):
     name: str
-    certificate: x509.Certificate
+    certificate: Certificate
     others: Certificates
     valid: tuple[datetime, datetime]
     hash_name: str
@@ -66,12 +65,13 @@ def find_signer(fields: SignerFields, given: Certificates) -> TokenSigner:
     if len(carried) > limits.TSA_CERTIFICATES:
         raise BadData(f"it carries more than {limits.TSA_CERTIFICATES} certificates")
     others = tuple(load_certificate(choice.dump()) for choice in carried if choice.name == "certificate")
-    certificate = _bound_certificate(fields, others + given)
+    bound = _bound_certificate(fields, others + given)
+    certificate = bound.parsed
     _check_usage(certificate)
     hash_ = _hash(algos.DigestAlgorithm(contents=fields.digest_algorithm))
     return TokenSigner(
         name=certificate.subject.rfc4514_string(),
-        certificate=certificate,
+        certificate=bound,
         others=others,
         valid=(certificate.not_valid_before_utc, certificate.not_valid_after_utc),
         hash_name=hash_.name,
@@ -79,7 +79,7 @@ def find_signer(fields: SignerFields, given: Certificates) -> TokenSigner:
     )
 
 
-def _bound_certificate(fields: SignerFields, candidates: Certificates) -> x509.Certificate:
+def _bound_certificate(fields: SignerFields, candidates: Certificates) -> Certificate:
     """The certificate that the signed attributes bind, which must be the one that SignerInfo names."""
     bindings = []
     if fields.ess_v1 is not None:
@@ -90,7 +90,7 @@ def _bound_certificate(fields: SignerFields, candidates: Certificates) -> x509.C
     if not bindings:
         raise BadData("it does not bind its signer's certificate (no ESSCertID)")
     for certificate in candidates:
-        der = certificate.public_bytes(Encoding.DER)
+        der = certificate.der
         if all(hashlib.new(algorithm, der).digest() == digest for algorithm, digest in bindings):
             if not _identifies(fields, asn1_x509.Certificate.load(der)):
                 raise BadData("the signer that it names is not the one that its ESSCertID binds")

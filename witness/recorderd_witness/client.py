@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 import msgspec
 from yarl import URL
 
-from recorderd_format import limits
+from recorderd_format import limits, successions
 from recorderd_format.errors import BadData, Prefixed, RecorderdError, Unreachable
 from recorderd_format.lines import format_time
 from recorderd_format.signing import PublicKey
@@ -19,6 +19,7 @@ from recorderd_net.urls import without_password
 from recorderd_witness.protocol import PATH, REMEMBERED_HEADER, WitnessedSession
 
 _UNSIGNED_SECONDS = 60  # how long a witness that refused `req_sig` is spared it
+_NO_SUCH_ENDPOINT = (404, 405)
 _JSON = {"Content-Type": "application/json"}
 
 Item = TypeVar("Item")
@@ -30,6 +31,14 @@ class Conflict(RecorderdError):
     def __init__(self, message: str, proven: bool) -> None:
         super().__init__(message)
         self.proven = proven
+
+
+class NotServed(BadData):
+    """The witness serves only some recorders' keys, and not this one."""
+
+
+class NotOffered(BadData):
+    """The witness has no such endpoint: it is of an earlier version, or of another make."""
 
 
 class _JsonReply(NamedTuple):
@@ -54,7 +63,7 @@ class WitnessClient:
             raise BadData("a witness's token is one line of ASCII")
         self._url = parsed.with_path(parsed.path.rstrip("/") or PATH, keep_query=True)
         self._http = http
-        self._token = token
+        self._bearer = {"Authorization": f"Bearer {token}"} if token else {}
         self._unsigned_until = 0.0
 
     async def witness(self, head: Head, req_sig: str) -> Statement:
@@ -93,9 +102,36 @@ class WitnessClient:
             with Prefixed(f"{self._who} listed a bad session: "):
                 return WitnessedSession.read(fields)
 
-        span = {name: format_time(ms) for name, ms in (("from", since_ms), ("to", until_ms)) if ms is not None}
-        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        return await self._listing("sessions", {"recorder_key": recorder_key, **span}, headers, read)
+        query = {"recorder_key": recorder_key, **_span(since_ms, until_ms)}
+        return await self._listing("sessions", query, self._bearer, read)
+
+    async def session_count(self, since_ms: int | None = None, until_ms: int | None = None) -> int:
+        """Under all keys. Needs the witness's token."""
+        url = self._endpoint("session-count").update_query(_span(since_ms, until_ms))
+        count = self._accepted(await self._request("GET", url, self._bearer)).get("sessions")
+        if type(count) is not int:
+            raise BadData(f"{self._who} sent no count of sessions")
+        return count
+
+    async def successors(self, recorder_key: str) -> list[str]:
+        """The keys that this one has signed over to. Needs the witness's token."""
+
+        def read(fields: object) -> str:
+            with Prefixed(f"{self._who} listed a bad succession: "):
+                entry = successions.checked(fields)
+            if entry["from"] != recorder_key:
+                raise BadData(f"{self._who} listed a succession of another key")
+            return entry["to"]
+
+        return await self._listing("successions", {"recorder_key": recorder_key}, self._bearer, read)
+
+    async def send_successions(self, entries: Sequence[object]) -> None:
+        """Oldest first, as `key.json` lists them."""
+        for batch in _batches(entries):
+            reply = await self._request("POST", self._endpoint("successions"), _JSON, {"successions": batch})
+            if reply.status in _NO_SUCH_ENDPOINT:
+                raise NotOffered(f"{self._who} keeps no successions (HTTP {reply.status})")
+            self._accepted(reply)
 
     async def _post(self, head: Head, req_sig: str) -> _JsonReply:
         if time.monotonic() < self._unsigned_until:
@@ -170,12 +206,23 @@ class WitnessClient:
         if not 200 <= reply.status < 300:
             said = reply.fields.get("error")
             why = said[:200] if isinstance(said, str) else f"its URL should end in {PATH}"
-            raise BadData(f"{self._who} answered HTTP {reply.status}: {why}")
+            kind = NotServed if reply.status == 403 else NotOffered if reply.status in _NO_SUCH_ENDPOINT else BadData
+            raise kind(f"{self._who} answered HTTP {reply.status}: {why}")
         return reply.fields
 
     def _statement(self, fields: object) -> Statement:
         with Prefixed(f"{self._who} sent a bad statement: "):
             return Statement.checked(fields)
+
+
+def _span(since_ms: int | None, until_ms: int | None) -> dict[str, str]:
+    return {name: format_time(ms) for name, ms in (("from", since_ms), ("to", until_ms)) if ms is not None}
+
+
+def _batches(entries: Sequence[object]) -> Iterator[Sequence[object]]:
+    largest = max((len(msgspec.json.encode(entry)) for entry in entries), default=0)
+    size = max(1, (limits.WITNESS_SUCCESSIONS_BYTES - limits.KIB) // (largest + 1))
+    return (entries[start : start + size] for start in range(0, len(entries), size))
 
 
 def _proves_conflict(fields: dict[str, Any], head: Head) -> bool:

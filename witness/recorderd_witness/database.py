@@ -21,7 +21,11 @@ CREATE TABLE IF NOT EXISTS recorderd_conflicts (
 CREATE TABLE IF NOT EXISTS recorderd_sessions (
     recorder_key {text}, session_fp {text}, first_ms bigint NOT NULL, last_ms bigint NOT NULL, lines bigint NOT NULL,
     PRIMARY KEY (recorder_key, session_fp)) {layout};
+CREATE TABLE IF NOT EXISTS recorderd_successions (
+    old_key {text}, new_key {text}, at_ms bigint NOT NULL, entry {text},
+    PRIMARY KEY (old_key, new_key), UNIQUE (new_key, old_key));
 """
+NEWEST_TABLE = "recorderd_successions"  # all are made in one transaction, so with this one none is lacking
 
 
 class Database(Protocol):
@@ -33,7 +37,7 @@ class Database(Protocol):
         """Durably add those rows whose count is new, and bring their sessions up to date. Returns how many."""
 
     async def write(self, query: str, *values: object) -> None:
-        """On disk when it returns."""
+        """Durable when it returns. If it changed a row, so is all that could be read before it."""
 
     async def read(self, query: str, *values: object) -> list[Row]: ...
 

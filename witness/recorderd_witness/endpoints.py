@@ -51,20 +51,22 @@ class Endpoints:
     ) -> None:
         self._credentials = credentials
         self._store = store
-        self._recorder_keys = config.recorder_keys
+        self._served = set(config.recorder_keys)  # empty to serve all
         self._rate = RateLimit(config.rate_limit)
         self._metrics = WitnessMetrics()
         self._metrics.connections.set_function(lambda: len(connections))
         self._commits = CommitQueue(store, self._metrics)
         self._page_readers = http_connections(limits.WITNESS_OPEN_PAGES)
         self._healthy_until = 0.0
-        self._routes: dict[str, tuple[str, Callable[[web.BaseRequest], Awaitable[web.Response]]]] = {
-            PATH: ("POST", self._witness),
-            f"{PATH}/key": ("GET", self._key),
-            f"{PATH}/statements": ("GET", self._statements),
-            f"{PATH}/sessions": ("GET", self._sessions),
-            "/health": ("GET", self._health),
-            "/metrics": ("GET", self._show_metrics),
+        self._routes: dict[str, dict[str, Callable[[web.BaseRequest], Awaitable[web.Response]]]] = {
+            PATH: {"POST": self._witness},
+            f"{PATH}/key": {"GET": self._key},
+            f"{PATH}/statements": {"GET": self._statements},
+            f"{PATH}/sessions": {"GET": self._sessions},
+            f"{PATH}/session-count": {"GET": self._session_count},
+            f"{PATH}/successions": {"GET": self._successions, "POST": self._learn_successions},
+            "/health": {"GET": self._health},
+            "/metrics": {"GET": self._show_metrics},
         }
 
     async def __call__(self, request: web.BaseRequest) -> web.Response:
@@ -90,14 +92,28 @@ class Endpoints:
             raise _HttpError(429, "too many requests from this address", _LATER)
         if request.path not in self._routes:
             raise _HttpError(404, f"no such path; a witness's URL ends in {PATH}")
-        method, endpoint = self._routes[request.path]
-        if request.method != method:
-            raise _HttpError(405, f"this path takes {method}", {"Allow": method})
-        return endpoint(request)
+        methods = self._routes[request.path]
+        if request.method not in methods:
+            raise _HttpError(405, f"this path takes {' or '.join(methods)}", {"Allow": ", ".join(methods)})
+        return methods[request.method](request)
+
+    async def _serves(self, recorder_key: str) -> bool:
+        """A listed key or a successor of one. Another replica may have learnt of it, so a refusal is never cached."""
+        if not self._served or recorder_key in self._served:
+            return True
+        if follows := not self._served.isdisjoint(await self._store.predecessors(recorder_key)):
+            self._served.add(recorder_key)
+        return follows
+
+    def _require_token(self, request: web.BaseRequest) -> None:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        offered = token.strip().encode(errors="replace")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(offered, self._credentials.token.encode()):
+            raise _HttpError(401, "listing sessions needs this witness's token", {"WWW-Authenticate": "Bearer"})
 
     async def _witness(self, request: web.BaseRequest) -> web.Response:
-        head, req_sig = requests.parse_head(await _body(request))
-        if self._recorder_keys and head.recorder_key not in self._recorder_keys:
+        head, req_sig = requests.parse_head(await _body(request, limits.WITNESS_REQUEST_BYTES))
+        if not await self._serves(head.recorder_key):
             raise _HttpError(403, "this witness does not serve that recorder key; ask its operator to list it")
         if req_sig is not None and not head.requested_by_recorder(req_sig):
             raise BadData("req_sig is not the recorder key's signature over the other four fields")
@@ -142,11 +158,37 @@ class Endpoints:
             }
             return await self._send_page(request, page, found)
 
+    async def _learn_successions(self, request: web.BaseRequest) -> web.Response:
+        """Those of keys that are not served are left out: the first key that is listed may be a late one."""
+        entries = requests.parse_successions(await _body(request, limits.WITNESS_SUCCESSIONS_BYTES))
+        self._rate.admit(request.remote, time.monotonic(), len(entries))
+        kept, new_keys = [], set[str]()
+        for entry in entries:
+            if entry["from"] in new_keys or await self._serves(entry["from"]):
+                kept.append(entry)
+                new_keys.add(entry["to"])
+        if kept:
+            await self._store.remember_successions(kept)
+        return _reply({"remembered": len(kept)})
+
+    async def _successions(self, request: web.BaseRequest) -> web.Response:
+        self._require_token(request)
+        key, after, most = requests.parse_successions_query(request.query)
+        with self._holding_page(request):
+            found = await self._store.successions(key, after, most + 1)
+            page = {
+                "recorder_key": key,
+                "successions": found[:most],
+                "next": found[most - 1]["to"] if len(found) > most else None,
+            }
+            return await self._send_page(request, page, found)
+
+    async def _session_count(self, request: web.BaseRequest) -> web.Response:
+        self._require_token(request)
+        return _reply({"sessions": await self._store.session_count(*requests.parse_span(request.query))})
+
     async def _sessions(self, request: web.BaseRequest) -> web.Response:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        offered = token.strip().encode(errors="replace")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(offered, self._credentials.token.encode()):
-            raise _HttpError(401, "listing sessions needs this witness's token", {"WWW-Authenticate": "Bearer"})
+        self._require_token(request)
         key, since_ms, until_ms, after, most = requests.parse_sessions_query(request.query)
         with self._holding_page(request):
             found = await self._store.sessions(key, since_ms, until_ms, (key, after), most + 1)
@@ -187,13 +229,13 @@ class Endpoints:
         return web.Response(body=generate_latest(self._metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
 
-async def _body(request: web.BaseRequest) -> bytes:
+async def _body(request: web.BaseRequest, most: int) -> bytes:
     body = b""
     try:
         while not request.content.at_eof():
             body += await request.content.readany()
-            if len(body) > limits.WITNESS_REQUEST_BYTES:
-                raise _HttpError(413, f"a request is at most {limits.WITNESS_REQUEST_BYTES:,} bytes")
+            if len(body) > most:
+                raise _HttpError(413, f"a request is at most {most:,} bytes")
     except (ConnectionError, web.RequestPayloadError, HttpProcessingError):
         raise BadData("the body was cut short") from None
     return body

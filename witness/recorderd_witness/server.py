@@ -25,7 +25,7 @@ async def serving(folder: str | os.PathLike[str], config: WitnessConfig | None =
     address, tls = (config.host, config.port), _tls(config)
     files.make_dir(folder, 0o755)
     connections = http_connections(open_files.connections_allowed(limits.WITNESS_CONNECTIONS))
-    options = {**PUBLIC_OPTIONS, "read_bufsize": 4096, "keepalive_timeout": 75}
+    options = {**PUBLIC_OPTIONS, "read_bufsize": 4096}
     async with (
         open_store(folder, config.database_url, create=True) as store,
         aclosing(Endpoints(config, await load_credentials(folder, config, store), store, connections)) as endpoints,

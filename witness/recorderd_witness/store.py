@@ -1,6 +1,7 @@
-"""Stores the first head that a recorder signed at each count, and every later head that conflicts with it."""
+"""Stores the first head that a recorder signed at each count, and every later head that conflicts, and successions."""
 
-from collections.abc import AsyncIterator, Sequence
+import json
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -69,7 +70,10 @@ class WitnessStore:
         return await self.witness_key() == witness_key
 
     async def probe(self) -> None:
-        """Raises `Unreachable` unless a write reaches the disk."""
+        """Raises `Unreachable` unless a write becomes durable, and with it every row that has been read so far.
+
+        A commit that gave up waiting for a synchronous standby is visible, though a failover would lose it.
+        """
         await self._database.write("UPDATE recorderd_witness SET probed_ms = $1", now_ms())
 
     async def remember(self, rows: Sequence[StatementRow]) -> Sequence[StatementRow]:
@@ -91,7 +95,42 @@ class WitnessStore:
                 WHERE true ORDER BY 1, 2, 3, 4 ON CONFLICT DO NOTHING""",
                 msgspec.json.encode([row._replace(sig="") for row in refused]).decode(),
             )
+        await self.probe()
         return firsts
+
+    async def remember_successions(self, entries: Sequence[Mapping[str, str]]) -> None:
+        for entry in entries:
+            await self._database.write(
+                "INSERT INTO recorderd_successions VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+                *(entry["from"], entry["to"], now_ms(), json.dumps(entry)),
+            )
+        await self.probe()
+
+    async def successions(self, old_key: str, after: str, most: int) -> list[dict[str, str]]:
+        """Those that one key signed, by their new key."""
+        rows = await self._database.read(
+            "SELECT entry FROM recorderd_successions WHERE old_key = $1 AND new_key > $2 ORDER BY new_key LIMIT $3",
+            *(old_key, after, most),
+        )
+        return [json.loads(entry) for (entry,) in rows]
+
+    async def predecessors(self, recorder_key: str) -> set[str]:
+        """The keys from which successions lead to this one."""
+        rows = await self._database.read(
+            """WITH RECURSIVE earlier (old_key) AS (
+                SELECT old_key FROM recorderd_successions WHERE new_key = $1
+                UNION SELECT s.old_key FROM recorderd_successions AS s JOIN earlier ON s.new_key = earlier.old_key)
+            SELECT old_key FROM earlier""",
+            recorder_key,
+        )
+        return {key for (key,) in rows}
+
+    async def session_count(self, since_ms: int | None, until_ms: int | None) -> int:
+        [(count,)] = await self._database.read(
+            "SELECT count(*) FROM recorderd_sessions WHERE last_ms >= $1 AND first_ms <= $2",
+            *(since_ms or 0, _NEVER_MS if until_ms is None else until_ms),
+        )
+        return int(count)
 
     async def statements(self, recorder_key: str, session_fp: str, after: int, most: int) -> list[StatementRow]:
         rows = await self._database.read(

@@ -51,7 +51,7 @@ class ControlSocket(AbstractContextManager["ControlSocket"]):
     async def _serve(self, listener: socket.socket) -> None:
         app = web.Application(client_max_size=limits.CONTROL_REQUEST_BYTES)
         app.router.add_post("/runs/{run_id}/{action:model|messages|stop}", self._order)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, keepalive_timeout=limits.HTTP_REQUEST_SECONDS)
         await runner.setup()
         try:
             await web.SockSite(runner, listener).start()
@@ -65,8 +65,12 @@ class ControlSocket(AbstractContextManager["ControlSocket"]):
         if router is None or router.journal.finished:
             return _refusal(404, f"no run '{run_id}' is under way here")
         try:
-            body = msgspec.json.decode(await request.read() or b"{}", type=dict[str, str | None])
+            sent = await asyncio.wait_for(request.read(), limits.HTTP_REQUEST_SECONDS)
+            body = msgspec.json.decode(sent or b"{}", type=dict[str, str | None])
             answer = _pass_on(router.control, action, {name: value or "" for name, value in body.items()})
+        except TimeoutError:
+            request.protocol.force_close()
+            return _refusal(408, "the body did not arrive in time")
         except web.HTTPRequestEntityTooLarge:
             return _refusal(413, f"the body is larger than {limits.CONTROL_REQUEST_BYTES:,} bytes")
         except TooManyOrders as error:

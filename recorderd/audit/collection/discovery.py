@@ -1,34 +1,36 @@
 """From what a user names, a file, a folder or the start of a session's id, to the paths of records."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
+from recorderd.audit.collection.survey import Survey
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import first_line
-from recorderd.audit.verify.storage import FOLDERS
+from recorderd.audit.verify.storage import FOLDERS, EntryKind
 from recorderd.datadir.layout import DataFolder, is_record
 from recorderd.datadir.record_names import record_session
 from recorderd_format import names
 from recorderd_format.errors import BadData
 
 
-def find_records(named: Iterable[str], demands: Demands, data_dir: Path | None = None) -> list[str]:
+def find_records(named: Sequence[str], demands: Demands, data_dir: Path | None = None) -> Survey:
     """Each record once. A shell's `*.jsonl` also names the companions of records, which are left out."""
-    found: list[str] = []
-    for name in named:
-        found += filter(is_record, FOLDERS.files(name)) if os.path.isdir(name) else [find_record(name, data_dir)]
-    given = set(found)
-    records = [path for path in dict.fromkeys(found) if is_record(path) or owner_of(path) not in given]
-    if (
-        demands.statements or demands.timestamps or demands.proofs
-    ):  # every session but one would be accused of having another's
-        firsts = map(first_line, filter(FOLDERS.size, records))
+    survey = Survey([name for name in named if os.path.isdir(name)])
+    found = dict.fromkeys(
+        [*survey.records, *(find_record(name, data_dir) for name in named if not os.path.isdir(name))]
+    )
+    survey.records = [path for path in found if owner_of(path) not in found]
+    if given := [file for file in (demands.statements, demands.timestamps, demands.proofs) if file]:
+        read = set(map(os.path.realpath, given))
+        survey.unread = {name: why for name, why in survey.unread.items() if os.path.realpath(name) not in read}
+        # Every session but one would be accused of having another's.
+        firsts = map(first_line, filter(FOLDERS.size, survey.records))
         if (count := len({str(line["session"]) for line in firsts if "session" in line})) > 1:
             raise BadData(
                 f"--witness, --timestamps and --proofs name one session's files, and {count:,} are to be checked"
             )
-    return records
+    return survey
 
 
 def find_record(name: str, data_dir: Path | None) -> str:
@@ -41,7 +43,7 @@ def find_record(name: str, data_dir: Path | None) -> str:
             raise BadData(f"this user may not read {name}")
         return name
     folder = os.fspath(DataFolder(data_dir).root)
-    files = FOLDERS.files(folder) if os.path.isdir(folder) else ()
+    files = (entry.name for entry in FOLDERS.walk(folder) if entry.kind is EntryKind.FILE and not entry.aside)
     sessions = {path: _session(path) for path in files if is_record(path)}
     wanted = name.strip()
     exact = [path for path, session in sessions.items() if session in (wanted, record_session(wanted))]

@@ -56,8 +56,8 @@ class SessionFilter:
             )
         )
 
-    def row(self, check: RecordCheck) -> tuple[BriefVerdict, dict[str, Any] | None]:
-        """The record's brief verdict, and its row if it fits."""
+    def row(self, check: RecordCheck) -> tuple[BriefVerdict, dict[str, Any] | None, str | None]:
+        """The record's brief verdict, its row if it fits, and else why it might have fitted unseen."""
         fitting = not self.of_calls
 
         def look(step: Step) -> None:
@@ -80,5 +80,15 @@ class SessionFilter:
             "intact": verdict.ok,
             "first_failure": verdict.first_failure and verdict.first_failure.as_json(),
         }
-        fitting = fitting and self.fits_session(first_ms, last_ms, summary.labels | summary.own_labels)
-        return BriefVerdict.of(verdict), row if fitting else None
+        brief = BriefVerdict.of(verdict)
+        if not self.fits_session(first_ms, last_ms, summary.labels | summary.own_labels):
+            return brief, None, None
+        return (brief, row, None) if fitting else (brief, None, self._obstacle(brief.counts))
+
+    def _obstacle(self, counts: dict[str, int]) -> str | None:
+        of_scope = self._outside or self._touched
+        if of_scope and counts["without_admission"]:
+            return "for hosts, paths or calls outside: without an admission, a record names none"
+        if counts["lost_events"] or (of_scope and (counts["partial_events"] or counts["outcomes_without_call"])):
+            return "in full: events were lost, or recorded only in part"
+        return None

@@ -1,21 +1,17 @@
-"""Adds up many verdicts, and finds the records that are missing or that contradict each other."""
+"""Adds up many verdicts, and finds the records that contradict each other."""
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from recorderd.audit.collection.discovery import owner_of
+from recorderd.audit.collection.missing import Completeness, look_for_missing
+from recorderd.audit.collection.survey import Survey
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Failure, FailureKind
-from recorderd.audit.verify.reading import first_line, read_lines
-from recorderd.audit.verify.storage import FOLDERS, Storage
+from recorderd.audit.verify.reading import read_lines
 from recorderd.audit.verify.verdict import Verdict
-from recorderd.datadir.layout import is_record
 from recorderd_format import names
-from recorderd_format.errors import RecorderdError
-from recorderd_format.lines import session_fp
 from recorderd_format.spans import Span
 
 
@@ -59,20 +55,32 @@ class BriefVerdict(NamedTuple):
 
 @dataclass
 class Totals:
-    storage: Storage = FOLDERS
+    survey: Survey = field(default_factory=Survey)
+    completeness: Completeness = field(default_factory=Completeness)
     records: int = 0
     kinds: Counter[FailureKind] = field(default_factory=Counter)
     failed: list[tuple[str, FailureKind, list[Failure]]] = field(default_factory=list)  # each record's file first
     with_outside: int = 0
     counts: Counter[str] = field(default_factory=Counter)
-    missing: list[dict[str, Any]] = field(default_factory=list)
-    unanswered: list[str] = field(default_factory=list)  # why a witness's sessions could not be listed
     forks: list[tuple[str, str]] = field(default_factory=list)  # two files that tell one session differently
     warnings: dict[str, None] = field(default_factory=dict)
     _longest: dict[object, tuple[int, str, str | None]] = field(default_factory=dict)
     # By folder and session: the file unless it failed, and what successors say of it (their file, a count, a head)
     _sessions: dict[tuple[str, str], str | None] = field(default_factory=dict)
     _awaited: dict[tuple[str, str], list[tuple[str, int, str]]] = field(default_factory=dict)
+
+    @classmethod
+    def before_checking(cls, survey: Survey, demands: Demands, span: Span = (None, None)) -> "Totals":
+        """They already know what the surveyed folders lack."""
+        return cls(survey, look_for_missing(survey, demands, span))
+
+    @property
+    def missing(self) -> list[dict[str, Any]]:
+        return self.completeness.missing
+
+    @property
+    def unanswered(self) -> list[str]:
+        return self.completeness.unanswered
 
     def add(self, brief: BriefVerdict) -> None:
         self.records += 1
@@ -82,7 +90,7 @@ class Totals:
         if brief.kind:
             self.kinds[brief.kind] += 1
             self.failed.append((brief.file, brief.kind, brief.failures))
-        comparable = not brief.kind and self.storage.size(brief.file) is not None
+        comparable = not brief.kind and self.survey.storage.size(brief.file) is not None
         if comparable:
             self._compare(brief)
         self._link(brief, comparable)
@@ -120,7 +128,8 @@ class Totals:
 
     @property
     def exit_code(self) -> int:
-        return 1 if self.kinds or self.forks or self.missing or self.unanswered else 3 if self.with_outside else 0
+        incomplete = self.missing or self.unanswered or self.survey.unread
+        return 1 if self.kinds or self.forks or incomplete else 3 if self.with_outside else 0
 
     def as_json(self) -> dict[str, Any]:
         totals = {
@@ -133,45 +142,21 @@ class Totals:
             "unreadable": self.kinds[FailureKind.UNREADABLE],
             "unsupported": self.kinds[FailureKind.UNSUPPORTED],
             "missing": len(self.missing),
+            "unread": len(self.survey.unread),
             **self.counts,
         }
-        found = {"totals": totals, "missing": self.missing, "forks": self.forks, "unanswered": self.unanswered}
+        found = {
+            "totals": totals,
+            "missing": self.missing,
+            "forks": self.forks,
+            "unanswered": self.unanswered,
+            "unread": [{"file": file, "why": why} for file, why in self.survey.unread.items()],
+            "passed_over": [*self.survey.own, *self.survey.others],
+            "successors": self.completeness.successors,
+            "under_other_keys": self.completeness.under_other_keys,
+        }
         return {"ok": self.exit_code != 1, "exit_code": self.exit_code, **found}
 
-    def look_for_missing(self, folders: Sequence[str], others: Sequence[str], demands: Demands, span: Span) -> None:
-        """Sessions that a witness saw, and companions without their record. `others` are records known to be there."""
-
-        def present() -> set[tuple[str, str]]:
-            paths = {*others, *(path for folder in folders for path in self.storage.files(folder) if is_record(path))}
-            firsts = [line for path in paths if "public_key" in (line := first_line(path, self.storage))]
-            return {(str(line["public_key"]), session_fp(str(line.get("session")))) for line in firsts}
-
-        seen: dict[tuple[str, str], dict[str, Any]] = {}
-        if folders and demands.ask_witness:
-            from recorderd.audit.verify.witness_query import list_sessions
-
-            keys = [pin.public_key for pin in demands.keys] or sorted({key for key, _ in present()})
-            if not keys:
-                self.unanswered.append("there is no key to ask a witness about: give --key")
-            for url in demands.ask_witness:
-                try:
-                    for key, listed in list_sessions(url, keys, demands, span).items():
-                        seen |= {(key, s.session_fp): {"recorder_key": key, **s.fields()} for s in listed}
-                except RecorderdError as error:
-                    self.unanswered.append(str(error))
-            held = present()  # only now, since a live folder gets a record before the witness hears of it
-            self.missing += [session for name, session in seen.items() if name not in held]
-        self.missing += [{"file": record} for record in self._orphans(folders, {fp for _, fp in seen})]
-
     def _head_at(self, record: str, count: int) -> object:
-        lines = enumerate(read_lines(record, self.storage), 1)
+        lines = enumerate(read_lines(record, self.survey.storage), 1)
         return next((line.get("hash") for number, line in lines if number == count), None)
-
-    def _orphans(self, folders: Sequence[str], reported: set[str]) -> Iterator[str]:
-        files = dict.fromkeys(path for folder in folders for path in self.storage.files(folder))
-        orphans: dict[str, bool] = {}
-        for path in files:
-            if (record := owner_of(path)) and record not in files:
-                session = str(first_line(path, self.storage).get("session_fp"))
-                orphans[record] = orphans.get(record) or session in reported
-        return (record for record, known in orphans.items() if not known)

@@ -1,5 +1,6 @@
 """Checks many records, on every core."""
 
+import errno
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from recorderd.audit.verify.verifier import unreadable, verify_record
 T = TypeVar("T")
 RecordCheck = Callable[..., Verdict]  # checks one record, and takes `verify_record`'s `on_step` and `hold`
 
+_OF_THE_FILE = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.ELOOP, errno.ENAMETOOLONG, errno.EIO)
 _LONG_BYTES = 16 * BLOCK_BYTES  # a longer record gets all the cores to itself
 
 
@@ -26,7 +28,9 @@ def verify_each(
         def check(**options: Any) -> Verdict:
             try:
                 return verify_record(path, demands, storage, parallel=parallel, **options)
-            except (PermissionError, FileNotFoundError) as error:
+            except OSError as error:
+                if error.errno not in _OF_THE_FILE:
+                    raise
                 return unreadable(path, error)
 
         return extract(check)

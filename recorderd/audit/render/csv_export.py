@@ -29,7 +29,7 @@ def calls_csv(records: Sequence[str], demands: Demands, totals: Totals) -> Itera
                 if step.is_tool:
                     rows.write(_line(_cells(step)))
 
-            verdict = verify_record(record, demands, totals.storage, on_step=add)
+            verdict = verify_record(record, demands, totals.survey.storage, on_step=add)
             totals.add(BriefVerdict.of(verdict))
             summary = verdict.summary
             labels = " | ".join(sentences.label_words(summary.own_labels))

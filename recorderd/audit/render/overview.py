@@ -1,12 +1,16 @@
 """Many verdicts in sentences: what `sentences` says of each record, counted."""
 
+import os
+from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.render import sentences
 from recorderd.audit.verify.demands import Demands
+from recorderd_format import limits
 from recorderd_format.spans import Span
-from recorderd_format.text import counted
+from recorderd_format.text import counted, some
 
 _NOTES = {
     "lost_events": ("event", "lost"),
@@ -38,6 +42,36 @@ def unpinned(totals: Totals, demands: Demands) -> Iterator[str]:
         yield sentences.UNPINNED_WITNESSES
 
 
+def missing(totals: Totals) -> Iterator[str]:
+    yield from map(sentences.missing, totals.missing[: limits.SHOWN_PROBLEMS])
+    if rest := Counter(session.get("recorder_key") for session in totals.missing[limits.SHOWN_PROBLEMS :]):
+        parts = [
+            f"{count:,} under the key {key}" if key else f"{count:,} by their files" for key, count in rest.items()
+        ]
+        yield f"{rest.total():,} more, which --json lists: {some(parts, len(parts))}"
+
+
+def unread(totals: Totals) -> Iterator[str]:
+    yield from (f"{file} {why}" for file, why in islice(totals.survey.unread.items(), limits.SHOWN_PROBLEMS))
+    if (more := len(totals.survey.unread) - limits.SHOWN_PROBLEMS) > 0:
+        yield f"{more:,} more, which --json lists"
+
+
+def passed_over(totals: Totals) -> Iterator[str]:
+    if others := totals.survey.others:
+        yield f"{counted(len(others), 'file')} that did not look like a record: {some(others, len(others), 4)}."
+    if own := [os.path.basename(path.rstrip("/")) for path in totals.survey.own]:
+        yield f"The recorder's own parts of the data folder: {some(own, len(own), 16)}."
+
+
+def other_keys(totals: Totals) -> Iterator[str]:
+    for url, count in totals.completeness.under_other_keys.items():
+        if count is None:
+            yield f"Sessions under a rotated key, or any other: the witness {url} keeps no successions. Upgrade it."
+        elif count:
+            yield f"{counted(count, 'session')} that the witness {url} saw under keys that follow no pinned one."
+
+
 def completeness(totals: Totals, demands: Demands, span: Span) -> Iterator[str]:
     if not demands.ask_witness or totals.unanswered:
         yield "Whether a record was withheld, or cut short and closed again: that takes --ask-witness."
@@ -45,8 +79,10 @@ def completeness(totals: Totals, demands: Demands, span: Span) -> Iterator[str]:
         if unknown := totals.counts["not_remembered"]:
             which = f"no witness that was asked remembers the end of {counted(unknown, 'record')}"
             yield f"Whether records were withheld or cut short without the witness's knowledge: {which}."
-        other = "outside --since and --until, " if span != (None, None) else ""
-        yield f"Sessions {other}under another recorder's key, or of which no asked witness was told."
+        yield from other_keys(totals)
+        other = "outside --since and --until, or " if span != (None, None) else ""
+        yield f"Sessions {other}of which no asked witness was told."
+    yield from passed_over(totals)
     if absent := totals.absent_predecessors:
         yield f"How {counted(absent, 'session')} began: a successor record is here without the record that it follows."
 

@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.disclosure.values import ShownValue
-from recorderd.audit.render import sentences
+from recorderd.audit.render import overview, sentences
 from recorderd.audit.render.timeline_chart import WIDTH, TimelineChart
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Gate
@@ -132,6 +132,7 @@ def render(
         demands=demands,
         command=command,
         words=sentences,
+        overview=overview,
         gates=_GATES,
         width=WIDTH,
         page_rows=PAGE_ROWS,

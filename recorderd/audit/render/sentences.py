@@ -97,7 +97,8 @@ def missing(session: Mapping[str, Any]) -> str:
     if "file" in session:
         return f"{session['file']}, though its statements or timestamps are here"
     span = f"from {session['first_at']} to {session['last_at']}"
-    return f"a session of {counted(session['count'], 'line')} that a witness saw {span} ({session['session_fp']})"
+    which = f"key {session['recorder_key']}, session_fp {session['session_fp']}"
+    return f"a session of {counted(session['count'], 'line')} that a witness saw {span} ({which})"
 
 
 def forked(files: tuple[str, str]) -> str:

@@ -18,7 +18,7 @@ class Demands:
     keys: Sequence[RecorderIdentity] = ()
     witness_keys: Collection[str] = ()
     key_files: Sequence[Path] = ()  # where the pins were read, to warn of any that came with the record
-    admission: Mapping[str, Any] | None = None  # a policy
+    admission: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None  # a policy, or several to match one of
     strict: bool = False
     require_pq: bool = False
     require_end: bool = False
@@ -49,6 +49,10 @@ class Demands:
             object.__setattr__(self, implied, True)
         if self.max_lag is None:
             object.__setattr__(self, "max_lag", limits.STRICT_LAG_SECONDS)
+
+    @property
+    def policies(self) -> Sequence[Mapping[str, Any]]:
+        return [self.admission] if isinstance(self.admission, Mapping) else self.admission or ()
 
     @property
     def witnesses_needed(self) -> int:

@@ -172,9 +172,10 @@ def _admission_line(line: AnyLine, at: LineContext) -> Why:
         return "is an Admission, which may only be line 1"
     if not at.header.lists:
         return "is an Admission without its lists of tools, paths and hosts"
-    policy = at.demands.admission
-    if policy is not None and (line.policy_sha256, at.header.lists) != (policy_sha256(policy), scope_lists(policy)):
-        return UnmetDemand("admits the session under another policy than the given one", _OTHER_POLICY)
+    admitted, policies = (line.policy_sha256, at.header.lists), at.demands.policies
+    if at.demands.admission is not None and all(admitted != (policy_sha256(one), scope_lists(one)) for one in policies):
+        given = "the given one" if len(policies) == 1 else f"any of the {len(policies)} given"
+        return UnmetDemand(f"admits the session under another policy than {given}", _OTHER_POLICY)
     return None
 
 

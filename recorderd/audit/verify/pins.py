@@ -31,13 +31,17 @@ def witness_key(source: StrPath) -> str:
     return str(_key_fields(source, "witness_key")["witness_key"])
 
 
-def with_successors(pinned: Sequence[RecorderIdentity], key_json: StrPath) -> list[RecorderIdentity]:
+def with_successors(pinned: Sequence[RecorderIdentity], key_jsons: Sequence[StrPath]) -> list[RecorderIdentity]:
     def follow(data: bytes) -> list[RecorderIdentity]:
         # Of two pins of one key the last is followed, so that is the one with an ML-DSA key.
-        ordered = sorted(pinned, key=lambda pin: bool(pin.pq_public_key))
-        return [*dict.fromkeys([*pinned, *successions.follow(ordered, KeyJson(data).successions)])]
+        ordered = sorted(trusted, key=lambda pin: bool(pin.pq_public_key))
+        return [*dict.fromkeys([*trusted, *successions.follow(ordered, KeyJson(data).successions)])]
 
-    return read_file(key_json, limits.KEY_FILE_BYTES, follow)
+    trusted = list(pinned)
+    for _ in key_jsons:  # one file may go on from a key that a later one leads to
+        for key_json in key_jsons:
+            trusted = read_file(key_json, limits.KEY_FILE_BYTES, follow)
+    return trusted
 
 
 def read_policy_file(path: StrPath) -> dict[str, Any]:

@@ -25,15 +25,17 @@ class LineBlocks:
         self.unfinished = 0  # bytes of that last line
 
     def __iter__(self) -> Iterator[list[bytes]]:
-        rest = b""
+        rest, since_line = b"", 0
         while data := self._next_block():
-            if len(rest) > limits.LINE_BYTES:  # enough is kept of this line to refuse it
-                data = b"".join(data.partition(b"\n")[1:])
             *whole, rest = (rest + data).split(b"\n")
             if lines := [line for raw in whole if (line := _trimmed(raw))]:
                 yield lines
+            since_line = len(rest) if lines else since_line + len(data)
+            if since_line > limits.LINE_BYTES:  # enough to refuse the file, which may go on so for gigabytes
+                yield [rest.ljust(since_line)]
+                return
         if rest := _trimmed(rest):
-            if len(rest) > limits.LINE_BYTES or _starts_with_a_value(rest):
+            if _starts_with_a_value(rest):
                 yield [rest]
             else:
                 self.unfinished = len(rest)

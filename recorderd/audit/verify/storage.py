@@ -2,18 +2,38 @@
 
 import os
 from collections.abc import Iterator
-from typing import IO, Protocol
+from enum import Enum, auto
+from pathlib import Path
+from typing import IO, NamedTuple, Protocol
 
-from recorderd_format import names
+from recorderd.datadir.layout import DataFolder
 
 _DATA_FOLDERS = ("keys", "closed", "unvouched", "journal")  # an owner who copies a data folder leaves `keys/` out
+# What a data folder holds besides records. Some have a suffix, as a rotated log or a socket's hook folder does.
+_OWN = {path.name for path in vars(DataFolder("/")).values() if isinstance(path, Path)} | {"witness", "tsa"}
+_OWN_PREFIXES = (DataFolder("/").log.name, DataFolder("/").hook_dir.name)
+
+
+class EntryKind(Enum):
+    FILE = auto()
+    SPECIAL = auto()  # a pipe, a socket, a device, or a link that leads nowhere
+    FOLDER_LINK = auto()  # not followed
+    UNLISTED = auto()  # a folder that cannot be listed
+    OWN = auto()  # the recorder's own part of a data folder, which is not entered
+
+
+class Entry(NamedTuple):
+    name: str
+    kind: EntryKind = EntryKind.FILE
+    aside: bool = False  # hidden, or in another folder of a data folder than `records/`: no record is expected there
+    error: str = ""
 
 
 class Storage(Protocol):
     """Files with names like paths. Forked processes use it at once, so they must share no connection or file offset."""
 
-    def files(self, folder: str) -> Iterator[str]:
-        """The records and companions at any depth, in order of name."""
+    def walk(self, folder: str) -> Iterator[Entry]:
+        """Everything at any depth, in order of name, but for the folders that were entered."""
 
     def size(self, name: str) -> int | None:
         """None if the file is absent, or cannot be read twice, like a pipe."""
@@ -22,30 +42,62 @@ class Storage(Protocol):
         """Raises `OSError`, and `FileNotFoundError` if the file is absent."""
 
 
+class _Folder(NamedTuple):
+    name: str
+    aside: bool
+
+
 class FolderStorage:
-    def files(self, folder: str) -> Iterator[str]:
-        """Of a data folder's folders, only `records/` is entered."""
-        records = os.path.join(folder, "records")
-        is_data_folder = os.path.isdir(records) and any(os.path.isdir(f"{folder}/{part}") for part in _DATA_FOLDERS)
-        if is_data_folder:
-            yield from self.files(records)
-            if not os.access(folder, os.R_OK):  # a service lets readers pass through, and no more
-                return
-        with os.scandir(folder) as listing:
-            entries = sorted(
-                (entry for entry in listing if not entry.name.startswith(".")), key=lambda entry: entry.name
-            )
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False) and not is_data_folder:
-                yield from self.files(entry.path)
-            elif entry.name.endswith((names.RECORD_SUFFIX, *names.COMPANION_SUFFIXES)) and entry.is_file():
-                yield entry.path
+    def walk(self, folder: str) -> Iterator[Entry]:
+        ahead: list[Entry | _Folder] = [_Folder(folder, aside=False)]
+        while ahead:
+            if isinstance(found := ahead.pop(), Entry):
+                yield found
+            else:
+                ahead += reversed(_contents(found))
 
     def size(self, name: str) -> int | None:
         return os.path.getsize(name) if os.path.isfile(name) else None
 
     def open(self, name: str) -> IO[bytes]:
         return open(name, "rb", buffering=0)
+
+
+def _contents(folder: _Folder) -> list[Entry | _Folder]:
+    records = os.path.join(folder.name, "records")
+    is_data_folder = os.path.isdir(records) and any(os.path.isdir(f"{folder.name}/{part}") for part in _DATA_FOLDERS)
+    found: list[Entry | _Folder] = [_Folder(records, folder.aside)] if is_data_folder else []
+    try:
+        with os.scandir(folder.name) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except OSError as error:
+        kind = EntryKind.OWN if is_data_folder else EntryKind.UNLISTED  # a service lets readers pass, and no more
+        return [*found, Entry(folder.name, kind, folder.aside, error.strerror or "")]
+    for entry in entries:
+        aside = folder.aside or entry.name.startswith(".")
+        if is_data_folder and _is_own(entry.name):
+            found += [Entry(entry.path, EntryKind.OWN)] if entry.path != records else []
+        elif entry.is_dir(follow_symlinks=False):
+            found.append(_Folder(entry.path, aside or is_data_folder))
+        elif entry.is_file(follow_symlinks=False) or os.path.isfile(entry.path):
+            found.append(Entry(entry.path, EntryKind.FILE, aside))
+        else:
+            found.append(_neither(entry.path, aside))
+    return found
+
+
+def _is_own(name: str) -> bool:
+    return name in _OWN or (name.startswith(_OWN_PREFIXES) and ".jsonl" not in name)
+
+
+def _neither(path: str, aside: bool) -> Entry:
+    try:
+        os.stat(path)
+    except PermissionError:  # a link into a closed folder; reading it will say so
+        return Entry(path, EntryKind.FILE, aside)
+    except OSError as error:
+        return Entry(path, EntryKind.SPECIAL, aside, error.strerror or "")
+    return Entry(path, EntryKind.FOLDER_LINK if os.path.isdir(path) else EntryKind.SPECIAL, aside)
 
 
 FOLDERS = FolderStorage()

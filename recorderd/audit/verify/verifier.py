@@ -109,6 +109,8 @@ def _gather(verdict: Verdict, batches: Iterable[_BatchResult], readers: Sequence
         matcher.add(batch.steps)
         for reader in readers:
             reader.add(batch.steps)
+        if not batch.steps:
+            break  # FORMAT has failed on a whole block, and gigabytes of the same may follow
     matcher.flush()
     verdict.summary.finish()
     if not verdict.entries:

@@ -1,15 +1,18 @@
 """What witnesses remember. This is the checker's only use of the network."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from recorderd.audit.verify.attestations import WitnessAnswer, statement_attestation
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.summary import Summary
+from recorderd_format import limits
 from recorderd_format.errors import RecorderdError
 from recorderd_format.spans import Span
 from recorderd_net.http_client import http_session
-from recorderd_witness.client import WitnessClient
+from recorderd_witness.client import NotOffered, WitnessClient
 from recorderd_witness.protocol import WitnessedSession
 
 
@@ -32,14 +35,72 @@ def ask_witnesses(summary: Summary, demands: Demands) -> list[WitnessAnswer]:
     return asyncio.run(ask())
 
 
-def list_sessions(url: str, keys: Iterable[str], demands: Demands, span: Span) -> dict[str, list[WitnessedSession]]:
-    """By recorder key. Raises `RecorderdError` unless the witness is pinned and answers."""
+@dataclass
+class Listings:
+    seen: dict[tuple[str, str], WitnessedSession] = field(default_factory=dict)  # by key and session_fp
+    successors: list[str] = field(default_factory=list)
+    under_other_keys: dict[str, int | None] = field(default_factory=dict)  # by URL; None if it keeps no successions
+    unanswered: list[str] = field(default_factory=list)
 
-    async def ask() -> dict[str, list[WitnessedSession]]:
+
+def list_sessions(keys: Sequence[str], known: Mapping[str, Sequence[str]], demands: Demands, span: Span) -> Listings:
+    """The sessions under `keys`, and under every successor that is `known` (by old key) or that any witness knows."""
+
+    async def ask() -> Listings:
         async with http_session() as http:
-            client = WitnessClient(http, url, demands.witness_token)
-            if (key := await client.key()) not in demands.witness_keys:
-                raise RecorderdError(f"the witness {client.url} has the key {key}, which is not pinned")
-            return {key: await client.sessions(key, *span) for key in keys}
+            inquiry = _Inquiry([WitnessClient(http, url, demands.witness_token) for url in demands.ask_witness])
+            await inquiry.require_pins(demands.witness_keys)
+            await inquiry.list_sessions(await inquiry.with_successors(keys, known), span)
+            return inquiry.found
 
     return asyncio.run(ask())
+
+
+class _Inquiry:
+    """A witness that fails once is noted, and asked nothing more."""
+
+    def __init__(self, clients: list[WitnessClient]) -> None:
+        self._clients = clients
+        self._without_successions: set[WitnessClient] = set()
+        self.found = Listings()
+
+    async def require_pins(self, pinned: Collection[str]) -> None:
+        for client in list(self._clients):
+            with self._asking(client):
+                if (key := await client.key()) not in pinned:
+                    raise RecorderdError(f"the witness {client.url} has the key {key}, which is not pinned")
+
+    async def with_successors(self, keys: Sequence[str], known: Mapping[str, Sequence[str]]) -> list[str]:
+        family, met = list(dict.fromkeys(keys)), set(keys)
+        for key in family:  # which grows
+            successors = set(known.get(key, ()))
+            for client in [client for client in self._clients if client not in self._without_successions]:
+                with self._asking(client):
+                    try:
+                        successors.update(await client.successors(key))
+                    except NotOffered:
+                        self._without_successions.add(client)
+            family += (new := sorted(successors - met))
+            met.update(new)
+            self.found.successors += new
+            if len(self.found.successors) > limits.WITNESS_SUCCESSORS:
+                self.found.unanswered.append(f"more than {limits.WITNESS_SUCCESSORS:,} keys follow the pinned ones")
+                return list(keys)
+        return family
+
+    async def list_sessions(self, keys: Sequence[str], span: Span) -> None:
+        for client in list(self._clients):
+            with self._asking(client):
+                listed = {(key, one.session_fp): one for key in keys for one in await client.sessions(key, *span)}
+                self.found.seen |= listed
+                counts = client not in self._without_successions
+                others = max(0, await client.session_count(*span) - len(listed)) if counts else None
+                self.found.under_other_keys[client.url] = others
+
+    @contextmanager
+    def _asking(self, client: WitnessClient) -> Iterator[None]:
+        try:
+            yield
+        except RecorderdError as error:
+            self.found.unanswered.append(str(error))
+            self._clients.remove(client)

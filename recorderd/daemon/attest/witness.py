@@ -8,6 +8,7 @@ import structlog
 from recorderd.daemon.attest.attester import Attester
 from recorderd.daemon.attest.companions import Attestation
 from recorderd.daemon.attest.submissions import Submission
+from recorderd.daemon.attest.successions import SuccessionSender
 from recorderd.daemon.store.record import WriteBatch
 from recorderd.datadir.layout import DataFolder
 from recorderd_format import names
@@ -31,6 +32,11 @@ class WitnessAttester(Attester):
         super().__init__(url, folder)
         self._client = WitnessClient(self._http, url)
         self.url, self._on_dispute = self._client.url, on_dispute
+        self._successions = SuccessionSender(self._client, folder.key_json)
+
+    async def close(self) -> None:
+        await self._successions.close()
+        await super().close()
 
     def lines_durable(self, submission: Submission, batch: WriteBatch) -> None:
         if batch.started or batch.call or batch.sealed:
@@ -46,7 +52,7 @@ class WitnessAttester(Attester):
         submission.rate_limit = submission.rate_limit or TokenBucket(_RATE, _BURST, max_debt=1)
         submission.rate_limit.charge(1, time.monotonic())
         try:
-            statement = await self._client.witness(head, head.sign(submission.record.key))
+            statement = await self._successions.witness(head, head.sign(submission.record.key))
         except Conflict as conflict:
             if not conflict.proven:
                 raise BadData(str(conflict)) from None

@@ -8,13 +8,13 @@ import pytest
 
 from recorderd.audit import Demands
 from recorderd.audit.collection.handover import hand_over
+from recorderd.audit.collection.survey import Survey
 from recorderd.audit.collection.totals import BriefVerdict, Totals
 from recorderd.audit.collection.verifier import verify_each
 from recorderd.audit.disclosure.check import check_disclosure
 from recorderd.audit.disclosure.reveal import reveal_value
 from recorderd.audit.render.csv_export import calls_csv
-from recorderd.audit.verify.storage import FOLDERS
-from recorderd.datadir.layout import is_record
+from recorderd.audit.verify.storage import FOLDERS, Entry
 from tests.audit.support import tamper
 from tests.support.forger import FINGERPRINT_KEY, Forger
 
@@ -23,8 +23,8 @@ class ZipStorage:
     def __init__(self, data):
         self.zip = zipfile.ZipFile(io.BytesIO(data))
 
-    def files(self, folder):
-        return (name for name in sorted(self.zip.namelist()) if name.startswith(folder) and name.endswith(".jsonl"))
+    def walk(self, folder):
+        return (Entry(name) for name in sorted(self.zip.namelist()) if name.startswith(folder) and name[-1] != "/")
 
     def size(self, name):
         return self.zip.getinfo(name).file_size if name in self.zip.namelist() else None
@@ -49,12 +49,12 @@ def zip_and_remove(records, monkeypatch):
 
 
 def audit(storage, demands):
-    paths, totals = [*filter(is_record, storage.files("records"))], Totals(storage)
-    totals.look_for_missing(["records"], paths, demands, (None, None))
+    survey = Survey(["records"], storage)
+    paths, totals = survey.records, Totals.before_checking(survey, demands)
     verdicts = list(verify_each(paths, demands, lambda check: check(), storage))
     for verdict in verdicts:
         totals.add(BriefVerdict.of(verdict))
-    return verdicts, totals.as_json(), list(calls_csv(paths, demands, Totals(storage)))
+    return verdicts, totals.as_json(), list(calls_csv(paths, demands, Totals(survey)))
 
 
 def test_verdicts_totals_and_csv_are_the_same(records, zip_and_remove, authority):

@@ -1,0 +1,100 @@
+"""Sorts all that lies in some folders, by name and by content, so that no record is passed over in silence."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from recorderd.audit.verify.reading import first_line
+from recorderd.audit.verify.storage import FOLDERS, Entry, EntryKind, Storage
+from recorderd.datadir.layout import is_record
+from recorderd_format import limits, names
+
+_OUR_NAMES = (names.RECORD_SUFFIX, *names.COMPANION_SUFFIXES)
+_OUR_LINE = re.compile(rb'"v"\s*:\s*"(?:hive\.agent-action|recorderd\.timestamp-proof)')
+_KEY_FILE = re.compile(r"key(-[0-9a-f]{16})?\.json")
+_EXPORTED = re.compile(r"README\.txt|witness-\d+\.json")
+_PACKED_START = re.compile(
+    rb"\x1f[\x8b\x9d]|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18|LZIP|\x89LZO|\xff\x06\0\0sNaPpY"
+    rb"|PK\x03\x04|7z\xbc\xaf|Rar!\x1a|07070[127]|hsqs|.{257}ustar"
+    rb"|age-encryption|-----BEGIN (?:PGP MESSAGE|AGE)|Salted__",
+    re.DOTALL,
+)
+# Some of these have no mark at their start, and a damaged file may have lost its own.
+_PACKED_NAME = re.compile(r"\.(?:t?gz|t?bz2?|t?xz|t?zst|lz4|lzma|br|zz|zip|7z|rar|tar|iso|gpg|pgp|enc|b64)$", re.I)
+_DOCUMENT_NAME = re.compile(r"\.(?:docx|xlsx|pptx|od[tsp])$", re.I)  # these are ZIP files
+
+
+@dataclass
+class Survey:
+    folders: Sequence[str] = ()
+    storage: Storage = FOLDERS
+    records: list[str] = field(default_factory=list)
+    companions: list[str] = field(default_factory=list)
+    key_files: list[str] = field(default_factory=list)
+    unread: dict[str, str] = field(default_factory=dict)  # what may be or hold a record, and why it was not checked
+    others: list[str] = field(default_factory=list)  # files that do not look like one
+    own: list[str] = field(default_factory=list)  # the recorder's own parts of a data folder
+
+    def __post_init__(self) -> None:
+        for entry in {entry.name: entry for folder in self.folders for entry in self.storage.walk(folder)}.values():
+            if entry.kind is EntryKind.FILE:
+                self._sort_file(entry)
+            else:
+                self._sort_rest(entry)
+
+    def _sort_rest(self, entry: Entry) -> None:
+        name = entry.name
+        if entry.kind is EntryKind.OWN:
+            self.own.append(name)
+            if os.path.basename(name) == "keys":
+                self.key_files.append(os.path.join(name, "key.json"))
+        elif entry.kind is EntryKind.UNLISTED and os.path.basename(name) != "lost+found":
+            self.unread[name] = f"is a folder that cannot be read ({entry.error})"
+        elif entry.kind is EntryKind.FOLDER_LINK and self._leads_elsewhere(name):
+            self.unread[name] = "is a link to a folder elsewhere; name that folder too"
+        elif entry.kind is EntryKind.SPECIAL and name.endswith(_OUR_NAMES) and not entry.aside:
+            self.unread[name] = f"cannot be read ({entry.error or 'it is no regular file'})"
+        else:
+            self.others.append(name)
+
+    def _leads_elsewhere(self, link: str) -> bool:
+        """A link to a folder above or within those that are walked is a loop, or a second name."""
+        target = os.path.realpath(link)
+        walked = map(os.path.realpath, self.folders)
+        return all(os.path.commonpath((target, folder)) not in (target, folder) for folder in walked)
+
+    def _sort_file(self, entry: Entry) -> None:
+        name = entry.name
+        if name.endswith(_OUR_NAMES) and not entry.aside:
+            (self.records if is_record(name) else self.companions).append(name)
+            return
+        try:
+            with self.storage.open(name) as file:
+                start = file.read(limits.SURVEY_BYTES)
+        except FileNotFoundError:  # a draft in a live folder
+            return
+        except OSError as error:
+            self.unread[name] = f"cannot be read ({error.strerror})"
+            return
+        base = os.path.basename(name)
+        if (_PACKED_START.match(start) and not _DOCUMENT_NAME.search(base)) or (
+            _PACKED_NAME.search(base) and not base.startswith("._")  # macOS adds such a file for each that it packs
+        ):
+            self.unread[name] = "is compressed, encrypted or an archive; unpack it, and move the packed file away"
+        elif _OUR_LINE.search(start.replace(b"\0", b"")):  # UTF-16 too
+            self._sort_misplaced(name)
+        elif _KEY_FILE.fullmatch(base):
+            self.key_files.append(name)
+        elif start and not _EXPORTED.fullmatch(base):
+            self.others.append(name)
+
+    def _sort_misplaced(self, name: str) -> None:
+        if str(first_line(name, self.storage).get("v")).startswith("hive.agent-action/"):
+            self.records.append(name)
+        elif name.endswith(names.COMPANION_SUFFIXES):
+            self.companions.append(name)
+        else:
+            self.unread[name] = (
+                "holds lines of a record, statements or tokens, but not under their name or in their form"
+            )
