@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from operator import itemgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -13,7 +14,7 @@ from recorderd.daemon.health import health
 from recorderd.daemon.sandboxes import Sandboxes, SandboxSpec
 from recorderd.daemon.store.record import Record, WriteBatch
 from recorderd_durable.unix_socket import peer_credentials
-from recorderd_format import limits
+from recorderd_format import limits, names
 from recorderd_format.errors import BadData, RecorderdError
 from recorderd_format.lines import Line
 
@@ -118,8 +119,9 @@ class ControlServer:
                 return await health(self._daemon)
 
     def _durable(self, record: Record, batch: WriteBatch) -> None:
-        for line in batch.outside if self._watchers else ():
-            self._tell_watchers(record, line)
+        if self._watchers:
+            for line in sorted((*batch.outside, *batch.losses), key=itemgetter("seq")):
+                self._tell_watchers(record, line)
 
     def _tell_watchers(self, record: Record, line: Line) -> None:
         call = {
@@ -128,9 +130,7 @@ class ControlServer:
             "record": os.fspath(record.file.path),
             "seq": line["seq"],
             "t": line["t"],
-            "tool": line["tool"]["name"],
-            "use_id": line["tool"].get("use_id"),
-            "outside": line["scope"]["outside"],
+            **(_loss(line) if line["event"] == names.LOST_EVENTS else _call(line)),
         }
         for watcher, watched in list(self._watchers.items()):
             if watcher.transport.get_write_buffer_size() > limits.WATCH_BYTES:
@@ -147,6 +147,16 @@ class ControlServer:
     def close(self) -> None:
         for writer in self._clients:
             writer.close()
+
+
+def _call(line: Line) -> dict[str, Any]:
+    return {"tool": line["tool"]["name"], "use_id": line["tool"].get("use_id"), "outside": line["scope"]["outside"]}
+
+
+def _loss(line: Line) -> dict[str, Any]:
+    """In the shape of a call that nobody could check, so a watcher that knows only calls acts on it too."""
+    outside = {"tool": False, "paths": [names.PARTIAL_PATH], "hosts": []}
+    return {"tool": names.LOST_EVENTS, "use_id": None, "outside": outside, "lost": line["labels"][names.LOST]}
 
 
 async def _next_request(reader: asyncio.StreamReader) -> bytes:

@@ -66,6 +66,7 @@ class Daemon:
         self.pipeline = Pipeline(config, self.quotas, self.sequencer)
         self.connections = EventConnections(self.pipeline, self.quotas, self.sequencer, connections)
         self.committer.on_durable.subscribe(self.records.mark)  # after the tracker has taken its head
+        self.committer.on_durable.subscribe(self.pipeline.disk.charge)
         self.records.on_created.subscribe(self.quotas.charge_new_record)
         for attester in self.tracker.attesters:
             attester.on_stored.subscribe(self.quotas.charge_bytes)
@@ -73,6 +74,7 @@ class Daemon:
         self._servers: list[Acceptor] = []
         self._periodic: list[asyncio.Task[None]] = []
         self.every(1, self.records.release_idle)
+        self.every(1, self.pipeline.disk.upkeep)
         self.every(5, self.tracker.catch_up)
         gc.freeze()  # so that a collection does not walk the libraries again and again
 

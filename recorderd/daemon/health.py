@@ -10,6 +10,7 @@ from typing import Any
 from recorderd.daemon.daemon import Daemon
 from recorderd.daemon.store.open_records import RECORDER
 from recorderd_durable import files
+from recorderd_format.limits import MIB
 from recorderd_format.text import counted
 
 _RECENT_SECONDS = 5
@@ -45,6 +46,20 @@ async def health(daemon: Daemon) -> dict[str, Any]:
 def _warnings(daemon: Daemon) -> Iterator[str]:
     if vanished := daemon.records.vanished:
         yield f"{counted(vanished, 'open record')} moved, deleted or cut short since the start; successors take over"
+    disk = daemon.pipeline.disk
+    disk.look()
+    if disk.left is not None:
+        yield f"the disk is low: it has room for {disk.left / MIB:,.1f} MiB of records"
+    sandboxes = {tenant.sandbox_id: tenant.sandbox for tenant in daemon.quotas}
+    for client in sorted(disk.refused, key=lambda client: -disk.written[client]):
+        if isinstance(client, str):
+            who = f"the sandbox {sandboxes.get(client, client)}"
+        else:
+            who = "the HTTP port" if client is None else f"uid {client}"
+        yield f"{who} is refused until there is room: it has written {disk.written[client] / MIB:,.1f} MiB"
+    for tenant, quota in daemon.quotas.items():
+        if quota.exhausted:
+            yield f"the sandbox {tenant.sandbox} has used up its quota of bytes; its events are counted as lost"
 
 
 def _probe(records: Path) -> None:

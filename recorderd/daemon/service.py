@@ -202,7 +202,10 @@ class _Service:
         await daemon.stop_accepting()
         if self._control:
             await self._control.finish()
-            await daemon.quotas.write_losses(*daemon.quotas)
+            try:
+                await daemon.quotas.write_losses(*daemon.quotas)
+            except OSError as error:
+                log.error("lost events go uncounted", cause=str(error))
         if self._options.drain:
             await drain(daemon.pipeline, self._tenant, self._options.drain, os.geteuid())
         if self._tenant.manifest:

@@ -19,12 +19,19 @@ class Role(StrEnum):
     HOOK = "hook"  # reports from the agent's side
 
 
+Client = str | int | None  # who gets one share of time and disk: a sandbox's id, else a uid, or None over HTTP
+
+
 class Owner(NamedTuple):
     """Who may add to a record. All three stand in line 0."""
 
     mode: str
     uid: int | None
     sandbox_id: str | None
+
+    @property
+    def client(self) -> Client:
+        return self.sandbox_id or self.uid
 
 
 class Sender(NamedTuple):

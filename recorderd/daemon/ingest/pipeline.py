@@ -6,6 +6,8 @@ import time
 import structlog
 
 from recorderd.daemon.config import Config
+from recorderd.daemon.ingest.disk_guard import DiskGuard
+from recorderd.daemon.ingest.fair_share import FairShares
 from recorderd.daemon.ingest.messages import Message, read_message
 from recorderd.daemon.ingest.quota import Quotas
 from recorderd.daemon.ingest.sequencer import Answer, Reply, Sequencer
@@ -21,6 +23,8 @@ log = structlog.get_logger()
 class Pipeline:
     def __init__(self, config: Config, quotas: Quotas, sequencer: Sequencer) -> None:
         self.on_refused = Signal[()]()
+        self.shares = FairShares()  # whoever hands in a message waits for its client's turn
+        self.disk = DiskGuard(config.folder.records)
         self._config = config
         self._quotas = quotas
         self._sequencer = sequencer
@@ -35,6 +39,9 @@ class Pipeline:
             return
         if message.ping:
             reply.answer(self._pong(sender))
+        elif self.disk.refused and sender.owner.client in self.disk.refused:  # not in `submit`: closing must work
+            error = "the recorder's disk is nearly full, and this client has written more than is left"
+            reply.answer({"ok": False, "error": error, "retry": True})
         else:
             self.submit(message, sender, reply)
 

@@ -8,6 +8,7 @@ from recorderd.daemon.config import Config
 from recorderd.daemon.ingest.closing import Closer
 from recorderd.daemon.ingest.duplicates import Deduplicator
 from recorderd.daemon.ingest.messages import Message, line_fields
+from recorderd.daemon.ingest.work_limit import bounded
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.committer import Committer
 from recorderd.daemon.store.open_records import OpenRecords
@@ -94,7 +95,7 @@ class Sequencer:
         return size
 
     def _add(self, record: Record, message: Message) -> int:
-        fields, labels = line_fields(message, record)
+        fields, labels = bounded(line_fields, message, record)
         event = fields["event"]
         # The format has `model` on SessionStart alone, where some runtimes do not yet know it.
         model = fields.get("model") if event == names.SESSION_START else fields.pop("model", None)

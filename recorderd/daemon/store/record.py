@@ -21,13 +21,26 @@ _ONE_SIGNATURE, _TWO_SIGNATURES = 170, 4594  # bytes that they add to a body, wi
 class WriteBatch:
     """Lines that share one sync, and what subscribers need to know once they are on disk."""
 
-    __slots__ = ("call", "closed", "count", "head", "lines", "outside", "sealed", "size", "started", "waiters")
+    __slots__ = (
+        "call",
+        "closed",
+        "count",
+        "head",
+        "lines",
+        "losses",
+        "outside",
+        "sealed",
+        "size",
+        "started",
+        "waiters",
+    )
 
     def __init__(self) -> None:
         self.lines: list[tuple[bytes, str]] = []  # each body and its hash, not yet signed
         self.size = 0
         self.waiters: list[Waiter] = []
         self.outside: list[Line] = []
+        self.losses: tuple[Line, ...] = ()
         self.started = self.call = self.sealed = self.closed = False  # holds line 0, a call, a seal, a closing seal
         self.count, self.head = 0, names.GENESIS
 
@@ -70,6 +83,8 @@ class Record:
                 self.batch.outside.append(fields)
         elif event in SEALED_AFTER:
             self.seal(closed_by(fields))
+        elif event == names.LOST_EVENTS:
+            self.batch.losses += (fields,)
         return seq
 
     def close(self, closed_by: str) -> None:

@@ -9,16 +9,16 @@ from typing import cast
 
 import msgspec
 
+from recorderd.daemon.ingest.fair_share import Share
 from recorderd.daemon.ingest.pipeline import Pipeline
 from recorderd.daemon.ingest.quota import Quotas
 from recorderd.daemon.ingest.sequencer import Answer, Sequencer
-from recorderd.daemon.tenant import Role, Sender, Tenant
+from recorderd.daemon.tenant import Client, Role, Sender, Tenant
 from recorderd_durable.unix_socket import peer_credentials
 from recorderd_format import limits
 from recorderd_net.connection_limit import ConnectionLimit
 
 _TURN_MESSAGES = 16  # messages of one connection before the others get theirs
-_TURN_SECONDS = 0.002
 _GRACE_SECONDS = 0.25  # at the end, for a hook that has connected and not yet sent
 _encode = msgspec.json.Encoder().encode
 
@@ -83,7 +83,8 @@ class _Slot:
 class EventConnection(asyncio.Protocol):
     _transport: asyncio.Transport
     _sender: Sender
-    _group: str | int  # its sandbox's id, or its uid
+    _group: Client
+    _share: Share
 
     def __init__(self, connections: EventConnections, tenant: Tenant) -> None:
         self.tenant = tenant
@@ -95,7 +96,7 @@ class EventConnection(asyncio.Protocol):
         self._data = bytearray()
         self._searched = 0  # no line feed is in the data before here
         self._slots: deque[_Slot] = deque()
-        self._next_turn: asyncio.Handle | None = None
+        self._next_turn = False  # is arranged
         self._reading = True
         self._open = self._heard = self._skipping = self._unread = self._ended = self._taking = False
 
@@ -117,7 +118,8 @@ class EventConnection(asyncio.Protocol):
             self._transport.close()
             return
         self._sender = self.tenant.sender(Role.HOOK, uid)
-        self._group, self._open = self.tenant.sandbox_id or uid, True
+        self._group, self._open = self._sender.owner.client, True
+        self._share = self._pipeline.shares.of(self._group)
         self._limit.add(
             self, self._group, limits.SANDBOX_CONNECTIONS if self.tenant.sandbox else limits.USER_CONNECTIONS
         )
@@ -181,10 +183,11 @@ class EventConnection(asyncio.Protocol):
 
     def _take_later(self, seconds: float) -> None:
         if not self._next_turn:
-            self._next_turn = asyncio.get_running_loop().call_later(seconds, self._take)
+            self._next_turn = True
+            asyncio.get_running_loop().call_later(seconds, self._take)
 
     def _take(self) -> None:
-        self._next_turn = None
+        self._next_turn = False
         if not self._open:
             return
         self._taking = True  # refusals of one turn share one write
@@ -201,13 +204,16 @@ class EventConnection(asyncio.Protocol):
 
     def _take_turn(self) -> bool:
         """True if the messages ran out, rather than the turn."""
-        data, quota = self._data, self._quota
-        started = now = time.monotonic()
+        data, quota, share = self._data, self._quota, self._share
+        now = time.monotonic()
         for _ in range(_TURN_MESSAGES):
             if not data:
                 return True
-            if now > started + _TURN_SECONDS:
-                break
+            if share.resting:
+                if not self._next_turn:
+                    self._next_turn = True
+                    share.when_rested(self._take)
+                return False
             if self._unread or len(self._slots) >= limits.UNANSWERED_MESSAGES:
                 return False
             end = data.find(b"\n", self._searched)
@@ -227,6 +233,7 @@ class EventConnection(asyncio.Protocol):
                 self._slots.append(_Slot(self))
                 self._pipeline.accept(message, self._sender, self._slots[-1])
             before, now = now, time.monotonic()
+            share.charge(now - before, now)
             if quota:
                 quota.charge_message(size, now - before, now)
         self._take_later(0)
