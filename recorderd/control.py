@@ -24,6 +24,7 @@ class Sandbox(TypedDict):
     labels: dict[str, str | int | float | bool]
     root: str | None  # None until the first session, if none was given
     uid: int | None
+    policy_sha256: str | None  # None without an admission: then no call is checked
     opened_at: str
     seconds_since_event: float | None
     used_bytes: int

@@ -28,7 +28,7 @@ spec:
       restartPolicy: Never
       automountServiceAccountToken: false  # with a token, the agent might ask the API for the keys
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 60  # the agent's time, and then the recorder's wait for statements and tokens
+      terminationGracePeriodSeconds: 60  # for both: 35 s for the agent, and the rest for the recorder
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
@@ -78,6 +78,10 @@ spec:
         - name: agent
           image: recorderd-agent:latest
           imagePullPolicy: IfNotPresent
+          # The recorder is told to stop only once the agent has, and gets no time of its own. So this passes
+          # SIGTERM on, and kills an agent that is still there 35 s later. The 0 means no limit before that.
+          command: [timeout, --foreground, --kill-after=35, "0"]
+          args: [sample-agent]
           env:
             - {name: HIVE_RECORDER_SOCKET, value: /run/recorderd/recorderd.sock}
             - {name: HIVE_HOOK_DIR, value: /var/lib/hook}

@@ -121,8 +121,8 @@ def _what_happened(verdict: Verdict) -> Iterator[str]:
         yield "Labels: " + ", ".join(sentences.label_words(labels))
     unanswered = summary.without_outcome
     yield (
-        f"{counted(summary.asked, 'call')} asked: {summary.completed:,} completed, {summary.failed:,} failed, "
-        f"{unanswered.count:,} without outcome"
+        f"{sentences.at_least(summary.lost).capitalize()}{counted(summary.asked, 'call')} asked: "
+        f"{summary.completed:,} completed, {summary.failed:,} failed, {unanswered.count:,} without outcome"
     )
     if unanswered.count:
         calls = [f"line {call['seq']} {call['tool']}" for call in unanswered.first[:8]]

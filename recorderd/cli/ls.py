@@ -60,6 +60,8 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, 
     else:
         say(f"No session in {folder}{' that could be searched' * bool(unsearched)}{' fits' * bool(records)}.")
     print_missing(totals, err=True)
+    if lost := totals.counts["lost_events"]:
+        say(f"{counted(lost, 'event')} lost: counts with + may be too low, and a filter may miss a call.", err=True)
     if hidden:  # what such a record says of itself is no reason to overlook it
         say(f"Not listed, and FAILED: {some(hidden, len(hidden))}", "red", err=True)
     if failed := totals.kinds.total():
@@ -73,11 +75,12 @@ def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, 
 
 
 def _cells(row: dict[str, Any]) -> tuple[str, ...]:
+    more = "+" if row["lost"] else ""
     return (
         (row["started"] or "-")[:19].replace("T", " "),
         printable(row["session"] or row["file"]),
-        f"{row['calls']:,}",
-        "-" if row["outside"] is None else f"{row['outside']:,}",
+        f"{row['calls']:,}{more}",
+        "-" if row["outside"] is None else f"{row['outside']:,}{more}",
         "yes" if row["closed"] else "no",
         row["witnessed"],
         "yes" if row["intact"] else f"NO ({row['first_failure']['gate']})",

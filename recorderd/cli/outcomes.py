@@ -18,9 +18,10 @@ def outcome_lines(records: list[dict[str, Any]], missing: list[str]) -> Iterator
             continue
         summary = record["summary"]
         outside, shown = summary["tool_calls_outside"], summary["outside_admission"][:_SHOWN]
+        least = sentences.at_least(summary["lost_events"])
         facts = [
-            counted(summary["tool_calls_asked"], "call"),
-            f"{outside:,} outside the admission" if summary["admission"] else "no admission",
+            least + counted(summary["tool_calls_asked"], "call"),
+            f"{least}{outside:,} outside the admission" if summary["admission"] else "no admission",
             *(f"{counted(n, 'event')} {how}" for how in ("lost", "partial") if (n := summary[f"{how}_events"])),
         ]
         yield f"  {', '.join(facts)}"

@@ -42,6 +42,8 @@ def _labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> di
 def open_(control: Control, name: str, admission: Path | None, as_json: bool, **terms: Any) -> None:
     """Make a socket and a hook folder for one sandbox. Mount the folder, and set HIVE_HOOK_DIR to it."""
     opened = control.open(name, admission=read_admission(admission).policy if admission else None, **terms)
+    if not opened.get("policy_sha256", True):  # a daemon from before an upgrade does not say
+        warn(f"{name} has no admission: no path or host is recorded, and no call counts as outside; see --admission")
     print_result(as_json, opened, f"HIVE_RECORDER_SOCKET={opened['socket']}", f"HIVE_HOOK_DIR={opened['hook_dir']}")
 
 

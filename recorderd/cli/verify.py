@@ -11,7 +11,7 @@ from recorderd.audit import Demands
 from recorderd.audit.collection.totals import BriefVerdict, Totals
 from recorderd.audit.collection.verifier import RecordCheck, verify_each
 from recorderd.audit.render import overview
-from recorderd.audit.render.sentences import with_remarks
+from recorderd.audit.render.sentences import at_least, with_remarks
 from recorderd.audit.verify.failure import FailureKind
 from recorderd.cli import audit_output
 from recorderd.cli.audit_options import demand_options, records_to_check
@@ -74,16 +74,19 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Path 
 
 def _print_totals(totals: Totals, outside: list[BriefVerdict], demands: Demands, span: Span) -> None:
     for brief in outside:
-        say(f"{brief.file}: {counted(brief.counts['calls_outside'], 'call')} outside the admission", "yellow")
+        least = at_least(brief.counts["lost_events"])
+        say(f"{brief.file}: {least}{counted(brief.counts['calls_outside'], 'call')} outside the admission", "yellow")
     audit_output.print_problems(totals)
     if outside or totals.exit_code:
         say()
     counts = totals.counts
+    least = at_least(counts["lost_events"])
     size = (
-        f"{counted(totals.records, 'record')}, {counted(counts['lines'], 'line')}, {counted(counts['calls'], 'call')}"
+        f"{counted(totals.records, 'record')}, {counted(counts['lines'], 'line')}, "
+        f"{least}{counted(counts['calls'], 'call')}"
     )
     say(f"{'FAILED' if totals.exit_code == 1 else 'INTACT'}: {size}", COLOURS[totals.exit_code])
-    say(f"  {totals.intact:,} intact, {totals.with_outside:,} of them with calls outside the admission")
+    say(f"  {totals.intact:,} intact, {least}{totals.with_outside:,} of them with calls outside the admission")
     for kind, text in _KINDS.items():
         if totals.kinds[kind] or kind in (FailureKind.CONTRADICTION, FailureKind.GAP):
             say(f"  {totals.kinds[kind]:,} {text}")

@@ -256,6 +256,7 @@ def _described(sandbox: _OpenSandbox) -> dict[str, Any]:
         "labels": stored.spec.labels,
         "root": tenant.root,
         "uid": stored.spec.uid,
+        "policy_sha256": tenant.admission and tenant.admission.sha256,
         "opened_at": stored.opened_at,
         "seconds_since_event": tenant.last_event_at and round(max(0, time.time() - tenant.last_event_at), 3),
         "used_bytes": sandbox.quota.used_bytes,

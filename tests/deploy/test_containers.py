@@ -11,6 +11,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from recorderd_format import limits
 from tests.deploy.box import Box, as_user, terminate_innermost
 from tests.support import ROOT, need, recorderd, run, wait_for
 from tests.support.authority import AuthorityServer
@@ -152,7 +153,23 @@ class Pod:
             for mount in spec["volumeMounts"]
         ]
         user = spec["securityContext"]["runAsUser"], spec["securityContext"]["runAsGroup"], self._group
-        return image.words(mounts, {**env, **changed}, user), [*image.entrypoint, *spec.get("args", image.command)]
+        return image.words(mounts, {**env, **changed}, user), [
+            *spec.get("command", image.entrypoint),
+            *spec.get("args", image.command),
+        ]
+
+
+def test_an_agent_that_ignores_sigterm_leaves_the_sidecar_its_closing_time(processes):
+    pod = next(one for one in manifests() if one["kind"] == "Job")["spec"]["template"]["spec"]
+    command = " ".join(pod["containers"][0]["command"])
+    agents_seconds = int(re.search(r"--kill-after=(\d+)", command)[1])
+    assert pod["terminationGracePeriodSeconds"] - agents_seconds >= 2 * limits.STRICT_LAG_SECONDS
+    stubborn = "trap 'echo told' TERM; echo ready; while :; do sleep 0.05; done"
+    hurried = command.replace(f"={agents_seconds}", "=1").split()
+    agent = processes.start(*hurried, "sh", "-c", stubborn, stdout=subprocess.PIPE, text=True)
+    assert agent.stdout.readline() == "ready\n"
+    agent.terminate()
+    assert (agent.wait(30), agent.stdout.read()) == (137, "told\n")
 
 
 def test_the_sidecar_closes_its_records_when_the_pod_stops(postgres, programs, processes, folder):

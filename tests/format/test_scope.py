@@ -1,13 +1,15 @@
 import json
+import random
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.admission import Admission
 from recorderd_format.errors import BadData
-from recorderd_format.globs import Globs
+from recorderd_format.globs import Globs, _Bits, within
 from recorderd_format.scope import Scope
 from tests.support import ROOT
 
@@ -102,3 +104,25 @@ def test_no_pattern_undoes_an_exclusion_and_none_reaches_too_far(patterns, path,
 
 def test_the_formats_own_check_knows_no_exclusion_so_that_stored_records_keep_their_verdicts():
     assert admission(paths=["**", "!.env"]).scope.outside("Read", {"paths": [".env"]})["paths"] == []
+
+
+WILDCARDS = {"**/": "(?:[^\n]*/)?", "**": "[^\n]*", "*": "[^/]*", "?": "[^/]"}
+patterns = st.lists(st.sampled_from([*"aab//", *WILDCARDS]), max_size=6).map("".join)
+
+
+@given(st.lists(patterns, max_size=6), st.lists(st.text("aabb//\nxy*", max_size=8), min_size=10, max_size=30))
+def test_the_trie_and_the_bits_agree_with_regular_expressions(patterns, texts):
+    globs = Globs(patterns, "/")
+    bits = _Bits(globs._patterns, "/")
+    expressions = [re.sub(r"\*\*/|\*\*|\*|\?", lambda found: WILDCARDS[found[0]], pattern) for pattern in patterns]
+    for text in texts * 2:
+        expected = any(re.fullmatch(expression, text) for expression in expressions)
+        assert globs.match(text) == (text in globs._plain or bits.match(text)) == expected
+
+
+@pytest.mark.parametrize("shape", ["**/pkg{}/**", "services/{}/src/**", "**/*.{}", "docs/{}.md"])
+def test_the_most_paths_of_a_call_against_the_most_patterns_are_within_the_limit_of_work(shape):
+    chance = random.Random(1)
+    patterns = [shape.format(chance.randbytes(4).hex()) for _ in range(limits.PATTERNS)]
+    paths = [pattern.replace("**", "a/b").replace("*", "c") for pattern in patterns[: limits.TOUCHED_ENTRIES]]
+    assert within(limits.SCOPE_WORK, all, map(Globs(patterns, "/").match, paths))

@@ -75,6 +75,7 @@ class SessionFilter:
             "labels": summary.own_labels,
             "calls": summary.asked,
             "outside": summary.outside.count if summary.admission else None,
+            "lost": summary.lost,
             "closed": summary.closed,
             "witnessed": "no" if not covered else "yes" if covered == verdict.entries else "partly",
             "intact": verdict.ok,

@@ -47,10 +47,18 @@ _RESERVED = {
 }
 
 
+def at_least(lost: int) -> str:
+    """Goes before a count of calls: any lost event may have been a call, and outside."""
+    return "at least " if lost else ""
+
+
 def headline(verdict: Verdict) -> str:
     if verdict.kind:
         return f"FAILED: {KINDS[verdict.kind]}"
     outside = verdict.summary.outside.count
+    if lost := verdict.summary.lost:
+        beyond = f", and at least {counted(outside, 'call')} outside the admission" if outside else ""
+        return f"INTACT but INCOMPLETE, with {counted(lost, 'event')} lost{beyond}"
     if outside:
         return f"INTACT, with {counted(outside, 'call')} outside the admission"
     unchecked = verdict.summary.unchecked.count
@@ -169,7 +177,7 @@ def _notes(verdict: Verdict) -> Iterator[str]:
         yield "The session is not closed: the record does not end with a SessionEnd and a Seal."
     yield from _origin(summary)
     if summary.lost:
-        yield f"{counted(summary.lost, 'event')} lost before reaching the recorder ({_at(summary.marks(names.LOST))})."
+        yield f"{counted(summary.lost, 'event')} lost, so calls may be missing ({_at(summary.marks(names.LOST))})."
     for listed, noun, what in (
         (summary.marks(names.PARTIAL), "event", "recorded only in part"),
         (summary.marks(names.LATE), "event", "delivered late, and dated at delivery"),

@@ -29,7 +29,7 @@ _FLUSH = [sys.executable, "-E", "-P", "-c", "from recorderd_hook.main import mai
 
 async def drain(pipeline: Pipeline, tenant: Tenant, hook_dir: Path, own_uid: int) -> None:
     """Raises `OSError` if the records cannot be written; draining again then doubles no event."""
-    unreadable = 0
+    unreadable, share = 0, pipeline.shares.of(tenant.sandbox_id or own_uid)
     replies: list[FutureReply] = []
     for number, (sender, line) in enumerate(_spooled(tenant, hook_dir)):
         try:
@@ -41,7 +41,8 @@ async def drain(pipeline: Pipeline, tenant: Tenant, hook_dir: Path, own_uid: int
         else:
             message.late, message.policy = True, None
             replies.append(FutureReply())
-            pipeline.submit(message, sender, replies[-1])
+            async with share.turn():
+                pipeline.submit(message, sender, replies[-1])
         if number % _AT_ONCE == 0:
             await _written(replies)
     if unreadable:

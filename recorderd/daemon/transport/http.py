@@ -21,7 +21,8 @@ def events_app(pipeline: Pipeline, tenant: Tenant) -> web.Application:
         except web.HTTPRequestEntityTooLarge:
             pipeline.refuse(reply, f"a message is at most {limits.MESSAGE_BYTES:,} bytes")
         else:
-            pipeline.accept(body, tenant.sender(Role.HOOK, None), reply)
+            async with pipeline.shares.of(None).turn():
+                pipeline.accept(body, tenant.sender(Role.HOOK, None), reply)
         answer = await reply
         return web.json_response(answer, status=200 if answer["ok"] else 503 if "retry" in answer else 400)
 
