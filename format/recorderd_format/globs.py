@@ -21,7 +21,8 @@ _ASTRAL = re.compile("[\U00010000-\U0010ffff]")
 _ONE, _STAR, _DEEP, _FOLDERS, _OTHER = map(chr, range(0x10000, 0x10005))
 
 _Node = tuple[int, int]  # the first pattern with a prefix, and the prefix's length; negated inside its last `_FOLDERS`
-_Args, _Result = ParamSpec("_Args"), TypeVar("_Result")
+_Args = ParamSpec("_Args")
+_Result = TypeVar("_Result")
 _work_left: ContextVar[list[int] | None] = ContextVar("work_left", default=None)
 
 

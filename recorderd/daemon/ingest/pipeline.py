@@ -40,8 +40,8 @@ class Pipeline:
         if message.ping:
             reply.answer(self._pong(sender))
         elif self.disk.refused and sender.owner.client in self.disk.refused:  # not in `submit`: closing must work
-            error = "the recorder's disk is nearly full, and this client has written more than is left"
-            reply.answer({"ok": False, "error": error, "retry": True})
+            why = "the recorder's disk is nearly full, and this client has written more than is left"
+            reply.answer({"ok": False, "error": why, "retry": True})
         else:
             self.submit(message, sender, reply)
 
