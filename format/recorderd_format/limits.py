@@ -116,6 +116,7 @@ JOURNAL_NESTING = 256  # nesting in a value
 API_NESTING = 200  # nesting in a value given to the Python API
 JOURNAL_RULES_BYTES = MIB  # `rules.json`
 JOURNAL_REPEATED_BYTES = 256 * KIB  # messages repeated in compactions, beyond the bytes appended
+JOURNAL_SIDE_CONVERSATIONS = 64  # remembered beside the main one, so that only what is new to each is written
 JOURNAL_LOCK_SECONDS = 0.5  # a hook's wait for its turn
 JOURNAL_IDLE_DAYS = 7  # quiet of an unfinished journal that has no lock
 JOURNAL_INLINE_BYTES = 16 * KIB  # a tool result shown whole to the model, by default

@@ -1,5 +1,6 @@
 """Turns whole requests into events for what changed, which fold back to those requests."""
 
+import copy
 import marshal
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from recorderd_format import limits
 from recorderd_journal.appender import Draft
 from recorderd_journal.fold import Message, strip_internal
 from recorderd_journal.hashes import RequestHasher, hashed
+from recorderd_journal.providers.calls import Json, Request
 from recorderd_journal.values import plain
 
 _LIST_HEADER = 5  # marshal's type code and count
@@ -18,7 +20,7 @@ def _exact(value: object) -> bytes:
     return marshal.dumps(value, 2)  # type: ignore[arg-type]  # version 2 does not depend on what objects are shared
 
 
-def _exact_items(values: Sequence[object]) -> bytes:
+def exact_items(values: Sequence[object]) -> bytes:
     try:
         return _exact(list(values))[_LIST_HEADER:]
     except ValueError:
@@ -43,31 +45,63 @@ class Conversation:
         self._given_system: bytes | None = _exact("")
         self._given_tools: bytes | None = b""
         self._system, self._tools = hashed(""), hashed([])
-        self._in_sync = True
+        self._given_parameters: bytes | None = None
+        self._parameters_hash = ""
+        self.in_sync = True
         self._repeat_budget = limits.JOURNAL_REPEATED_BYTES
 
     def invalidate(self) -> None:
         """Lines were lost, so the next request is written whole."""
-        self._given_system = self._given_tools = None
-        self._in_sync = False
+        self._given_system = self._given_tools = self._given_parameters = None
+        self.in_sync = False
 
-    def strip(self) -> int:
+    def copy(self) -> "Conversation":
+        other = copy.copy(self)
+        other.messages, other._hasher = list(self.messages), self._hasher.copy()
+        return other
+
+    def is_extended_by(self, given: bytes) -> bool:
+        return given.startswith(self._given)
+
+    def is_mostly(self, kept: int) -> bool:
+        """Whether a request that shares `kept` messages goes on with this conversation, if with a late edit."""
+        return 2 * kept >= max(len(self.messages), 1)
+
+    def has_setting_of(self, request: Request) -> bool:
+        return (exact_items([request.system]), exact_items(request.tools)) == (self._given_system, self._given_tools)
+
+    def shared_bytes(self, given: bytes) -> int:
+        """How far a request's `exact_items` agree with this conversation's."""
+        own, low, high = memoryview(self._given), 0, min(len(given), len(self._given))
+        while low < high:
+            middle = (low + high + 1) // 2
+            low, high = (middle, high) if given.startswith(own[low:middle], low) else (low, middle - 1)
+        return low
+
+    def shared_messages(self, messages: Sequence[object]) -> int:
+        for count, (old, new) in enumerate(zip(self.messages, messages, strict=False)):
+            if _exact(old) != exact_items([new]):
+                return count
+        return min(len(self.messages), len(messages))
+
+    def strip(self, api: str) -> int:
         """Follow a `model_swap`. Returns what was dropped."""
-        messages, dropped = strip_internal(self.messages)
+        messages, dropped = strip_internal(self.messages, api)
         self.replace(messages)
         return dropped
 
     def replace(self, messages: list[Message]) -> None:
-        self.messages, self._hasher, self._given = messages, RequestHasher(messages), _exact_items(messages)
+        self.messages, self._hasher, self._given = messages, RequestHasher(messages), exact_items(messages)
 
-    def advance(self, messages: Sequence[object]) -> list[Draft]:
-        given = _exact_items(messages)
-        if self._in_sync and given.startswith(self._given):
+    def advance(self, messages: Sequence[object], given: bytes = b"", *, compacts: bool = True) -> list[Draft]:
+        """`given` is the messages' `exact_items`, if at hand. Unless it `compacts`, a change is a rewind."""
+        given = given or exact_items(messages)
+        if self.in_sync and given.startswith(self._given):
             drafts = self._append([plain(message) for message in messages[len(self.messages) :]])
         else:
-            drafts = self._rewrite([plain(message) for message in messages])
+            drafts = self._rewrite([plain(message) for message in messages], compacts)
         self._repeat_budget += max(0, len(given) - len(self._given))
-        self._given, self._in_sync = given, True
+        self._given, self.in_sync = given, True
         return drafts
 
     def _append(self, messages: list[Message]) -> list[Draft]:
@@ -76,17 +110,17 @@ class Conversation:
         self._hasher.extend(messages)
         return [("context_append", {"message": m}, {"index": index}) for index, m in enumerate(messages, first)]
 
-    def _rewrite(self, messages: list[Message]) -> list[Draft]:
+    def _rewrite(self, messages: list[Message], compacts: bool) -> list[Draft]:
         before, kept, repeated = len(self.messages), 0, 0
-        for old, new in zip(self.messages if self._in_sync else (), messages, strict=False):
+        for old, new in zip(self.messages if self.in_sync else (), messages, strict=False):
             if (text := _exact(old)) != _exact(new):
                 break
             kept, repeated = kept + 1, repeated + len(text)
-        if self._in_sync and kept == before:
+        if self.in_sync and kept == before:
             return self._append(messages[kept:])
         # hiveloom folds a compaction and not a rewind. But a caller who edits a late message on every turn, as one who
         # moves a cache marker does, would make compactions quadratic.
-        if repeated > self._repeat_budget:
+        if repeated > self._repeat_budget or (self.in_sync and not compacts):
             self.replace(messages[:kept])
             return [("context_rewound", {}, {"kept": kept, "dropped": before - kept}), *self._append(messages[kept:])]
         self._repeat_budget -= repeated
@@ -97,13 +131,37 @@ class Conversation:
     def set_system_and_tools(self, system: object, tools: Sequence[object]) -> list[Draft]:
         """Events for a system prompt or tools that changed."""
         drafts: list[Draft] = []
-        if (given := _exact_items([system])) != self._given_system:
+        if (given := exact_items([system])) != self._given_system:
             self._given_system, self._system = given, hashed(now := plain(system))
             drafts.append(("context_system", system_fields(now), {"hash": self._system.hash}))
-        if (given := _exact_items(tools)) != self._given_tools:
+        if (given := exact_items(tools)) != self._given_tools:
             self._given_tools, self._tools = given, hashed(now := plain(list(tools)))
             drafts.append(("context_tools", {"tools": now}, {"hash": self._tools.hash}))
         return drafts
 
+    def set_parameters(self, parameters: object) -> Json:
+        """What a `model_call` says of its parameters: nothing, unless they changed."""
+        if parameters is None:
+            self._given_parameters, self._parameters_hash = None, ""
+        elif (given := exact_items([parameters])) != self._given_parameters:
+            self._given_parameters, self._parameters_hash = given, hashed(now := plain(parameters)).hash
+            return {"parameters": now}
+        return {}
+
+    def branch(self, request: Request, given: bytes, kept: int) -> Json:
+        """Go on from the first `kept` messages. Returns what is new, as an inline `model_call` holds it."""
+        if kept < len(self.messages):
+            self.replace(self.messages[:kept])
+        added = [plain(message) for message in request.messages[kept:]]
+        self._append(added)
+        self._given = given
+        content: Json = {} if kept else {"system": "", "tools": []}
+        for _, changed, _ in self.set_system_and_tools(request.system, request.tools):
+            content |= changed
+        return content | {"messages": added} | self.set_parameters(request.parameters)
+
     def hashes(self) -> dict[str, str]:
-        return self._hasher.with_hashed(self._system, self._tools)
+        hashes = self._hasher.with_hashed(self._system, self._tools)
+        if self._parameters_hash:
+            hashes["parameters_hash"] = self._parameters_hash
+        return hashes

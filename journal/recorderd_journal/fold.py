@@ -8,7 +8,10 @@ import msgspec
 
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import REDACTED, StrPath
-from recorderd_journal.hashes import RequestHasher
+from recorderd_journal.hashes import RequestHasher, hashed
+from recorderd_journal.providers.anthropic_messages import AnthropicMessages
+from recorderd_journal.providers.apis import CODECS
+from recorderd_journal.providers.calls import OMISSIONS, Request
 from recorderd_journal.reader import JournalReader
 
 Message = dict[str, Any]
@@ -16,8 +19,13 @@ Message = dict[str, Any]
 _PORTABLE = ("text", "tool_use", "tool_result", "image", "document")
 
 
-def strip_internal(messages: list[Message]) -> tuple[list[Message], int]:
-    """The messages without what only the model that wrote them accepts, and how many blocks and messages went."""
+def strip_internal(messages: list[Message], api: object = "") -> tuple[list[Message], int]:
+    """The messages without what only the model that wrote them accepts, and how many blocks and messages went.
+
+    The rule is for Anthropic's blocks, so the messages of another `api` stay whole.
+    """
+    if api and api != AnthropicMessages.api:
+        return messages, 0
     portable, dropped = [], 0
     for message in messages:
         blocks = message.get("content")
@@ -34,14 +42,39 @@ def strip_internal(messages: list[Message]) -> tuple[list[Message], int]:
 
 
 class ContextState(msgspec.Struct):
-    """What the model is sent. `system` is a list where the caller sent blocks."""
+    """What the model is sent. `system` is a list where the caller sent blocks.
+
+    `parameters` is the rest of the request's body, or None if the journal does not have it. `api` names its codec.
+    """
 
     system: str | list[Any] = ""
     messages: list[Message] = []
     tools: list[Any] = []
+    parameters: dict[str, Any] | None = None
+    api: str = ""
+    headers: dict[str, str] = {}
+    sides: dict[int, "ContextState"] = {}  # the conversations beside this one
 
     def as_request(self) -> dict[str, Any]:
         return {"system": self.system, "messages": self.messages, "tools": self.tools}
+
+    def body(self) -> dict[str, Any]:
+        """The whole request, as its API takes it."""
+        if codec := CODECS.get(self.api):
+            return codec.join(Request(self.messages, self.system, self.tools, self.parameters or {}))
+        return {**(self.parameters or {}), **self.as_request()}
+
+    def as_context(self) -> dict[str, Any]:
+        """As a fork's context file holds it."""
+        rest = {"parameters": self.parameters, "api": self.api, "headers": self.headers}
+        return self.as_request() | ({} if self.parameters is None else rest)
+
+    @classmethod
+    def from_context(cls, context: Mapping[str, Any]) -> "ContextState":
+        state = cls()
+        state._take(context, "system", "messages", "tools")
+        state._take_call(context)
+        return state
 
     def apply(self, kind: object, payload: Mapping[str, Any]) -> None:
         """Fold one event in. Only the types in `FOLDED` change anything, and a value of the wrong type is skipped."""
@@ -49,8 +82,14 @@ class ContextState(msgspec.Struct):
             if type(message := payload.get("message")) is dict:
                 self.messages.append(message)
         elif kind == "model_call":
-            if "context_head" not in payload and not payload.get("inline"):  # before 1.0 a call held its request
+            if payload.get("inline"):
+                if type(number := payload.get("conversation")) is int:
+                    self.sides[number] = self._side(number, payload)
+                return
+            if "context_head" not in payload:  # before 1.0 a call held its request
                 self._take(payload, "system", "messages", "tools")
+            if self.parameters is not None or "parameters" in payload:
+                self._take_call(payload)
         elif kind == "context_compaction":
             self._take(payload, "messages")
         elif kind == "context_system":
@@ -61,7 +100,32 @@ class ContextState(msgspec.Struct):
             if type(kept := payload.get("kept")) is int and kept >= 0:
                 del self.messages[kept:]
         elif kind == "model_swap":
-            self.messages = strip_internal(self.messages)[0]
+            self.messages = strip_internal(self.messages, payload.get("api"))[0]
+
+    def _side(self, number: int, payload: Mapping[str, Any]) -> "ContextState":
+        """An inline call holds what it adds to the first `kept` messages of the conversation that it `continues`."""
+        side, source, kept = ContextState(), payload.get("continues"), payload.get("kept")
+        if type(source) is int and type(kept) is int and (earlier := self.sides.get(source) if source else self):
+            side = ContextState(earlier.system, earlier.messages, earlier.tools, earlier.parameters)
+            if source == number:
+                del side.messages[kept:]
+            else:
+                side.messages = side.messages[:kept]
+        messages, side.messages = side.messages, []
+        side._take(payload, "system", "messages", "tools")
+        messages += side.messages
+        side.messages = messages
+        side._take_call(payload)
+        return side
+
+    def _take_call(self, payload: Mapping[str, Any]) -> None:
+        """A call holds its parameters only if they differ from those of the call before."""
+        if type(parameters := payload.get("parameters")) is dict:
+            self.parameters = parameters
+        elif "parameters_hash" not in payload:
+            self.parameters = None
+        self.api = api if type(api := payload.get("api")) is str else ""
+        self.headers = headers if type(headers := payload.get("headers")) is dict else {}
 
     def _take(self, payload: Mapping[str, Any], *parts: str) -> None:
         if "system" in parts and type(system := payload.get("system_blocks", payload.get("system"))) in (str, list):
@@ -75,9 +139,8 @@ class ContextState(msgspec.Struct):
         """The request as of the event just applied. An inline call stands aside from the conversation."""
         if kind != "model_call" or not payload.get("inline"):
             return self
-        aside = ContextState()
-        aside._take(payload, "system", "messages", "tools")
-        return aside
+        number = payload.get("conversation")
+        return self.sides[number] if type(number) is int else self.from_context(payload)
 
 
 FOLDED = frozenset(
@@ -85,15 +148,21 @@ FOLDED = frozenset(
 )
 MODEL_NAMED = "model_named"  # the model of a run that started without one; it is no swap
 NAMING_A_MODEL = ("model_swap", MODEL_NAMED)  # each under `to`
+_CHANGED = "the model was sent something else; the journal was redacted or damaged"
 
 
 class Materialized(msgspec.Struct):
-    """`faithful` is False where the journal shows that the model was sent something other than `state`."""
+    """`faithful` says that `state` is the whole request as it was sent; if it is not, `reason` says why.
+
+    `context_faithful` says so of the system prompt, messages and tools alone.
+    """
 
     seq: int
     type: str
     faithful: bool
     state: ContextState
+    context_faithful: bool
+    reason: str
 
 
 def materialize(path: StrPath, seq: int) -> Materialized:
@@ -112,11 +181,21 @@ def materialize(path: StrPath, seq: int) -> Materialized:
     state = state.at(event.type, payload)
     if event.type == "model_call" and "messages_hash" in payload:
         hashes = RequestHasher(state.messages).hashes(state.system, state.tools)
-        faithful = all(payload.get(name, digest) == digest for name, digest in hashes.items())
+        matches = all(payload.get(name, digest) == digest for name, digest in hashes.items())
     else:  # nothing to compare with, so any sign of a change counts
         next(events, None)  # an edit to this line shows in the next
-        faithful = reader.chain.ok and REDACTED not in repr(state)
-    return Materialized(seq, event.type, faithful, state)
+        matches = reader.chain.ok and REDACTED not in repr(state.as_request())
+    reason = _CHANGED if not matches else _lacks(state, payload) if event.type == "model_call" else ""
+    return Materialized(seq, event.type, not reason, state, matches, reason)
+
+
+def _lacks(state: ContextState, call: Mapping[str, Any]) -> str:
+    """What keeps a call whose context is as sent from being the whole request."""
+    if "parameters_hash" not in call:
+        return "the system prompt, messages and tools are as sent, but the journal did not keep the other parameters"
+    if call["parameters_hash"] != hashed(state.parameters).hash:
+        return _CHANGED
+    return OMISSIONS.get(str(call.get("omitted")), "")
 
 
 def state_at_model_call(events: Iterable[Mapping[str, Any]] | StrPath, seq: int) -> ContextState:

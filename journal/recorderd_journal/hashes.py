@@ -42,6 +42,11 @@ class RequestHasher:
             self._request.update(text)
             self._lead = ", "
 
+    def copy(self) -> "RequestHasher":
+        other = RequestHasher()
+        other._messages, other._request, other._lead = self._messages.copy(), self._request.copy(), self._lead
+        return other
+
     def hashes(self, system: object, tools: object) -> dict[str, str]:
         """The four hashes of a `model_call`."""
         return self.with_hashed(hashed(system), hashed(tools))

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from recorderd_durable.linefile import LineFile
 from recorderd_format.errors import BadData
 from recorderd_journal import folder
 from recorderd_journal.appender import Appender, Draft
 from recorderd_journal.confinement import describe_confinement
-from recorderd_journal.conversation import Conversation, system_fields
+from recorderd_journal.conversation import exact_items
 from recorderd_journal.execution import Execution, status_after
 from recorderd_journal.failsafe import never_raises
 from recorderd_journal.fold import FOLDED, MODEL_NAMED
@@ -23,18 +23,17 @@ from recorderd_journal.folder import StrPath
 from recorderd_journal.harness import lessons, notes, spills
 from recorderd_journal.harness.spec import Harness, declared_model, section
 from recorderd_journal.harness.tools import TOOL_NAMES, serve_tool
-from recorderd_journal.hashes import RequestHasher
+from recorderd_journal.model_calls import MAIN, ModelCall, ModelCalls
 from recorderd_journal.options import JournalOptions
-from recorderd_journal.providers.calls import ModelCall
+from recorderd_journal.providers.apis import CODECS, remove_credentials
+from recorderd_journal.providers.calls import Request
+from recorderd_journal.providers.exchange import Exchange
 from recorderd_journal.providers.usage import token_counts
 from recorderd_journal.redaction.redactor import Redactor
 from recorderd_journal.rules import Redaction, Retention
 from recorderd_journal.values import as_text, encode, plain
 
-if TYPE_CHECKING:
-    from anthropic import Anthropic, AsyncAnthropic
-
-Client = TypeVar("Client", bound="Anthropic | AsyncAnthropic")
+Client = TypeVar("Client")
 
 
 class Journal(AbstractContextManager["Journal"]):
@@ -80,8 +79,11 @@ class Journal(AbstractContextManager["Journal"]):
         self._retention, self._on_event = options.retention, on_event
         self._lock = threading.RLock()
         self._redactor = Redactor(options.redaction)
-        self._conversation = Conversation()
-        self._context_head, self._latest_call = -1, ModelCall(0, "act")
+        self.api = ""  # of the main conversation's latest request, if a codec read it
+        self.has_wrapped = False  # a client journals the model calls, so an adapter need not
+        self._calls = ModelCalls()
+        self._exchanges: dict[Exchange, ModelCall] = {}
+        self._context_head, self._sdk_provider = -1, ""
         spec_provider, spec_model = declared_model(harness.settings)
         model, provider = model or spec_model, provider or spec_provider
         self._execution = Execution(provider, model, requested_model)
@@ -124,7 +126,7 @@ class Journal(AbstractContextManager["Journal"]):
             raise
         self.spills.inherit((self.lineage or {}).get("spill_manifest") or ())
         self.notes.inherit((self.lineage or {}).get("notes_manifest") or ())
-        self._write(self._conversation.advance(messages))
+        self._write(self._calls.main.advance(messages))
 
     @property
     def model(self) -> str:
@@ -140,10 +142,42 @@ class Journal(AbstractContextManager["Journal"]):
         return self._execution.turns
 
     def wrap(self, client: Client, *, aside: bool = False) -> Client:
-        """A copy of an `anthropic` client whose message requests and answers are journaled."""
-        from recorderd_journal.providers.anthropic_messages import JournalMiddleware
+        """A copy of an `anthropic`, `openai` or `google-genai` client whose model calls are journaled."""
+        from recorderd_journal.providers.clients import wrap
 
-        return client.with_middleware(JournalMiddleware(self, aside))  # type: ignore[return-value]
+        wrapped = wrap(client, lambda request: self.exchange(request, aside=aside))
+        self.has_wrapped = self.has_wrapped or not aside
+        return wrapped
+
+    @never_raises
+    def exchange(self, request: Request, *, aside: bool = False) -> Exchange:
+        """Journal a request that a codec has read. The exchange takes its response."""
+        with self._lock:
+            exchange = Exchange(CODECS[request.api], self._end_exchange)
+            self._exchanges[exchange] = self._write_call(request, aside)
+            return exchange
+
+    @never_raises
+    def _end_exchange(self, exchange: Exchange) -> None:
+        with self._lock:
+            if (call := self._exchanges.pop(exchange, None)) is None:
+                return
+            self._calls.end(call)
+            answer = exchange.codec.answer()
+            if answer.complete or answer.text or answer.tool_calls or answer.usage or answer.model:
+                self.model_response(
+                    answer.text,
+                    call=call,
+                    stop_reason=answer.stop_reason,
+                    tool_calls=[use.name for use in answer.tool_calls],
+                    usage=answer.usage,
+                    model=answer.model,
+                    request_id=exchange.request_id,
+                    incomplete=not answer.complete,
+                )
+                if not (exchange.error or answer.error):
+                    return
+            self.model_error(exchange.error or answer.error or "no answer was read", call=call)
 
     @never_raises
     def model_call(
@@ -153,26 +187,59 @@ class Journal(AbstractContextManager["Journal"]):
         system: str | Sequence[object] | None = "",
         tools: Sequence[object] | None = (),
         model: str = "",
+        parameters: Mapping[str, object] | None = None,
         aside: bool = False,
     ) -> ModelCall:
-        """Journal a whole request before sending it. An `aside`, such as for a summary, leaves the fold alone."""
-        system, tools = system or "", tools or ()
+        """Journal a whole request before sending it. An `aside`, such as for a summary, leaves the fold alone.
+
+        `parameters` is all the rest of the request, such as `max_tokens`.
+        """
+        request = Request(messages, system or "", tools or (), parameters, model)
+        if parameters:
+            request.parameters = plain(parameters)
+            remove_credentials(request)
         with self._lock:
-            call = self._latest_call = ModelCall(self.turn, "compaction" if aside else "act")
-            metadata = {"turn": call.turn, "phase": call.phase, "num_messages": len(messages)}
-            if aside:
-                sent, prompt, offered = [plain(message) for message in messages], plain(system), plain(list(tools))
-                metadata |= {"inline": True, **RequestHasher(sent).hashes(prompt, offered)}
-                request = {**system_fields(prompt), "messages": sent, "tools": offered}
-                self._write([("model_call", request, metadata)], sync=True)
-                return call
-            if model and model != self.model:
-                self.model_swap(model, source="request")
-            drafts = self._conversation.advance(messages) + self._conversation.set_system_and_tools(system, tools)
-            head = self._appender.upcoming_seq() + len(drafts) - 1 if drafts else self._context_head
-            metadata |= {"context_head": head, **self._conversation.hashes()}
-            self._write([*drafts, ("model_call", {}, metadata)], sync=True)
+            self._calls.give_up_own("compaction" if aside else "act")
+            self._calls.keep_own(call := self._write_call(request, aside))
             return call
+
+    def _write_call(self, request: Request, aside: bool) -> ModelCall:
+        self._end_abandoned()
+        calls, given = self._calls, exact_items(request.messages)
+        provider = self._provider_of(request)
+        swaps = bool(request.model) and request.model != self.model
+        drafts: list[Draft] = []
+        if not aside and calls.is_main(request, given, swaps and bool(self.model)):
+            self.api = request.api or self.api
+            if swaps:
+                self.model_swap(request.model, provider=provider, source="request")
+            self._sdk_provider = request.provider
+            drafts, conversation = calls.advance_main(request, given), MAIN
+            content = calls.main.set_parameters(request.parameters)
+            head = self._appender.upcoming_seq() + len(drafts) - 1 if drafts else self._context_head
+            metadata = {"context_head": head, **calls.main.hashes()}
+        else:
+            conversation, content, metadata = calls.advance_side(request, given, aside)
+        call = calls.begin("compaction" if aside else "act", conversation)
+        call.model, call.provider = request.model or self.model, provider
+        metadata = {"turn": call.turn, "phase": call.phase, "num_messages": len(request.messages), **metadata}
+        if request.model:
+            metadata |= {"model": request.model, "provider": provider}
+        for name in ("api", "headers", "omitted"):
+            if value := getattr(request, name):
+                metadata[name] = value
+        self._write([*drafts, ("model_call", content, metadata)], sync=True)
+        return call
+
+    def _provider_of(self, request: Request) -> str:
+        """The run's own name for its provider holds until a request comes from another SDK."""
+        same = not request.provider or self._sdk_provider in ("", request.provider)
+        return (self.provider if same else "") or request.provider
+
+    def _end_abandoned(self) -> None:
+        if self._exchanges:
+            for exchange in [exchange for exchange in self._exchanges if exchange.abandoned]:
+                self._end_exchange(exchange)
 
     @never_raises
     def model_response(
@@ -187,15 +254,17 @@ class Journal(AbstractContextManager["Journal"]):
         billed: bool = False,
         model: str | None = None,
         request_id: str | None = None,
+        incomplete: bool = False,
     ) -> None:
-        """Answers `call`, by default the latest. `model` is the one that the provider says answered.
+        """Answers `call`, by default the latest of this thread or task. `model` is the one that answered.
 
         `usage` is a mapping of token counts, or the provider's own object. A cost that is not `billed` is estimated.
         """
         with self._lock:
+            call = self._calls.end(call)
             metadata = {
-                "turn": self.turn + 1,
-                "phase": (call or self._latest_call).phase,
+                "turn": call.turn + 1,
+                "phase": call.phase,
                 "stop_reason": stop_reason,
                 "tool_calls": list(tool_calls),
                 "usage": token_counts(plain(usage)),
@@ -204,7 +273,18 @@ class Journal(AbstractContextManager["Journal"]):
                 "effective_model": model,
                 "provider_request_id": request_id,
             }
+            if incomplete:
+                metadata["incomplete"] = True
             self._emit("model_response", {"text": plain(text)}, plain(metadata))
+
+    @never_raises
+    def model_error(self, error: BaseException | str, *, call: ModelCall | None = None) -> None:
+        """The call failed for good. An exception's message is left out, since a provider may quote the key in it."""
+        status = getattr(error, "status_code", None) or getattr(error, "code", None)
+        with self._lock:
+            call = self._calls.end(call)
+            metadata = {"turn": call.turn + 1, "phase": call.phase, "status": status if type(status) is int else None}
+            self._emit("model_error", {"error": error if isinstance(error, str) else type(error).__name__}, metadata)
 
     @never_raises
     def model_swap(
@@ -222,14 +302,14 @@ class Journal(AbstractContextManager["Journal"]):
         """
         with self._lock:
             if messages is not None:
-                self._write(self._conversation.advance(messages))
+                self._write(self._calls.main.advance(messages))
             if not self.model:  # the first to be named
                 self._execution.models_used[0] |= {"model": model, "provider": provider or self.provider}
                 self._emit(MODEL_NAMED, {}, {"to": f"{self.provider}:{self.model}"})
                 return
             metadata = {"from": f"{self.provider}:{self.model}", "to": f"{provider or self.provider}:{model}"}
-            counts = {"turn": self.turn, "source": source, "blocks_dropped": self._conversation.strip()}
-            self._emit("model_swap", {"reason": reason}, metadata | counts)
+            counts = {"turn": self.turn, "source": source, "blocks_dropped": self._calls.main.strip(self.api)}
+            self._emit("model_swap", {"reason": reason}, metadata | counts | ({"api": self.api} if self.api else {}))
 
     @never_raises
     def tool_call(self, name: str, input: object, *, id: str) -> None:
@@ -265,7 +345,7 @@ class Journal(AbstractContextManager["Journal"]):
         """Write an event of any type."""
         with self._lock:
             if type in FOLDED:
-                self._conversation.invalidate()
+                self._calls.invalidate()
             self._emit(type, plain(payload), {})
 
     @never_raises
@@ -273,6 +353,7 @@ class Journal(AbstractContextManager["Journal"]):
         """Sync, and name the journal as it now stands: what a `JournalHead` fingerprints."""
         with self._lock:
             if not self.finished:
+                self._end_abandoned()
                 self._write([], sync=True)
             return self._appender.vouched()
 
@@ -284,6 +365,8 @@ class Journal(AbstractContextManager["Journal"]):
         with self._lock:
             if self.finished:
                 return
+            for exchange in list(self._exchanges):
+                self._end_exchange(exchange)
             identity = {
                 "run_id": self.run_id,
                 "status": status,
@@ -325,7 +408,7 @@ class Journal(AbstractContextManager["Journal"]):
         try:
             lines = self._appender.append(self._appender.redact(drafts), sync=sync)
         except BaseException:
-            self._conversation.invalidate()
+            self._calls.invalidate()
             raise
         for seq, (kind, _, _) in enumerate(drafts, first):
             if kind.startswith("context_"):

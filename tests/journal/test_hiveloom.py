@@ -41,7 +41,7 @@ def test_each_model_call_gives_what_was_on_the_wire_or_says_that_it_cannot(name)
         sent = {part: sent[part] for part in ("system", "messages", "tools")}
         _, ours = answer("trace", path, "--materialize", seq)
         same = json.dumps(ours["request"], sort_keys=True) == json.dumps(sent, sort_keys=True)
-        assert same == ours["faithful"] == (name != "redaction" or seq == "6")
+        assert same == ours["context_faithful"] == (name != "redaction" or seq == "6")
         assert state_at_model_call(read_events(path), int(seq)).as_request() == ours["request"]
 
 

@@ -69,14 +69,14 @@ def test_a_torn_last_line_is_reported_and_the_rest_is_read(path):
     path.write_bytes(path.read_bytes()[:-20])
     done = command("trace", path)
     assert (done.exit_code, "torn last line" in done.stderr, "incomplete" in done.stdout) == (0, True, True)
-    assert materialize(path, calls(path)[-1]).faithful
+    assert materialize(path, calls(path)[-1]).context_faithful
 
 
 def test_a_changed_system_prompt_is_unfaithful_even_when_chained_again(path):
     events = read_events(path)
     events[2]["payload"]["system"] = "new"
     path.write_bytes(chained(events))
-    assert answer("trace", path, "--materialize", 3)[1]["faithful"] is False
+    assert answer("trace", path, "--materialize", 3)[1]["context_faithful"] is False
 
 
 @pytest.mark.parametrize("flags", [(), ("--json",), ("-m", 5), ("-m", 5, "--json")])

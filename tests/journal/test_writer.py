@@ -57,7 +57,7 @@ def test_any_sequence_of_requests_folds_back_equal(steps, rewinding):
         assert verify_chain(journal.path).ok
         folded = [materialize(journal.path, seq) for seq in calls(journal.path)]
         assert json.dumps([found.state.as_request() for found in folded]) == json.dumps(sent)
-        assert all(found.faithful for found in folded)
+        assert all(found.context_faithful for found in folded)
         assert [call["request_hash"] for call in payloads(journal.path, "model_call")] == [hashed(r).hash for r in sent]
 
 
@@ -78,7 +78,7 @@ def test_the_file_grows_linearly(folder, moving_cache_marker):
                 held.append(user(f"{turn} " + "x" * 4000))
                 last = {**held[-1], "cache_control": {"type": "ephemeral"}} if moving_cache_marker else held[-1]
                 journal.model_call(system="s" * 5000, messages=[*held[:-1], last])
-        assert materialize(journal.path, calls(journal.path)[-1]).faithful
+        assert materialize(journal.path, calls(journal.path)[-1]).context_faithful
         return journal.path.stat().st_size
 
     assert size(200) < 11 * size(20)
@@ -229,7 +229,7 @@ def test_a_full_disk_raises_nothing_and_the_journal_says_what_it_lost(folder, mo
     assert verify_chain(journal.path).ok
     events = read_events(journal.path)
     assert payloads(journal.path, "journal_gap") == [{"events": 7}]
-    assert materialize(journal.path, calls(journal.path)[-1]).faithful
+    assert materialize(journal.path, calls(journal.path)[-1]).context_faithful
     assert events[-2]["payload"]["context_head"] == events[-3]["seq"]
 
 

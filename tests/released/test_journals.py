@@ -27,10 +27,11 @@ def test_a_journal_is_intact_and_its_record_vouches_for_all_of_it(host, run, lin
     assert (checked["ok"], checked["checked"], checked["record"]["vouched"]) == (True, lines, lines)
 
 
-def test_a_request_is_rebuilt_as_it_was_sent(host):
+def test_a_request_is_rebuilt_as_it_was_sent_and_said_to_lack_its_parameters(host):
     rebuilt = host.json("journal", "trace", "run_books", "--materialize", 13)
     request = rebuilt["request"]
-    assert rebuilt["faithful"]
+    assert (rebuilt["context_faithful"], rebuilt["faithful"], "body" in rebuilt) == (True, False, False)
+    assert "did not keep the other parameters" in rebuilt["reason"]
     assert (request["system"], [tool["name"] for tool in request["tools"]]) == ("You keep the books.", ["ledger"])
     question, _, result = request["messages"]
     assert question == {"role": "user", "content": "What does Zoë owe?"}

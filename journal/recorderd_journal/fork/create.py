@@ -60,7 +60,7 @@ def create_fork(
     point, described = prefix.point(), _journaled_harness(prefix)
     settings = parse_spec(described["spec"])
     spec, override = _spec_for(described["spec"], settings, prefix.model, provider, model)
-    context = json.dumps(prefix.state.as_request())
+    context = json.dumps(prefix.state.as_context())
     warnings = [*_warnings(prefix, point, at, context, spec), *_model_warnings(prefix, settings, override)]
     source = _source(source, journal, settings)
     if directory is None:
@@ -152,7 +152,7 @@ def _model_warnings(prefix: Prefix, settings: Mapping[str, Any], override: dict[
             yield f"this call went to {prefix.model}, and the fork will resume on {resumes_on} (see --model)"
         elif not is_named(settings, *chosen):
             yield f"{SPEC_FILE} has no `models` list, so only the provider can tell whether {resumes_on} exists"
-        if strip_internal(prefix.state.messages)[1]:
+        if strip_internal(prefix.state.messages, prefix.state.api)[1]:
             yield f"the prefix holds blocks that only {prefix.model} accepts; resuming on another model drops them"
 
 

@@ -30,10 +30,14 @@ def _point(seq: int, call: dict[str, Any]) -> ForkPoint:
     return ForkPoint(seq, turn, str(call.get("phase", "act")), count)
 
 
+def _is_point(call: dict[str, Any]) -> bool:
+    """A call that carries a conversation on. An aside, such as a compaction's, does not."""
+    return not call.get("inline") or ("conversation" in call and call.get("phase") == "act")
+
+
 def list_points(journal: StrPath) -> list[ForkPoint]:
-    """The calls that carry the conversation on. An inline one, such as a compaction's, stands aside from it."""
     calls = ((event.seq, event.payload) for event in JournalReader(journal) if event.type == "model_call")
-    return [_point(seq, call) for seq, call in calls if not call.get("inline")]
+    return [_point(seq, call) for seq, call in calls if _is_point(call)]
 
 
 class Prefix:
@@ -45,9 +49,9 @@ class Prefix:
     def __init__(self, journal: StrPath, at: int | None = None) -> None:
         self.envelope: dict[str, Any] = {}
         self.started: dict[str, Any] = {}
-        self.state = ContextState()
+        self.state = self._main = ContextState()
         self.sidecars = Sidecars()
-        self.model = ""
+        self.model = self._main_model = ""
         self.call: dict[str, Any] = {}
         self.line_hash = ""
         self._seq = self._first_too_late = -1
@@ -60,21 +64,23 @@ class Prefix:
                 self._begin(reader.fields(), event)
             if event.type not in _REPLAYED or self._first_too_late >= 0:
                 continue
-            if event.type != "model_call":
+            if event.type != "model_call" or not _is_point(call := event.payload):
                 waiting.append(event)
-            elif not (call := event.payload).get("inline"):
-                if at is not None and event.seq > at:
-                    self._first_too_late = event.seq
-                    continue
+            elif at is not None and event.seq > at:
+                self._first_too_late = event.seq
+            else:
                 self._replay(waiting)
-                self.state.apply(event.type, call)
+                self._main.apply(event.type, call)
+                self.state, self.model = self._main.at(event.type, call), self._main_model
+                if call.get("inline") and call.get("model"):
+                    self.model = f"{call.get('provider', '')}:{call['model']}"
                 self._seq, self.call, self.line_hash = event.seq, call, reader.head
 
     def _begin(self, envelope: dict[str, Any], event: LazyEvent) -> None:
         self.envelope = envelope
         if event.type == "run_started":
             self.started = event.payload
-            self.model = f"{self.started.get('provider') or ''}:{self.started.get('model') or ''}"
+            self.model = self._main_model = f"{self.started.get('provider') or ''}:{self.started.get('model') or ''}"
             self.sidecars = Sidecars(self.started.get("lineage"))
 
     def _replay(self, waiting: list[LazyEvent]) -> None:
@@ -82,9 +88,9 @@ class Prefix:
             if event.type in SIDECAR_EVENTS:
                 self.sidecars.apply(event.type, event.payload)
                 continue
-            self.state.apply(event.type, event.payload)
+            self._main.apply(event.type, event.payload)
             if event.type in NAMING_A_MODEL:
-                self.model = str(event.payload.get("to"))
+                self._main_model = str(event.payload.get("to"))
         waiting.clear()
 
     @property

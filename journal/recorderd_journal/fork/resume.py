@@ -1,19 +1,22 @@
 """Open a fork for the agent's loop, after checking it against the journal line that it claims to come from."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recorderd_format.errors import BadData
 from recorderd_journal import layout
-from recorderd_journal.fold import Message, strip_internal
+from recorderd_journal.fold import ContextState, Message, strip_internal
 from recorderd_journal.folder import StrPath, run_path
 from recorderd_journal.fork.prefix import Prefix
 from recorderd_journal.fork.sidecars import NOTES, SPILLS, Manifests
 from recorderd_journal.harness.fork_file import ForkFile
 from recorderd_journal.harness.sidecar_files import read_verified
 from recorderd_journal.harness.spec import SPEC_FILE, Harness, declared_model
+from recorderd_journal.providers.apis import CODECS
+from recorderd_journal.values import plain
 
 if TYPE_CHECKING:
     from recorderd_journal.writer import Journal
@@ -23,7 +26,7 @@ _ADVICE = "Make the fork again"
 
 @dataclass(frozen=True)
 class Resumed:
-    """`harness`, `provider` and `model` are the fork's, as edited. `system` and `tools` are what the parent sent.
+    """`harness`, `provider` and `model` are the fork's, as edited. The rest is what the parent sent.
 
     `parent` is the journal that the messages were checked against, or None if it is gone.
     """
@@ -38,13 +41,38 @@ class Resumed:
     lineage: dict[str, Any]
     trace_dir: Path
     parent: Path | None
+    sent: ContextState
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """All of the parent's request but its model, system prompt, messages and tools. Empty if none were kept."""
+        codec = CODECS.get(self.sent.api)
+        apart = ("model", "tools", codec.messages_key, codec.system_key) if codec else ("model",)
+        return {name: value for name, value in (self.sent.parameters or {}).items() if name not in apart}
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """Those that turned the API's beta features on."""
+        return self.sent.headers
+
+    def request(self, messages: Sequence[object] | None = None) -> dict[str, Any]:
+        """The body of the parent's request, on the fork's model, with `messages` if the run has gone on."""
+        parameters = dict(self.sent.parameters or {})
+        if self.model and ("model" in parameters or not self.sent.api):
+            parameters["model"] = self.model
+        now = self.messages if messages is None else plain(list(messages))
+        return ContextState(self.system, now, self.tools, parameters, self.sent.api).body()
 
     def start_journal(self, **options: Any) -> "Journal":
         """The resumed run's journal, with its lineage, messages, spills and notes. `options` are `Journal`'s."""
         from recorderd_journal.writer import Journal
 
         options = {"input": self.task, "provider": self.provider, "model": self.model, **options}
-        return Journal(self.harness, trace_dir=self.trace_dir, lineage=self.lineage, messages=self.messages, **options)
+        journal = Journal(
+            self.harness, trace_dir=self.trace_dir, lineage=self.lineage, messages=self.messages, **options
+        )
+        journal.api = self.sent.api
+        return journal
 
 
 def open_fork(folder: StrPath) -> Resumed:
@@ -56,7 +84,7 @@ def open_fork(folder: StrPath) -> Resumed:
         harness = replace(harness, name=fork_file.harness_name or harness.name, id=harness.id or fork_file.harness_id)
     trace_dir = layout.inside(folder, layout.own_trace_dir(harness.settings))
     context = _context(layout.inside(folder, fork_file.context_file))
-    messages = context["messages"]
+    messages, sent = context["messages"], ContextState.from_context(context)
     granted = {SPILLS: fork_file.spill_manifest, NOTES: fork_file.notes_manifest}
     _check_files(trace_dir, granted)
     task = _first_message_text(messages)
@@ -64,13 +92,13 @@ def open_fork(folder: StrPath) -> Resumed:
     if parent := _parent_journal(fork_file, trace_dir):
         prefix = Prefix(parent, fork_file.at_seq)
         _check_against(prefix, fork_file, messages, granted)
-        context, written_by = prefix.state.as_request(), prefix.model
+        sent, written_by = prefix.state, prefix.model
         task = prefix.started["input"] if isinstance(prefix.started.get("input"), str) else task
     provider, model = declared_model(harness.settings, written_by or ":")
     if written_by and written_by != f"{provider}:{model}":
-        messages = strip_internal(messages)[0]
-    system, tools = context.get("system", ""), context.get("tools", [])
-    return Resumed(harness, provider, model, messages, system, tools, task, fork_file.lineage(), trace_dir, parent)
+        messages = strip_internal(messages, sent.api)[0]
+    lineage = fork_file.lineage()
+    return Resumed(harness, provider, model, messages, sent.system, sent.tools, task, lineage, trace_dir, parent, sent)
 
 
 def _context(path: Path) -> dict[str, Any]:
@@ -116,7 +144,7 @@ def _check_against(prefix: Prefix, fork_file: ForkFile, messages: list[Message],
 
 
 def _first_message_text(messages: list[Message]) -> str:
-    content = messages[0].get("content") if messages else ""
+    content = messages[0].get("content", messages[0].get("parts")) if messages else ""
     if isinstance(content, list):
         return "\n".join(str(block["text"]) for block in content if isinstance(block, dict) and "text" in block)
     return content if isinstance(content, str) else ""

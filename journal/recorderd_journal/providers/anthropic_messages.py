@@ -1,154 +1,50 @@
-"""Journals what a client of the `anthropic` package sends and receives, as its middleware."""
+"""Anthropic's Messages API, also as Bedrock and Vertex AI serve it."""
 
-import asyncio
-import json
-from collections.abc import AsyncIterator, Iterator
-from contextvars import ContextVar
-from typing import Any
+import re
 
-from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, CallNext, Middleware, NotGiven, Omit
-
-from recorderd_journal.failsafe import never_raises
-from recorderd_journal.providers.calls import CallSink, ModelCall
-
-# The client runs its middleware again for each retry, in the same thread or task, and a retry is the same call.
-_CALL: ContextVar[ModelCall | None] = ContextVar("call", default=None)
+from recorderd_journal.providers.calls import Json, ToolUse
+from recorderd_journal.providers.codec import Codec
 
 
-class JournalMiddleware(Middleware):
-    def __init__(self, journal: CallSink, aside: bool) -> None:
-        self._journal, self._aside = journal, aside
+class AnthropicMessages(Codec):
+    api, provider = "anthropic-messages", "anthropic"
+    path = re.compile(
+        r"/v1/messages$|(?:/model|/anthropic/models)/(?!count-tokens:)(?P<model>.+)"
+        r"(?:/invoke|/invoke-with-response-stream|:rawPredict|:streamRawPredict)$"
+    )
 
-    def handle(self, request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
-        if not _is_model_call(request):
-            return call_next(request)
-        if not request.retries_taken:
-            _CALL.set(self._journal_request(request))
-        response = call_next(request)
-        self._journal_response(response.http_response, request.stream)
-        return response
+    def read_body(self, body: Json) -> None:
+        self._read_message(body)
+        self.complete = True
 
-    async def handle_async(self, request: APIRequest, call_next: AsyncCallNext) -> AsyncAPIResponse[Any]:
-        if not _is_model_call(request):
-            return await call_next(request)
-        if not request.retries_taken:
-            _CALL.set(await asyncio.to_thread(self._journal_request, request))  # it waits for the disk
-        response = await call_next(request)
-        self._journal_response(response.http_response, request.stream)
-        return response
-
-    @never_raises
-    def _journal_request(self, request: APIRequest) -> ModelCall | None:
-        fields: dict[str, Any] = {**request.json, **(request.options.extra_json or {})}  # type: ignore[dict-item]
-        body = {name: value for name, value in fields.items() if not isinstance(value, NotGiven | Omit)}
-        if not self._journal.model and not self._aside:
-            self._journal.model_swap(body["model"], provider="anthropic")
-        return self._journal.model_call(
-            messages=body["messages"],
-            system=body.get("system"),
-            tools=body.get("tools"),
-            model=body["model"],
-            aside=self._aside,
-        )
-
-    @never_raises
-    def _journal_response(self, response: Any, streamed: bool) -> None:
-        """A body that is still to come is read as the caller reads it, so streaming stays streaming."""
-        if not response.is_success:
-            return
-        reader = _ResponseReader(self._journal, _CALL.get(), streamed, response.headers.get("request-id"))
-        if response.is_closed:
-            reader.feed(response.content)
-            reader.end()
-            return
-        chunks, async_chunks = response.iter_bytes, response.aiter_bytes
-
-        def tee(*args: Any, **kwargs: Any) -> Iterator[bytes]:
-            try:
-                for chunk in chunks(*args, **kwargs):
-                    reader.feed(chunk)
-                    yield chunk
-            finally:
-                reader.end()
-
-        async def tee_async(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
-            try:
-                async for chunk in async_chunks(*args, **kwargs):
-                    reader.feed(chunk)
-                    yield chunk
-            finally:
-                reader.end()
-
-        # A caller who stops early closes the response; the generators would end only when they are collected.
-        close, close_async = response.close, response.aclose
-
-        def closed() -> None:
-            reader.end()
-            close()
-
-        async def closed_async() -> None:
-            reader.end()
-            await close_async()
-
-        response.iter_bytes, response.aiter_bytes = tee, tee_async
-        if streamed:
-            response.close, response.aclose = closed, closed_async
-
-
-def _is_model_call(request: APIRequest) -> bool:
-    return request.method.lower() == "post" and request.path.endswith("/v1/messages")
-
-
-class _ResponseReader:
-    """Gathers one response from a JSON body or from server-sent events, and journals it once."""
-
-    def __init__(self, journal: CallSink, call: ModelCall | None, streamed: bool, request_id: str | None) -> None:
-        self._journal, self._call, self._streamed, self._request_id = journal, call, streamed, request_id
-        self._unread = bytearray()
-        self._message: dict[str, Any] = {}
-        self._usage: dict[str, Any] = {}
-        self._blocks: list[dict[str, Any]] = []
-        self._done = False
-
-    @never_raises
-    def feed(self, chunk: bytes) -> None:
-        self._unread += chunk
-        if self._streamed and b"\n" in chunk:
-            *lines, self._unread = self._unread.split(b"\n")
-            for line in lines:
-                if line.startswith(b"data:"):
-                    self._take(json.loads(line[5:]))
-
-    def _take(self, event: dict[str, Any]) -> None:
+    def read_event(self, event: Json) -> None:
         kind = event.get("type")
-        if kind == "message_start":
-            self._begin(event["message"])
+        if kind == "content_block_delta":
+            delta = event["delta"]
+            if delta.get("type") == "text_delta":
+                self._texts.append(delta["text"])
+            elif delta.get("type") == "input_json_delta" and event["index"] in self._tools:
+                self._tools[event["index"]][1].append(delta["partial_json"])
+        elif kind == "message_start":
+            self._read_message(event["message"])
         elif kind == "content_block_start":
-            self._blocks.append(event["content_block"])
-        elif kind == "content_block_delta" and event["delta"].get("type") == "text_delta":
-            self._blocks.append({"type": "text", "text": event["delta"]["text"]})
+            self._read_block(event["index"], event["content_block"])
         elif kind == "message_delta":
-            self._message |= event["delta"]
-            self._usage |= {name: count for name, count in event.get("usage", {}).items() if count is not None}
+            self._stop_reason = event["delta"].get("stop_reason")
+            self._usage |= {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
         elif kind == "message_stop":
-            self.end()
+            self.complete = self.ended = True
+        elif kind == "error":
+            self._fail(event.get("error"))
 
-    def _begin(self, message: dict[str, Any]) -> None:
-        self._message, self._usage, self._blocks = message, message.get("usage") or {}, message.get("content") or []
+    def _read_message(self, message: Json) -> None:
+        self._model, self._stop_reason = message.get("model"), message.get("stop_reason")
+        self._usage = dict(message.get("usage") or {})
+        for index, block in enumerate(message.get("content") or ()):
+            self._read_block(index, block)
 
-    @never_raises
-    def end(self) -> None:
-        if not self._streamed and not self._done:
-            self._begin(json.loads(self._unread))
-        if self._done or not self._message:
-            return
-        self._done = True
-        self._journal.model_response(
-            "".join(block["text"] for block in self._blocks if block["type"] == "text"),
-            call=self._call,
-            stop_reason=self._message.get("stop_reason"),
-            tool_calls=[block["name"] for block in self._blocks if block["type"] == "tool_use"],
-            usage=self._usage,
-            model=self._message.get("model"),
-            request_id=self._request_id,
-        )
+    def _read_block(self, index: int, block: Json) -> None:
+        if block.get("type") == "text":
+            self._texts.append(block["text"])
+        elif block.get("type") == "tool_use":
+            self._tools[index] = ToolUse(block["id"], block["name"], block.get("input")), []

@@ -1,25 +1,48 @@
-"""What a provider's codec reports to, so that none of them knows the writer."""
+"""A model call's request and answer, in the one shape that every codec gives."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
+import msgspec
 
-class ModelCall(NamedTuple):
-    """The handle of a journaled request, which its response takes."""
-
-    turn: int
-    phase: str
+Json = dict[str, Any]
 
 
-class CallSink(Protocol):
-    """The part of `Journal` that takes model calls."""
+class Request(msgspec.Struct):
+    """A request in parts, each as the API spells it. `parameters` is all the rest of the body, or None if unknown."""
 
-    @property
-    def model(self) -> str: ...
+    messages: Any
+    system: Any = ""
+    tools: Any = ()
+    parameters: Any = None
+    model: str = ""
+    api: str = ""
+    provider: str = ""
+    headers: dict[str, str] = {}  # only those that change what the model does
+    omitted: str = ""  # why this is less than what was sent: a key of `OMISSIONS`
+    stored_history: bool = False  # the provider holds the earlier messages, and these are only the new ones
 
-    def model_swap(self, model: str, *, provider: str) -> None: ...
 
-    def model_call(self, *, messages: Any, system: Any, tools: Any, model: str, aside: bool) -> ModelCall | None: ...
+OMISSIONS = {
+    "credentials": "the request held credentials, which are never kept",
+    "reported": "this is the request as a framework reported it, not as its client sent it",
+}
 
-    def model_response(
-        self, text: str, *, call: Any, stop_reason: Any, tool_calls: list[str], usage: Any, model: Any, request_id: Any
-    ) -> None: ...
+
+class ToolUse(msgspec.Struct):
+    """A tool call that the model issued. `input` is text where the model's is no JSON, or was cut short."""
+
+    id: str
+    name: str
+    input: Any
+
+
+class Answer(msgspec.Struct):
+    """`usage` has the counts of `usage.USAGE`, or is None if the provider gave none."""
+
+    text: str
+    tool_calls: list[ToolUse]
+    stop_reason: str | None
+    usage: dict[str, int] | None
+    model: str | None
+    complete: bool
+    error: str | None  # the kind of failure that the provider reported in place of the rest

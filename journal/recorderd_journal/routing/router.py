@@ -108,7 +108,7 @@ class ModelRouter(Generic[Client]):
             return messages
         self.provider, self.model = provider, model
         self.journal.model_swap(model, provider=provider, reason=order.reason, source=order.source, messages=messages)
-        return strip_internal([plain(message) for message in messages])[0]
+        return strip_internal([plain(message) for message in messages], self.journal.api)[0]
 
 
 def _awaits_tool(messages: list[Any]) -> bool:

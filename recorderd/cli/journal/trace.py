@@ -119,14 +119,17 @@ def _materialize(path: Path, seq: int, as_json: bool) -> None:
     if as_json:
         request = {"system": state.system, "tools": state.tools, "messages": []}
         about = {"ok": True, "run_id": run_id_of(path), "seq": seq, "type": found.type, "faithful": found.faithful}
+        about |= {"context_faithful": found.context_faithful, "reason": found.reason}
+        if state.parameters is not None:
+            about |= {"api": state.api, "headers": state.headers, "body": state.body()}
         _write_list({**about, "request": request}, _batches(state.messages), b"]}}")
         return
     if not found.faithful:
-        warn("the model was sent something else; the journal was redacted or damaged.")
+        warn(f"{found.reason}.")
     try:
-        sys.stdout.buffer.write(msgspec.json.format(_ascii_json(state.as_request())) + b"\n")
+        sys.stdout.buffer.write(msgspec.json.format(_ascii_json(state.body())) + b"\n")
     except msgspec.DecodeError:  # half a surrogate pair
-        click.echo(json.dumps(state.as_request(), indent=2))
+        click.echo(json.dumps(state.body(), indent=2))
 
 
 def _summary(path: Path) -> dict[str, Any]:

@@ -9,8 +9,10 @@ import pytest
 import yaml
 
 import recorderd
+from tests.journal.providers.clients import Messages
 from tests.journal.runs import THEIRS, TRACES, answer, converse, refusal, their_harness, writable_copy
 from tests.support import run
+from tests.support.model_apis import model_server
 
 pytestmark = pytest.mark.interop
 
@@ -126,3 +128,30 @@ def test_we_resume_its_fork(folder):
         converse(journal, resumed.messages, "done")
     lineage = recorderd.read_events(journal.path)[0]["payload"]["lineage"]
     assert lineage == recorderd.read_events(THEIRS / "run_fork1.jsonl")[0]["payload"]["lineage"]
+
+
+def test_hiveloom_verifies_a_wrapped_client_s_journal_and_resumes_our_fork_of_it(folder):
+    ledger, api = their_harness(folder, "ledger"), Messages()
+    with model_server(["one", "beside", 400, "two"]) as server, recorderd.Journal(ledger) as journal:
+        client = journal.wrap(api.client(server))
+        with api.ask(client, [api.user("a")], stream=True, model=journal.model) as stream:
+            api.ask(client, [api.user("b")], model="other")
+            list(stream)
+        with pytest.raises(Exception, match="scripted"):
+            api.ask(client, [api.user("a")], model=journal.model)
+        api.ask(client, [api.user("a"), *api.turn()], model=journal.model)
+    made = recorderd.fork(journal.path)
+    (folder / "script").write_text(json.dumps([{"blocks": [{"type": "text", "text": '{"total": 241.0}'}]}]))
+    settings = {"HOME": folder, "HIVELOOM_HOME": folder / "home", "SCRIPT": folder / "script", "WIRE": folder / "wire"}
+
+    def hiveloom(*args):
+        env = {**settings, "HIVELOOM_TRUST": "always"}
+        done = run(Path(sys.executable).with_name("hiveloom"), *args, "--json", env=env, cwd=folder)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    assert hiveloom("trace", journal.run_id, "--dir", ledger, "--verify") == answer("trace", journal.path, "--verify")
+    rebuilt = hiveloom("trace", journal.run_id, "--dir", ledger, "--materialize", made.at_seq)
+    assert (rebuilt["faithful"], rebuilt["request"]["messages"]) == (True, server.bodies[-1]["messages"])
+    hiveloom("run", made.directory, "--resume", "--approve")
+    assert json.loads((folder / "wire").read_text().splitlines()[0])["messages"] == server.bodies[-1]["messages"]

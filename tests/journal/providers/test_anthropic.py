@@ -1,55 +1,16 @@
 """The real `anthropic` package, against a scripted server on loopback."""
 
-import gzip
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anthropic
 import pytest
 
 from recorderd import Journal, materialize
 from tests.journal.support import calls, payloads, user
-from tests.support.machine.model import anthropic as events_of
 
 TOOLS = [{"name": "add", "description": "Adds.", "input_schema": {"type": "object"}}]
 SYSTEM = [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}]
 ASKING = {"model": "small", "max_tokens": 9, "system": SYSTEM, "tools": TOOLS}
-
-
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        self.server.bodies.append(body)
-        step = self.server.steps.pop(0)
-        events = list(events_of("" if step == 529 else step, body))
-        if body.get("stream"):
-            text = "".join(
-                f"event: {event['type']}\ndata: {json.dumps(event, ensure_ascii=False)}\n\n" for event in events
-            )
-        else:
-            block = {"type": "text", "text": step} if isinstance(step, str) else events[1]["content_block"]
-            usage = {"input_tokens": 10, "output_tokens": 5}
-            text = json.dumps({**events[0]["message"], **events[-2]["delta"], "content": [block], "usage": usage})
-        self.send_response(529 if step == 529 else 200)
-        self.send_header("content-type", "text/event-stream" if body.get("stream") else "application/json")
-        self.send_header("content-encoding", "gzip")
-        self.send_header("retry-after-ms", "1")
-        self.end_headers()
-        self.wfile.write(gzip.compress(text.encode()))
-
-
-@pytest.fixture
-def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.steps, server.bodies = [[("add", {"a": 1.0})], "Zwei ✓"], []
-        server.client = {"base_url": f"http://127.0.0.1:{server.server_port}", "api_key": "none"}
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
 
 
 def assert_journaled(journal, server):
@@ -82,7 +43,7 @@ def unread_at_first(messages, /, **request):
 def test_one_line_journals_exactly_what_the_server_received(folder, server, ask, beta):
     messages = [user("1 + 1?")]
     with Journal("h", trace_dir=folder) as journal:
-        client = journal.wrap(anthropic.Anthropic(**server.client))
+        client = journal.wrap(anthropic.Anthropic(**server.options))
         for _ in range(2):
             answer = ask(client.beta.messages if beta else client.messages, messages=messages, **ASKING)
             messages += [{"role": "assistant", "content": answer.content}, user("2")]
@@ -93,7 +54,7 @@ def test_iterators_and_files_in_a_request_are_journaled_as_they_were_sent(folder
     (folder / "a.png").write_bytes(b"\x89PNG")
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": folder / "a.png"}}
     with Journal("h", trace_dir=folder) as journal:
-        client = journal.wrap(anthropic.Anthropic(**server.client))
+        client = journal.wrap(anthropic.Anthropic(**server.options))
         for _ in range(2):
             client.messages.create(**{**ASKING, "tools": iter(TOOLS)}, messages=iter([user(iter([image]))]))
     assert server.bodies[0]["messages"][0]["content"][0]["source"]["data"] == "iVBORw=="
@@ -102,7 +63,7 @@ def test_iterators_and_files_in_a_request_are_journaled_as_they_were_sent(folder
 
 async def test_the_async_client_is_journaled_too(folder, server):
     with Journal("h", trace_dir=folder) as journal:
-        client = journal.wrap(anthropic.AsyncAnthropic(**server.client))
+        client = journal.wrap(anthropic.AsyncAnthropic(**server.options))
         first = await client.messages.create(messages=[user("1 + 1?")], **ASKING)
         messages = [user("1 + 1?"), {"role": "assistant", "content": first.content}]
         async with client.messages.stream(messages=messages, **ASKING) as stream:
@@ -113,7 +74,7 @@ async def test_the_async_client_is_journaled_too(folder, server):
 def test_a_retry_is_one_call_a_count_none_and_an_abandoned_stream_is_still_an_answer(folder, server):
     server.steps = [529, "one", "count", "two"]
     with Journal("h", trace_dir=folder) as journal:
-        client = journal.wrap(anthropic.Anthropic(**server.client))
+        client = journal.wrap(anthropic.Anthropic(**server.options))
         client.messages.create(messages=[user("a")], **ASKING)
         client.messages.count_tokens(messages=[user("a")], model="small")
         with client.messages.create(messages=[user("a")], stream=True, **{**ASKING, "model": "large"}) as stream:
@@ -125,7 +86,7 @@ def test_a_retry_is_one_call_a_count_none_and_an_abandoned_stream_is_still_an_an
 def test_an_answer_keeps_its_own_call_s_phase_after_a_retry_and_with_an_aside_in_flight(folder, server):
     server.steps = [529, "main", "summary"]
     with Journal("h", trace_dir=folder) as journal:
-        client = anthropic.Anthropic(**server.client)
+        client = anthropic.Anthropic(**server.options)
         with journal.wrap(client).messages.create(messages=[user("a")], stream=True, **ASKING) as stream:
             journal.wrap(client, aside=True).messages.create(messages=[user("sum up")], **ASKING)
             list(stream)

@@ -58,7 +58,7 @@ def test_a_swap_waits_for_the_turn_boundary_and_strips_thinking(router):
     swap = {"from": "lab:small", "to": "other:large", "reason": "harder", "source": "operator", "blocks_dropped": 3}
     assert payloads(router, "model_swap") == [{**swap, "turn": 0}]
     sent = recorderd.materialize(journal.path, recorderd.fork_points("run")[-1].seq)
-    assert sent.faithful and sent.state.messages == turn.messages
+    assert sent.context_faithful and sent.state.messages == turn.messages
     stats = answer("stats")
     assert (stats["versions"][0]["runs"], stats["versions"][0]["swapped_runs"]) == (0, 1)
     assert stats["model_paths"][0]["model_path"] == "lab:small>other:large"
