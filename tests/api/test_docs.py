@@ -2,7 +2,7 @@ import re
 import sys
 
 from tests.api.support import told
-from tests.journal.providers.test_anthropic import server  # noqa: F401
+from tests.journal.providers.conftest import server  # noqa: F401
 from tests.journal.support import everything_in
 from tests.support import RECORDERD, ROOT, run
 from tests.support.daemon import Daemon
@@ -23,7 +23,7 @@ def test_the_examples_of_the_journal_page_run(processes, folder, server):  # noq
     daemon = Daemon(processes, folder, data=folder / "state/recorderd")
     (folder / ".hiveloom/traces").mkdir(parents=True)
     (folder / ".hiveloom/traces/rules.json").write_text(blocks("journal.md", "json"))
-    env = {**daemon.hook_env, "ANTHROPIC_BASE_URL": server.client["base_url"], "ANTHROPIC_API_KEY": "none"}
+    env = {**daemon.hook_env, "ANTHROPIC_BASE_URL": server.options["base_url"], "ANTHROPIC_API_KEY": "none"}
     done = run(sys.executable, "-c", blocks("journal.md", "python"), cwd=folder, env=env)
     assert (done.returncode, done.stderr) == (0, "")
     assert b"zoe@example.com" not in everything_in(folder / ".hiveloom")
