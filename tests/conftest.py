@@ -58,6 +58,7 @@ def folder():
 @pytest.fixture(autouse=True)
 def own_state_folder(monkeypatch, folder):
     monkeypatch.setenv("XDG_STATE_HOME", str(folder / "state"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
 
 
 @pytest.fixture

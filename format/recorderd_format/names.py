@@ -52,12 +52,14 @@ FOLLOWS = "recorderd.follows"  # the earlier record's session, count and head, w
 FOLLOWS_COUNT = "recorderd.follows_count"
 FOLLOWS_HEAD = "recorderd.follows_head"
 ROOT = "recorderd.root"  # the folder that relative paths are under, where there is an admission
+ATTESTERS = "recorderd.attesters"  # stands for the witnesses and authorities that the session's user chose
 BAD_POLICY = "recorderd.bad_policy"  # the session's policy could not be read, so its admission allows nothing
 
 SUCCESSOR_REASONS = {
     "root": "the earlier record has another project root",
     "keys": "the earlier record was signed with other keys",
     "admission": "the earlier record has another admission",
+    "attesters": "the earlier record has other witnesses or timestamp authorities",
     "owner": "another user or sandbox has used this session id",
     "damaged": "the earlier record has a damaged line",
     "witness": "a witness knows another head of the earlier record",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from recorderd_durable.paths import LOSSES_NAME, SOCKET_NAME, SPOOL_NAME
+from recorderd_durable.paths import LOSSES_NAME, SPOOL_NAME
 from recorderd_durable.unix_socket import SocketClient
 from recorderd_format import limits
 from recorderd_format.canonical import canonical
@@ -29,10 +29,9 @@ def _route_of(message: dict[str, Any]) -> Route:
 class Delivery:
     def __init__(self, settings: HookSettings) -> None:
         self._settings = settings
-        # A sandbox's socket is also in its hook folder, where it is found again after the daemon restarts.
-        self._client = SocketClient(settings.socket, os.path.join(settings.hook_dir, SOCKET_NAME))
-        self._spool_file = os.path.join(settings.hook_dir, SPOOL_NAME)
-        self._losses_file = os.path.join(settings.hook_dir, LOSSES_NAME)
+        self._client = SocketClient(*settings.sockets)
+        self._spool_file = os.path.join(settings.spool_dir, SPOOL_NAME)
+        self._losses_file = os.path.join(settings.spool_dir, LOSSES_NAME)
         self._unspooled: dict[str, dict[str, Any]] = {}  # losses that could not even be written down
         self._backoff_until = 0.0
         self._route = _route_of({})  # of the latest message
@@ -41,7 +40,7 @@ class Delivery:
     def _spool(self) -> Spool:
         from recorderd_hook.spool import Spool
 
-        return Spool(self._settings.hook_dir)
+        return Spool(self._settings.spool_dir)
 
     def deliver(self, message: dict[str, Any], deadline: float) -> None:
         """Raises `OSError` only if the message was neither delivered nor spooled."""
@@ -148,7 +147,7 @@ class Delivery:
                 raise
             from recorderd_hook.on_demand import start_daemon
 
-            start_daemon(self._settings.data_dir, self._client, deadline)
+            start_daemon(self._settings, self._client, deadline)
 
     def _await_witnesses(self, wait_ms: float) -> None:
         """The line is on disk, so nothing that happens here is a reason to spool it."""

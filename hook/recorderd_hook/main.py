@@ -43,7 +43,7 @@ def main() -> None:
 
 def _run(started: float) -> None:
     _fill_closed_descriptors()
-    settings, switches, unknown = parse_arguments(sys.argv[1:])
+    settings, switches, unknown = parse_arguments(sys.argv[1:], as_hook=True)
     if switches & {"-h", "--help"}:
         os.write(2, _USAGE.encode())
         return

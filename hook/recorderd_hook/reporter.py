@@ -7,7 +7,6 @@ import os
 import time
 
 from recorderd_durable import fingerprint_key
-from recorderd_durable.paths import POLICY_IN_PROJECT
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.fingerprint import Fingerprinter
@@ -61,9 +60,13 @@ class Reporter:
 
     def _record(self, event: Event, partial: bool, started: float) -> None:
         try:
-            message = describe(event, self.fingerprinter, self.settings.project_dir, partial=partial)
-            if self.settings.on_demand and (policy := self._policy(event)):
-                message["policy"] = policy
+            root, policy = self.settings.project_dir or event.get("project_dir") or "", None
+            if self.settings.on_demand:
+                root, policy = self.settings.admission(root)
+            message = describe(event, self.fingerprinter, root, partial=partial)
+            if policy:
+                # A name that is not UTF-8 cannot be sent. The daemon then finds no such file, and the record says so.
+                message["policy"] = os.fsencode(policy).decode(errors="replace")
         except Exception as error:
             self.lost("the event could not be described", error)
             return
@@ -72,14 +75,6 @@ class Reporter:
                 self._delivery.deliver(message, max(started + _TIMEOUT, time.monotonic() + _MIN_TIMEOUT))
         except Exception as error:
             warn("the event was neither delivered nor spooled", error)
-
-    def _policy(self, event: Event) -> str | None:
-        policy = os.environ.get("HIVE_ADMISSION")
-        project = self.settings.project_dir or event.get("project_dir")
-        if not policy and project and os.path.lexists(in_project := os.path.join(project, POLICY_IN_PROJECT)):
-            policy = in_project
-        # A name that is not UTF-8 cannot be sent as it is. The daemon then finds no such file, and the record says so.
-        return os.fsencode(os.path.abspath(policy)).decode(errors="replace") if policy else None
 
     def lost(self, why: str, error: BaseException | None = None) -> None:
         """Count an event of which nothing can be said: in the session last seen, or else in the next."""
@@ -94,7 +89,7 @@ class Reporter:
                 if self._delivery.pending():
                     self._delivery.flush(time.monotonic() + seconds)
         except Exception as error:
-            warn(f"events still wait in {self.settings.hook_dir}", error)
+            warn(f"events still wait in {self.settings.spool_dir}", error)
 
     def close(self) -> None:
         self.flush()

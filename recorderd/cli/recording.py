@@ -1,4 +1,4 @@
-"""The options that `serve` and `run` share."""
+"""The options that `serve`, `run` and `install` share."""
 
 import functools
 import os
@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from recorderd.cli.options import Command, dir_option, fingerprint_option, path_setting, setting, together
 from recorderd.daemon.config import DEFAULT_AUTHORITY, Config, read_admission, url_list
 from recorderd.datadir.layout import DataFolder
 from recorderd_format import limits
+from recorderd_hook import choices
 
 
 def _interval(text: str) -> float:
@@ -21,8 +23,8 @@ def _interval(text: str) -> float:
     raise click.BadParameter("it is a number of seconds, from 0 to 3600")
 
 
-_OPTIONS = together(
-    dir_option,
+# Those that `install` can keep for the user's own daemon
+chosen_options = together(
     path_setting("--admission", "HIVE_ADMISSION", "The policy of what sessions may touch.", "FILE"),
     setting("--witness-url", "HIVE_WITNESS_URL", "Witnesses, comma separated.", metavar="URLS", default=""),
     setting(
@@ -49,7 +51,6 @@ _OPTIONS = together(
         metavar="SECONDS",
     ),
     setting("--pq/--no-pq", "HIVE_PQ", "Sign with ML-DSA-65 too. Once on, it stays on for the key.", default=None),
-    fingerprint_option,
     path_setting("--keys", "HIVE_RECORDER_KEYS", "Take the signing keys from this read-only folder.", "DIR"),
 )
 
@@ -59,6 +60,8 @@ def with_config(command: Command) -> Command:
 
     @functools.wraps(command)
     def configured(**options: Any) -> None:
+        if not options.get("socket") and not options.get("on_demand"):  # a daemon for this user's own sessions
+            options |= _installed_choices()
         policy = options.pop("admission")
         config = Config(
             DataFolder(options.pop("data_dir")),
@@ -73,7 +76,22 @@ def with_config(command: Command) -> Command:
         )
         command(config, **options)
 
-    return _OPTIONS(configured)
+    return together(dir_option, chosen_options, fingerprint_option)(configured)
+
+
+def _installed_choices() -> dict[str, Any]:
+    """The value that `install` kept for each option that neither a flag nor a variable gives."""
+    context, stored = click.get_current_context(), choices.stored(os.environ)
+    stored.pop("HIVE_ADMISSION", None)  # a project's own policy comes first
+    return {
+        option.name: option.type_cast_value(context, stored[str(option.envvar)])
+        for option in context.command.params
+        if option.name and option.envvar in stored and not is_given(option.name)
+    }
+
+
+def is_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
 
 
 def _credentials() -> Path | None:

@@ -1,12 +1,14 @@
+import dataclasses
 import os
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
 from recorderd.cli.outcomes import outcome_lines
-from recorderd.cli.recording import with_config
+from recorderd.cli.recording import is_given, with_config
 from recorderd.daemon.config import Config
 from recorderd_format.text import printable
 
@@ -18,17 +20,28 @@ def _notify(text: str) -> None:
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @with_config
-@click.option("--journal", is_flag=True, help="Also keep the content, in $HIVE_JOURNAL or else in the data folder.")
+@click.option(
+    "--journal/--no-journal",
+    default=None,
+    help="Also keep the content: in $HIVE_JOURNAL, or where the installed hooks do, or in the data folder.",
+)
 @click.argument("command", nargs=-1, required=True)
-def run(config: Config, journal: bool, command: tuple[str, ...]) -> None:
+def run(config: Config, journal: bool | None, command: tuple[str, ...]) -> None:
     """Run COMMAND under a recorder, then close its records. The exit status is the command's.
 
     For claude, codex and gemini the hooks are added for you. Any other command finds the recorder through
     HIVE_RECORDER_SOCKET, as `recorderd-hook` and the Python API do.
     """
+    from recorderd.install.runtimes import installed_option
     from recorderd.run import supervisor
 
-    journal_dir = config.folder.default_journal() if journal or os.environ.get("HIVE_JOURNAL") else None
+    if journal is False:
+        os.environ["HIVE_JOURNAL"] = ""  # which installed hooks heed too
+    named = os.environ.get("HIVE_JOURNAL", installed_option(list(command), "--journal"))
+    journal_dir = Path(named or config.folder.journal) if journal or named else None
+    if not is_given("fingerprint") and installed_option(list(command), "--fingerprint") == "single":
+        config = dataclasses.replace(config, single_fingerprint_key=True)
+    config = dataclasses.replace(config, per_session=True)
     try:
         result = supervisor.run(config, list(command), journal=journal_dir, notify=_notify)
     except supervisor.CannotStart as error:

@@ -1,3 +1,4 @@
+import dataclasses
 from typing import Any
 
 import click
@@ -31,6 +32,7 @@ def _loopback(_: click.Context, __: click.Parameter, host: str) -> str:
 @setting("--close-on-exit", "HIVE_CLOSE_ON_EXIT", "Close open records when stopped, as a sidecar should.", is_flag=True)
 @path_setting("--drain", "HIVE_DRAIN_DIR", "When stopped, take in the spool of this hook folder first.", "DIR")
 @click.option("--on-demand", is_flag=True, hidden=True)
+@click.option("--instance", hidden=True)
 @setting(
     "--idle-seconds",
     "HIVE_IDLE_SECONDS",
@@ -45,5 +47,6 @@ def serve(config: Config, host: str, port: int | None, on_demand: bool, idle_sec
     from recorderd_net import logs
 
     logs.configure()
+    config = dataclasses.replace(config, per_session=on_demand)
     http = (host, port) if port else None
     service.serve(config, service.ServeOptions(**options, http=http, idle_seconds=idle_seconds if on_demand else None))

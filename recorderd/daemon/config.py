@@ -10,7 +10,9 @@ from recorderd.datadir.layout import DataFolder
 from recorderd_durable import files
 from recorderd_format import limits
 from recorderd_format.admission import Admission
+from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
+from recorderd_format.native import sha256
 from recorderd_net.urls import without_password
 
 if TYPE_CHECKING:
@@ -30,6 +32,15 @@ class Config:
     witness_wait_ms: int = 0
     authorities: tuple[str, ...] = ()
     tsa_interval: float | None = None  # the least seconds between two requests to one authority
+    per_session: bool = False  # a user chose these for their sessions, and other sessions in the folder have others
+
+    @property
+    def attesters(self) -> str:
+        """Stands for the witnesses and authorities in line 0, so that no daemon with others takes the record over."""
+        if not self.witnesses and not self.authorities:
+            return "none"
+        urls = [sorted(map(without_password, urls)) for urls in (self.witnesses, self.authorities)]
+        return sha256(canonical(urls)).hexdigest()[:16]
 
     def prepare(self) -> "Keyring":
         """Make the data folder and the keys, or raise with the cause."""

@@ -17,10 +17,10 @@ from recorderd.daemon.outcomes import outcomes
 from recorderd.daemon.store.recovery import restore_last_session
 from recorderd.daemon.tenant import Manifest, Tenant
 from recorderd.datadir.keys import Keyring
-from recorderd.datadir.layout import RUN_LOCK, RUN_POLICY, RUN_ROOT
+from recorderd.datadir.layout import RUN_ATTESTERS, RUN_LOCK, RUN_POLICY, RUN_ROOT
 from recorderd_durable.lock import Lock
 from recorderd_durable.paths import KEY_NAME, SPOOL_NAME
-from recorderd_format import limits
+from recorderd_format import limits, names
 from recorderd_format.errors import BadData
 
 _MANIFEST = "records"
@@ -52,6 +52,8 @@ def _tenant(config: Config, scratch: Path) -> Tenant:
     admission = read_admission(scratch / RUN_POLICY) if (scratch / RUN_POLICY).exists() else None
     manifest = Manifest(scratch / _MANIFEST)
     tenant = Tenant(config.folder.fingerprint_key, admission, manifest=manifest, root_file=scratch / RUN_ROOT)
+    if (scratch / RUN_ATTESTERS).exists():  # of the run itself, which may be an earlier one with other settings
+        tenant.labels = {names.ATTESTERS: (scratch / RUN_ATTESTERS).read_text()}
     restore_last_session(tenant, config.folder.records)
     return tenant
 
@@ -61,7 +63,7 @@ async def _close(daemon: Daemon, tenant: Tenant, scratch: Path) -> list[str]:
     written = await daemon.closer.close_all(tenant, "run")
     # A child that the command left behind may yet run a hook, whose spool needs the same admission and key.
     for path in scratch.iterdir():
-        if path.name not in (RUN_POLICY, RUN_ROOT, RUN_LOCK, KEY_NAME):
+        if path.name not in (RUN_ATTESTERS, RUN_POLICY, RUN_ROOT, RUN_LOCK, KEY_NAME):
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
     return written
 

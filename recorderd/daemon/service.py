@@ -26,7 +26,8 @@ from recorderd.datadir.keys import Keyring
 from recorderd.datadir.layout import DataFolder
 from recorderd_durable import files
 from recorderd_durable.lock import Busy, Lock
-from recorderd_format import limits
+from recorderd_durable.paths import instance_paths
+from recorderd_format import limits, names
 from recorderd_format.errors import RecorderdError
 from recorderd_format.native import sha256
 
@@ -46,6 +47,7 @@ class ServeOptions:
     http: tuple[str, int] | None = None
     metrics: tuple[str, int] | None = None
     idle_seconds: float | None = None  # set for a daemon that a hook started
+    instance: str | None = None  # names its set of settings, and so its socket and its spool
     close_on_exit: bool = False
     drain: Path | None = None  # a hook's folder
 
@@ -77,10 +79,15 @@ class _Service:
         self._config = config
         self._options = options
         self._activated = systemd.activated_sockets()
-        self._path = options.socket or config.folder.socket
+        self._path, self._spools = options.socket or config.folder.socket, [config.folder.hook_dir]
+        if options.instance:
+            own_socket, spool = instance_paths(str(config.folder.root), str(config.folder.hook_dir), options.instance)
+            self._path, self._spools = Path(own_socket), [*self._spools, Path(spool)]
         if events := self._activated.get("events"):
             self._path = Path(os.fsdecode(events.getsockname()).replace("\0", "@"))
         self._tenant = Tenant(config.folder.fingerprint_key, config.admission, takes_policies=True)
+        if config.per_session:
+            self._tenant.labels = {names.ATTESTERS: config.attesters}
         if options.close_on_exit:  # named after the socket, so that it is found again after a crash
             files.make_dir(config.folder.runs)
             name = f"{sha256(bytes(self._path)).hexdigest()[:16]}.records"
@@ -185,14 +192,15 @@ class _Service:
             if daemon.socket_lost:  # the next hook starts another daemon
                 stop.set()
                 return
-            await flusher.flush()
+            for flusher in flushers:
+                await flusher.flush()
             if idle():
                 with suppress(OSError):
                     await daemon.closer.close_held("idle")  # while it listens, so that no hook finds it half gone
                 if idle():
                     stop.set()
 
-        started, flusher = time.time(), SpoolFlusher(self._config.folder)
+        started, flushers = time.time(), [SpoolFlusher(self._path, folder) for folder in self._spools]
         if seconds := systemd.watchdog_seconds():
             daemon.every(seconds, ping_watchdog)
         if self._options.idle_seconds is not None:

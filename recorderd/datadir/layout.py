@@ -11,6 +11,7 @@ KEY_JSON = "key.json"
 
 # In a folder under `runs/`
 RUN_LOCK = "run.lock"
+RUN_ATTESTERS = "attesters"
 RUN_POLICY = "admission.json"
 RUN_ROOT = "root"
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from recorderd.daemon.config import DEFAULT_AUTHORITY
+from recorderd.daemon.config import DEFAULT_AUTHORITY, url_list
 from recorderd.datadir.layout import DataFolder
 from recorderd.doctor import hooks, recorder, spools
+from recorderd.doctor import settings as settings_check
 from recorderd.doctor.finding import Finding
 from recorderd_hook.settings import HookSettings
 from recorderd_net.urls import without_password
@@ -24,16 +25,17 @@ def examine(
     """
     found, used = hooks.examine(given)
     yield from found
+    yield from settings_check.examine()
     recorders = list({(settings.socket, settings.hook_dir): settings for settings in used or [given]}.values())
-    here = {"witnesses": witnesses or (), "authorities": (DEFAULT_AUTHORITY,) if authorities is None else authorities}
     named = {"witnesses": witnesses, "authorities": authorities}
+    own = {"HIVE_WITNESS_URL": "", "HIVE_TSA_URL": DEFAULT_AUTHORITY, **HookSettings(socket="").daemon}
+    here = {kind: url_list(own[_VARIABLES[kind]]) if urls is None else urls for kind, urls in named.items()}
     to_try: dict[str, list[str]] = {kind: [] for kind in here}
     for settings in recorders:
         ping: dict[str, Any] = yield from recorder.examine(settings, start=bool(used))
         for kind, urls in to_try.items():
             in_use = ping.get(kind, here[kind])  # a daemon names them only to its own user
             urls += [*in_use, *(named[kind] or ())]
-            # The next daemon of the user's own may well be started from here.
             if set(in_use) != set(here[kind]) and (named[kind] is not None or settings.on_demand):
                 yield _difference(kind, settings, in_use, here[kind])
     folders = [DataFolder(settings.data_dir) for settings in recorders]
@@ -59,8 +61,5 @@ def _difference(kind: str, settings: HookSettings, in_use: Urls, here: Urls) -> 
         "witness" if kind == "witnesses" else "authority",
         "warning",
         f"The daemon at {settings.socket} has other {kind} than {variable} gives here: it uses {theirs}, not {ours}.",
-        "It keeps the settings of the hook that started it, until it has been idle and leaves. "
-        f"Set {variable} wherever your runtimes start."
-        if settings.on_demand
-        else f"To change them, start the daemon again with that {variable}.",
+        f"To change them, start the daemon again with that {variable}.",
     )

@@ -52,4 +52,6 @@ def _installed(
     if not problems:
         yield Finding("hooks", "ok", f"{runtime.title} has the hooks, in {hooks.path}.")
     if not given.on_demand and settings.socket != given.socket:
-        yield Finding("hooks", "warning", f"They report to {settings.socket}, and not to {given.socket}.", again)
+        pinned = hooks.scope == "managed"
+        said = "They report to {}, and not to {}." if pinned else "They report to {}, but from here to {}."
+        yield Finding("hooks", "warning", said.format(settings.socket, given.socket), again)

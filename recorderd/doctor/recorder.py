@@ -14,7 +14,6 @@ from recorderd.datadir.keys import PEM, PQ_SEED
 from recorderd.datadir.layout import DataFolder
 from recorderd.doctor.finding import Finding
 from recorderd.doctor.spools import can_write
-from recorderd_durable.paths import POLICY_IN_PROJECT, SOCKET_NAME
 from recorderd_durable.unix_socket import SocketClient
 from recorderd_format import names
 from recorderd_format.errors import BadData, RecorderdError
@@ -28,18 +27,22 @@ _TIMEOUT = 5
 
 def examine(settings: HookSettings, *, start: bool) -> Generator[Finding, None, dict[str, Any]]:
     """Returns what the daemon says of itself. With `start`, the user's own is started as a hook would start it."""
-    folder, client = DataFolder(settings.data_dir), SocketClient(settings.socket, f"{settings.hook_dir}/{SOCKET_NAME}")
+    folder, client = DataFolder(settings.data_dir), SocketClient(*settings.sockets)
     answer: dict[str, Any] = {}
     try:
         if settings.on_demand and start:
-            start_daemon(settings.data_dir, client, time.monotonic() + 2 * _TIMEOUT)
+            start_daemon(settings, client, time.monotonic() + 2 * _TIMEOUT)
         answer = client.ask({"ping": True}, _TIMEOUT)
         if not answer.get("ok"):
             raise ConnectionError(answer.get("error"))
     except OSError as error:
         yield _no_answer(settings, error, start)
     else:
-        yield Finding("socket", "ok", f"{answer.get('recorder')} answers at {settings.socket}.")
+        yield Finding(
+            "socket",
+            "ok",
+            f"{answer.get('recorder')} answers at {next(filter(os.path.exists, settings.sockets), settings.socket)}.",
+        )
         yield from _health(folder)
     finally:
         client.close()
@@ -109,10 +112,10 @@ def _anyone_reads(path: Path) -> bool:
 
 def policies(data_dirs: set[Path]) -> Iterator[Finding]:
     """This project's, and those that a daemon has refused and that are still bad."""
-    own = os.path.abspath(os.environ.get("HIVE_ADMISSION") or POLICY_IN_PROJECT)
+    _, own = HookSettings(socket="").admission(os.getcwd())
     refused = [path for root in sorted(data_dirs) for path in _refused(DataFolder(root))]
-    for path in dict.fromkeys([own, *refused]):
-        if os.path.lexists(path) or (path == own and os.environ.get("HIVE_ADMISSION")):
+    for path in dict.fromkeys([own, *refused] if own else refused):
+        if os.path.lexists(path) or path == own:
             try:
                 read_admission(path)
             except BadData as error:

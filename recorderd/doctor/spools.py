@@ -15,9 +15,11 @@ from recorderd_hook.spool import Spool
 
 def examine(in_use: list[HookSettings], folders: list[DataFolder]) -> Iterator[Finding]:
     yield from map(_active, in_use)
-    seen = {os.path.realpath(settings.hook_dir) for settings in in_use}
+    seen = {os.path.realpath(settings.spool_dir) for settings in in_use}
     for folder in folders:
-        for path in sorted([*folder.root.glob(f"{folder.hook_dir.name}*/"), *folder.runs.glob("*/")]):
+        for path in sorted(
+            [*folder.root.glob(f"{folder.hook_dir.name}*/"), *folder.hook_dir.glob("spool-*/"), *folder.runs.glob("*/")]
+        ):
             if os.path.realpath(path) not in seen:
                 seen.add(os.path.realpath(path))
                 yield from _abandoned(path, folder)
@@ -29,7 +31,7 @@ def can_write(folder: Path) -> bool:
 
 
 def _active(settings: HookSettings) -> Finding:
-    folder = settings.hook_dir
+    folder = settings.spool_dir
     try:
         if not can_write(Path(folder)):
             raise PermissionError(0, "it cannot be written")
@@ -54,6 +56,9 @@ def _abandoned(path: Path, folder: DataFolder) -> Iterator[Finding]:
     if path.parent == folder.runs:
         again = shlex.join(["recorderd", "run", "--dir", str(folder.root), "--", "true"])
         fix = f"It belongs to a `recorderd run`. If that has ended, the next one takes it in: `{again}`."
+    elif path.parent == folder.hook_dir:
+        unattested = _flush(path, "", folder.root).replace("`", "`HIVE_TSA_URL=off HIVE_WITNESS_URL=off ", 1)
+        fix = f"It waits for a session with other settings than those here. Or run {unattested}."
     elif path == folder.hook_dir:
         fix = f"It is for a daemon of your own, which no hook here uses. Run {_flush(path, '', folder.root)}."
     else:

@@ -38,38 +38,18 @@ def parse(text: str | None, path: Path, *, comments: bool = False) -> dict[str, 
 def rewritten(text: str | None, fields: dict[str, Any], path: Path) -> str:
     """`text`, changed as little as it takes to hold `fields`."""
     if path.suffix == ".toml":
-        new = _toml(text or "", fields)
+        from recorderd.install import toml_editor
+
+        new = toml_editor.holding(text or "", fields)
+        sound = toml_editor.holds(new, fields)
     elif not text or text.isspace():
-        new = json.dumps(fields, indent=2, ensure_ascii=False) + "\n" if fields else text or ""
+        return json.dumps(fields, indent=2, ensure_ascii=False) + "\n" if fields else text or ""
     else:
         new = _JsonEditor(text).holding(fields)
-    if parse(new, path, comments=True) != fields:
+        sound = parse(new, path, comments=True) == fields
+    if not sound:
         raise BadData(f"{path} is written in a way that cannot be edited safely; move its hooks into plain tables")
     return new
-
-
-def _toml(text: str, fields: dict[str, Any]) -> str:
-    import tomlkit
-
-    def update(table: Any, wanted: dict[str, Any]) -> None:
-        for name in [name for name in table if name not in wanted]:
-            del table[name]
-        for name, value in wanted.items():
-            if isinstance(value, dict) and isinstance(table.get(name), dict):
-                update(table[name], value)
-            elif isinstance(value, list) and isinstance(listed := table.get(name), list):
-                for at in reversed(range(len(listed))):
-                    if listed[at] not in value:
-                        del listed[at]
-                for at, item in enumerate(value):
-                    if listed[at : at + 1] != [item]:
-                        listed.insert(at, item)
-            elif table.get(name) != value:
-                table[name] = value
-
-    document = tomlkit.parse(text)
-    update(document, fields)
-    return tomlkit.dumps(document)
 
 
 def _without_comments(text: str) -> str:
@@ -107,6 +87,8 @@ class _JsonEditor:
         if old == new:
             return self._text[start:end]
         if type(old) is not type(new) or not isinstance(new, dict | list):
+            return self._fresh(new, depth)
+        if isinstance(new, list) and new and all(isinstance(item, str) for item in new):  # a command's words
             return self._fresh(new, depth)
         members = self._members(start)
         waiting = [item for item in new if item not in old]  # names of an object, or values of a list

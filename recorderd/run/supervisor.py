@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, NoReturn
 from recorderd.daemon.config import Config, read_admission
 from recorderd.daemon.transport import unix_listener
 from recorderd.datadir.keys import Keyring
-from recorderd.datadir.layout import RUN_LOCK, RUN_POLICY, RUN_ROOT
+from recorderd.datadir.layout import RUN_ATTESTERS, RUN_LOCK, RUN_POLICY, RUN_ROOT
 from recorderd.install import runtimes
 from recorderd.install.runtimes.base import Launch
 from recorderd_durable import files, fingerprint_key
@@ -24,6 +24,7 @@ from recorderd_durable.lock import Lock
 from recorderd_durable.paths import KEY_NAME, SOCKET_NAME
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import RecorderdError
+from recorderd_hook.settings import HookSettings
 
 _PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_KERNEL = 0x80  # si_code of a signal from the terminal, which the command has had as well
@@ -51,12 +52,14 @@ def run(config: Config, command: list[str], *, journal: Path | None, notify: Not
     scratch = Path(tempfile.mkdtemp(dir=config.folder.runs, prefix=""))
     try:
         Lock(scratch / RUN_LOCK)  # held until this process and the daemon have both gone
-        launch, environment = _plan(config, command, scratch, journal)
-        files.create(scratch / RUN_ROOT, os.fsencode(os.path.realpath(environment["HIVE_PROJECT_DIR"])))
+        root, policy = _project(config)
+        launch, environment = _plan(config, command, scratch, root, journal)
+        files.create(scratch / RUN_ATTESTERS, config.attesters.encode())
+        files.create(scratch / RUN_ROOT, os.fsencode(os.path.realpath(root)))
         admission = config.admission
-        if launch.policy and not admission:
-            admission = read_admission(launch.policy)
-            notify(f"the admission is {launch.policy}")
+        if policy:
+            admission = read_admission(policy)
+            notify(f"the admission is {policy}")
         if admission:
             files.create(scratch / RUN_POLICY, canonical(admission.policy))
         listener = unix_listener.bind(scratch / SOCKET_NAME, 0o600)
@@ -88,18 +91,30 @@ def run(config: Config, command: list[str], *, journal: Path | None, notify: Not
     return RunResult(status, report["records"], report["missing"])
 
 
-def _plan(config: Config, command: list[str], scratch: Path, journal: Path | None) -> tuple[Launch, dict[str, str]]:
+def _project(config: Config) -> tuple[str, str | None]:
+    """The project's root; and its policy, unless the user has named one."""
+    start = os.path.abspath(os.environ.get("HIVE_PROJECT_DIR") or ".")
+    if config.admission:
+        return start, None
+    root, policy = HookSettings(socket="").admission(start)
+    return os.path.abspath(root), policy
+
+
+def _plan(
+    config: Config, command: list[str], scratch: Path, root: str, journal: Path | None
+) -> tuple[Launch, dict[str, str]]:
     """The scratch folder is the hooks' folder too: a spool of its own never reaches another run's admission."""
     files.create(scratch / KEY_NAME, fingerprint_key.load_or_make(config.folder.fingerprint_key).hex().encode())
     settings = [
         ("--socket", "HIVE_RECORDER_SOCKET", str(scratch / SOCKET_NAME)),
         ("--hook-dir", "HIVE_HOOK_DIR", str(scratch)),
-        ("--project-dir", "HIVE_PROJECT_DIR", os.path.abspath(os.environ.get("HIVE_PROJECT_DIR") or ".")),
-        *([("--journal", "HIVE_JOURNAL", str(journal.absolute()))] if journal else []),
-        *([("--fingerprint", "HIVE_FINGERPRINT", "single")] if config.single_fingerprint_key else []),
+        ("--project-dir", "HIVE_PROJECT_DIR", root),
+        ("--journal", "HIVE_JOURNAL", str(journal.absolute()) if journal else ""),
+        ("--fingerprint", "HIVE_FINGERPRINT", "single" if config.single_fingerprint_key else "per-value"),
     ]
     launch = runtimes.launch(command, [word for flag, _, value in settings for word in (flag, value)], scratch)
-    return launch, {**os.environ, **{variable: value for _, variable, value in settings}, **launch.env}
+    # An empty HIVE_JOURNAL would turn off the installed journal of a runtime that the command starts.
+    return launch, {**os.environ, **{variable: value for _, variable, value in settings if value}, **launch.env}
 
 
 def _supervise(argv: list[str], environment: dict[str, str], channel: socket.socket) -> int:

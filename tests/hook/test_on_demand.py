@@ -15,7 +15,7 @@ def data(monkeypatch):
     monkeypatch.setenv("HIVE_IDLE_SECONDS", "1.5")
     folder = DataFolder()
     yield folder
-    wait_for(lambda: not folder.socket.exists())
+    wait_for(lambda: not any(folder.root.glob("*.sock")))
 
 
 def hook(event, session, project, **fields):
@@ -57,7 +57,7 @@ def test_each_session_has_its_projects_policy_as_it_was_at_the_start_and_a_bad_o
     assert 'did you mean "tools"' in json.loads(complaint.read_text())["error"]
 
     project_with(folder, "good", "{}")
-    wait_for(lambda: not data.socket.exists())
+    wait_for(lambda: not any(data.root.glob("*.sock")))
     read("good", good)
     assert lines(data, "good", 6)[5]["scope"]["outside"]["tool"] is False
     hook("SessionStart", "good", good, source="resume")
@@ -84,4 +84,4 @@ def test_a_loss_that_opens_a_record_opens_it_under_the_projects_policy_however_t
 def test_when_the_daemon_cannot_start_its_log_says_why_and_the_event_waits(data):
     run(HOOK, input='{"session_id": "s", "hook_event_name": "Stop"}', env={"HIVE_WITNESS_URL": "nonsense"})
     wait_for(lambda: "nonsense is not" in data.log.read_text())
-    assert (data.root / "hook/spool.jsonl").exists()
+    assert any(data.root.glob("hook/spool-*/spool.jsonl"))

@@ -195,7 +195,7 @@ def test_run_refuses_a_claude_that_would_not_be_recorded(home, folder, words):
 
 def test_run_leaves_any_other_command_as_it_is(folder):
     planned = launch(["python", "claude"], [], folder)
-    assert (planned.argv, planned.env, planned.policy) == (["python", "claude"], {}, None)
+    assert (planned.argv, planned.env) == (["python", "claude"], {})
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from recorderd.daemon.config import Config
 from recorderd.daemon.store.committer import Committer
 from recorderd.daemon.store.open_records import OpenRecords
 from recorderd.daemon.store.record import Record, WriteBatch
-from recorderd.daemon.store.recovery import UnusableRecord
+from recorderd.daemon.store.recovery import UnusableRecord, attesters_of
 from recorderd.daemon.tenant import Owner
 from recorderd_durable import files
 from recorderd_format import limits
@@ -37,6 +37,8 @@ class AttestationTracker:
         self._committer = committer
         self._folder = config.folder
         self._marks = config.folder.unvouched
+        self._config = config
+        self._attesters_label = config.attesters
         self._wait = config.witness_wait_ms / 1000
         self._loop = asyncio.get_running_loop()
         self._tracked: dict[str, TrackedRecord] = {}  # by file name
@@ -63,6 +65,8 @@ class AttestationTracker:
 
     def _track(self, record: Record) -> None:
         """Mark the record before anything is written to it."""
+        if record.attesters not in (None, self._attesters_label):
+            return  # this daemon only closes it, and its head is not for these parties
         if tracked := self._tracked.get(record.name):
             tracked.released = False
             return
@@ -123,16 +127,21 @@ class AttestationTracker:
         for name in self._left_over():
             was_open = name in self._records
             try:
-                record = self._records.named(name)
-                await self._committer.durable(record)
-                if not was_open and record.flushed:
-                    self._records.release(record)
+                if self._may_catch_up(name):
+                    record = self._records.named(name)
+                    await self._committer.durable(record)
+                    if not was_open and record.flushed:
+                        self._records.release(record)
             except FileNotFoundError:
                 log.warning("a record was moved or deleted, and may lack its last statement or token", record=name)
                 self._unmark(name)
             except (OSError, RecorderdError, UnusableRecord):
                 pass  # it stays marked, for the next start
             await asyncio.sleep(0.001)
+
+    def _may_catch_up(self, name: str) -> bool:
+        label = attesters_of(f"{self._config.folder.records}/{name}")
+        return label == self._attesters_label or (label is None and not self._config.per_session)
 
     def _left_over(self) -> Iterator[str]:
         """The marked records that are in no queue, while there is room for them."""

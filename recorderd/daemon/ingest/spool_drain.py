@@ -13,7 +13,6 @@ from recorderd.daemon.ingest.messages import Message, read_message
 from recorderd.daemon.ingest.pipeline import Pipeline
 from recorderd.daemon.ingest.sequencer import FutureReply
 from recorderd.daemon.tenant import Role, Sender, Tenant
-from recorderd.datadir.layout import DataFolder
 from recorderd_durable.linefile import LineReader
 from recorderd_durable.paths import LOSSES_NAME, SPOOL_NAME
 from recorderd_format import limits
@@ -86,9 +85,9 @@ async def _written(replies: list[FutureReply]) -> None:
 class SpoolFlusher:
     """For an on-demand daemon: a session's last hook may have spooled while it was starting."""
 
-    def __init__(self, folder: DataFolder) -> None:
-        self._hook_dir = folder.hook_dir
-        self._command = [*_FLUSH, f"--socket={folder.socket}", f"--hook-dir={folder.hook_dir}"]
+    def __init__(self, socket: Path, hook_dir: Path) -> None:
+        self._hook_dir = hook_dir
+        self._command = [*_FLUSH, f"--socket={socket}", f"--hook-dir={hook_dir}"]
         self._losses = b""  # those of no session stay in their file, and must not start a process each time
 
     async def flush(self) -> None:

@@ -142,6 +142,8 @@ class OpenRecords:
             self._committer.commit_now(record)  # left open: a closing line would only add to the dispute
             self._disputed.remove(record.name)
             raise UnusableRecord("witness")
+        if record.attesters not in (None, sender.tenant.labels.get(names.ATTESTERS, self._config.attesters)):
+            raise self._closed_for(record, "attesters")
         # An open record finishes under its key, unless ML-DSA has been turned on for that key.
         identity = record.keys.identity
         if identity != self._keyring.current().identity and (record.closed_by or not self._keyring.find(identity)):
@@ -249,7 +251,7 @@ class OpenRecords:
         except FileNotFoundError:
             self._restore_folder()
             file = create()
-        record = Record(file, name, session, owner, keys)
+        record = Record(file, name, session, owner, keys, attesters=tenant.labels.get(names.ATTESTERS))
         first = {"event": names.RECORDER_KEY, "recorder": RECORDER}
         first |= {"public_key": keys.key.public_key, "key_id": keys.key.key_id}
         if keys.pq_key:

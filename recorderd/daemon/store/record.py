@@ -56,6 +56,7 @@ class Record:
     exclusions: Exclusions | None = None
     root: str | None = None  # that relative paths are under
     policy_sha256: str | None = None
+    attesters: object = None  # as `Config.attesters`; None where it is for the daemon's operator to say
     count: int = 0
     durable_count: int = 0
     head: str = names.GENESIS

@@ -103,6 +103,12 @@ def opener_of(path: str, own_uid: int) -> tuple[Owner, str] | None:
     return None
 
 
+def attesters_of(path: str) -> object:
+    """`Record.attesters`, without taking the record's lock. Raises `UnusableRecord` or `OSError`."""
+    with _or_damaged(), LineReader(path) as file:
+        return _parsed(next(_filled(file.forwards()), b"")).get("labels", {}).get(names.ATTESTERS)
+
+
 def restore_last_session(tenant: Tenant, records: Path) -> None:
     """After a restart, take the time and session of the tenant's last event from its newest record."""
     paths = (f"{records}/{name}" for name in tenant.manifest or ())
@@ -162,6 +168,7 @@ def _resume(folder: DataFolder, name: str, file: RecordFile, keyring: Keyring, o
     record = Record(file, name, session, _owner(verifier.first, own_uid), keys)
     record.scope, record.policy_sha256 = scope, admission.get("policy_sha256") if admission else None
     record.exclusions, record.root = exclusions, verifier.first.get("labels", {}).get(names.ROOT)
+    record.attesters = verifier.first.get("labels", {}).get(names.ATTESTERS)
     record.count, record.head, record.time_ms = last["seq"] + 1, last["hash"], time_ms
     record.durable_count = record.count
     if last["event"] in SEALED_AFTER:  # the crash came between the two

@@ -1,12 +1,15 @@
 """What the runtimes' settings have in common: a list of groups of handlers for each event."""
 
+import importlib
 import os
 import shlex
 import shutil
+import site
 import sys
 import sysconfig
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,9 +20,9 @@ from recorderd_hook import precedence
 
 SCOPES = ("managed", "user", "project")
 TIMEOUT_SECONDS = 60  # the hook has a deadline of its own, to which a wait for witnesses is added
-_SHEBANG_BYTES = 125  # older kernels read no more after a script's "#!"
-# Not `python SCRIPT`: should the script ever be removed, Python would exit 2, which blocks the tool.
-_IN_PLACE_OF_SCRIPT = "import sys; del sys.argv[0]; from recorderd_hook.main import main; main()"
+# Python heeds these two even under -I.
+_UNSET = ("PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__")
+_PACKAGES = ("recorderd_hook", "recorderd_journal", "recorderd_durable", "recorderd_format")
 
 Fields = dict[str, Any]
 
@@ -28,7 +31,6 @@ Fields = dict[str, Any]
 class Launch:
     argv: list[str]
     env: dict[str, str] = field(default_factory=dict)
-    policy: Path | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -51,11 +53,17 @@ class InstalledHooks(NamedTuple):
     program: str
     arguments: list[str]
     missing_events: list[str]
+    isolated: bool = True  # from Python's variables, which the hooks of 0.1.0 were not
 
     @property
     def program_exists(self) -> bool:
         found = shutil.which(self.program)
         return found is not None and precedence.can_start(found)
+
+    @property
+    def is_ours(self) -> bool:
+        """Not so those that came with a cloned project, whose options are not the user's."""
+        return self.scope != "project" or self.program == hook_program()
 
     def option(self, name: str) -> str | None:
         return next((word.partition("=")[2] for word in self.arguments if word.startswith(f"{name}=")), None)
@@ -71,12 +79,26 @@ def hook_program() -> str:
 
 
 def hook_command() -> list[str]:
-    """pip writes its Python's path into the script as it is, and the kernel cannot follow one with a space in it."""
+    """Starts the hook so that none of Python's variables can stop it, or choose its code.
+
+    Not `python SCRIPT`: should the script ever be removed, Python would exit 2, which blocks the tool. Its path stays
+    as an argument, by which a handler is known as ours.
+    """
     program = hook_program()
-    python = precedence.python_of(program)
-    if len(python.split()) > 1 or len(os.fsencode(python)) > _SHEBANG_BYTES:
-        return [python, "-P", "-c", _IN_PLACE_OF_SCRIPT, program]
-    return [program]
+    path = f"sys.path += {folders!a}; " if (folders := _off_the_isolated_path()) else ""
+    code = f"import sys; {path}del sys.argv[0]; from recorderd_hook.main import main; main()"
+    unset = [word for name in _UNSET for word in ("-u", name)]
+    python = precedence.python_of(program) or sys.executable
+    if "=" in python:  # `env` would take it for a variable
+        return [python, "-I", "-c", code, program]
+    return ["/usr/bin/env", *unset, python, "-I", "-c", code, program]
+
+
+def _off_the_isolated_path() -> list[str]:
+    """The hook's folders that -I would leave out: after `pip install --user`, or where PYTHONPATH names them."""
+    found = {str(Path(str(importlib.import_module(package).__file__)).parents[1]) for package in _PACKAGES}
+    left_out = [site.getusersitepackages(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    return sorted(found.intersection(map(os.path.abspath, left_out)))
 
 
 def hook_words(handler: object) -> list[str]:
@@ -158,16 +180,26 @@ class Runtime(ABC):
     def installed(self, scope: str) -> InstalledHooks | None:
         hooks = self.read(self.path(scope)).get("hooks")
         found = {
-            event: words
+            event: handler
             for event, groups in (hooks.items() if isinstance(hooks, dict) else ())
             for group in (groups if isinstance(groups, list) else ())
             for handler in handlers_of(group)
-            if (words := hook_words(handler))
+            if hook_words(handler)
         }
         if not found:
             return None
-        program, *arguments = next(iter(found.values()))
-        return InstalledHooks(scope, self.path(scope), program, arguments, [e for e in self.events if e not in found])
+        program, *arguments = hook_words(first := next(iter(found.values())))
+        missing = [event for event in self.events if event not in found]
+        isolated = "-I" in first.get("args", first["command"].split())
+        return InstalledHooks(scope, self.path(scope), program, arguments, missing, isolated)
+
+    def installed_option(self, name: str) -> str | None:
+        """What `install` was given for one of the hook's options, in the first scope that has it."""
+        for scope in SCOPES:
+            with suppress(BadData, OSError):  # the runtime would not read that file either
+                if (hooks := self.installed(scope)) and hooks.is_ours and (value := hooks.option(name)):
+                    return value
+        return None
 
 
 def handlers_of(group: object) -> list[Any]:

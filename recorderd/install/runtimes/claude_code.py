@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,12 +37,7 @@ class ClaudeCode(Runtime):
     )
 
     def handler(self, event: str, scope: str, arguments: list[str]) -> Fields:
-        words = hook_command()
-        # -E keeps a project's `env` from choosing the hook's code. Not for an installed hook: should its script ever
-        # be removed, Python would exit 2, which blocks the tool.
-        if scope == "run" and "PYTHONPATH" not in os.environ:
-            words = [sys.executable, "-E", hook_program()]
-        words += [*self.own_flags(scope), *arguments]
+        words = [*hook_command(), *self.own_flags(scope), *arguments]
         return {"type": "command", "command": words[0], "args": words[1:], "timeout": TIMEOUT_SECONDS}
 
     def launch(self, command: list[str], arguments: list[str], scratch: Path) -> Launch:

@@ -69,9 +69,7 @@ class Codex(Runtime):
         moved = zip([key for key, _, handler in after if not hook_words(handler)], theirs, strict=True)
         state |= {key: known for key, known in moved if known} | _trust(after)
         if state != _table(config, "hooks", "state"):
-            table = {name: value for name, value in {**_table(config, "hooks"), "state": state}.items() if value}
-            config.pop("hooks", None)
-            config |= {"hooks": table} if table else {}
+            config["hooks"] = {**_table(config, "hooks"), "state": state}
         return [Change(self._config, old, settings_file.rewritten(old, config, self._config)), hooks]
 
     def launch(self, command: list[str], arguments: list[str], scratch: Path) -> Launch:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from recorderd.install.runtimes.base import TIMEOUT_SECONDS, Blocker, Fields, Launch, Runtime, hook_command
 from recorderd_format.errors import BadData
-from recorderd_hook.precedence import RUN_VARIABLE
 
 
 class Gemini(Runtime):
@@ -19,13 +18,8 @@ class Gemini(Runtime):
     allows_comments = True
 
     def handler(self, event: str, scope: str, arguments: list[str]) -> Fields:
-        hook = shlex.join([*hook_command(), *self.own_flags(scope)])
-        if scope == "managed":
-            command = f"{hook} {shlex.join(arguments)}"
-        else:  # under `run`, leave out the installed settings, so that those in the environment count
-            command = f'set -- {shlex.join(arguments)}; test -z "${RUN_VARIABLE}" || set --; {hook} "$@"'
         # If the hook has been removed the shell would exit 127, and Gemini would block every tool.
-        command = f"{command.rstrip()}; exit 0"
+        command = f"{shlex.join([*hook_command(), *self.own_flags(scope), *arguments])}; exit 0"
         return {"type": "command", "name": _name(scope), "command": command, "timeout": 1000 * TIMEOUT_SECONDS}
 
     def registered(self, fields: Fields, scope: str, arguments: list[str] | None) -> Fields:
