@@ -78,9 +78,9 @@ def peak_mib(command: Command) -> float:
 
 def peers() -> Path:
     """The `bin` folder of an environment that holds the peers, made on first use."""
-    environment = ROOT / "build/peers"
-    if not (environment / "ready").exists():
+    environment, wanted = ROOT / "build/peers", ["hiveloom==1.3.0", "obsigna==0.16.0", "detect-secrets==1.5.0"]
+    if not (ready := environment / " ".join(wanted)).exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        subprocess.run([environment / "bin/pip", "install", "-q", "hiveloom==1.3.0", "obsigna==0.16.0"], check=True)
-        (environment / "ready").touch()
+        subprocess.run([environment / "bin/pip", "install", "-q", *wanted], check=True)
+        ready.touch()
     return environment / "bin"

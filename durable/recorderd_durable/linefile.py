@@ -47,13 +47,19 @@ class LineReader:
         return pieces
 
     def _pieces_backwards(self) -> Iterator[bytes]:
-        end, block, rest = self.size, _FIRST_BLOCK, b""
+        end, block = self.size, _FIRST_BLOCK
+        rest: list[bytes] = []  # the parts of a line whose start is not yet read, last first
         while end:
             start = max(0, end - block)
-            rest, *whole = (self.read(start, end - start) + rest).split(b"\n")
-            yield from reversed(whole)
-            end, block = start, max(min(2 * block, _LARGEST_BLOCK), len(rest))
-        yield rest
+            data = self.read(start, end - start)
+            if b"\n" in data:
+                data, *whole, last = data.split(b"\n")
+                yield b"".join([last, *reversed(rest)])
+                yield from reversed(whole)
+                rest = []
+            rest.append(data)
+            end, block = start, min(2 * block, _LARGEST_BLOCK)
+        yield b"".join(reversed(rest))
 
     def forwards(self, start: int = 0) -> Iterator[bytes]:
         """The whole lines from the offset `start`, without their line feeds."""

@@ -115,6 +115,7 @@ JOURNAL_FIRST_LINE_BYTES = 16 * MIB  # the first line, as retention reads it
 JOURNAL_NESTING = 256  # nesting in a value
 API_NESTING = 200  # nesting in a value given to the Python API
 JOURNAL_RULES_BYTES = MIB  # `rules.json`
+JOURNAL_PATTERN_SECONDS = 0.3  # CPU time for each of the user's patterns and MiB of an event, and the least for all
 JOURNAL_REPEATED_BYTES = 256 * KIB  # messages repeated in compactions, beyond the bytes appended
 JOURNAL_SIDE_CONVERSATIONS = 64  # remembered beside the main one, so that only what is new to each is written
 JOURNAL_LOCK_SECONDS = 0.5  # a hook's wait for its turn

@@ -66,10 +66,14 @@ class Appender:
             for index, (content, text) in enumerate(zip(contents, texts, strict=True)):
                 if text and (changed := change(content, text, drafts[index][0])) is not content and changed != content:
                     contents[index], texts[index] = changed, encode(changed)
-        return [
+        events = [
             (kind, b"%b,%b" % (encode(metadata)[:-1], text[1:]) if metadata and text else text or encode(metadata))
             for (kind, _, metadata), text in zip(drafts, texts, strict=True)
         ]
+        if causes := redactor.left_out:
+            events.append((GAP, encode({"left_out": len(causes), "reason": causes[0]})))
+            causes.clear()
+        return events
 
     def append(self, events: list[tuple[str, bytes]], *, sync: bool = False) -> list[bytes]:
         """Write what `redact` gave, and return the lines. After an `OSError` the next line says how many were lost."""

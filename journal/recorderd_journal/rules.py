@@ -12,7 +12,6 @@ from recorderd_journal.folder import RULES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import re
     from collections.abc import Mapping, Sequence
     from typing import Any
 
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 class Redaction:
     """`keys` match at any depth in any case, `paths` from a payload's root, `patterns` inside strings in any case.
 
-    `credentials` adds the common shapes of API keys, tokens and private keys.
+    `credentials` adds the built-in rules for passwords, tokens and private keys.
     """
 
     def __init__(
@@ -39,7 +38,7 @@ class Redaction:
             raise BadData("redact.credentials must be true or false")
         self.keys = {form for key in _texts("keys", keys) for form in _forms(key.strip().casefold())}
         self.paths = [_steps(path.strip()) for path in _texts("paths", paths)]
-        self.patterns = [_compiled(pattern) for pattern in _texts("patterns", patterns)]
+        self.patterns = [_checked(pattern) for pattern in _texts("patterns", patterns)]
         self.credentials = credentials
 
     @classmethod
@@ -123,11 +122,11 @@ def _steps(path: str) -> Steps:
     return tuple(steps)
 
 
-def _compiled(pattern: str) -> re.Pattern[str]:
+def _checked(pattern: str) -> str:
     import re
 
     with Prefixed(f"the redaction pattern {pattern!r} is no regular expression: ", re.error, OverflowError):
         compiled = re.compile(pattern, re.IGNORECASE)
     if compiled.match(""):
         raise BadData(f"the redaction pattern {pattern!r} matches the empty string")
-    return compiled
+    return pattern

@@ -1,59 +1,64 @@
-"""The shapes of common credentials. Each has words that must occur in it, so most text never needs `re`."""
+"""The built-in rules, run over all of a payload's strings as one text, so that a name or a key can span several."""
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from itertools import accumulate
+
+from recorderd_journal.redaction import assignments, key_blocks, names, positions, tokens
+from recorderd_journal.redaction.finder import Finder
+from recorderd_journal.redaction.text import NAME_END, STRING_END, Text
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import re
+    from typing import Any
 
-    Words = tuple[str, ...]
+    from recorderd_journal.redaction.text import Span
 
-
-def _token(opening: str, rest: str) -> str:
-    """At the start of a word, or after an escaped line break, which also keeps the search linear.
-
-    The test follows the opening, because `re` skips ahead quickly only to the literal that a pattern starts with.
-    """
-    return rf"{opening}(?:(?<![\w-]{opening})|(?<=\\[nrt]{opening})){rest}"
+    Place = tuple[str | None, str]  # the key that a string is under, or None if it is a key, and the string
 
 
-_VALUE = r"\\?[\"']?(?P<secret>[^\s\"'\\$<(\[{;,]{8,256}+)(?![(\[])"
-
-# Where a pattern has the group `secret`, that part alone is removed.
-_SHAPES: dict[Words, str] = {
-    ("sk-",): _token("sk-", r"[\w-]{20,}"),
-    ("k_live_", "k_test_"): _token("[sr]k_(?:live|test)_", r"\w{16,}"),
-    ("AKIA", "ASIA"): _token("A[KS]IA", r"[A-Z0-9]{16}\b"),
-    ("ghp_", "gho_", "ghs_", "ghu_", "ghr_"): _token("gh[posur]_", r"\w{30,}"),
-    ("github_pat_",): _token("github_pat_", r"\w{30,}"),
-    **{(word,): _token(word, r"[\w-]{20,}") for word in ("glpat-", "pypi-Ag")},
-    ("xox",): _token("xox", r"[abeprs]-[\w-]{10,}"),
-    ("AIza",): _token("AIza", r"[\w-]{35,}"),
-    **{(word,): _token(word, "[A-Za-z0-9]{30,}") for word in ("npm_", "hf_")},
-    ("eyJ",): _token("eyJ", r"[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
-    ("PRIVATE KEY",): r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?s:.*?)(?:-----END [A-Z ]{0,40}-----|\Z)",
-    ("earer ",): r"earer (?<=\b[Bb]earer )(?P<secret>[\w.~+/=-]{20,})",
-    ("ation: Basic ",): r"uthorization: Basic (?P<secret>[A-Za-z0-9+/=]{8,})",
-    ("://",): r"://[^\s/:@]{0,256}:(?P<secret>[^\s/@$<{][^\s/]{0,256})@",
-    ("secret_access_key",): r"secret_access_key ?[=:] ?(?P<secret>[A-Za-z0-9+/]{40})",
-    ("_KEY=",): "_KEY=(?:(?<=API_KEY=)|(?<=(?:ACCESS|SECRET)_KEY=)|(?<=PRIVATE_KEY=))" + _VALUE,
-    **{(word,): word + _VALUE for word in ("TOKEN=", "SECRET=", "PASSWORD=")},
-}
-EVERY_SHAPE = list(_SHAPES)
-_NAMED_BY = {word.encode(): words for words in _SHAPES for word in words}
+_RULES = (key_blocks.key_lines, tokens.tokens, assignments.assigned, positions.positioned)
+_NAMING_FILES = frozenset(("file_path", "filePath", "absolute_path", "path", "file", "command"))
+_finder = Finder({*key_blocks.PARTS, *names.PARTS, *positions.PARTS})
 
 
-def shapes_in(text: bytes) -> list[Words]:
-    """The shapes whose words occur in a payload's JSON."""
-    found = [_NAMED_BY[word] for word in filter(text.__contains__, _NAMED_BY) if word != b"://" or b"@" in text]
-    return list(dict.fromkeys(found))
+def credentials_in(text: str, *, of_key_file: bool = False) -> list[Span]:
+    """In no order. They may overlap."""
+    prepared = Text(text, _finder)
+    rules = (*_RULES, key_blocks.bare_key_lines) if of_key_file else _RULES
+    return [span for find in rules for span in find(prepared)]
 
 
-def patterns_for(text: str, shapes: list[Words]) -> list[re.Pattern[str]]:
-    """The patterns of those of `shapes` that could match in `text`."""
-    patterns = [_SHAPES[words] for words in shapes if any(map(text.__contains__, words))]
-    if not patterns:
-        return []
-    import re
+def credentials_by_place(places: list[Place]) -> dict[Place, set[Span]]:
+    pieces = [piece for key, string in places for piece in (string, NAME_END if key is None else STRING_END)]
+    found: dict[Place, set[Span]] = {}
+    of_key_file = any(key_blocks.names_key_file(string) for key, string in places if key in _NAMING_FILES)
+    if spans := credentials_in("".join(pieces), of_key_file=of_key_file):
+        starts = [0, *accumulate(len(string) + 1 for _, string in places)]
+        for start, end in spans:
+            index = bisect_right(starts, start) - 1
+            end = min(end, starts[index + 1] - 1)
+            if start < end:
+                found.setdefault(places[index], set()).add((start - starts[index], end - starts[index]))
+    return found
 
-    return [re.compile(pattern, re.ASCII) for pattern in patterns]
+
+def places_in(value: Any) -> list[Place]:
+    """Every string of a value, keys too, in the order of its JSON."""
+    places: list[Place] = []
+    pending: list[tuple[str | None, Any]] = [("", value)]
+    while pending:
+        key, value = place = pending.pop()
+        if type(value) is str:
+            places.append(place)
+        elif type(value) is list:
+            pending += [(key, item) for item in reversed(value) if type(item) in (str, list, dict)]
+        elif type(value) is dict:
+            for name, item in reversed(value.items()):
+                if type(item) in (str, list, dict):
+                    pending.append((name, item))
+                if type(item) is not str:
+                    pending.append((name, ""))  # ends the line, or the name would be given whatever comes next
+                pending.append((None, name))
+    return places

@@ -6,16 +6,19 @@ from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.native import Scanner, quote
 from recorderd_journal.folder import REDACTED
-from recorderd_journal.redaction.credentials import EVERY_SHAPE, patterns_for, shapes_in
+from recorderd_journal.redaction.credentials import credentials_by_place, places_in
 from recorderd_journal.redaction.escapes import Unescaped
+from recorderd_journal.redaction.patterns import Unfinished, matches
 from recorderd_journal.redaction.seen_secrets import SHORTEST, SeenSecrets
+from recorderd_journal.redaction.values import is_distinctive
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import re
     from collections.abc import Callable
     from typing import Any
 
+    from recorderd_journal.redaction.credentials import Place
+    from recorderd_journal.redaction.text import Span
     from recorderd_journal.rules import Redaction, Steps
 
     Payload = dict[str, Any]
@@ -24,28 +27,52 @@ _parse = Scanner().parse
 _QUOTINGS = 4
 _DEFINING_TOOLS = ("context_tools", "model_call")
 _SCHEMA_WORDS = ("type", "required", "format", "$ref", "$schema")  # a tool's schema needs these as they are
+# Content that is left out still folds, to a request that shows the marker.
+_BLANK_MESSAGE = {"role": "user", "content": REDACTED}
+_BLANKS = {"message": _BLANK_MESSAGE, "messages": [_BLANK_MESSAGE], "tools": [{"name": REDACTED}]}
 _SCHEMA_VALUES = ("default", "const", "enum", "examples")
 
 
 class Redactor:
+    """`left_out` gathers the cause for each payload that could not be redacted, until the journal has counted it."""
+
     def __init__(self, rules: Redaction, seen: SeenSecrets | None = None) -> None:
         self._rules = rules
         self._any_rule = bool(rules.keys or rules.paths or rules.patterns)
-        self._shapes = EVERY_SHAPE  # of the credentials that the payload at hand could hold
         self.seen = SeenSecrets() if seen is None else seen
+        self.left_out: list[str] = []
+        # What was found in the payload at hand: by the built-in rules, and by the user's patterns.
+        self._credentials: dict[Place, set[Span]] = {}
+        self._matches: dict[str, list[Span]] = {}
+        self._gave_up = ""
 
     def apply(self, payload: Payload, encoded: bytes = b"", kind: str = "") -> Payload:
-        """With the payload's JSON in `encoded`, one that nothing can match is returned at once. So too in `sweep`."""
-        self._shapes = EVERY_SHAPE if self._rules.credentials else []
-        if encoded and self._shapes and not (self._any_rule and b"\\\\u00" in encoded):  # quoting can hide a word
-            self._shapes = shapes_in(encoded)
-        if encoded and not (self._any_rule or self._shapes) and _is_shallow(encoded):
+        """With the payload's JSON in `encoded`, one that holds no secret is returned as it is. So too in `sweep`."""
+        self._credentials, self._matches, self._gave_up = {}, {}, ""
+        self._search(places := places_in(payload))
+        if self._credentials or self._any_rule or not encoded or _may_be_deep(encoded, places):
+            tools = payload.get("tools") if kind in _DEFINING_TOOLS else None
+            payload = self._apply({**payload, "tools": []} if tools else payload, self._rules.paths, 0)
+            if tools:
+                payload["tools"] = self._schema(tools, _below(self._rules.paths, "tools"), False, self._cut, "tools")
+        self._credentials, self._matches = {}, {}
+        if not self._gave_up:
             return payload
-        tools = payload.get("tools") if kind in _DEFINING_TOOLS else None
-        applied: Payload = self._apply({**payload, "tools": []} if tools else payload, self._rules.paths, 0)
-        if tools:
-            applied["tools"] = self._schema(tools, _below(self._rules.paths, "tools"), False, self._match)
-        return applied
+        self.left_out.append(self._gave_up)
+        return {name: _BLANKS.get(name, REDACTED) for name in payload}
+
+    def _search(self, places: list[Place]) -> None:
+        """All rules look at the same text, or one could cut up what another would have found."""
+        try:
+            if self._rules.credentials:
+                self._credentials |= credentials_by_place(places)
+            if self._rules.patterns and not self._gave_up:
+                pieces = list({piece for _, text in places for piece in text.split(REDACTED)} - self._matches.keys())
+                self._matches.update(zip(pieces, matches(self._rules.patterns, pieces), strict=True))
+        except Unfinished as error:
+            self._gave_up = str(error)
+        except MemoryError:
+            self._gave_up = "redaction ran out of memory"
 
     def sweep(self, payload: Payload, encoded: bytes = b"", kind: str = "") -> Payload:
         # Quoted text can spell a secret in many ways, but each needs a backslash.
@@ -54,32 +81,44 @@ class Redactor:
         ):
             return payload
         return {
-            name: self._schema(value, [], False, self._scrub)
+            name: self._schema(value, [], False, lambda _, text: self._scrub(text))
             if name == "tools" and kind in _DEFINING_TOOLS
             else self._sweep(value)
             for name, value in payload.items()
         }
 
-    def _apply(self, value: Any, paths: list[Steps], depth: int) -> Any:
+    def _apply(self, value: Any, paths: list[Steps], depth: int, key: str = "") -> Any:
         if depth > limits.JOURNAL_NESTING:
             return REDACTED
         if () in paths:
             return self._remove(value)
         if type(value) is str:
-            if self._any_rule:
-                value = _within_json(value, lambda inner: self._apply(inner, paths, depth + 1))
-            return self._match(value)
+            return self._cut(key, self._within_json(key, value, paths, depth) if self._any_rule else value)
         if type(value) is list:
             below = _below(paths, None)
-            return [self._apply(item, below, depth + 1) for item in value]
+            return [self._apply(item, below, depth + 1, key) for item in value]
         if type(value) is dict:
-            keys = self._rules.keys
             items = [
-                self._remove(item) if name.casefold() in keys else self._apply(item, _below(paths, name), depth + 1)
+                self._remove(item)
+                if name.casefold() in self._rules.keys
+                else self._apply(item, _below(paths, name), depth + 1, name)
                 for name, item in value.items()
             ]
-            return _object([self._match(name) for name in value] if depth else list(value), items)
+            return _object([self._cut(None, name) for name in value] if depth else list(value), items)
         return value
+
+    def _within_json(self, key: str, text: str, paths: list[Steps], depth: int) -> str:
+        """If `text` is itself JSON, apply the rules to its value. Text in which nothing changes keeps its bytes."""
+        if (inner := _json_in(text)) is None:
+            return text
+        self._search(places_in(inner))
+        if (changed := self._apply(inner, paths, depth + 1)) == inner:
+            return text
+        import json
+
+        text = json.dumps(changed, ensure_ascii=text.isascii())
+        self._search([(None, key), (key, text)])
+        return text
 
     def _sweep(self, value: Any) -> Any:
         if type(value) is str:
@@ -90,7 +129,9 @@ class Redactor:
             return _object([self._scrub(name) for name in value], [self._sweep(item) for item in value.values()])
         return value if REDACTED not in self._scrub(str(value)) else REDACTED
 
-    def _schema(self, value: Any, paths: list[Steps], secret: bool, clean: Callable[[str], str], key: str = "") -> Any:
+    def _schema(
+        self, value: Any, paths: list[Steps], secret: bool, clean: Callable[[str, str], str], key: str = ""
+    ) -> Any:
         """Tool definitions keep their shape: only prose and sample values change, and only from string to string."""
         secret = secret or () in paths
         if type(value) is list:
@@ -108,7 +149,7 @@ class Redactor:
             return (
                 self._remove(value)
                 if secret or (key != "name" and key.casefold() in self._rules.keys)
-                else clean(value)
+                else clean(key, value)
             )
         return value
 
@@ -128,20 +169,19 @@ class Redactor:
                     pending.append(inner)
         return REDACTED
 
-    def _match(self, text: str) -> str:
-        """Patterns all look at the same text, or one could cut up what another would have found."""
-        patterns = self._rules.patterns + (patterns_for(text, self._shapes) if len(text) > 7 else [])
-        if self._rules.keys and ":" in text and any(map(text.casefold().__contains__, self._rules.keys)):
-            patterns.append(_quoted_pair(self._rules.keys))
-        if not patterns:
-            return text
-        pieces = []
-        for piece in text.split(REDACTED):
-            spans = [span for pattern in patterns for span in _found(pattern, piece, pattern in self._rules.patterns)]
-            for start, end in spans:
+    def _cut(self, key: str | None, text: str) -> str:
+        """Take out what was found in a string. What the user's rules name is remembered, even if it is a word."""
+        spans = list(self._credentials.get((key, text), ()))
+        for start, end in spans:
+            if is_distinctive(text[start:end]):
+                self._remove(text[start:end])
+        at = 0
+        for piece in text.split(REDACTED) if self._any_rule else ():
+            for start, end in self._matches.get(piece, []) + _quoted_pairs(self._rules.keys, piece):
                 self._remove(piece[start:end])
-            pieces.append(REDACTED.join([piece[start:end] for start, end in _between(spans)]))
-        return REDACTED.join(pieces)
+                spans.append((at + start, at + end))
+            at += len(piece) + len(REDACTED)
+        return REDACTED.join([text[start:end] for start, end in _between(spans)]) if spans else text
 
     def _scrub(self, text: str) -> str:
         if len(text) < SHORTEST or not self.seen:
@@ -157,25 +197,26 @@ class Redactor:
         return REDACTED.join([data[start:end].decode("utf-8", "surrogatepass") for start, end in _between(spans)])
 
 
-def _is_shallow(encoded: bytes) -> bool:
-    return encoded.count(b"[") + encoded.count(b"{") <= limits.JOURNAL_NESTING
+def _may_be_deep(encoded: bytes, places: list[Place]) -> bool:
+    """A payload that is nearly all text is quicker to walk than its brackets are to count."""
+    is_mostly_text = len(places) < 64 and len(encoded) < 1.1 * sum(len(text) for _, text in places)
+    return is_mostly_text or encoded.count(b"[") + encoded.count(b"{") > limits.JOURNAL_NESTING
 
 
 def _below(paths: list[Steps], step: str | None) -> list[Steps]:
     return paths and [steps[1:] for steps in paths if steps and steps[0] == step]
 
 
-def _found(pattern: re.Pattern[str], text: str, whole: bool) -> list[tuple[int, int]]:
-    return [match.span((not whole and match.lastgroup) or 0) for match in pattern.finditer(text) if match.group()]
-
-
-def _quoted_pair(keys: set[str]) -> re.Pattern[str]:
-    """A key and its string in text that is not JSON as a whole: a log line, a Python `repr`, a cut-off result."""
+def _quoted_pairs(keys: set[str], text: str) -> list[Span]:
+    """The strings of these keys in text that is not JSON as a whole: a log line, a Python `repr`, a cut-off result."""
+    if not (keys and ":" in text and any(map(text.casefold().__contains__, keys))):
+        return []
     import re
 
     names = "|".join(map(re.escape, sorted(keys)))
     inside = r"(?>(?:\\.|(?!\1)[^\\\n])+)"  # not `++`, which Python 3.11.2 gets wrong around a look-ahead
-    return re.compile(rf"""["'](?:{names})["']\s*:\s*(["'])(?P<secret>{inside})""", re.IGNORECASE)
+    pairs = re.finditer(rf"""["'](?:{names})["']\s*:\s*(["'])({inside})""", text, re.IGNORECASE)
+    return [pair.span(2) for pair in pairs]
 
 
 def _between(spans: list[tuple[int, int]]) -> list[tuple[int, int | None]]:
@@ -202,16 +243,6 @@ def _json_in(text: str) -> Any:
         return _parse(text) if text.lstrip()[:1] in ("{", "[", '"') else None
     except (BadData, RecursionError):
         return None
-
-
-def _within_json(text: str, change: Callable[[Any], Any]) -> str:
-    """If `text` is itself JSON, change the value in it. Text in which nothing changes keeps its bytes."""
-    inner = _json_in(text)
-    if inner is None or (changed := change(inner)) == inner:
-        return text
-    import json
-
-    return json.dumps(changed, ensure_ascii=text.isascii())
 
 
 def _spellings(secret: str) -> list[bytes]:

@@ -14,6 +14,7 @@ from recorderd.cli.options import filled, fingerprint_key_option
 from recorderd.cli.printing import print_json, say, warn
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted, printable
+from recorderd_journal.appender import GAP
 from recorderd_journal.fold import materialize
 from recorderd_journal.reader import Chain, JournalReader, iter_events, run_id_of, verify_chain
 from recorderd_journal.values import encode
@@ -144,7 +145,7 @@ def _summary(path: Path) -> dict[str, Any]:
 
 
 def _show(path: Path, as_json: bool) -> None:
-    run, reader = _summary(path), JournalReader(path)
+    run, reader, left_out = _summary(path), JournalReader(path), 0
     if as_json:
         lines = (reader.line if reader.line.isascii() else _ascii_json(reader.fields()) for _ in reader)
         _write_list({"ok": True, "run": run, "events": []}, lines, b"]}")
@@ -154,10 +155,13 @@ def _show(path: Path, as_json: bool) -> None:
         say(f"{run['run_id']}  {run['harness_name']}{version}  {run['status']}")
         if run["turns"] or run["duration_seconds"]:  # hooks know no totals
             say(f"{totals}; {run['reason']}" if run["reason"] else totals)
-        sys.stdout.writelines(
-            f"{e.seq:5}  {printable(f'{e.type:20} {_preview(e.payload)}'.rstrip())}\n" for e in reader
-        )
+        for e in reader:
+            sys.stdout.write(f"{e.seq:5}  {printable(f'{e.type:20} {_preview(e.payload)}'.rstrip())}\n")
+            if e.type == GAP and type(count := e.payload.get("left_out")) is int:
+                left_out += count
         sys.stdout.flush()
+    if left_out:
+        warn(f"the content of {counted(left_out, 'event')} is left out, because redaction could not finish.")
     if not reader.chain.ok or reader.chain.torn_bytes:
         warn(reader.chain.summary())
     if reader.unreadable:
