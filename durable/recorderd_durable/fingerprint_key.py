@@ -12,6 +12,7 @@ def load_or_make(path: str | os.PathLike[str]) -> bytes:
 
         files.make_dir(files.parent(path))
         files.create(path, os.urandom(KEY_BYTES).hex().encode())
-    with open(path, "rb", buffering=0) as file:
+    # The agent may have put a pipe in its place.
+    with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         with Prefixed(f"{path}: "):
-            return parse_key(file.read(4096))
+            return parse_key(file.read(4096) or b"")

@@ -18,6 +18,7 @@ LABELS = 64  # labels of a policy or a sandbox
 
 # The hook
 HOOK_DEADLINE_SECONDS = 1.0  # waiting for stdin and the daemon
+HOOK_JOURNAL_SECONDS = 3  # journaling one event, and a second more for each MiB of its values
 PAYLOAD_BYTES = 256 * MIB  # one payload
 PAYLOAD_NESTING = 1_000  # nesting in a payload
 TOUCHED_BYTES = 176 * KIB  # all that one call touches
@@ -33,6 +34,8 @@ LOST_SESSIONS = 1_000  # sessions whose losses are counted apart
 # The daemon
 REMEMBERED_LINES = 4 * SPOOL_ROUND  # how far back in a record a repeat is recognised
 REMEMBERED_IDS = 200_000  # delivery ids in memory
+COPY_SECONDS = 15  # between the copies of an event that several hooks report
+REFUSAL_LINES = 256  # lines that count one sender's refused events, at once
 OPEN_RECORDS = 16_384  # open records, or fewer if descriptors are few
 CONNECTIONS = 8_192  # connections in all, or fewer if descriptors are few
 USER_CONNECTIONS = 2_048  # connections of one user

@@ -1,4 +1,4 @@
-"""Gets each message into the record exactly once and in order: now if the daemon answers, else through the spool."""
+"""Gets each message into the record once: now if the daemon answers, whatever waits in the spool, else through that."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import time
 from recorderd_durable.paths import LOSSES_NAME, SPOOL_NAME
 from recorderd_durable.unix_socket import SocketClient
 from recorderd_format import limits
-from recorderd_format.canonical import canonical
+from recorderd_format.canonical import canonical, parse
+from recorderd_format.errors import BadData
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +20,21 @@ if TYPE_CHECKING:
 
 _BATCH = 128  # spooled messages sent before their answers are read; they share the daemon's syncs
 _BACKOFF_SECONDS = 2.0  # after a timeout, so that a stream does not wait for every event
+_BACKOFF_WAIT = 0.02  # what it waits meanwhile. The daemon may still read what it has not answered
 _LAST_LOCK_WAIT = 2.0  # for a spool that another hook holds, when the daemon is away as well
+# All that a daemon of version 0.1.0 takes. One may well be running still, after an upgrade in place.
+_FIRST_FIELDS = ("session_id", "desc", "touched", "id", "late", "partial", "lost", "policy", "progress")
+
+
+class _OlderDaemon(Exception):
+    pass
+
+
+def _for_older_daemon(line: bytes) -> bytes:
+    try:
+        return canonical({name: value for name, value in parse(line).items() if name in _FIRST_FIELDS})
+    except (BadData, AttributeError):
+        return line
 
 
 def _route_of(message: dict[str, Any]) -> Route:
@@ -34,6 +49,7 @@ class Delivery:
         self._losses_file = os.path.join(settings.spool_dir, LOSSES_NAME)
         self._unspooled: dict[str, dict[str, Any]] = {}  # losses that could not even be written down
         self._backoff_until = 0.0
+        self._answering = False  # the daemon, as far as the latest message shows
         self._route = _route_of({})  # of the latest message
 
     @property
@@ -43,24 +59,27 @@ class Delivery:
         return Spool(self._settings.spool_dir)
 
     def deliver(self, message: dict[str, Any], deadline: float) -> None:
-        """Raises `OSError` only if the message was neither delivered nor spooled."""
+        """Touches no file unless the daemon fails it. Raises `OSError` only if it was neither delivered nor spooled."""
         self._route = _route_of(message)
         message["id"] = os.urandom(12).hex()
-        disconnected = False
+        tried_ms, now = time.time_ns() // 1_000_000, time.monotonic()
+        backing_off = now < self._backoff_until
         try:
-            if time.monotonic() >= self._backoff_until:
-                if self.pending():
-                    self.flush(deadline)
-                self._send([canonical({**message, "progress": True})], deadline, [])
-                return
-        except TimeoutError:
-            self._backoff_until = time.monotonic() + _BACKOFF_SECONDS
+            self._send([canonical({**message, "progress": True})], now + _BACKOFF_WAIT if backing_off else deadline, [])
+            self._answering, self._backoff_until = True, 0.0
+            return
         except OSError as error:
-            disconnected = isinstance(error, ConnectionResetError | BrokenPipeError)
-        self._spool_or_send(message, deadline)
-        if disconnected:  # the daemon is restarting, and this may be the session's last hook
+            if isinstance(error, TimeoutError) and not backing_off:
+                self._backoff_until = time.monotonic() + _BACKOFF_SECONDS
+            # One that hangs up is restarting, and this may be the session's last hook.
+            self._answering = isinstance(error, ConnectionResetError | BrokenPipeError)
+        self._spool_or_send({**message, "tried_ms": tried_ms}, deadline)
+
+    def catch_up(self, deadline: float) -> None:
+        """After `deliver`, as much of what waits as there is time for. Another hook may be at that already."""
+        if self._answering and self.pending():
             try:
-                self.flush(deadline)
+                self.flush(deadline, wait=False)
             except OSError:
                 pass
 
@@ -91,7 +110,7 @@ class Delivery:
     def pending(self) -> bool:
         return os.access(self._spool_file, os.F_OK) or os.access(self._losses_file, os.F_OK) or bool(self._unspooled)
 
-    def flush(self, deadline: float) -> None:
+    def flush(self, deadline: float, *, wait: bool = True) -> None:
         """Deliver all that waits, or raise `OSError` having delivered some."""
         self._connect(deadline)
         for session_id, loss in list(self._unspooled.items()):
@@ -101,7 +120,7 @@ class Delivery:
         if not self.pending():
             return
         spool = self._spool
-        with spool.delivering(wait=max(0, deadline - time.monotonic())):
+        with spool.delivering(wait=max(0, deadline - time.monotonic()) if wait else 0):
             self._drain(spool, deadline)
             if os.access(self._losses_file, os.F_OK):
                 spool.queue_losses(self._route)
@@ -120,12 +139,20 @@ class Delivery:
 
     def _send(self, lines: list[bytes], deadline: float, answered: list[bytes]) -> None:
         """Adds to `answered` each line that need not be sent again."""
+        before = len(answered)
+        try:
+            self._exchange(lines, deadline, answered, older=False)
+        except _OlderDaemon:
+            self._exchange(lines[len(answered) - before :], deadline, answered, older=True)
+
+    def _exchange(self, lines: list[bytes], deadline: float, answered: list[bytes], *, older: bool) -> None:
+        data = b"\n".join(map(_for_older_daemon, lines) if older else lines) + b"\n"
         try:
             try:
-                self._client.send(b"\n".join(lines) + b"\n", deadline)
+                self._client.send(data, deadline)
             except (FileNotFoundError, ConnectionRefusedError):
                 self._connect(deadline)
-                self._client.send(b"\n".join(lines) + b"\n", deadline)
+                self._client.send(data, deadline)
             for line in lines:
                 answer = self._client.answer(deadline)
                 if "wait_ms" in answer:
@@ -133,6 +160,8 @@ class Delivery:
                 elif answer.get("retry"):
                     raise OSError(answer.get("error"))
                 elif answer.get("ok") is not True and not answer.get("counted"):
+                    if not older and "unknown field" in str(answer.get("error")):
+                        raise _OlderDaemon
                     self._count_refusal(line)
                 answered.append(line)
         except BaseException:
@@ -143,7 +172,7 @@ class Delivery:
         try:
             self._client.connect(deadline)
         except (FileNotFoundError, ConnectionRefusedError):
-            if not self._settings.on_demand:
+            if not self._settings.on_demand or time.monotonic() < self._backoff_until:  # one is starting already
                 raise
             from recorderd_hook.on_demand import start_daemon
 

@@ -11,7 +11,11 @@ from recorderd_durable.linefile import LineFile
 from recorderd_format import limits, names
 from recorderd_format.canonical import canonical
 from recorderd_format.fingerprint import Fingerprinter
+from recorderd_format.native import sha256
+from recorderd_hook import warn
+from recorderd_hook.deadline import Deadline, Overdue
 from recorderd_hook.describe import UNKNOWN, fingerprinted
+from recorderd_hook.journal_ledger import Ledger
 from recorderd_journal import folder, hook_events
 from recorderd_journal.appender import GAP, Appender
 from recorderd_journal.redaction.redactor import Redactor
@@ -29,33 +33,81 @@ if TYPE_CHECKING:
 _SEEN_SECRETS = "met"
 
 
-def journal_event(event: Event, settings: HookSettings, fingerprinter: Fingerprinter | None) -> list[Event]:
-    """Returns the events to deliver before this one. With a bad rule it raises, and nothing is written."""
-    trace_dir, name = settings.journal, event.get("hook_event_name")
-    redaction, retention = read_rules(trace_dir)
-    run_id = hook_events.run_id_for(event.get("session_id") or UNKNOWN)
-    envelope = {"run_id": run_id, "harness_name": settings.runtime, "harness_id": "", "harness_version_hash": ""}
-    store = folder.run_store(trace_dir, run_id)
-    is_last = name == names.SESSION_END
-    draft = _finished(event, settings) if is_last else hook_events.draft(event, fingerprinted(event), fingerprinter)
-    folder.make_trace_dir(trace_dir)
-    with _locked(folder.run_path(trace_dir, run_id)) as file:
-        seen = _load_seen(store)
-        appender = Appender(file, envelope, Redactor(redaction or Redaction(), seen), canonical)
-        torn = appender.resume()
-        drafts = [] if appender.lines else [_started(event, settings)]
-        drafts += [(GAP, {}, {"torn_bytes": torn})] if torn else []
-        drafts.append(draft)
-        events = appender.redact(drafts)
-        if seen and seen.unsaved:
-            _keep(seen, store)
-        appender.append(events, sync=name in hook_events.VOUCHED_AT)
-    if is_last and retention:
-        _prune_later(trace_dir, run_id)
-    if name not in hook_events.VOUCHED_AT:
-        return []
-    head: Any = hook_events.head_event(event.get("session_id"), appender.vouched())
-    return [head]
+def journal_event(
+    event: Event, message: dict[str, Any], settings: HookSettings, fingerprinter: Fingerprinter | None, *, alarm: bool
+) -> Event | None:
+    """Returns a `JournalHead` to record, if one is due. If it raises, the journal counts a gap, now or later.
+
+    `message` is what the record has been told. With `alarm`, a signal stops the work at its deadline.
+    """
+    desc = message.get("desc", {})
+    seconds = limits.HOOK_JOURNAL_SECONDS + sum(desc.get("bytes", {}).values()) / limits.MIB
+    # Without fingerprints, different events may be described alike.
+    via = "" if fingerprinter is None else message.get("via", "")
+    journal = _Journal(event, settings, sha256(canonical(desc)).hexdigest()[:32], via, seconds)
+    try:
+        with Deadline(seconds if alarm else None):
+            return journal.add(fingerprinter)
+    except (Exception, Overdue) as error:
+        try:
+            with Deadline(2 * limits.JOURNAL_LOCK_SECONDS if alarm else None):
+                head = journal.count_gap()
+        except (Exception, Overdue):
+            head = None  # the next hook counts it
+        overdue = TimeoutError(f"it took more than {seconds:.0f} s; is a pattern in {folder.RULES} slow?")
+        warn("the event is missing from the journal", overdue if isinstance(error, Overdue) else error)
+        return head
+
+
+class _Journal:
+    """A session's journal, for one event."""
+
+    def __init__(self, event: Event, settings: HookSettings, digest: str, via: str, seconds: float) -> None:
+        self._event, self._settings, self._name = event, settings, event.get("hook_event_name")
+        self._run_id = hook_events.run_id_for(event.get("session_id") or UNKNOWN)
+        self._store = folder.run_store(settings.journal, self._run_id)
+        self._ledger = Ledger(self._store, digest, via, seconds)
+
+    def add(self, fingerprinter: Fingerprinter | None) -> Event | None:
+        event, trace_dir, is_last = self._event, self._settings.journal, self._name == names.SESSION_END
+        folder.make_trace_dir(trace_dir)
+        self._ledger.begin()
+        redaction, retention = read_rules(trace_dir)
+        if is_last:
+            draft = _finished(event, self._settings)
+        else:
+            draft = hook_events.draft(event, fingerprinted(event), fingerprinter)
+        head = self._write(draft, redaction)
+        if is_last and retention:
+            _prune_later(trace_dir, self._run_id)
+        return head
+
+    def count_gap(self) -> Event | None:
+        self._ledger.give_up()
+        return self._write(None, None)
+
+    def _write(self, draft: Draft | None, redaction: Redaction | None) -> Event | None:
+        settings, run_id, vouches = self._settings, self._run_id, self._name in hook_events.VOUCHED_AT
+        envelope = {"run_id": run_id, "harness_name": settings.runtime, "harness_id": "", "harness_version_hash": ""}
+        with _locked(folder.run_path(settings.journal, run_id)) as file:
+            missed, is_new = self._ledger.settle(own=draft is not None)
+            if not missed and not is_new:
+                self._ledger.commit()
+                return None
+            seen = _load_seen(self._store) if draft else SeenSecrets()
+            appender = Appender(file, envelope, Redactor(redaction or Redaction(), seen), canonical)
+            torn = appender.resume()
+            drafts = [] if appender.lines else [_started(self._event, settings)]
+            drafts += [(GAP, {}, {"torn_bytes": torn})] if torn else []
+            drafts += [(GAP, {}, {"events": missed})] if missed else []
+            drafts += [draft] if draft and is_new else []
+            events = appender.redact(drafts)
+            if seen and seen.unsaved:
+                _keep(seen, self._store)
+            appender.append(events, sync=vouches)
+            self._ledger.commit()
+        head: Any = hook_events.head_event(self._event.get("session_id"), appender.vouched())
+        return head if vouches else None
 
 
 def _locked(path: str) -> LineFile:

@@ -49,7 +49,7 @@ def _run(started: float) -> None:
         return
     if unknown:
         warn(f"ignoring {' '.join(unknown)}; see --help")
-    reporter = Reporter(settings)
+    reporter = Reporter(settings, owns_process=True)
     if "--flush" in switches:
         reporter.flush(_FLUSH_SECONDS)
         return

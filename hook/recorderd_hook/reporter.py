@@ -1,4 +1,4 @@
-"""Reports one event: journals it if asked to, describes it, and delivers the description."""
+"""Reports one event: describes it, delivers the description, and only then journals it and turns to the spool."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from recorderd_hook.describe import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from recorderd_hook.event import Event
     from recorderd_hook.settings import HookSettings
 
@@ -23,11 +25,17 @@ _TIMEOUT = 0.8 * limits.HOOK_DEADLINE_SECONDS  # the rest is for starting, and f
 _MIN_TIMEOUT = 0.15  # however long the payload took
 
 
+def _deadline(started: float) -> float:
+    return max(started + _TIMEOUT, time.monotonic() + _MIN_TIMEOUT)
+
+
 class Reporter:
     """Safe to share between threads. No method raises."""
 
-    def __init__(self, settings: HookSettings) -> None:
+    def __init__(self, settings: HookSettings, *, owns_process: bool = False) -> None:
+        """In a process of its own it reports from the main thread, and may use an alarm to keep its deadlines."""
         self.settings = settings
+        self._owns_process = owns_process
         self._delivery = Delivery(settings)
         self._lock = _thread.allocate_lock()
         self._fingerprinter: Fingerprinter | None = None
@@ -45,20 +53,26 @@ class Reporter:
     def report(self, event: Event, *, partial: bool = False, started: float | None = None) -> None:
         """The deadline runs from `started`, a `time.monotonic` reading."""
         started = started or time.monotonic()
-        for before in self._journal(event) if self.settings.journal else ():
-            self._record(before, False, started)
-        self._record(event, partial, started)
+        message = self._record(event, partial, started, self.settings.via)
+        if self.settings.journal and (head := self._journal(event, message)):
+            self._record(head, False, time.monotonic(), None)
+        try:
+            with self._lock:
+                self._delivery.catch_up(_deadline(started))
+        except Exception as error:
+            warn("events still wait in the spool", error)
 
-    def _journal(self, event: Event) -> list[Event]:
+    def _journal(self, event: Event, message: dict[str, Any]) -> Event | None:
         try:
             from recorderd_hook.journaling import journal_event
 
-            return journal_event(event, self.settings, self.fingerprinter)
+            return journal_event(event, message, self.settings, self.fingerprinter, alarm=self._owns_process)
         except Exception as error:
             warn("the event is missing from the journal", error)
-            return []
+            return None
 
-    def _record(self, event: Event, partial: bool, started: float) -> None:
+    def _record(self, event: Event, partial: bool, started: float, via: str | None) -> dict[str, Any]:
+        """Returns the message, which is empty if there is none."""
         try:
             root, policy = self.settings.project_dir or event.get("project_dir") or "", None
             if self.settings.on_demand:
@@ -69,12 +83,15 @@ class Reporter:
                 message["policy"] = os.fsencode(policy).decode(errors="replace")
         except Exception as error:
             self.lost("the event could not be described", error)
-            return
+            return {}
+        if via and via.isascii() and via.isalpha():
+            message["via"] = via.lower()[:16]
         try:
             with self._lock:
-                self._delivery.deliver(message, max(started + _TIMEOUT, time.monotonic() + _MIN_TIMEOUT))
+                self._delivery.deliver(message, _deadline(started))
         except Exception as error:
             warn("the event was neither delivered nor spooled", error)
+        return message
 
     def lost(self, why: str, error: BaseException | None = None) -> None:
         """Count an event of which nothing can be said: in the session last seen, or else in the next."""

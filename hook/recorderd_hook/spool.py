@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Route = dict[str, str]  # the fields of a message that choose its record: `session_id`, and perhaps `policy`
 _NEXT_SESSION: Route = {"session_id": ""}  # whichever session reports next
+_MOST_BYTES = 2 * limits.SPOOL_BYTES + limits.MESSAGE_BYTES  # no hook writes more
 _LOCK_WAIT = 0.15  # the lock is held for one write
 
 
@@ -56,12 +57,13 @@ class Spool:
         if not os.path.exists(self._messages):
             return []
         with LineReader(self._messages) as spool:
+            spool.size = min(spool.size, _MOST_BYTES)
             return [line for line, _ in zip(spool.forwards(), range(limits.SPOOL_ROUND), strict=False)]
 
     def drop(self, delivered: list[bytes]) -> None:
         """Forget the oldest messages. A crash before this sends them again, and the daemon knows their ids."""
         with self._locked(), LineReader(self._messages) as spool:
-            rest = spool.read(sum(len(line) + 1 for line in delivered), spool.size)
+            rest = spool.read(sum(len(line) + 1 for line in delivered), min(spool.size, _MOST_BYTES))
             if b"\n" in rest:
                 files.replace(self._messages, rest, self._mode())
                 return
@@ -114,6 +116,7 @@ class Spool:
     def _read_losses(self) -> dict[str, dict[str, Any]]:
         try:
             with LineReader(self._losses) as losses:
+                losses.size = min(losses.size, _MOST_BYTES)
                 return {message["session_id"]: message for message in map(parse, losses.forwards())}
         except FileNotFoundError:
             return {}

@@ -121,9 +121,13 @@ class Session:
         """An event in the shape of a Claude Code hook's payload."""
         event = self._complete({field: plain(value) for field, value in payload.items() if value is not NOTHING})
         self.open()
+        # The record comes first, but a turn's end is sealed together with the head of a journal that holds it.
+        if not (vouches := event.get("hook_event_name") in hook_events.VOUCHED_AT):
+            self._deliver(event)
         if self.journal and not self.journal.finished:
             self.journal.add(hook_events.draft(event, fingerprinted(event), self._reporter.fingerprinter))
-        self._deliver(event)
+        if vouches:
+            self._deliver(event)
 
     def close(self, output: object = NOTHING, *, status: str = "success", reason: str = "") -> None:
         """End the open turn with `output`, then the journal with `status` and `reason`, then the record."""

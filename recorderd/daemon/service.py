@@ -208,6 +208,7 @@ class _Service:
 
     async def _shut_down(self, daemon: Daemon) -> None:
         await daemon.stop_accepting()
+        await daemon.pipeline.refusals.write_all()
         if self._control:
             await self._control.finish()
             try:

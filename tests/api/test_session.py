@@ -116,7 +116,7 @@ def test_events_wait_for_a_daemon_that_is_away(daemon):
         with session.tool("t", {}):
             pass
         daemon.start()
-    assert told(daemon.record()) == ["SessionStart", "PreToolUse t", "PostToolUse t", "Stop", "SessionEnd"]
+    assert told(daemon.record()) == ["Stop", "SessionStart", "PreToolUse t", "PostToolUse t", "SessionEnd"]
 
 
 class Hostile(Exception):

@@ -74,11 +74,11 @@ def test_a_configured_socket_is_never_replaced_by_a_daemon_of_the_hooks_own(data
     assert len(list(data.root.glob("hook-*/spool.jsonl"))) == len(list(data.records.iterdir())) == 1
 
 
-def test_a_loss_that_opens_a_record_opens_it_under_the_projects_policy_however_that_is_named(data, folder):
+def test_a_loss_is_counted_in_the_record_that_is_under_the_projects_policy_however_that_is_named(data, folder):
     project = project_with(folder, "仕事\u3000メモ", "{}")
     run(HOOK, input="junk")
     read("s", project)
-    assert [line["event"] for line in lines(data, "s", 4)[1:]] == ["Admission", "recorderd.Lost", "PreToolUse"]
+    assert [line["event"] for line in lines(data, "s", 4)[1:]] == ["Admission", "PreToolUse", "recorderd.Lost"]
 
 
 def test_when_the_daemon_cannot_start_its_log_says_why_and_the_event_waits(data):

@@ -7,7 +7,7 @@ from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_hook import runtimes
 from recorderd_hook.settings import HookSettings
-from tests.support import PAYLOADS
+from tests.support import PAYLOADS, SHARED
 from tests.support.daemon import Daemon, lines_of, verdict
 
 
@@ -78,7 +78,7 @@ def test_what_hooks_remember_is_bounded_and_holds_no_content(translate, folder, 
     for number in range(200):
         translate("gemini", "BeforeTool", session=str(number // 10), tool_name="t", tool_input="secret")
     kept = list(folder.glob("sessions/*/*"))
-    assert 0 < len(kept) <= 8 * (4 + 1)
+    assert 0 < len(kept) <= 8 * (2 * 4 + 1)
     assert "secret" not in json.dumps([(path.name, path.read_text()) for path in kept])
 
 
@@ -100,3 +100,34 @@ def test_codex_names_its_turn_and_its_mcp_server_and_an_mcp_error_is_a_failure(t
     event = translate("codex", "PostToolUse", turn_id="t", tool_name="mcp__demo__f", tool_response={"isError": True})
     assert (event["prompt_id"], event["mcp_server"]) == ("t", {"name": "demo"})
     assert (event["hook_event_name"], event["error"]) == ("PostToolUseFailure", {"isError": True})
+
+
+@pytest.mark.interop
+def test_calls_under_another_runtimes_event_names_are_counted_and_judged(processes, folder):
+    daemon = Daemon(processes, folder, policy={"tools": ["*"], "paths": ["**"], "hosts": []})
+    sent = (SHARED / "data/cases/unknown-event-names.jsonl").read_bytes()
+    daemon.hook(sent, "--stream", "--project-dir=/home/dev/project")
+    summary = verdict(daemon.record("cur")).summary
+    outside = [call["outside"]["paths"] + call["outside"]["hosts"] for call in summary.outside.first]
+    assert (summary.asked, summary.closed, outside) == (4, True, [["/srv/a"], ["/srv/b"], ["a.example"], ["/srv"]])
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "expected"),
+    [
+        ("pre_tool_use", {"tool_name": "Read", "tool_input": {"file_path": "/p/a"}}, (1, 0, 0)),
+        ("Invoke", {"tool_name": "Read", "tool_input": {"file_path": "/srv/a"}}, (1, 0, 1)),
+        (None, {"tool_name": "Read", "tool_input": {"file_path": "/srv/a"}}, (1, 0, 1)),
+        ("preToolUse", {"toolName": "Read", "toolArgs": "{}"}, (1, 0, 1)),
+        ("beforeShellExecution", {"command": "ls"}, (1, 0, 1)),
+        ("afterMCPExecution", {"tool_name": "x", "tool_output": ""}, (0, 1, 0)),
+        ("PermissionRequest", {"tool_name": "Read", "tool_input": {}}, (0, 0, 0)),
+    ],
+)
+def test_an_event_that_looks_like_a_call_is_one_and_is_outside_if_it_cannot_be_read(
+    processes, folder, name, fields, expected
+):
+    daemon = Daemon(processes, folder, policy={"tools": ["*"], "paths": ["**"]})
+    daemon.hook({"session_id": "s", "hook_event_name": name, "cwd": "/p", **fields})
+    summary = verdict(daemon.record()).summary
+    assert (summary.asked, summary.completed, summary.outside.count) == expected

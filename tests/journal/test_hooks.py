@@ -12,7 +12,7 @@ from recorderd.audit.disclosure.journal_binding import journal_values
 from recorderd_format.fingerprint import parse_key
 from tests.journal.support import answer, chained, command, everything_in, payloads, types
 from tests.support import HOOK, PAYLOADS, run
-from tests.support.daemon import Daemon, lines_of
+from tests.support.daemon import Daemon, lines_of, verdict
 from tests.support.machine import Machine
 
 
@@ -61,7 +61,7 @@ def test_the_journal_holds_the_value_behind_every_fingerprint_of_a_real_session(
     daemon.hook((PAYLOADS / f"{name}.jsonl").read_bytes(), "--stream", "--runtime", name.rsplit("-session")[0][:11])
     (record,) = daemon.all_records()
     found = verdicts(daemon, record)
-    assert {verdict for _, _, verdict in found} == {"checked"}
+    assert {said for _, _, said in found} == {"checked"}
     assert {"input", "response", "cwd"} <= {field for _, field, _ in found}
     assert b"[script:" in everything_in(daemon.traces)
     assert b"[script:" not in everything_in(daemon.data)
@@ -72,7 +72,7 @@ def test_a_redacted_value_is_not_checkable_and_an_edited_one_is_a_mismatch(daemo
     stream(daemon, *(call("PreToolUse", command, str(n)) for n, command in enumerate(given)))
     journal = daemon.traces / "s.jsonl"
     journal.write_text(journal.read_text().replace('"ls"', '"id"'))
-    found = [verdict for _, field, verdict in verdicts(daemon, daemon.record()) if field == "input"]
+    found = [said for _, field, said in verdicts(daemon, daemon.record()) if field == "input"]
     assert found == ["redacted", "mismatch", "checked"]
     assert found_for(daemon, "PreToolUse", "input")[0] == ("redacted", {"command": "API_TOKEN=[REDACTED] make"})
 
@@ -195,9 +195,11 @@ def closed(daemon, request):
     return daemon
 
 
-def test_a_head_goes_into_the_record_before_each_stop_and_end(closed):
+def test_a_head_goes_into_the_record_after_each_stop_and_end_and_leaves_it_closed(closed):
     events = [name for name in closed.events() if name != "Seal"]
-    assert events[3:] == ["JournalHead", "Stop", "PreToolUse", "JournalHead", "SessionEnd"]
+    assert events[3:] == ["Stop", "JournalHead", "PreToolUse", "SessionEnd", "JournalHead", "SessionEnd"]
+    summary = verdict(closed.record()).summary
+    assert summary.closed and not any(summary.anomalies().values())
     status, said = against_record(closed, "--key", closed.key_json)
     assert (status, said["record"]) == (0, {"heads": 2, "vouched": 6, "unmatched": [], "pinned": True})
     closed.hook(event("Notification"))

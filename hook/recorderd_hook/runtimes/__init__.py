@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from recorderd_format import names
 from recorderd_format.errors import BadData
 
 TYPE_CHECKING = False
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 # The module here whose `to_event` adapts each runtime's payloads. Claude Code's are common events already.
 ADAPTERS = {"claude-code": None, "codex": "codex", "gemini": "gemini"}
+_USUAL = (names.PRE_TOOL_USE, names.POST_TOOL_USE, "PostToolBatch")
 
 
 def translate(payload: Any, settings: HookSettings) -> Event:
@@ -21,6 +23,10 @@ def translate(payload: Any, settings: HookSettings) -> Event:
     event: Event = payload.copy()
     if adapter := ADAPTERS[settings.runtime]:
         event = __import__(f"{__name__}.{adapter}", fromlist=["to_event"]).to_event(event, settings)
+    if event.get("hook_event_name") not in _USUAL:
+        from recorderd_hook.runtimes.other_names import rename
+
+        rename(event)
     if not settings.project_dir:
         from recorderd_hook.runtimes.session_state import project_of
 

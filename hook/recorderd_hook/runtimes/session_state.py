@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import os
+import time
 
-from recorderd_format import names
+from recorderd_durable.linefile import LineReader
+from recorderd_format import limits, names
+from recorderd_format.limits import PATH_CHARS
 from recorderd_hook.describe import digest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from recorderd_hook.event import Event
+
+_MOST_NAMES = 8192
+_EVICTION_SECONDS = 0.05
 
 
 def folder_of(event: Event, hook_dir: str) -> str:
@@ -17,25 +23,33 @@ def folder_of(event: Event, hook_dir: str) -> str:
     return f"{hook_dir}/sessions/{digest(session if isinstance(session, str) else '')[:32]}"
 
 
+def names_in(folder: str) -> list[str]:
+    """No more than hooks leave there: the agent could fill the folder, to keep them from reporting."""
+    with os.scandir(folder) as entries:
+        return [entry.name for entry, _ in zip(entries, range(_MOST_NAMES), strict=False)]
+
+
 def prepare(folder: str) -> None:
     """Make a session's folder, and evict the oldest sessions when there are too many."""
     if os.path.isdir(folder):
         return
     from recorderd_durable.files import make_dir
-    from recorderd_format.limits import REMEMBERED_SESSIONS
 
     sessions = os.path.dirname(folder)
     make_dir(sessions)
-    known = os.listdir(sessions)
-    if len(known) >= REMEMBERED_SESSIONS:
+    known = names_in(sessions)
+    if len(known) >= limits.REMEMBERED_SESSIONS:
         _evict_older_half([f"{sessions}/{name}" for name in known])
     os.makedirs(folder, 0o700, exist_ok=True)
 
 
 def _evict_older_half(folders: list[str]) -> None:
     try:
-        for folder in sorted(folders, key=os.path.getmtime)[: len(folders) // 2]:
-            for name in os.listdir(folder):
+        oldest, until = sorted(folders, key=os.path.getmtime), time.process_time() + _EVICTION_SECONDS
+        for folder in oldest[: len(folders) // 2]:
+            for name in names_in(folder):
+                if time.process_time() > until:
+                    return
                 os.unlink(f"{folder}/{name}")
             os.rmdir(folder)
     except OSError:
@@ -50,14 +64,13 @@ def project_of(event: Event, hook_dir: str) -> str:
     try:
         if not starts:
             try:
-                with open(path, "rb", buffering=0) as file:
-                    project = file.read().decode()
+                with LineReader(path) as file:
+                    project = file.read(0, 4 * PATH_CHARS).decode()
                 os.utime(folder)  # a session in use is not among the oldest
                 return project
             except FileNotFoundError:
                 pass
         from recorderd_durable.files import replace
-        from recorderd_format.limits import PATH_CHARS
 
         cwd = event.get("cwd")
         if not isinstance(cwd, str) or not cwd.startswith("/") or len(cwd) > PATH_CHARS:

@@ -10,13 +10,16 @@ from recorderd.daemon.store.open_records import OpenRecords
 from recorderd.daemon.store.record import Record
 from recorderd.daemon.store.recovery import UnusableRecord
 from recorderd.daemon.tenant import Sender, Tenant
-from recorderd_format import names
+from recorderd_format import limits, names
+from recorderd_format.admission import Labels
 from recorderd_format.errors import RecorderdError
+from recorderd_format.lines import Line
 
 log = structlog.get_logger()
 
 _QUIET_SECONDS = 2  # after the last straggler, the record is closed again
-_NO_STRAGGLERS = (names.SESSION_START, names.USER_PROMPT, names.SESSION_END)
+_RESUMING = (names.SESSION_START, names.USER_PROMPT)
+_ENDED = ("runtime", "stragglers", "journal")
 
 
 class Closer:
@@ -25,13 +28,32 @@ class Closer:
         self._records = records
         self._committer = committer
         self._timers: dict[str, asyncio.TimerHandle] = {}  # by file name
+        self._ended_at: dict[str, int] = {}  # when each of the latest sessions to end did so
 
-    def before_event(self, record: Record, event: str) -> None:
-        if timer := self._timers.pop(record.name, None):
+    def add_event(self, record: Record, fields: Line, labels: Labels, at_ms: int) -> int:
+        """Add a client's event, which happened at `at_ms`, so that a session that has ended is closed again."""
+        event, timer = fields["event"], self._timers.pop(record.name, None)
+        if timer:
             timer.cancel()
-        if (timer or record.closed_by in ("runtime", "stragglers")) and event not in _NO_STRAGGLERS:
+        ended, was_closed = timer or record.closed_by in _ENDED, record.closed_by in _ENDED
+        if was_closed and record.name not in self._ended_at:
+            self._note_end(record.name, record.time_ms)
+        if ended and event in _RESUMING:  # unless it waited in a spool, and is from before the end
+            ended = names.LATE in labels and at_ms < self._ended_at.get(record.name, record.time_ms)
+        seq = record.add(fields, labels)
+        if event == names.SESSION_END:
+            self._note_end(record.name, at_ms)
+        elif was_closed and event == names.JOURNAL_HEAD:  # the hook journals the end once it is recorded
+            record.add({"event": names.SESSION_END}, {names.CLOSED_BY: "journal"})
+        elif ended:
             loop = asyncio.get_running_loop()
             self._timers[record.name] = loop.call_later(_QUIET_SECONDS, self._close_again, record.name)
+        return seq
+
+    def _note_end(self, name: str, at_ms: int) -> None:
+        self._ended_at[name] = max(at_ms, self._ended_at.pop(name, 0))
+        if len(self._ended_at) > limits.REMEMBERED_SESSIONS:
+            del self._ended_at[next(iter(self._ended_at))]
 
     def close_stragglers(self) -> None:
         for name in list(self._timers):

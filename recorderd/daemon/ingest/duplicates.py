@@ -2,8 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from hashlib import sha256
 from itertools import chain, islice
 
+import msgspec
+
+from recorderd.daemon.ingest.messages import Message
 from recorderd.daemon.store.record import Record
 from recorderd.datadir.record_names import file_name
 from recorderd_durable.linefile import LineReader
@@ -26,20 +30,22 @@ class Deduplicator:
         self._left_at: dict[str, str] = {}  # the head of each of those that is not open
         self._size = 0
 
-    def seq_of(self, record: Record, delivery_id: str, *, late: bool) -> int | None:
+    def seq_of(self, record: Record, message: Message) -> int | None:
         # A first try is looked up too: it can be read after its own repeat, from a connection that was waiting.
         known = self._known.pop(record.name, None)
         if known is not None:
             self._known[record.name] = known
-        elif late:
+        elif message.late:
             known = self._load(record)
-        return known.get(delivery_id) if known else None
+        if not known or not message.id or message.id not in known:
+            return None
+        return known.get(message.id if message.late else _with_content(message))
 
-    def add(self, record: Record, delivery_id: str, seq: int) -> None:
+    def add(self, record: Record, message: Message, seq: int) -> None:
         known = self._known.get(record.name)
-        if known is not None:
-            known[delivery_id] = seq
-            self._grown(1)
+        if known is not None and message.id:
+            known[message.id] = known[_with_content(message)] = seq
+            self._grown(2)
 
     def released(self, record: Record) -> None:
         if record.broken or not record.flushed:
@@ -76,6 +82,12 @@ class Deduplicator:
         self._size += by
         while self._size > limits.REMEMBERED_IDS:
             self._forget(next(iter(self._known)))
+
+
+def _with_content(message: Message) -> str:
+    """The agent can read an id in the spool while its first try is still unread, and send something else under it."""
+    content = [message.id, message.desc, message.touched, message.partial, message.lost, message.root]
+    return sha256(msgspec.json.encode(content)).hexdigest()[:32]
 
 
 def _ids(lines_backwards: Iterable[bytes]) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """What a client may send, and the line's fields that come of it. The sender is the agent that we record."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
@@ -19,6 +19,7 @@ _Fingerprint = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Path = Annotated[str, Meta(max_length=limits.PATH_CHARS)]
 _Entries = Annotated[list[_Path], Meta(max_length=limits.TOUCHED_ENTRIES)]
+_DROPPED: Any = UNSET
 
 
 class _StrictStruct(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -56,6 +57,13 @@ class EventDescription(_StrictStruct):
     bytes: _Sizes | UnsetType = UNSET  # type: ignore[valid-type]
     duration_ms: _Count | Annotated[float, Meta(ge=0, le=2**53)] | UnsetType = UNSET
     interrupted: bool | UnsetType = UNSET
+    # The reference's hook sends these from 1.3 on. Some are salted and not keyed, so none may reach a record.
+    nonce: msgspec.Raw = _DROPPED
+    vals: msgspec.Raw = _DROPPED
+    vals_fk: msgspec.Raw = _DROPPED
+    answer_fp: msgspec.Raw = _DROPPED
+    answer_vals_fk: msgspec.Raw = _DROPPED
+    delivery_fp: msgspec.Raw = _DROPPED
 
 
 class TouchedLists(_StrictStruct):
@@ -69,7 +77,9 @@ class Message(_StrictStruct):
     desc: EventDescription | None = None
     touched: TouchedLists | None = None
     id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,32}\Z")] | None = None
+    via: Annotated[str, Meta(pattern=r"\A[a-z]{1,16}\Z")] | None = None
     late: bool = False
+    tried_ms: _Count | None = None
     partial: bool = False
     lost: Annotated[int, Meta(ge=1, le=2**31)] | None = None
     policy: Annotated[str, Meta(max_length=limits.PATH_CHARS, pattern=r"\A/[^\x00]*\Z")] | None = None
@@ -79,6 +89,7 @@ class Message(_StrictStruct):
 
 
 _MAY_SEND = {Role.HOOK: names.is_client_event}
+_USUAL_EVENTS = frozenset((names.PRE_TOOL_USE, names.POST_TOOL_USE, names.USER_PROMPT, names.STOP))
 _decode = msgspec.json.Decoder(Message).decode
 
 
@@ -97,8 +108,12 @@ def read_message(data: bytes, default_session: str = "", role: Role = Role.HOOK)
         raise BadData("session_id is missing or empty")
     if (message.desc is None) == (message.lost is None):
         raise BadData("a message has either desc or lost")
-    if message.desc:
-        _check_description(message.desc, message.session_id, role)
+    if desc := message.desc:
+        _check_description(desc, message.session_id, role)
+        desc.nonce = desc.vals = desc.vals_fk = desc.answer_fp = desc.answer_vals_fk = desc.delivery_fp = _DROPPED
+        desc.session = UNSET
+        if desc.event not in _USUAL_EVENTS and names.is_call_by_another_name(desc.event, desc.tool is not UNSET):
+            desc.event, message.partial = names.PRE_TOOL_USE, True  # its sender has not read it as a call
     return message
 
 
@@ -124,9 +139,13 @@ def line_fields(message: Message, record: Record) -> tuple[Line, Labels]:
         labels[names.DELIVERY_ID] = message.id
     if message.late:
         labels[names.LATE] = True
+        if message.tried_ms is not None:
+            labels[names.TRIED_MS] = message.tried_ms
     if message.lost:
         labels[names.LOST] = message.lost
         return {"event": names.LOST_EVENTS}, labels
+    if message.via:
+        labels[names.VIA] = message.via
     fields: Line = msgspec.to_builtins(message.desc)
     partial = message.partial
     if fields["event"] == names.PRE_TOOL_USE:

@@ -10,6 +10,7 @@ from recorderd.daemon.ingest.disk_guard import DiskGuard
 from recorderd.daemon.ingest.fair_share import FairShares
 from recorderd.daemon.ingest.messages import Message, read_message
 from recorderd.daemon.ingest.quota import Quotas
+from recorderd.daemon.ingest.refusals import NO_SESSION, Refusals, loss_of
 from recorderd.daemon.ingest.sequencer import Answer, Reply, Sequencer
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.open_records import RECORDER
@@ -29,13 +30,14 @@ class Pipeline:
         self._quotas = quotas
         self._sequencer = sequencer
         self._invalid = 0
+        self.refusals = Refusals(self.submit, sequencer.is_open)
 
     def accept(self, data: bytes, sender: Sender, reply: Reply) -> None:
         """`reply` gets exactly one answer, now or later."""
         try:
             message = read_message(data, role=sender.role)
         except BadData as error:
-            self.refuse(reply, str(error))
+            self.refuse(data, sender, reply, str(error))
             return
         if message.ping:
             reply.answer(self._pong(sender))
@@ -56,6 +58,8 @@ class Pipeline:
 
     def _submit(self, message: Message, sender: Sender, reply: Reply) -> None:
         sender.tenant.last_event_at = time.time()
+        if self.refusals.accounts:
+            self.refusals.before(message, sender)
         if not (quota := self._quotas.get(sender.tenant)):
             self._sequencer.append(message, sender, reply)
         elif quota.exhausted:
@@ -65,12 +69,18 @@ class Pipeline:
         else:
             quota.charge_bytes(self._sequencer.append(message, sender, reply))
 
-    def refuse(self, reply: Reply, why: str) -> None:
+    def refuse(self, data: bytes, sender: Sender, reply: Reply, why: str) -> None:
         self._invalid += 1
         if self._invalid.bit_count() == 1:  # ever more rarely; and never why, which quotes the client
             log.warning("refused a message", so_far=self._invalid)
         self.on_refused.emit()
-        reply.answer({"ok": False, "error": why})
+        loss, last = loss_of(data), sender.tenant.last_session
+        if not loss and b'"desc"' in data:  # an event all the same
+            loss = Message(last[1] if last and last[0] == sender else NO_SESSION, lost=1)
+        if loss:
+            self.refusals.count(loss, sender, reply, why)
+        else:
+            reply.answer({"ok": False, "error": why})
 
     def _pong(self, sender: Sender) -> Answer:
         answer: Answer = {"ok": True, "recorder": RECORDER, "mode": sender.owner.mode, "time_ms": now_ms()}

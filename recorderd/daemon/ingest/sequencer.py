@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from recorderd.daemon.attest.tracker import AttestationTracker
 from recorderd.daemon.config import Config
 from recorderd.daemon.ingest.closing import Closer
+from recorderd.daemon.ingest.copies import Copies, digest_of
 from recorderd.daemon.ingest.duplicates import Deduplicator
 from recorderd.daemon.ingest.messages import Message, line_fields
 from recorderd.daemon.ingest.work_limit import bounded
@@ -16,7 +17,9 @@ from recorderd.daemon.store.record import Record
 from recorderd.daemon.store.record_file import Displaced
 from recorderd.daemon.tenant import Sender
 from recorderd_format import limits, names
+from recorderd_format.admission import Labels
 from recorderd_format.errors import RecorderdError
+from recorderd_format.lines import Line, now_ms
 
 Answer = dict[str, Any]
 
@@ -49,9 +52,12 @@ class Sequencer:
         self._tracker = tracker
         self._witness_wait_ms = config.witness_wait_ms if config.witnesses else 0
         self._duplicates = Deduplicator(str(config.folder.records))
+        self._copies = Copies()
+        self._up_since_ms = now_ms()
         self._unwritten = 0
         records.on_opened.subscribe(self._duplicates.opened)
         records.on_released.subscribe(self._duplicates.released)
+        records.on_released.subscribe(self._copies.released)
 
     @property
     def congested(self) -> bool:
@@ -63,14 +69,18 @@ class Sequencer:
         starts = bool(desc and desc.event == names.SESSION_START and desc.source != "compact")
         try:
             record = self._records.for_session(sender, message.session_id, message.policy, starts, message.root)
-            duplicate = self._duplicates.seq_of(record, message.id, late=message.late) if message.id else None
+            duplicate = self._duplicates.seq_of(record, message) if message.id else None
+            fields, labels = self._line(record, message)
+            at_ms = (message.tried_ms or 0) if message.late else now_ms()
+            if duplicate is None and names.VIA in labels:
+                duplicate = self._copies.seq_of(record, digest_of(fields, labels), labels, at_ms)
         except (OSError, RecorderdError) as error:
             self._committer.failed(error if isinstance(error, OSError) else OSError(str(error)), "")
             reply.answer(_try_again(error))
             return 0
         sender.tenant.last_session = sender, message.session_id
         before = record.batch.size if record.batch.waiters else 0
-        seq = self._add(record, message) if duplicate is None else duplicate
+        seq = self._add(record, message, fields, labels, at_ms) if duplicate is None else duplicate
         size = record.batch.size - before
         self._unwritten += size
 
@@ -94,18 +104,19 @@ class Sequencer:
         self._committer.commit(record, on_disk)
         return size
 
-    def _add(self, record: Record, message: Message) -> int:
+    def _line(self, record: Record, message: Message) -> tuple[Line, Labels]:
         fields, labels = bounded(line_fields, message, record)
-        event = fields["event"]
         # The format has `model` on SessionStart alone, where some runtimes do not yet know it.
-        model = fields.get("model") if event == names.SESSION_START else fields.pop("model", None)
-        if model and model != record.model and event != names.SESSION_START:
+        if fields["event"] != names.SESSION_START and (model := fields.pop("model", None)) and model != record.model:
             labels[names.MODEL] = model
-        record.model = model or record.model
-        self._closer.before_event(record, event)
-        seq = record.add(fields, labels)
-        if message.id:
-            self._duplicates.add(record, message.id, seq)
+        if message.late and (message.tried_ms or 0) > self._up_since_ms:
+            labels[names.LATE_WHILE_UP] = True
+        return fields, labels
+
+    def _add(self, record: Record, message: Message, fields: Line, labels: Labels, at_ms: int) -> int:
+        record.model = fields.get("model") or labels.get(names.MODEL) or record.model  # type: ignore[assignment]
+        seq = self._closer.add_event(record, fields, labels, at_ms)
+        self._duplicates.add(record, message, seq)
         return seq
 
 

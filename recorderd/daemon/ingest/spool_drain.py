@@ -11,6 +11,7 @@ from pathlib import Path
 
 from recorderd.daemon.ingest.messages import Message, read_message
 from recorderd.daemon.ingest.pipeline import Pipeline
+from recorderd.daemon.ingest.refusals import NO_SESSION, loss_of
 from recorderd.daemon.ingest.sequencer import FutureReply
 from recorderd.daemon.tenant import Role, Sender, Tenant
 from recorderd_durable.linefile import LineReader
@@ -21,7 +22,6 @@ from recorderd_format.errors import BadData
 _AT_ONCE = 64
 _MOST_BYTES = 2 * limits.SPOOL_BYTES + limits.MESSAGE_BYTES  # no hook writes more
 _MOST_LINES = _MOST_BYTES // 100
-_NO_SESSION = "unknown"
 # `recorderd-hook --flush`, in a process of its own: the agent's side never runs in the one that holds the keys.
 _FLUSH = [sys.executable, "-E", "-P", "-c", "from recorderd_hook.main import main; main()", "--flush"]
 
@@ -32,10 +32,14 @@ async def drain(pipeline: Pipeline, tenant: Tenant, hook_dir: Path, own_uid: int
     replies: list[FutureReply] = []
     for number, (sender, line) in enumerate(_spooled(tenant, hook_dir)):
         try:
-            message = read_message(line, tenant.last_session[1] if tenant.last_session else _NO_SESSION)
+            message = read_message(line, tenant.last_session[1] if tenant.last_session else NO_SESSION)
         except BadData:
             message = None
-        if not sender or not message or message.ping:
+        if sender and not message and (loss := loss_of(line)):
+            loss.late, loss.policy = True, None
+            replies.append(FutureReply())
+            pipeline.refusals.count(loss, sender, replies[-1], "")
+        elif not sender or not message or message.ping:
             unreadable += 1
         else:
             message.late, message.policy = True, None
@@ -45,10 +49,11 @@ async def drain(pipeline: Pipeline, tenant: Tenant, hook_dir: Path, own_uid: int
         if number % _AT_ONCE == 0:
             await _written(replies)
     if unreadable:
-        sender, session_id = tenant.last_session or (tenant.sender(Role.HOOK, own_uid), _NO_SESSION)
+        sender, session_id = tenant.last_session or (tenant.sender(Role.HOOK, own_uid), NO_SESSION)
         replies.append(FutureReply())
         pipeline.submit(Message(session_id, lost=unreadable), sender, replies[-1])
     await _written(replies)
+    await pipeline.refusals.write_all(tenant)
 
 
 def _spooled(tenant: Tenant, hook_dir: Path) -> Iterator[tuple[Sender | None, bytes]]:

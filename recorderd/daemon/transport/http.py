@@ -16,17 +16,15 @@ def events_app(pipeline: Pipeline, tenant: Tenant) -> web.Application:
             error = "send application/json to a loopback address, from a program other than a browser"
             return web.json_response({"ok": False, "error": error}, status=403)
         reply = FutureReply()
-        try:
-            body = await request.read()
-        except web.HTTPRequestEntityTooLarge:
-            pipeline.refuse(reply, f"a message is at most {limits.MESSAGE_BYTES:,} bytes")
-        else:
-            async with pipeline.shares.of(None).turn():
-                pipeline.accept(body, tenant.sender(Role.HOOK, None), reply)
+        body = bytearray()  # of one that is too long, the start may name the session in which it is lost
+        while len(body) <= limits.MESSAGE_BYTES and (more := await request.content.readany()):
+            body += more
+        async with pipeline.shares.of(None).turn():
+            pipeline.accept(bytes(body), tenant.sender(Role.HOOK, None), reply)
         answer = await reply
         return web.json_response(answer, status=200 if answer["ok"] else 503 if "retry" in answer else 400)
 
-    app = web.Application(client_max_size=limits.MESSAGE_BYTES + 1)
+    app = web.Application()
     app.router.add_post("/v1/event", post_event)
     return app
 

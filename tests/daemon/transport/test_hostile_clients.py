@@ -59,10 +59,10 @@ def test_what_is_not_exactly_a_message_is_refused_and_none_of_it_is_kept(daemon)
     with daemon.connect() as wire:
         for sent in REFUSED:
             answer = wire.ask(sent)
-            assert answer.keys() == {"ok", "error"}, repr(sent)[:200]
-        assert list(daemon.records.iterdir()) == []
-        assert wire.ask(message("Stop")) == {"ok": True, "seq": 1}
-    assert "launch" not in daemon.log.read_text()
+            assert answer.keys() - {"counted"} == {"ok", "error"}, repr(sent)[:200]
+        assert set(daemon.events()) == {"RecorderKey", "recorderd.Lost"}
+        assert wire.ask(message("Stop"))["ok"]
+    assert "launch" not in daemon.log.read_text() + daemon.record().read_text()
 
 
 def test_strange_session_ids_get_a_file_each_inside_the_folder(daemon):
@@ -178,7 +178,7 @@ def test_http_has_the_same_checks_and_refuses_web_pages(processes, folder):
     assert {post(sent)[0] for sent in REFUSED} == {400}
     for page in ({"Origin": "http://a.example"}, {"Content_Type": "text/plain"}, {"Host": "rebound.example"}):
         assert post(message("Stop"), **page)[0] == 403
-    assert post(message("Ping", desc={"session": "s"})) == (200, {"ok": True, "seq": 1})
+    assert post(message("Ping", "t", desc={"session": "t"})) == (200, {"ok": True, "seq": 1})
     assert labels(daemon.lines()[0]) == {"mode": "http"}
     with contextlib.ExitStack() as idle:
         for _ in range(2 * limits.HTTP_CONNECTIONS):
