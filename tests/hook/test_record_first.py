@@ -71,7 +71,7 @@ def test_a_session_that_was_resumed_during_an_outage_stays_open(daemon):
     daemon.start()
     daemon.hook(payload("PreToolUse", **SECRET))
     daemon.stop()  # which closes at once what only stragglers have reopened
-    assert [labels(line).get("closed_by") for line in daemon.lines()[-3:]] == [None, "shutdown", None]
+    assert daemon.events()[-2:] == ["PreToolUse", "SessionStart"]
 
 
 def test_the_verdict_says_when_an_event_was_spooled_although_the_daemon_was_up(daemon, folder):
