@@ -91,6 +91,9 @@ class Fleet:
         seconds, witness = time.monotonic() - self._started, self.witness
         pins = ["--key", self._first_key, "--follow-successions", self.daemon.key_json, "--witness-key", witness.key]
         pins += ["--ca-file", self.authority.root_pem, "--ask-witness", witness.url, "--witness-token", witness.token]
+        for number, policy in enumerate(_POLICIES):
+            (path := self._folder / f"policy-{number}.json").write_text(json.dumps(policy))
+            pins += ["--admission", path]
         done = run(RECORDERD, "verify", self.daemon.records, "--strict", "--json", *pins, timeout=900)
         if done.returncode == 2:
             raise RuntimeError(done.stderr)
@@ -146,14 +149,10 @@ def soak(folder: Path, sessions: int, seconds: float, seed: int, longest: float 
         changes = [fleet.daemon.restart, fleet.crash, fleet.rotate, fleet.change_policy] * max(1, round(seconds / 50))
         dice.shuffle(changes)
         times = [(number + dice.random()) * seconds / len(changes) for number in range(len(changes))]
-        for number in (number for number, change in enumerate(changes) if change == fleet.crash):
-            # A daemon that is still starting when an outage ends adds its own absence to the 8 s.
-            while any(end - 4 < times[number] < end + 2 for end in outage_ends):
-                times[number] += 1
         longest_gap = min(1.2, seconds / 25)
         _run(
             *(_trouble(relay, plan) for relay, plan in plans),
-            _change(sorted(zip(times, changes, strict=True), key=lambda pair: pair[0])),
+            _change(fleet, list(zip(times, changes, strict=True)), outage_ends),
             *(
                 fleet.session(f"s{number}", dice.uniform(0, seconds), dice.randint(1, 4), dice.uniform(0, longest_gap))
                 for number in range(sessions)
@@ -188,8 +187,11 @@ async def _trouble(relay: Relay, plan: list[Trouble]) -> None:
         relay.limit(None)
 
 
-async def _change(plan: list[tuple[float, Callable[[], None]]]) -> None:
+async def _change(fleet: Fleet, plan: list[tuple[float, Callable[[], None]]], outage_ends: list[float]) -> None:
     started = time.monotonic()
     for at, change in plan:
         await asyncio.sleep(started + at - time.monotonic())
+        # A daemon that is still starting when an outage ends would add its own absence to the party's.
+        while change == fleet.crash and any(end - 4 < time.monotonic() - started < end + 2 for end in outage_ends):
+            await asyncio.sleep(0.1)
         await asyncio.to_thread(change)

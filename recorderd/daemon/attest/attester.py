@@ -10,7 +10,7 @@ from math import inf
 import structlog
 
 from recorderd.daemon.attest.companions import Attestation, CompanionWriter
-from recorderd.daemon.attest.retry import Backoff, Latency
+from recorderd.daemon.attest.retry import SHORT_DELAY, Backoff, Latency
 from recorderd.daemon.attest.submissions import Submission, SubmissionQueue, TrackedRecord
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.record import WriteBatch
@@ -54,7 +54,7 @@ class Attester(ABC):
         self._active: dict[_Request, asyncio.Task[None]] = {}
         self._stalled: dict[_Request, asyncio.Task[None]] = {}  # sent again, though an answer would still count
         self._closed = False
-        self._store_failed_at = -inf
+        self._answered_at = self._store_failed_at = -inf
 
     @abstractmethod
     def lines_durable(self, submission: Submission, batch: WriteBatch) -> None:
@@ -140,7 +140,8 @@ class Attester(ABC):
             self._active[request] = self._loop.create_task(self._submit(request))
 
     async def _submit(self, request: _Request) -> None:
-        timer = self._loop.call_later(self._latency.patience, self._stall, request)
+        patience = SHORT_DELAY if self.backoff.failures else self._latency.patience
+        timer = self._loop.call_later(patience, self._stall, request)
         try:
             attestations = await self.attest(request.submissions, request.heads)
         except Exception as error:  # whatever a server sends, the queue goes on
@@ -154,24 +155,30 @@ class Attester(ABC):
         self._dispatch()
 
     def _stall(self, request: _Request) -> None:
-        """It counts as failed, but goes on: the party may only be slow."""
+        """Its heads are sent again, but it goes on: the party may only be slow."""
         self._stalled[request] = self._active[request]
         if len(self._stalled) > limits.STALLED_REQUESTS:
             self._stalled.pop(next(iter(self._stalled))).cancel()
-        waited = time.monotonic() - request.sent_at
-        self._failed(request, Unreachable(f"the {self.kind} {self.url} did not answer in {waited:.0f} s"))
+        if self._answered_at < request.sent_at:
+            self._failed(request, Unreachable(f"the {self.kind} {self.url} has not answered yet"))
+        else:  # it answers others, which need not wait
+            self._hand_back(request, alone=False)
+            self._dispatch()
 
     def _failed(self, request: _Request, error: Exception) -> None:
-        del self._active[request]
         self._note(error)
         if self.backoff.failed(error, min(each.wanted_since for each in request.submissions), request.sent_at):
             log.warning(f"the {self.kind} failed; will try again", url=self.url, cause=self.last_error)
+        self._hand_back(request, alone=not isinstance(error, Unreachable))
+
+    def _hand_back(self, request: _Request, *, alone: bool) -> None:
+        del self._active[request]
         for submission in request.submissions:
             submission.in_flight = False
-            if submission.unanswered and isinstance(error, Unreachable):
-                self._ready.add(submission, failed=True)
-            elif submission.unanswered:
+            if submission.unanswered and alone:
                 self._retry_alone(submission)
+            elif submission.unanswered:
+                self._ready.add(submission, failed=True)
 
     def _note(self, error: Exception) -> None:
         self.on_failure.emit()
@@ -185,6 +192,7 @@ class Attester(ABC):
         now, ours = time.monotonic(), self._active.pop(request, None)  # a stalled request has handed its heads on
         if self.backoff.failures and any(attestations):
             log.info(f"the {self.kind} answers again", url=self.url)
+        self._answered_at = now
         self.backoff.answered()
         self._latency.answered(now - request.sent_at)
         for submission, head, attestation in zip(request.submissions, request.heads, attestations, strict=True):

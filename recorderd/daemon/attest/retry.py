@@ -13,10 +13,10 @@ from recorderd_format.errors import Unreachable
 from recorderd_format.limits import STALLED_REQUESTS, STRICT_LAG_SECONDS, VOUCHER_CONNECTIONS
 
 _FIRST_DELAY = 0.1
-_SHORT_DELAY = 0.5  # the longest in an outage's first 10 s, or while somebody waits
+SHORT_DELAY = 0.5  # the longest in an outage's first 10 s, or while somebody waits
 _BUSY_DELAY = 1.0  # the longest later on, while new heads come
 _IDLE_DELAY = 5.0  # within the lag, so that lines are covered promptly after an outage that an auditor accepts
-_LAST_TRIES = (STRICT_LAG_SECONDS - 1.5, STRICT_LAG_SECONDS - 0.5)  # into an outage, whatever Retry-After says
+_LAST_SECONDS = 2.0  # of the lag: then an outage's first heads are tried whatever Retry-After says
 _BAD_ANSWERS = 8  # in a row; fewer may be about those records alone, and must not hold up the others
 
 
@@ -32,25 +32,30 @@ class RetrySchedule:
         self.wanted_at = -inf  # of the newest head
         self.inherited_until = -inf  # till then, a head of an earlier daemon may be about to become late
         self.retry_after: float | None = None
-        self._since = self._sent_at = self._failed_at = -inf
+        self._began = self._last_tries_at = self._sent_at = self._failed_at = -inf
 
     def failed(self, retry_after: float | None, wanted_since: float, sent_at: float, now: float) -> None:
         if not self.failures:
-            self._since = wanted_since if now < wanted_since + STRICT_LAG_SECONDS else now
+            self._began = sent_at
+            oldest = wanted_since if now < wanted_since + STRICT_LAG_SECONDS else sent_at
+            self._last_tries_at = oldest + STRICT_LAG_SECONDS - _LAST_SECONDS
         self.failures += 1
         self.retry_after, self._sent_at, self._failed_at = retry_after, sent_at, now
 
     def next_try(self, *, urgent: bool = False) -> float:
         now = self._failed_at
+        short = now + SHORT_DELAY < self._began + STRICT_LAG_SECONDS
         savable = now < self.wanted_at + STRICT_LAG_SECONDS
-        if self.retry_after and now < self.inherited_until:
-            return now + min(self.retry_after, _SHORT_DELAY)
-        if self.retry_after:
-            last_tries = (at for seconds in _LAST_TRIES if (at := self._since + seconds) > now)
-            return min(now + self.retry_after, next(last_tries, now + _IDLE_DELAY if savable else inf))
-        short = urgent or now < self._since + STRICT_LAG_SECONDS
-        most = _SHORT_DELAY if short else _BUSY_DELAY if savable else _IDLE_DELAY
-        return self._sent_at + _doubled(self.failures, most)
+        if not self.retry_after:
+            most = SHORT_DELAY if short or urgent else _BUSY_DELAY if savable else _IDLE_DELAY
+            return self._sent_at + _doubled(self.failures, most)
+        if now < self.inherited_until:
+            latest = now + SHORT_DELAY
+        elif short:
+            latest = max(self._last_tries_at, now + SHORT_DELAY)
+        else:
+            latest = now + _IDLE_DELAY if savable else inf
+        return min(now + self.retry_after, latest)
 
 
 class Backoff:
@@ -72,7 +77,7 @@ class Backoff:
     def delay(self, failures: int, wanted_since: float) -> float:
         """For one record whose head got that many bad answers."""
         in_time = time.monotonic() < wanted_since + STRICT_LAG_SECONDS
-        return _doubled(failures, _SHORT_DELAY if self.urgent or in_time else _IDLE_DELAY)
+        return _doubled(failures, SHORT_DELAY if self.urgent or in_time else _IDLE_DELAY)
 
     def failed(self, error: Exception, wanted_since: float, sent_at: float) -> bool:
         """True if the failure is worth logging, which is ever more rarely."""

@@ -133,7 +133,8 @@ class AttestationTracker:
                     if not was_open and record.flushed:
                         self._records.release(record)
             except FileNotFoundError:
-                log.warning("a record was moved or deleted, and may lack its last statement or token", record=name)
+                if any((marks / name).exists() for marks in (self._folder.open, self._folder.closed)):  # it had lines
+                    log.warning("a record was moved or deleted, and may lack its last statement or token", record=name)
                 self._unmark(name)
             except (OSError, RecorderdError, UnusableRecord):
                 pass  # it stays marked, for the next start

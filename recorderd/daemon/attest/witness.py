@@ -19,7 +19,7 @@ from recorderd_witness.client import Conflict, WitnessClient
 
 log = structlog.get_logger()
 
-_OTHER_LINES_SECONDS = 1.0
+_OTHER_LINES_SECONDS = 0.5  # taken from the lag, which must also hold an outage
 # A record gets this many requests at once, and then `_RATE` a second: faster calls share a statement.
 _BURST = 32
 _RATE = 5

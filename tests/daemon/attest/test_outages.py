@@ -48,8 +48,8 @@ def test_a_session_that_starts_after_a_long_outage_is_attested_in_time(processes
     for party in parties:
         party.away(60, (503, 600))
     daemon.send("SessionEnd", "old")
-    wait_for(lambda: all(len(party.asked) == 3 for party in parties))  # the last tries are spent
-    time.sleep(1)
+    time.sleep(11)  # the last tries are spent
+    assert all(len(party.asked) <= 6 for party in parties)
     for party in parties:
         party.away(0)
     daemon.send("SessionEnd")

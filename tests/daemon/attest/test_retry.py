@@ -41,9 +41,17 @@ def test_a_new_head_does_not_inherit_the_pause_of_a_long_outage(start, retry_aft
 )
 def test_a_party_that_is_down_for_long_is_asked_rarely(heads, retry_after, least):
     times = tries(heads, retry_after)
-    assert sum(at <= 11 for at in times) <= (3 if retry_after else 25)
+    assert sum(at <= 11 for at in times) <= (6 if retry_after else 25)
     gaps = [later - at for at, later in pairwise(times) if at > 11]
     assert gaps and all(gap == pytest.approx(least, abs=0.02) for gap in gaps)
+
+
+def test_an_older_head_does_not_use_up_the_last_tries_of_those_that_came_with_the_outage():
+    schedule = RetrySchedule()
+    schedule.failed(30, 0, 4, 4)
+    assert schedule.next_try() == 8
+    schedule.failed(30, 4, 11, 11)
+    assert schedule.next_try() == 11.5
 
 
 def test_a_retry_after_that_fits_the_lag_is_obeyed():
@@ -63,8 +71,8 @@ def test_after_a_restart_a_long_retry_after_waits_only_once_the_inherited_heads_
     schedule.inherited_until = 10
     schedule.failed(30, 4, 5, 5)
     assert schedule.next_try() == 5.5
-    schedule.failed(30, 4, 14, 14)
-    assert schedule.next_try() == 44
+    schedule.failed(30, 4, 15, 15)
+    assert schedule.next_try() == 45
 
 
 def queued(queue, count, owner="a", since=100, **how):
