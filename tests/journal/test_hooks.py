@@ -52,7 +52,8 @@ def found_for(daemon, name, field):
 
 
 def against_record(daemon, *more):
-    flags = ["--record", daemon.record(), "--fingerprint-key", daemon.key_file, *more]
+    usual = {"--record": daemon.record(), "--fingerprint-key": daemon.key_file}
+    flags = [*more, *(word for flag in usual if flag not in more for word in (flag, usual[flag]))]
     return answer("trace", daemon.traces / "s.jsonl", "--verify", *flags)
 
 

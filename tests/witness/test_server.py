@@ -56,7 +56,7 @@ def test_a_lost_seed_is_no_reason_for_a_new_key(witness):
     ],
 )
 def test_a_wrong_setting_is_named(flags, env, cause):
-    done = recorderd("witness", "serve", "--listen", "0", *flags, env=env)
+    done = recorderd("witness", "serve", *flags, env={"WITNESS_LISTEN": "0", **env})
     assert done.returncode == 2 and cause in done.stderr and "hunter2" not in done.stderr
 
 

@@ -62,7 +62,8 @@ def test_one_bad_row_refuses_the_whole_batch(harness, folder, row, reason):
 @pytest.mark.parametrize("more", [("--value", "inf"), ("--metadata", '{"x": NaN}'), ("--metadata", "[]")])
 def test_record_takes_only_finite_numbers_and_json_objects(more):
     options = [word for name, value in RECALL.items() for word in (f"--{name.replace('_', '-')}", value)]
-    assert "not a metric" in refusal("metrics", "record", *options, *more)
+    changed = dict([*zip(options[::2], options[1::2], strict=True), more])
+    assert "not a metric" in refusal("metrics", "record", *(word for pair in changed.items() for word in pair))
     assert answer("metrics", "record", *options)["inserted"] == 1
 
 

@@ -131,6 +131,16 @@ def test_the_socket_refuses_bad_orders_and_too_many(router, folder):
         assert post(served.path, "/runs/run/stop", {})[0] == 200
 
 
+@pytest.mark.parametrize("rest", [b"", b"\r\n{"])
+def test_the_socket_drops_a_half_sent_request(router, folder, monkeypatch, rest):
+    monkeypatch.setattr("recorderd_format.limits.HTTP_REQUEST_SECONDS", 0.2)
+    with recorderd.ControlSocket(folder / "c.sock", router) as served, socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(30)
+        client.connect(str(served.path))
+        client.sendall(b"POST /runs/run/stop HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n" + rest)
+        assert client.recv(1) == b""
+
+
 def test_a_socket_takes_over_only_a_path_that_was_abandoned(router, folder):
     with socket.socket(socket.AF_UNIX) as crashed:
         crashed.bind(str(folder / "c.sock"))
