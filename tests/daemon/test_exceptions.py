@@ -74,3 +74,11 @@ def test_a_timer_that_raises_is_logged_as_one_line(processes, folder):
     assert "a callback failed" in line
     daemon.stop()
     assert daemon.events()[-3:] == ["Straggler", "SessionEnd", "Seal"]
+
+
+def test_an_event_that_cannot_be_read_is_counted_as_lost(processes, folder):
+    daemon = failing(processes, folder, "ingest.pipeline.read_message")
+    daemon.trigger.touch()
+    for event in ("One", "Two"):
+        daemon.hook({"session_id": "s", "hook_event_name": event})
+    assert sorted(daemon.events()[1:]) == ["Two", "recorderd.Lost"]

@@ -66,6 +66,8 @@ class Closer:
             try:
                 await self._committer.durable(self._close(name, closed_by))
             except FileNotFoundError:
+                if name in self._marks:  # it was written, and has been moved or deleted
+                    self._marks.mark_closed(name)
                 continue
             except UnusableRecord as why:
                 log.warning("left a record as it is", record=name, why=why.reason)

@@ -6,7 +6,7 @@ writes little is served until the disk is all but full.
 
 import os
 import time
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 
 import structlog
@@ -27,7 +27,7 @@ class DiskGuard:
     def __init__(self, records: Path) -> None:
         self.refused: set[Client] = set()
         self.left: int | None = None  # bytes, while space is low
-        self.written: Counter[Client] = Counter()
+        self.written: dict[Client, int] = defaultdict(int)
         self._records = records
         self._unseen = 0
         self._decayed_at = time.monotonic()
@@ -64,4 +64,5 @@ class DiskGuard:
         if (now := time.monotonic()) > self._decayed_at + _HALF_LIFE_SECONDS:
             self._decayed_at = now
             if self.left is None:  # or a client that is refused could take half of what is left each hour
-                self.written = +Counter({client: size // 2 for client, size in self.written.items()})
+                kept = {client: size // 2 for client, size in self.written.items() if size > _LOOK_AFTER_BYTES}
+                self.written = defaultdict(int, kept)

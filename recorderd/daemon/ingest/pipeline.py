@@ -21,6 +21,12 @@ from recorderd_format.lines import now_ms
 log = structlog.get_logger()
 
 
+def _failed(reply: Reply, error: Exception, *, retry: bool) -> None:
+    log.exception("cannot take a message")
+    answer = {"ok": False, "error": f"the recorder failed with {type(error).__name__}"}
+    reply.answer(answer | {"retry": True} if retry else answer)
+
+
 class Pipeline:
     def __init__(self, config: Config, quotas: Quotas, sequencer: Sequencer) -> None:
         self.on_refused = Signal[()]()
@@ -39,6 +45,9 @@ class Pipeline:
         except BadData as error:
             self.refuse(data, sender, reply, str(error))
             return
+        except Exception as error:
+            _failed(reply, error, retry=False)
+            return
         if message.ping:
             reply.answer(self._pong(sender))
         elif self.disk.refused and sender.owner.client in self.disk.refused:  # not in `submit`: closing must work
@@ -51,10 +60,8 @@ class Pipeline:
         try:
             self._submit(message, sender, reply)
         except Exception as error:
-            log.exception("cannot take a message")
             # One that fails twice is refused for good, and so counted as lost: it would hold up its spool for ever.
-            again = {} if message.late else {"retry": True}
-            reply.answer({"ok": False, "error": f"the recorder failed with {type(error).__name__}", **again})
+            _failed(reply, error, retry=not message.late)
 
     def _submit(self, message: Message, sender: Sender, reply: Reply) -> None:
         sender.tenant.last_event_at = time.time()

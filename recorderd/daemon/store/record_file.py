@@ -1,7 +1,6 @@
 """A record's file, which its owner may move, delete or replace while the daemon has it open."""
 
 import os
-from contextlib import suppress
 
 from recorderd_durable import lock
 from recorderd_durable.linefile import LineFile
@@ -37,10 +36,12 @@ class RecordFile(LineFile):
     def confirm(self) -> None:
         """After a sync: raises `Displaced`, and takes the new lines back, unless they end the file at the path."""
         lines, self._unconfirmed = self._unconfirmed, b""
-        with suppress(FileNotFoundError, NotADirectoryError):
+        try:
             found = os.lstat(self.path)
             if found.st_ino == self._inode and found.st_size == self.size:
                 return
+        except (FileNotFoundError, NotADirectoryError):
+            pass
         confirmed, end = self.size - len(lines), self.status().st_size
         if lines and self.read(max(0, end - len(lines)), len(lines)) == lines:
             self.cut(end - len(lines))  # they will be written again, and a moved record must not hold them too

@@ -8,7 +8,7 @@ import pytest
 from recorderd.control import Control
 from tests.support import recorderd, run, wait_for
 from tests.support.attested import Attested
-from tests.support.daemon import Daemon, labels, lines_of, message, verdict
+from tests.support.daemon import Daemon, Wire, labels, lines_of, message, verdict
 
 
 def replace_by_copy(path):
@@ -110,3 +110,11 @@ def test_without_its_data_folder_the_daemon_answers_no_ok_and_is_unhealthy(proce
 def test_a_daemon_whose_socket_was_deleted_is_unhealthy(daemon):
     daemon.socket.unlink()
     assert "socket was deleted" in Control(daemon.control).health()["error"]
+
+
+def test_a_sandbox_whose_open_record_was_deleted_is_not_said_to_have_sent_nothing(daemon):
+    control = Control(daemon.control)
+    with Wire(control.open("a")["socket"]) as wire:
+        assert wire.ask(message("One"))["ok"]
+    daemon.record().unlink()
+    assert (control.close("a")["records"], daemon.all_records()) == ([], [])
