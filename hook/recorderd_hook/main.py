@@ -8,7 +8,7 @@ import sys
 import time
 
 from recorderd_format import limits
-from recorderd_hook import payload, precedence, runtimes, warn
+from recorderd_hook import payload, runtimes, warn
 from recorderd_hook.reporter import Reporter
 from recorderd_hook.settings import parse_arguments
 
@@ -49,11 +49,13 @@ def _run(started: float) -> None:
         return
     if unknown:
         warn(f"ignoring {' '.join(unknown)}; see --help")
+    if settings.via == "plugin":
+        from recorderd_hook.precedence import as_installed
+
+        settings = as_installed(settings)
     reporter = Reporter(settings, owns_process=True)
     if "--flush" in switches:
         reporter.flush(_FLUSH_SECONDS)
-        return
-    if precedence.stands_down(settings):
         return
     sys.setrecursionlimit(limits.PAYLOAD_NESTING + 1000)
     if "--stream" in switches:

@@ -16,10 +16,13 @@ def examine(given: HookSettings) -> tuple[list[Finding], list[HookSettings]]:
     used: list[HookSettings] = []
     for runtime in RUNTIMES:
         try:
-            if installed := runtime.active_hooks():
-                settings = parse_arguments(installed.arguments)[0] if installed.arguments else given
-                found += _installed(runtime, installed, settings, given)
-                used.append(settings)
+            if installed := runtime.all_installed():
+                # The plugin has no arguments, and takes those of the managed hook or the user's.
+                borrowed = [hooks.arguments for hooks in installed if hooks.scope in ("managed", "user")] or [[]]
+                given_to = [hooks.arguments or borrowed[0] for hooks in installed]
+                settings = [parse_arguments(arguments)[0] if arguments else given for arguments in given_to]
+                found += _all_installed(runtime, installed, settings, given)
+                used += settings
             elif shutil.which(runtime.program):
                 fix = f"Run `recorderd install {runtime.name}`."
                 found.append(Finding("hooks", "warning", f"{runtime.title} is here, and has no hooks.", fix))
@@ -37,10 +40,28 @@ def examine(given: HookSettings) -> tuple[list[Finding], list[HookSettings]]:
     return found, used
 
 
+def _all_installed(
+    runtime: Runtime, installed: list[InstalledHooks], settings: list[HookSettings], given: HookSettings
+) -> Iterator[Finding]:
+    each = [list(_installed(runtime, *pair, given)) for pair in zip(installed, settings, strict=True)]
+    running = [one for one, found in zip(settings, each, strict=True) if found[0].status == "ok"]
+    for hooks, found in zip(installed, each, strict=True):
+        spare = running and hooks.scope != "managed"  # no other hook is out of the agent's reach
+        yield from (one._replace(status="warning") if spare and one.status == "problem" else one for one in found)
+    if len({(one.socket, one.key_file, one.single_key, one.journal) for one in running}) > 1:
+        yield Finding(
+            "hooks",
+            "warning",
+            f"{runtime.title} runs hooks that differ in their recorder, fingerprints or journal, so it may be "
+            "recorded twice.",
+            "Uninstall all but one, or install them with the same options.",
+        )
+
+
 def _installed(
     runtime: Runtime, hooks: InstalledHooks, settings: HookSettings, given: HookSettings
 ) -> Iterator[Finding]:
-    again = f"Run `recorderd install {runtime.name} --{hooks.scope}` again."
+    again = f"Run `recorderd install {runtime.name} --{hooks.scope.replace('plugin', 'user')}` again."
     problems = [
         (f"{runtime.title} will not run the hooks: {cause}.", fix) for cause, fix in runtime.blockers(hooks.scope)
     ]

@@ -13,8 +13,6 @@ from hypothesis import strategies as st
 from recorderd.install import settings_file
 from recorderd.install.runtimes import launch, named
 from recorderd_format.errors import BadData
-from recorderd_hook.precedence import stands_down
-from recorderd_hook.settings import HookSettings
 from tests.support import HOOK, ROOT
 from tests.support.daemon import verdict
 
@@ -161,19 +159,11 @@ def test_the_plugin_records_with_only_python_when_recorderd_is_not_installed(hom
     assert "Stop" in daemon.events()
 
 
-def test_a_hook_does_not_stand_down_for_one_that_cannot_run(cli, home, daemon):
-    def recorded(via):
-        before = len(daemon.lines())
-        daemon.hook({"session_id": "s", "hook_event_name": "Notification"}, f"--via={via}")
-        return len(daemon.lines()) > before
-
+def test_no_hook_stands_down_because_a_file_names_another(cli, daemon):
     cli("install", "claude-code")
-    path = home / ".claude/settings.json"
-    sound = path.read_text()
-    assert [recorded(via) for via in ("managed", "run", "user", "project", "plugin")] == [True] * 3 + [False] * 2
-    for broken in (sound.replace(str(HOOK), "/gone/recorderd-hook"), sound[:-9]):
-        path.write_text(broken)
-        assert recorded("plugin")
+    for via in ("managed", "run", "user", "project", "plugin"):
+        daemon.hook({"session_id": via, "hook_event_name": "Notification"}, f"--via={via}", env={"HIVE_RUN": "py"})
+        assert daemon.events(via)[-1] == "Notification"
 
 
 def test_run_merges_the_users_settings_and_keeps_them_off_the_command_line(home, folder):
@@ -221,18 +211,14 @@ def test_hooks_work_from_an_environment_whose_path_holds_a_space(cli, home, daem
     payload = json.dumps({"session_id": "s", "hook_event_name": "SessionStart"}).encode()
 
     assert subprocess.run(command, input=payload, capture_output=True, check=True).stderr == b""
-    subprocess.run([ROOT / ".claude-plugin/hook"], input=payload, check=True)  # it stands down only for Claude Code's
+    subprocess.run([ROOT / ".claude-plugin/hook"], input=payload, check=True)
 
-    assert daemon.record("s").read_text().count('"SessionStart"') == (1 if runtime == "claude-code" else 2)
+    assert daemon.record("s").read_text().count('"SessionStart"') == 1
     cli("uninstall", runtime)
     assert not named(runtime).installed("user")
 
 
-def test_a_hook_whose_python_is_gone_is_a_problem_and_no_other_stands_down_for_it(
-    cli, home, folder, daemon, spaced_hook
-):
+def test_a_hook_whose_python_is_gone_is_a_problem(cli, home, folder, daemon, spaced_hook):
     cli("install", "claude-code")
-    assert stands_down(HookSettings(via="plugin"))
     (folder / "my env").unlink()
-    assert not stands_down(HookSettings(via="plugin"))
     assert "lost its Python" in cli("doctor", status=1)

@@ -119,7 +119,7 @@ def test_with_every_kind_of_hook_active_run_records_each_event_once_and_continue
     assert records(machine.home / "installed") == []
 
 
-def test_the_repository_is_a_plugin_that_stands_down_for_an_installed_hook_unless_that_is_not_loaded(machine):
+def test_the_repository_is_a_plugin_that_records_once_beside_an_installed_hook_loaded_or_not(machine):
     machine.run("claude", "plugin", "validate", ROOT)
     session = claude("one", "--plugin-dir", ROOT)
     machine.run(*session, scripts=one_call("claude"))

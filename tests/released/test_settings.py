@@ -60,3 +60,18 @@ def test_installing_again_replaces_the_released_hooks(empty_host, runtime):
     theirs, _ours = handlers(host, path)["SessionStart"]
     assert theirs["command"] == "echo mine"
     assert len(handlers(host, path)["SessionEnd"]) == 1
+
+
+@pytest.mark.parametrize("runtime", ["claude-code", "codex", "gemini"])
+def test_released_hooks_in_every_scope_record_and_journal_a_call_once(empty_host, runtime):
+    host, scopes = empty_host, ("project", "user", "managed")
+    for scope in scopes:
+        host.unpack(f"settings/{runtime}-{scope}-journal")
+    host.json("doctor", status=None)
+    call = {"tool_name": "Read", "tool_input": {"file_path": "README.md"}, "timestamp": "2027-01-02T07:15:23.682Z"}
+    for scope in scopes:
+        fire(host, settings_file(runtime, scope), "BeforeTool" if runtime == "gemini" else "PreToolUse", **call)
+        host.run("recorderd-hook", "--flush")
+        wait_for(lambda: host.events("s"))
+        assert host.events("s") == ["RecorderKey", "PreToolUse"], scope
+    assert host.path(f"{JOURNALS}/s.jsonl").read_text().count('"tool_call"') == 1

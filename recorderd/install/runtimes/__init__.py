@@ -8,8 +8,8 @@ from recorderd.install.runtimes.claude_code import ClaudeCode
 from recorderd.install.runtimes.codex import Codex
 from recorderd.install.runtimes.gemini import Gemini
 from recorderd_format.errors import BadData
-from recorderd_hook.precedence import RUN_VARIABLE
 
+RUN_VARIABLE = "HIVE_RUN"  # under it, the Gemini CLI hooks of version 0.1.0 leave out their installed settings
 RUNTIMES: tuple[Runtime, ...] = (ClaudeCode(), Codex(), Gemini())
 
 
@@ -35,10 +35,13 @@ def launch(command: list[str], hook_arguments: list[str], scratch: Path) -> Laun
         return Launch(command)
     managed = runtime.installed("managed")
     pinned = managed and managed.option("--socket")
-    if managed and not pinned and managed.program_exists:  # it takes its settings from `run`'s environment
-        planned = Launch(command)
-    else:
+    try:  # beside managed hooks too, whose file the runtime may ignore
         planned = runtime.launch(command, hook_arguments, scratch)
+    except BadData:
+        if not managed or pinned or not managed.program_exists:
+            raise
+        runtime.require_unblocked("managed")
+        planned = Launch(command)  # they take their settings from `run`'s environment
     return dataclasses.replace(
         planned,
         env={RUN_VARIABLE: scratch.name},

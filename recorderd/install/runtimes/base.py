@@ -14,9 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from recorderd.install import settings_file
+from recorderd.install import locations, settings_file
 from recorderd_format.errors import BadData
-from recorderd_hook import precedence
 
 SCOPES = ("managed", "user", "project")
 TIMEOUT_SECONDS = 60  # the hook has a deadline of its own, to which a wait for witnesses is added
@@ -58,7 +57,7 @@ class InstalledHooks(NamedTuple):
     @property
     def program_exists(self) -> bool:
         found = shutil.which(self.program)
-        return found is not None and precedence.can_start(found)
+        return found is not None and locations.can_start(found)
 
     @property
     def is_ours(self) -> bool:
@@ -72,10 +71,10 @@ class InstalledHooks(NamedTuple):
 def hook_program() -> str:
     """The hook that was installed with this code."""
     folders = (Path(sys.argv[0]).parent, sysconfig.get_path("scripts"))
-    for found in (*(Path(folder, precedence.PROGRAM) for folder in folders), shutil.which(precedence.PROGRAM)):
+    for found in (*(Path(folder, locations.PROGRAM) for folder in folders), shutil.which(locations.PROGRAM)):
         if found and Path(found).is_absolute() and Path(found).is_file():
             return str(found)
-    raise BadData(f"{precedence.PROGRAM} is not beside recorderd or on the PATH; install recorderd again")
+    raise BadData(f"{locations.PROGRAM} is not beside recorderd or on the PATH; install recorderd again")
 
 
 def hook_command() -> list[str]:
@@ -88,7 +87,7 @@ def hook_command() -> list[str]:
     path = f"sys.path += {folders!a}; " if (folders := _off_the_isolated_path()) else ""
     code = f"import sys; {path}del sys.argv[0]; from recorderd_hook.main import main; main()"
     unset = [word for name in _UNSET for word in ("-u", name)]
-    python = precedence.python_of(program) or sys.executable
+    python = locations.python_of(program) or sys.executable
     if "=" in python:  # `env` would take it for a variable
         return [python, "-I", "-c", code, program]
     return ["/usr/bin/env", *unset, python, "-I", "-c", code, program]
@@ -104,7 +103,7 @@ def _off_the_isolated_path() -> list[str]:
 def hook_words(handler: object) -> list[str]:
     """The command of a handler that runs our hook; empty for any other handler."""
     command = handler.get("command") if isinstance(handler, dict) else None
-    if not isinstance(handler, dict) or not isinstance(command, str) or precedence.PROGRAM not in str(handler):
+    if not isinstance(handler, dict) or not isinstance(command, str) or locations.PROGRAM not in str(handler):
         return []
     if isinstance(handler.get("args"), list):
         words = [command, *map(str, handler["args"])]
@@ -115,7 +114,7 @@ def hook_words(handler: object) -> list[str]:
             words = list(lexer)
         except ValueError:
             return []
-    programs = [word for word in words if Path(word).name == precedence.PROGRAM]
+    programs = [word for word in words if Path(word).name == locations.PROGRAM]
     return programs[:1] + [word for word in words if word.startswith("--") and word != "--"] if programs else []
 
 
@@ -141,7 +140,7 @@ class Runtime(ABC):
         return [f"--runtime={self.name}", f"--via={scope}"]
 
     def path(self, scope: str) -> Path:
-        return Path(precedence.settings_file(self.name, scope, "")).absolute()
+        return Path(locations.settings_file(self.name, scope, "")).absolute()
 
     def read(self, path: Path) -> Fields:
         return settings_file.parse(settings_file.read(path), path, comments=self.allows_comments)
@@ -169,9 +168,10 @@ class Runtime(ABC):
             return {**fields, "hooks": hooks}
         return {name: value for name, value in fields.items() if name != "hooks"}
 
-    def active_hooks(self) -> InstalledHooks | None:
-        """Of the hooks that are installed, those for which the others stand down."""
-        return next(filter(None, map(self.installed, SCOPES)), None)
+    def all_installed(self) -> list[InstalledHooks]:
+        """The runtime starts them all. In the home folder, the project's file is the user's."""
+        scopes = {self.path(scope): scope for scope in reversed(SCOPES)}
+        return [hooks for scope in SCOPES if scope in scopes.values() and (hooks := self.installed(scope))]
 
     def require_unblocked(self, scope: str) -> None:
         for cause, fix in self.blockers(scope):

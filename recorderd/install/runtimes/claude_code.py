@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from recorderd.install import settings_file
+from recorderd.install.runtimes import claude_managed
 from recorderd.install.runtimes.base import (
     TIMEOUT_SECONDS,
     Blocker,
@@ -52,12 +53,10 @@ class ClaudeCode(Runtime):
         return Launch([command[0], "--settings", str(path), *words])
 
     def blockers(self, scope: str) -> Iterator[Blocker]:
-        managed, project = self.path("managed"), self.path("project")
+        project = self.path("project")
         as_managed = "`recorderd install claude-code --managed`, as root"
-        if self.read(managed).get("disableAllHooks"):
-            yield Blocker(f'{managed} sets "disableAllHooks"', "Its administrator must remove that.")
-        elif self.read(managed).get("allowManagedHooksOnly") and scope != "managed":
-            yield Blocker(f"{managed} allows only managed hooks", f"Run {as_managed}.")
+        if by_administrator := list(claude_managed.blockers(scope, self.path("managed"), self.path("user"), self.read)):
+            yield from by_administrator
         elif scope not in ("managed", "run"):
             for path in (project.with_name("settings.local.json"), project, self.path("user")):
                 if (disabled := self.read(path).get("disableAllHooks")) is False:
@@ -66,14 +65,13 @@ class ClaudeCode(Runtime):
                     fix = f"Remove that, or use `recorderd run -- claude`, or {as_managed}."
                     yield Blocker(f'{path} sets "disableAllHooks"', fix)
 
-    def active_hooks(self) -> InstalledHooks | None:
-        if installed := super().active_hooks():
-            return installed
+    def all_installed(self) -> list[InstalledHooks]:
+        installed = super().all_installed()
         for scope in ("user", "project"):
             plugins = self.read(self.path(scope)).get("enabledPlugins")
             if isinstance(plugins, dict) and any(name.startswith("recorderd@") and on for name, on in plugins.items()):
-                return InstalledHooks(scope, self.path(scope), hook_program(), [], [])
-        return None
+                return [*installed, InstalledHooks("plugin", self.path(scope), hook_program(), [], [])]
+        return installed
 
 
 def _take_settings(words: list[str]) -> tuple[Fields, list[str]]:
