@@ -10,6 +10,7 @@ import os
 import sys
 
 from recorderd_format import limits
+from recorderd_journal.redaction import Unfinished
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,10 +31,6 @@ while size := read(8):
     out.write(len(answer).to_bytes(8) + answer)
     out.flush()
 """
-
-
-class Unfinished(Exception):
-    """Redaction gave up, so the content must be left out. The message names the cause and quotes no content."""
 
 
 class _Worker:

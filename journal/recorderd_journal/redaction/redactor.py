@@ -6,9 +6,9 @@ from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.native import Scanner, quote
 from recorderd_journal.folder import REDACTED
+from recorderd_journal.redaction import Unfinished
 from recorderd_journal.redaction.credentials import credentials_by_place, places_in
 from recorderd_journal.redaction.escapes import Unescaped
-from recorderd_journal.redaction.patterns import Unfinished, matches
 from recorderd_journal.redaction.seen_secrets import SHORTEST, SeenSecrets
 from recorderd_journal.redaction.values import is_distinctive
 
@@ -56,9 +56,10 @@ class Redactor:
             if tools:
                 payload["tools"] = self._schema(tools, _below(self._rules.paths, "tools"), False, self._cut, "tools")
         self._credentials, self._matches = {}, {}
-        if not self._gave_up:
-            return payload
-        self.left_out.append(self._gave_up)
+        return self._leave_out(payload, self._gave_up) if self._gave_up else payload
+
+    def _leave_out(self, payload: Payload, cause: str) -> Payload:
+        self.left_out.append(cause)
         return {name: _BLANKS.get(name, REDACTED) for name in payload}
 
     def _search(self, places: list[Place]) -> None:
@@ -67,6 +68,8 @@ class Redactor:
             if self._rules.credentials:
                 self._credentials |= credentials_by_place(places)
             if self._rules.patterns and not self._gave_up:
+                from recorderd_journal.redaction.patterns import matches
+
                 pieces = list({piece for _, text in places for piece in text.split(REDACTED)} - self._matches.keys())
                 self._matches.update(zip(pieces, matches(self._rules.patterns, pieces), strict=True))
         except Unfinished as error:
@@ -75,6 +78,12 @@ class Redactor:
             self._gave_up = "redaction ran out of memory"
 
     def sweep(self, payload: Payload, encoded: bytes = b"", kind: str = "") -> Payload:
+        try:
+            return self._swept(payload, encoded, kind)
+        except Unfinished as error:
+            return self._leave_out(payload, str(error))
+
+    def _swept(self, payload: Payload, encoded: bytes, kind: str) -> Payload:
         # Quoted text can spell a secret in many ways, but each needs a backslash.
         if not self.seen or (
             encoded and not (b"\\\\" in encoded or b"\\ud" in encoded or any(self.seen.spans(encoded)))

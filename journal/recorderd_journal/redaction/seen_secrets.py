@@ -12,6 +12,7 @@ import sys
 from itertools import compress
 
 from recorderd_format.native import hmac_sha256, sha256
+from recorderd_journal.redaction import Unfinished
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ SHORTEST = 8
 _FEW = 500  # up to here a search for each anchor beats one look at every position
 _CHUNK = 1 << 15  # positions reduced at once, which then stay in the processor's cache
 _SALT = 16
+_HASHED_PER_BYTE, _HASHED_AT_LEAST = 256, 1 << 22  # a long secret that repeats itself fits at every repeat
 _REPEATED = "\0"  # in place of an anchor that an earlier entry has, with the same offset and length
 
 
@@ -69,12 +71,17 @@ class SeenSecrets:
     def spans(self, text: bytes, start: int = 0, end: int | None = None) -> Iterator[tuple[int, int]]:
         """Where secrets stand in `text[start:end]`, in no order. They may overlap."""
         end = len(text) if end is None else min(end, len(text))
+        allowed = _HASHED_AT_LEAST + _HASHED_PER_BYTE * (end - start)
         for first in range(start, end - SHORTEST + 1, _CHUNK):
             reduced = self._reduced(text[first : min(end, first + _CHUNK + SHORTEST - 1)])
             for at in self._places(reduced):
                 for offset, length in self._shapes_of(reduced[at]):
                     begin = first + at - offset
-                    if start <= begin <= end - length and self._digest(text[begin : begin + length]) in self._digests:
+                    if not start <= begin <= end - length:
+                        continue
+                    if (allowed := allowed - length) < 0:
+                        raise Unfinished("the text resembles an earlier secret in too many places")
+                    if self._digest(text[begin : begin + length]) in self._digests:
                         yield begin, begin + length
 
     def _places(self, reduced: str) -> Iterator[int]:

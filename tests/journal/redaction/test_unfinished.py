@@ -1,4 +1,4 @@
-"""A user's pattern that would never finish."""
+"""Redaction that would never finish."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -58,3 +58,11 @@ def test_threads_and_a_forked_process_each_get_their_own_answers():
     with ThreadPoolExecutor(3) as pool:
         assert all(pool.map(is_right, range(200, 400)))
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_search_for_a_long_secret_that_repeats_itself_is_bounded_too(folder):
+    with Journal("h", trace_dir=folder) as journal:
+        journal.tool_result("t", "TOKEN=" + "aB3dE5gH" * 30_000, id="1")
+        journal.tool_result("t", "aB3dE5gH" * 60_000, id="2")
+    assert [result["content"] for result in payloads(journal.path, "tool_result")] == ["TOKEN=[REDACTED]", "[REDACTED]"]
+    assert [gap["left_out"] for gap in payloads(journal.path, "journal_gap")] == [1]
