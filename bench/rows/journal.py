@@ -164,7 +164,7 @@ def hooks(folder: Path) -> Iterator[Row]:
     yield Row("The same", 1000 * young, "ms", "the journal off", 1000 * off)
     yield Row("Its 10,000th event, after 100 secrets", 1000 * old, "ms", "its 10th", 1000 * young, at_most=1.05)
     yield Row("An event after 10,000 secrets", 1000 * secretive, "ms", "its 10th", 1000 * young)
-    yield Row("An event of 1 MB of source code", 1000 * large, "ms", "the journal off", 1000 * large_off)
+    yield Row("An event of 1 MB of source code", 1000 * large, "ms", "the journal off", 1000 * large_off, at_most=2.1)
 
 
 def rows(folder: Path) -> Iterator[Row]:

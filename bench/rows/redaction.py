@@ -12,7 +12,7 @@ _SAMPLE_BYTES = 5_000_000
 _SECRETS = {"held-out.jsonl": 0.95, "cases.jsonl": 1}
 # Each is repeated, and makes one rule start again and again.
 _HOSTILE = {
-    "names": "password=",
+    "names": "password = x\n",
     "open quotes": 'token="a ',
     "key headers": "-----BEGIN PRIVATE KEY-----",
     "addresses": "://a:b@",

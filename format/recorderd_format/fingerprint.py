@@ -7,6 +7,7 @@ from recorderd_format.errors import BadData
 from recorderd_format.native import hmac_sha256
 
 KEY_BYTES = 32
+_LARGE = 1 << 16
 _VALUE_KEY_PREFIX = b"recorderd/value-key/1\n"
 
 
@@ -32,15 +33,22 @@ def fingerprint(key: bytes, text: bytes) -> str:
 
 
 class Fingerprinter:
-    """`single` uses the one key for every value, as the format's reference does."""
+    """`single` uses the one key for every value, as the format's reference does.
 
-    def __init__(self, key: bytes, *, single: bool = False) -> None:
+    With `keep_large`, the latest large value stays in `kept` with its canonical form, for a journal to take.
+    """
+
+    def __init__(self, key: bytes, *, single: bool = False, keep_large: bool = False) -> None:
         self.key = key
         self.single = single
+        self._keep_large = keep_large
+        self.kept: tuple[object, bytes] | None = None
 
     def __call__(self, value: object) -> tuple[str, int]:
         """The value's fingerprint, and the size of its canonical form."""
         text = canonical(value)
+        if self._keep_large and len(text) > _LARGE:
+            self.kept = value, text
         return fingerprint(self.key if self.single else value_key(self.key, text), text), len(text)
 
 

@@ -67,6 +67,7 @@ class _Journal:
         self._run_id = hook_events.run_id_for(event.get("session_id") or UNKNOWN)
         self._store = folder.run_store(settings.journal, self._run_id)
         self._ledger = Ledger(self._store, digest, via, seconds)
+        self._known: tuple[object, bytes] | None = None
 
     def add(self, fingerprinter: Fingerprinter | None) -> Event | None:
         event, trace_dir, is_last = self._event, self._settings.journal, self._name == names.SESSION_END
@@ -77,6 +78,8 @@ class _Journal:
             draft = _finished(event, self._settings)
         else:
             draft = hook_events.draft(event, fingerprinted(event), fingerprinter)
+        if fingerprinter:
+            self._known, fingerprinter.kept = fingerprinter.kept, None
         head = self._write(draft, redaction)
         if is_last and retention:
             _prune_later(trace_dir, self._run_id)
@@ -85,6 +88,18 @@ class _Journal:
     def count_gap(self) -> Event | None:
         self._ledger.give_up()
         return self._write(None, None)
+
+    def _encode(self, fields: dict[str, Any]) -> bytes:
+        """The canonical form. That of a large value was made for its fingerprint, and is not made again."""
+        if not self._known:
+            return canonical(fields)
+        known, text = self._known
+        parts = [
+            part
+            for name, value in sorted(fields.items())
+            for part in (b",", canonical(name), b":", text if value is known else canonical(value))
+        ]
+        return b"".join([b"{", *parts[1:], b"}"])
 
     def _write(self, draft: Draft | None, redaction: Redaction | None) -> Event | None:
         settings, run_id, vouches = self._settings, self._run_id, self._name in hook_events.VOUCHED_AT
@@ -95,7 +110,7 @@ class _Journal:
                 self._ledger.commit()
                 return None
             seen = _load_seen(self._store) if draft else SeenSecrets()
-            appender = Appender(file, envelope, Redactor(redaction or Redaction(), seen), canonical)
+            appender = Appender(file, envelope, Redactor(redaction or Redaction(), seen), self._encode)
             torn = appender.resume()
             drafts = [] if appender.lines else [_started(self._event, settings)]
             drafts += [(GAP, {}, {"torn_bytes": torn})] if torn else []

@@ -45,7 +45,8 @@ class Reporter:
         if not self._fingerprinter:
             try:
                 key = fingerprint_key.load_or_make(self.settings.key_file)
-                self._fingerprinter = Fingerprinter(key, single=self.settings.single_key)
+                single, journals = self.settings.single_key, bool(self.settings.journal)
+                self._fingerprinter = Fingerprinter(key, single=single, keep_large=journals)
             except (OSError, BadData) as error:
                 warn("no fingerprint key, so the event is recorded in part", error)
         return self._fingerprinter

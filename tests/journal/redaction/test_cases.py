@@ -98,3 +98,12 @@ def test_values_that_held_no_secret_can_be_revealed(processes, folder):
     seqs = [line["seq"] for line in daemon.lines() if line["event"] == "PostToolUse"]
     revealed = [run(RECORDERD, "reveal", *flags, f"--seq={seq}", "--field=response").returncode == 0 for seq in seqs]
     assert revealed == [False, True, True]
+
+
+def test_large_results_of_a_hook_are_journaled_as_they_came_less_their_secrets(processes, folder):
+    daemon, traces, text = Daemon(processes, folder), folder / "traces", 'a "line" é\n' * 10_000
+    responses = [text, {"stdout": text + filled("TOKEN=<24>")}, "small"]
+    lines = [json.dumps(result_event("s", number, response)) + "\n" for number, response in enumerate(responses)]
+    daemon.hook("".join(lines).encode(), "--stream", env={"HIVE_JOURNAL": traces})
+    results = [result["content"] for result in payloads(traces / "s.jsonl", "tool_result")]
+    assert results == [text, {"stdout": text + "TOKEN=[REDACTED]"}, "small"]
