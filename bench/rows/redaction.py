@@ -8,7 +8,7 @@ from bench import redaction
 from bench.harness import ROOT, Row
 from tests.support.secrets import read_cases
 
-_SAMPLE_BYTES = 5_000_000
+_SAMPLE_BYTES = 4_000_000
 _SECRETS = {"held-out.jsonl": 0.95, "cases.jsonl": 1}
 # Each is repeated, and makes one rule start again and again.
 _HOSTILE = {

@@ -50,6 +50,7 @@ _SCHEMES = (
 _STRING_PREFIXES = ("b", "r", "u", "f", "N", "E", "L", "@", "$")
 _VALUE_NAMES = ("value", "default", "string", "parametervalue", "secretstring", "defaultvalue")
 _SETTERS = ("env ", "setx ", "set -x ", "set -gx ", "#define ", "config set ", "configure set ")
+_CONVERSIONS = (".String", "[]byte", "String::from", "SecretStr", "Some", "Buffer.from")
 _TYPE_ENDINGS = ("Type", "Str", "String", "Field", "Input", "Like", "Value", "Callback")
 _MARGIN = " \t-+#>|:→" + DIGITS  # indentation, a list's dash, a diff's sign, a line's number
 _BREAKS = "\n\r" + ESCAPED_BREAK + STRING_END
@@ -65,7 +66,7 @@ def assigned(text: Text) -> Iterator[Span]:
             continue
         if plain[end : end + 1] in (".", "+") or plain[start : end + 1] == "pass\n" or is_random_name(name):
             continue
-        if name == "PWD" and plain[start - 1 : start] != ";":  # the shell's folder, outside a connection string
+        if plain.startswith(("PWD=/", "PASS:", "PASS "), start):  # a shell's folder, a test's result
             continue
         if span := _value_of(text, start, end, strength):
             reached = span[1]
@@ -81,10 +82,13 @@ def _value_of(text: Text, start: int, end: int, strength: int) -> Span | None:
     is_closed, at = at > end, text.skip(at, " \t")
     if plain[at : at + 1] == "[" and (size := plain.find("] =", at, at + 16)) > 0:  # C's `password[32] =`
         at = size + 2
+    elif plain.startswith(("string =", "As String ="), at):  # Go, Visual Basic
+        at = plain.index("=", at)
     ahead = plain[at : at + 3]
     if sign := next(filter(ahead.startswith, _COMPARES), ""):
         found = _quoted(text, text.skip(at + len(sign), " \t"), strength)
-        found = found if found and is_password_like(plain[found[0] : found[1]]) else None
+        is_fallback = name.isupper() and "=" not in sign
+        found = found if found and (is_fallback or is_password_like(plain[found[0] : found[1]])) else None
     elif sign := next(filter(ahead.startswith, _ASSIGNS), ""):
         found = _given(text, start, name, at + len(sign), strength)
     elif ahead[:1] == "(":
@@ -130,8 +134,11 @@ def quote_at(text: Text, at: int) -> tuple[str, int] | None:
 def _given(text: Text, start: int, name: str, at: int, strength: int) -> Span | None:
     """After `=` or `:`."""
     plain, sign = text.plain, at
-    if plain[at : at + 1] in ("-", "=") and plain[max(0, start - 2) : start] == "${":  # a shell's default
-        at += 1
+    if text.before(start, 60).rstrip(WORD + ".").endswith("${") and plain[at : at + 1] not in " ?+":  # a default
+        at += plain[at] in "-="
+        return _judged(text, at, text.after(at).partition("}")[0].strip(QUOTES), strength)
+    if plain.startswith((" &", " !!"), at):  # YAML's anchor or tag
+        at = text.skip(text.skip(at, " &!"), WORD)
     at = text.skip(at + 2 * (plain[at : at + 3] == "** "), " \t")
     line = text.after(at)
     if line.strip() in ("", "|", "|-", ">", ">-", "(", "\\", "["):  # the value is on the next line
@@ -159,7 +166,8 @@ def _given(text: Text, start: int, name: str, at: int, strength: int) -> Span | 
     if not value or is_code(value):
         wrapper, opens, _ = line[:40].partition("(")  # `SecretStr("…")`, `[]byte("…")`
         found = opens and " " not in wrapper.removeprefix("new ") and _quoted(text, at + len(wrapper) + 1, strength)
-        return found if found and is_password_like(plain[found[0] : found[1]]) else None
+        is_conversion = wrapper.endswith(_CONVERSIONS)
+        return found if found and (is_conversion or is_password_like(plain[found[0] : found[1]])) else None
     if plain[start - 1 : start] in (",", "{", "(", ".", "?") and holds_any(value, ",;()?:") and not name.isupper():
         return _judged(text, at, value, strength) if is_password_like(value) else None  # minified code, mostly
     if value.replace("$", "_").isidentifier() and not is_random(value, 10) and not is_password_like(value):
@@ -182,7 +190,7 @@ def _setting(before: str, name: str, sign: str, line: str) -> str:
         return ""
     if rest:
         words = (value + rest).split()
-        is_phrase = len(words) >= 3 and "".join(words).isalpha() and "".join(words).islower()
+        is_phrase = len(words) >= 3 and "".join(words).isalnum() and "".join(words).islower()
         return value + rest if is_phrase and PROSE_WORDS.isdisjoint(words) else ""
     if name.isupper() or holds_any(value, DIGITS):
         return value
@@ -233,7 +241,7 @@ def _whole_string(text: Text, at: int, strength: int) -> Span | None:
         return _after_scheme(text, at)
     if NAME_END in value or "\n" in value.strip() or not is_secret(value, strength):
         return None
-    return at, text.plain.find(STRING_END, at)
+    return at, max(at + len(value), text.plain.find(STRING_END, at))
 
 
 def _element(text: Text, at: int, strength: int) -> Span | None:
@@ -274,6 +282,9 @@ def _paired(text: Text, end: int, strength: int) -> Span | None:
         label = "default" if "default" in words else ""
     elif text.plain.startswith(":\n", end) and words[:2] == ["type", "string"]:  # CloudFormation's parameter
         label = "default" if "default" in words[:6] else ""
+    elif text.plain.startswith(('",', '\\",', '": {'), end) and "value" in words[:6]:  # other fields can come between
+        between = ahead.partition("value")[0].replace("\\", "")
+        label = "" if holds_any(between, ("}", '"name"', '"key"')) or '"value' not in ahead else "value"
     elif text.plain.startswith("</", end):
         label = "".join(words[1:2])
     else:
@@ -384,6 +395,11 @@ EXAMPLES = (
     "- name: DB_PASSWORD\n  value: «marmalade»",
     '{"name": "DB_PASSWORD", "value": "«marmalade»"}',
     'variable "db_password" {\n  type = string\n  default = "«marmalade»"\n}',
+    '{"Name": "DB_PASSWORD", "Type": "SecureString", "Value": "«marmalade»"}',
+    'Password: aws.String("«marmalade»"),',
+    "password: &shared «Winter2024»",
+    "${db.password:«marmalade»}",
+    "${DB_PASSWORD:?missing}",
     "Server=db;Password=«marmalade»;Encrypt=true",
     "https://a.example/?user=u&password=«marmalade»&next=1",
     "helm install --set auth.rootPassword=«Root#1234»,replicas=2",

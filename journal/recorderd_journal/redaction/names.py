@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from recorderd_journal.redaction.text import DIGITS
-
 # The more a name says, the less its value has to look like a secret.
 NOTHING = 0
 HINT = 1  # only a long random value goes
@@ -41,7 +39,7 @@ _OPEN_KINDS = frozenset(
 # After it, these leave it what it is.
 _SAME = frozenset(
     "value val str string text plain plaintext raw data base b hex confirm confirmation again prod production dev "
-    "staging stage test live local default old new primary secondary admin root db".split()
+    "staging stage test live local default old new primary secondary admin root db for readonly".split()
 )
 # After it, these name something about the secret.
 ABOUT = frozenset(
@@ -75,8 +73,6 @@ def strength_of(name: str) -> int:
 
 
 def _strength(name: str) -> int:
-    if name.strip(DIGITS) in ("OLDPWD", "PASS"):  # a shell's folder, a test's result
-        return HINT
     words = words_of(name)
     most = PASSWORD
     for index in reversed(range(len(words))):
@@ -102,6 +98,6 @@ def _of_word(word: str, kind: str) -> int:
 EXAMPLES = {
     PASSWORD: "DB_PASSWORD dbPassword PGPASSWORD db-pass MYSQL_PWD client_secret SECRET_KEY_BASE password2 wpa_psk",
     TOKEN: "x-api-key APIKey apikey _authToken AccountKey client-key-data GITHUB_TOKEN_CI Authorization",
-    HINT: "key STRIPE_KEY PHPSESSID AUTH_SALT PASS",
+    HINT: "key STRIPE_KEY PHPSESSID AUTH_SALT",
     NOTHING: "secretName password_file token_type max_tokens pad_token NextToken public_key author bypass keyboard",
 }

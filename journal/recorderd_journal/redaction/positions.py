@@ -71,12 +71,12 @@ _LOGINS = ("auth", "credential", "credentials", "getconnection", "login")  # the
 _HASHES = ("2a$", "2b$", "2y$", "apr1$", "argon2", "1$", "5$", "6$", "y$")  # of passwords, as crypt(3) writes them
 _COOKIE_ATTRIBUTES = ("path", "domain", "expires", "max-age", "samesite")
 _PORTS = (b":5432:", b":5433:", b":6432:", b":*:")  # in `.pgpass`
-_COLUMN_PARTS = (b"pass", b"secret", b"token", b"key")
-PARTS = (*_FLAG_PARTS, *_CUE_PARTS, *_PORTS, *_COLUMN_PARTS, b"identified", b"cookie")
+_NAME_PARTS = (b"pass", b"secret", b"token", b"key")
+PARTS = (*_FLAG_PARTS, *_CUE_PARTS, *_PORTS, *_NAME_PARTS, b"identified", b"cookie")
 
 
 def positioned(text: Text) -> Iterator[Span]:
-    for find in (_addresses, _flags, _cued, _identified, _cookies, _password_files, _columns):
+    for find in (_addresses, _flags, _cued, _echoed, _identified, _cookies, _password_files, _columns):
         yield from find(text)
 
 
@@ -101,6 +101,8 @@ def _addresses(text: Text) -> Iterator[Span]:
             login = word.replace('"', "=").rpartition("=")[2]
         elif "/" in word and holds_any(text.before(at), ("sqlplus ", "jdbc:oracle:", "expdp ", "impdp ")):
             login = word.rpartition(":")[2].replace("/", ":", 1)
+        elif ":" in word and is_password_like(word.partition(":")[2], surely=True) and word[0].isalnum():
+            login = word
         else:
             continue
         user, _, password = login.partition(":")
@@ -170,6 +172,16 @@ def _cued(text: Text) -> Iterator[Span]:
             yield found
 
 
+def _echoed(text: Text) -> Iterator[Span]:
+    """What is written to a file with a secret's name."""
+    for start, end in text.words_with(_NAME_PARTS):
+        if ">" in text.plain[max(0, start - 48) : start] and strength_of(text.plain[start:end]) >= HINT:
+            command, redirects, _ = (before := text.before(start)).partition("> ")
+            if redirects and holds_any(command, ("echo ", "printf ")):
+                if found := password_in(command, start - len(before)):
+                    yield found
+
+
 def _quoted_arguments(line: str, at: int, ends_in_password: bool) -> Iterator[Span]:
     pieces = line.replace("'", '"').split('"')
     for index, piece in enumerate(pieces[:-1]):
@@ -234,7 +246,7 @@ def _password_files(text: Text) -> Iterator[Span]:
 def _columns(text: Text) -> Iterator[Span]:
     """A column of CSV, of a Markdown table or of a database client's output, under a secret's name."""
     plain, reached = text.plain, 0
-    for start, end in text.words_with(_COLUMN_PARTS):
+    for start, end in text.words_with(_NAME_PARTS):
         name = plain[start:end]
         if start < reached or strength_of(name) < (
             HINT if plain[start - 3 : start].lower() in ("ss ", "pi ") else TOKEN
@@ -275,6 +287,8 @@ EXAMPLES = (
     'run(["sshpass", "-p", "«marmalade»", "ssh"])',
     "echo 'deploy:«Winter2024»' | chpasswd",
     "echo «<32>» | docker login --password-stdin",
+    "echo «Winter2024» > /run/secrets/db_password",
+    "proxy = bo:«Winter2024!»@proxy.example:8080",
     "htpasswd -b .htpasswd admin «Winter2024»",
     'ConvertTo-SecureString "«Winter2024!»" -AsPlainText',
     'requests.get(url, auth=("admin", "«Winter2024»"))',

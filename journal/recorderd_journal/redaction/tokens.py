@@ -179,6 +179,8 @@ def _is_announced(text: Text, start: int, value: str) -> bool:
     line = (before + ".").splitlines()[-1][:-1].replace("%3D", "=").replace("%20", " ")
     lead = line.rstrip(" \t\\\"'`[]*(")
     is_given = lead.endswith((":", "=", ">")) and not lead.endswith("==")
+    if lead.lower().endswith(('_key",', "_key',")):  # the name is the argument before
+        lead, is_given = lead[:-1], True
     lead = lead.rstrip(":=> \t\\\"'`]*")
     name = trailing(lead, WORD)
     if strength_of(name) >= HINT and (is_given or name[0] == "-" or line[len(lead) :].isspace()):

@@ -68,6 +68,7 @@ _BOASTS = (
     "s3cr",
     "change",
 )  # `super-secret-key` is not a name
+_OWNERS = ("admin", "root", "db", "app", "my", "dev", "prod", "redis", "postgres")  # nor is `rootpass`
 
 
 def oddness(value: str) -> float:
@@ -117,7 +118,7 @@ def is_placeholder(value: str) -> bool:
     if ends in ("<>", "[]", "{}", "()") or lower.startswith(("${", "$(", "{{")):
         return True
     if value[0] == "$" and value[1] not in DIGITS and not value[1:].strip(_IDENTIFIER + ":->"):
-        return value.isupper() or value.islower() or not is_random(value[1:], 8)
+        return value.isupper() or not (_is_numbered(value) or (not value.islower() and is_random(value[1:], 8)))
     field, closes, _ = value.partition("{")[2].partition("}")
     is_field = closes and field.replace(".", "").isidentifier() and not is_random(field, 5)
     if is_field or ends in ("%%", "@@") or value[:2] == value[-2:] == "__" or holds_any(lower, _TEMPLATES):
@@ -128,7 +129,7 @@ def is_placeholder(value: str) -> bool:
 
 def is_code(value: str) -> bool:
     """For a value without quotes: whether it reads as an expression that is more than one name."""
-    value = value.lstrip("!&*@:+-~")
+    value = value.lstrip("!&*@:+-~#")
     head = leading(value, _IDENTIFIER)
     rest, parts = value[len(head) :], head.rstrip(".").split(".")
     if not head:
@@ -258,6 +259,8 @@ def _is_path(value: str) -> bool:
 
 def _is_message(value: str) -> bool:
     words = words_of(value)
+    if _is_numbered(value) and not holds_any(value, "(){}<>=|:"):
+        return not _MESSAGE_WORDS.isdisjoint(words)
     if not value.isascii() or value.endswith((".", ":", "?")) or holds_any(value, "(){}<>=+,|"):
         return not is_random(value)
     if value[0].isupper() and not holds_any(value, DIGITS) and (len(words) < 4 or not PROSE_WORDS.isdisjoint(words)):
@@ -267,9 +270,9 @@ def _is_message(value: str) -> bool:
 
 def _is_label(value: str) -> bool:
     """Whether letters name a secret, as in `PASSWORD = "db_password"`, or translate the word."""
-    if not value.isascii() or value.isupper() or value.strip(LETTERS + "_-.") or value[0] in "-_.":
+    if not value.isascii() or (value.isupper() and "_" in value) or value.strip(LETTERS + "_-.") or value[0] in "-_.":
         return not is_random(value, 8)
-    if holds_any(value.lower(), _BOASTS):
+    if holds_any(value.lower(), _BOASTS) or (value.isalpha() and value.islower() and value.startswith(_OWNERS)):
         return False
     words = words_of(value)
     if len(words) >= 4 and not strength_of(words[-1]):
