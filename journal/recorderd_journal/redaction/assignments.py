@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from recorderd_journal.redaction.names import HINT, PARTS, PASSWORD, TOKEN, strength_of
+from recorderd_journal.redaction.literals import (
+    SCHEMES,
+    after_scheme,
+    argument,
+    bare,
+    element,
+    judged,
+    password_in,
+    quote_at,
+    quoted,
+    whole_string,
+)
+from recorderd_journal.redaction.names import HINT, PARTS, PASSWORD, strength_of
 from recorderd_journal.redaction.text import (
-    ALPHANUMERIC,
     DIGITS,
     ESCAPED_BREAK,
     NAME_END,
     QUOTES,
-    REACH,
     STRING_END,
     WORD,
     holds_any,
@@ -22,8 +32,6 @@ from recorderd_journal.redaction.values import (
     is_password_like,
     is_random,
     is_random_name,
-    is_random_token,
-    is_secret,
 )
 
 TYPE_CHECKING = False
@@ -34,27 +42,12 @@ if TYPE_CHECKING:
 
 _ASSIGNS = (":=", "=>", "?=", "||=", "<-", "=", ":")
 _COMPARES = ("===", "!==", "==", "!=", "||", "??", "or ", "?:")  # only a quoted value follows these
-_SCHEMES = (
-    "bearer ",
-    "basic ",
-    "token ",
-    "apikey ",
-    "api-key ",
-    "key ",
-    "bot ",
-    "oauth ",
-    "ntlm ",
-    "negotiate ",
-    "ssws ",
-)
-_STRING_PREFIXES = ("b", "r", "u", "f", "N", "E", "L", "@", "$")
 _VALUE_NAMES = ("value", "default", "string", "parametervalue", "secretstring", "defaultvalue")
 _SETTERS = ("env ", "setx ", "set -x ", "set -gx ", "#define ", "config set ", "configure set ")
 _CONVERSIONS = (".String", "[]byte", "String::from", "SecretStr", "Some", "Buffer.from")
 _TYPE_ENDINGS = ("Type", "Str", "String", "Field", "Input", "Like", "Value", "Callback")
 _MARGIN = " \t-+#>|:→" + DIGITS  # indentation, a list's dash, a diff's sign, a line's number
 _BREAKS = "\n\r" + ESCAPED_BREAK + STRING_END
-_SPLIT = str.maketrans(dict.fromkeys(QUOTES + "\\,;<>|=", " "))
 
 
 def assigned(text: Text) -> Iterator[Span]:
@@ -78,7 +71,7 @@ def _value_of(text: Text, start: int, end: int, strength: int) -> Span | None:
     plain, name = text.plain, text.plain[start:end]
     at = text.skip(end, "\\\"'`]*", 8)
     if plain[at : at + 1] == NAME_END:
-        return _whole_string(text, at + 1, strength)
+        return whole_string(text, at + 1, strength)
     is_closed, at = at > end, text.skip(at, " \t")
     if plain[at : at + 1] == "[" and (size := plain.find("] =", at, at + 16)) > 0:  # C's `password[32] =`
         at = size + 2
@@ -86,18 +79,18 @@ def _value_of(text: Text, start: int, end: int, strength: int) -> Span | None:
         at = plain.index("=", at)
     ahead = plain[at : at + 3]
     if sign := next(filter(ahead.startswith, _COMPARES), ""):
-        found = _quoted(text, text.skip(at + len(sign), " \t"), strength)
+        found = quoted(text, text.skip(at + len(sign), " \t"), strength)
         is_fallback = name.isupper() and "=" not in sign
         found = found if found and (is_fallback or is_password_like(plain[found[0] : found[1]])) else None
     elif sign := next(filter(ahead.startswith, _ASSIGNS), ""):
         found = _given(text, start, name, at + len(sign), strength)
     elif ahead[:1] == "(":
         is_setter = name.lower() == "password" or name.startswith(("set", "Set", "with", "With"))
-        found = _quoted(text, at + 1, strength if is_setter else HINT)
+        found = quoted(text, at + 1, strength if is_setter else HINT)
     elif ahead[:1] == "," and is_closed:
         found = _next_argument(text, start, at + 1, strength)
     elif (tag := text.after(at, 200).find(">")) >= 0 and _opens_tag(text.before(start, 60), tag):
-        found = _element(text, at + tag + 1, strength)
+        found = element(text, at + tag + 1, strength)
     elif (at > end or ahead[:1] == STRING_END) and not is_closed and _takes_next_word(text, start, name, at):
         found = argument(text, at + (ahead[:1] == STRING_END), strength)
     else:
@@ -107,36 +100,12 @@ def _value_of(text: Text, start: int, end: int, strength: int) -> Span | None:
     return _paired(text, end, strength) or (_nearby(text, end) if strength == PASSWORD else None)
 
 
-def argument(text: Text, at: int, strength: int) -> Span | None:
-    """A word of a command or of a configuration file."""
-    if quote_at(text, at):
-        return _quoted(text, at, strength)
-    value = _bare(text, at)
-    if value.startswith("pass:"):  # OpenSSL's
-        at, value = at + 5, value[5:]
-    if value[:1] in ("-", "<", ">", "|", "[", "(") or value.lower() in PROSE_WORDS:
-        return None
-    return _judged(text, at, value, strength)
-
-
-def quote_at(text: Text, at: int) -> tuple[str, int] | None:
-    """The quote that opens a string here, with its backslashes, and where the string starts."""
-    ahead = text.plain[at : at + 12]
-    skipped = ahead[:1] in _STRING_PREFIXES
-    slashes = leading(ahead[skipped:], "\\")
-    quote = ahead[skipped + len(slashes) :][:3]
-    if not quote or quote[0] not in QUOTES:
-        return None
-    quote = slashes + (quote if quote == quote[0] * 3 else quote[0])
-    return quote, at + skipped + len(quote)
-
-
 def _given(text: Text, start: int, name: str, at: int, strength: int) -> Span | None:
     """After `=` or `:`."""
     plain, sign = text.plain, at
     if text.before(start, 60).rstrip(WORD + ".").endswith("${") and plain[at : at + 1] not in " ?+":  # a default
         at += plain[at] in "-="
-        return _judged(text, at, text.after(at).partition("}")[0].strip(QUOTES), strength)
+        return judged(text, at, text.after(at).partition("}")[0].strip(QUOTES), strength)
     if plain.startswith((" &", " !!"), at):  # YAML's anchor or tag
         at = text.skip(text.skip(at, " &!"), WORD)
     at = text.skip(at + 2 * (plain[at : at + 3] == "** "), " \t")
@@ -144,35 +113,35 @@ def _given(text: Text, start: int, name: str, at: int, strength: int) -> Span | 
     if line.strip() in ("", "|", "|-", ">", ">-", "(", "\\", "["):  # the value is on the next line
         at = text.skip(text.skip(at + len(line), _BREAKS, 4), " \t")
         if quote_at(text, at):
-            return _quoted(text, at, strength) if line.strip() or plain[sign - 1] == "=" else None
-        value = _bare(text, at)
+            return quoted(text, at, strength) if line.strip() or plain[sign - 1] == "=" else None
+        value = bare(text, at)
         is_block = line[:1] in ("|", ">") and text.after(at).strip() == value
-        return _judged(text, at, value, strength) if is_block or is_password_like(value) else None
+        return judged(text, at, value, strength) if is_block or is_password_like(value) else None
     if quote_at(text, at):
-        return _quoted(text, at, strength)
-    if line.lower().startswith(_SCHEMES):
-        return _after_scheme(text, at)
+        return quoted(text, at, strength)
+    if line.lower().startswith(SCHEMES):
+        return after_scheme(text, at)
     kind, assigns, _ = line[:48].partition(" = ")
     if assigns and plain[sign - 1] == ":" and not kind.strip(WORD + "[]<>&'|?. "):  # `password: str = "…"`
-        return _quoted(text, at + len(kind) + 3, strength)
-    value = _bare(text, at)
+        return quoted(text, at + len(kind) + 3, strength)
+    value = bare(text, at)
     if value[:1] == "{" and plain[start - 1 : start] == ";":  # ODBC's quotes
-        return _judged(text, at + 1, line[1:].partition("}")[0], strength)
+        return judged(text, at + 1, line[1:].partition("}")[0], strength)
     is_tight = at == sign and plain[sign - 1] == "=" and plain[sign - 2] != " "
     if is_tight and value and plain[start - 1 : start] == '"' and name.isupper():  # the whole setting is quoted
         value = line.partition('"')[0] if line.count('"') % 2 and line.count(" ", 0, line.find('"')) < 3 else value
     if _is_dotted_phrase(value, name) and line.rstrip() == value:
-        return _judged(text, at, value, strength)
+        return judged(text, at, value, strength)
     if not value or is_code(value):
         wrapper, opens, _ = line[:40].partition("(")  # `SecretStr("…")`, `[]byte("…")`
-        found = opens and " " not in wrapper.removeprefix("new ") and _quoted(text, at + len(wrapper) + 1, strength)
+        found = opens and " " not in wrapper.removeprefix("new ") and quoted(text, at + len(wrapper) + 1, strength)
         is_conversion = wrapper.endswith(_CONVERSIONS)
         return found if found and (is_conversion or is_password_like(plain[found[0] : found[1]])) else None
     if plain[start - 1 : start] in (",", "{", "(", ".", "?") and holds_any(value, ",;()?:") and not name.isupper():
-        return _judged(text, at, value, strength) if is_password_like(value) else None  # minified code, mostly
+        return judged(text, at, value, strength) if is_password_like(value) else None  # minified code, mostly
     if value.replace("$", "_").isidentifier() and not is_random(value, 10) and not is_password_like(value):
         value = _setting(text.before(start), name, plain[start + len(name) : at], line)
-    return _judged(text, at, value, strength, in_settings=name.isupper() and (is_tight or plain[sign - 1] == ":"))
+    return judged(text, at, value, strength, in_settings=name.isupper() and (is_tight or plain[sign - 1] == ":"))
 
 
 def _setting(before: str, name: str, sign: str, line: str) -> str:
@@ -208,7 +177,7 @@ def _is_dotted_phrase(value: str, name: str) -> bool:
 
 def _next_argument(text: Text, start: int, at: int, strength: int) -> Span | None:
     """`put("password", "…")` and `["--password", "…"]`, but no other list of names."""
-    found, opening = _quoted(text, text.skip(at, " "), strength), text.before(start, 80).rstrip(WORD + ".\\" + QUOTES)
+    found, opening = quoted(text, text.skip(at, " "), strength), text.before(start, 80).rstrip(WORD + ".\\" + QUOTES)
     is_call = opening[-1:] == "(" and opening[-2:-1].isalpha()
     if found and is_call and text.plain[found[1] : found[1] + 4].lstrip(QUOTES + "\\ ")[:1] == ")":
         return found
@@ -219,44 +188,6 @@ def _opens_tag(before: str, attributes: int) -> bool:
     """Whether the name is a tag's, or else the last of its attributes."""
     tag = before.rstrip(WORD + ".:")
     return tag.endswith("<") or (not attributes and "<" in before and not tag.endswith("</"))
-
-
-def _quoted(text: Text, at: int, strength: int) -> Span | None:
-    if not (opened := quote_at(text, at)):
-        return None
-    (quote, start), plain = opened, text.plain
-    if plain[start : start + 12].lower().startswith(_SCHEMES):
-        return _after_scheme(text, start)
-    line = plain[start : start + REACH].partition("\n")[0].partition(STRING_END)[0]
-    end = (line.replace("\\\\", "..").replace("\\" + quote, "..") if len(quote) == 1 else line).find(quote)
-    if end >= 0:
-        return (start, start + end) if is_secret(line[:end], strength) else None
-    return _judged(text, start, _bare(text, start), min(strength, TOKEN))  # it is very long, or was cut off
-
-
-def _whole_string(text: Text, at: int, strength: int) -> Span | None:
-    """The value of a key in the payload itself."""
-    value = text.plain[at : at + REACH].partition(STRING_END)[0]
-    if value.lower().startswith(_SCHEMES):
-        return _after_scheme(text, at)
-    if NAME_END in value or "\n" in value.strip() or not is_secret(value, strength):
-        return None
-    return at, max(at + len(value), text.plain.find(STRING_END, at))
-
-
-def _element(text: Text, at: int, strength: int) -> Span | None:
-    at = text.skip(at, " \t\r\n")
-    if text.plain.startswith("<![CDATA[", at):
-        return _judged(text, at + 9, text.after(at + 9).partition("]]>")[0], strength)
-    value, closes, _ = text.plain[at : at + REACH].partition("</")
-    return _judged(text, at, value.rstrip(), strength) if closes and "<" not in value else None
-
-
-def _after_scheme(text: Text, at: int) -> Span | None:
-    at = text.skip(text.plain.index(" ", at), " ")
-    value = _bare(text, at)
-    is_base64 = len(value) >= 8 and len(value) % 4 == 0 and is_random(value, 8)
-    return (at, at + len(value)) if is_base64 and len(value) < 64 else _judged(text, at, value, TOKEN)
 
 
 def _takes_next_word(text: Text, start: int, name: str, at: int) -> bool:
@@ -295,15 +226,15 @@ def _paired(text: Text, end: int, strength: int) -> Span | None:
     at = text.skip(text.skip(at + len(label), "\\\"'", 4), " \t")
     sign = text.plain[at : at + 1]
     if sign == NAME_END:
-        return _whole_string(text, at + 1, strength)
+        return whole_string(text, at + 1, strength)
     if sign == ">":
-        return _element(text, at + 1, strength)
+        return element(text, at + 1, strength)
     if label[:1] == "-" and sign != "=":
         return argument(text, at, strength)
     if sign not in (":", "="):
         return None
     at = text.skip(at + 1, " \t")
-    value = _bare(text, at)
+    value = bare(text, at)
     if value and (is_code(value) or (value.isidentifier() and text.after(at).strip() != value)):
         return None
     return argument(text, at, strength)
@@ -318,48 +249,6 @@ def _nearby(text: Text, end: int) -> Span | None:
         line = line.partition(code)[0]
     is_told = line.lstrip("\"'").startswith((" is ", " was ", " to ", ", ", " - ", " for ")) or line.count(" ") == 1
     return password_in(line, end, most=8, surely=not is_told)
-
-
-def password_in(line: str, start: int, *, most: int = 40, surely: bool = False) -> Span | None:
-    """The first word that looks like a password by itself, in a line that begins at `start`."""
-    at = 0
-    for word in line.translate(_SPLIT).split()[:most]:
-        at = line.index(word, at) + len(word)
-        if len(word) > 7:
-            value = word.lstrip("(*:").rstrip(".:)*")
-            if is_password_like(value, surely=surely) and not (is_random_token(value) and not value.isalnum()):
-                first = start + at - len(word) + word.index(value)
-                return first, first + len(value)
-    return None
-
-
-def _bare(text: Text, at: int) -> str:
-    """A value without quotes, up to where the syntax around it goes on."""
-    value = ("." + text.plain[at : at + REACH]).split(None, 1)[0][1:]
-    for quote in QUOTES:
-        value = value.partition(quote)[0]
-    value = value.partition("</")[0]
-    for joint in "&;,":
-        first, *others = value.split(joint)
-        for other in others:
-            field = leading(other, WORD + ".")
-            goes_on = other[len(field) :][:1] in ("=", ":") or (joint == ";" and other.istitle() and other.isalpha())
-            if goes_on and not is_random(field, 6):
-                break
-            first += joint + other
-        value = first
-    value = value.rstrip("\\,;")
-    for opens, closes in ("()", "{}", "[]", "<>"):
-        if opens not in value:
-            value = value.rstrip(closes + ",;")
-    return value
-
-
-def _judged(text: Text, at: int, value: str, strength: int, *, in_settings: bool = False) -> Span | None:
-    if not is_secret(value, strength, in_settings=in_settings):
-        return None
-    end = at + len(value)
-    return at, text.run_end(end, ALPHANUMERIC + "+/=_-.~%") if len(value) > REACH - 16 else end
 
 
 # What stands between « and » goes, and nothing else. <24> stands for 24 random letters and digits.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from recorderd_journal.redaction.assignments import argument, password_in, quote_at
+from recorderd_journal.redaction.literals import argument, password_in, quote_at
 from recorderd_journal.redaction.names import HINT, PASSWORD, TOKEN, strength_of
 from recorderd_journal.redaction.text import (
     ALPHANUMERIC,

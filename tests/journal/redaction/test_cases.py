@@ -82,7 +82,7 @@ def test_a_common_word_as_a_password_leaves_later_requests_faithful(folder):
         journal.tool_result("env", "DATABASE_URL=postgres://postgres:postgres@localhost/app", id="c")
         journal.model_call(messages=[user("apt install postgresql")])
     assert payloads(journal.path, "tool_result")[0]["content"].endswith("//postgres:[REDACTED]@localhost/app")
-    assert materialize(journal.path, calls(journal.path)[0]).faithful and verify_chain(journal.path).ok
+    assert materialize(journal.path, calls(journal.path)[0]).context_faithful and verify_chain(journal.path).ok
 
 
 def test_values_that_held_no_secret_can_be_revealed(processes, folder):

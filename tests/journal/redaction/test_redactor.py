@@ -189,7 +189,7 @@ def test_tool_schemas_stay_valid_and_lose_their_sample_values(folder):
     with Journal("h", trace_dir=folder, redact=rules) as journal:
         journal.model_call(messages=[], tools=[tool("zoe@example.com")])
     found = materialize(journal.path, calls(journal.path)[0])
-    assert (found.state.tools, found.faithful) == ([tool(R)], False)
+    assert (found.state.tools, found.context_faithful) == ([tool(R)], False)
 
 
 def test_the_rules_of_harness_folder_and_caller_all_apply_even_to_the_snapshot(folder):

@@ -31,7 +31,7 @@ def test_a_request_that_was_left_out_still_folds_and_is_not_called_faithful(fold
     with Journal("h", trace_dir=folder, input=ENDLESS, redact=Redaction(patterns=["(a+)+b"])) as journal:
         journal.model_call(messages=[user("one"), user(ENDLESS), user("three")])
     found = materialize(journal.path, calls(journal.path)[0])
-    assert (found.state.messages, found.faithful) == ([user("one"), user("[REDACTED]"), user("three")], False)
+    assert (found.state.messages, found.context_faithful) == ([user("one"), user("[REDACTED]"), user("three")], False)
     assert sum(gap["left_out"] for gap in payloads(journal.path, "journal_gap")) == 2
     assert verify_chain(journal.path).ok and b"private" not in everything_in(folder)
 
