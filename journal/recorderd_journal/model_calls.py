@@ -19,11 +19,10 @@ _BRANCH_MESSAGES = 2  # the main conversation follows a branch that costs it no 
 class ModelCall:
     """The handle of a journaled request, which its response takes."""
 
-    __slots__ = ("__weakref__", "conversation", "model", "phase", "provider", "turn")
+    __slots__ = ("__weakref__", "conversation", "phase", "turn")
 
     def __init__(self, turn: int, phase: str, conversation: int = MAIN) -> None:
         self.turn, self.phase, self.conversation = turn, phase, conversation
-        self.model = self.provider = ""
 
 
 # The latest call and the latest aside of this thread or task, for callers who keep no handle.

@@ -221,13 +221,12 @@ class Journal(AbstractContextManager["Journal"]):
         else:
             conversation, content, metadata = calls.advance_side(request, given, aside)
         call = calls.begin("compaction" if aside else "act", conversation)
-        call.model, call.provider = request.model or self.model, provider
         metadata = {"turn": call.turn, "phase": call.phase, "num_messages": len(request.messages), **metadata}
         if request.model:
             metadata |= {"model": request.model, "provider": provider}
-        for name in ("api", "headers", "omitted"):
-            if value := getattr(request, name):
-                metadata[name] = value
+        if request.api or request.omitted:
+            about = {"api": request.api, "headers": request.headers, "omitted": request.omitted}
+            metadata |= {name: value for name, value in about.items() if value}
         self._write([*drafts, ("model_call", content, metadata)], sync=True)
         return call
 
@@ -265,17 +264,17 @@ class Journal(AbstractContextManager["Journal"]):
             metadata = {
                 "turn": call.turn + 1,
                 "phase": call.phase,
-                "stop_reason": stop_reason,
-                "tool_calls": list(tool_calls),
+                "stop_reason": plain(stop_reason),
+                "tool_calls": list(map(plain, tool_calls)),
                 "usage": token_counts(plain(usage)),
-                "cost_usd": float(cost_usd or 0),
+                "cost_usd": plain(float(cost_usd)) if cost_usd else 0.0,
                 "cost_source": "none" if cost_usd is None else "billed" if billed else "estimated",
-                "effective_model": model,
-                "provider_request_id": request_id,
+                "effective_model": plain(model),
+                "provider_request_id": plain(request_id),
             }
             if incomplete:
                 metadata["incomplete"] = True
-            self._emit("model_response", {"text": plain(text)}, plain(metadata))
+            self._emit("model_response", {"text": plain(text)}, metadata)
 
     @never_raises
     def model_error(self, error: BaseException | str, *, call: ModelCall | None = None) -> None:

@@ -176,19 +176,20 @@ def _wrap_genai(client: Any, begin: Begin) -> Any:
                 exchange.fail(error)
             raise
 
-    transport = _borrowing(client._api_client, _request, _async_request)
+    transport = object.__new__(_borrower(client._api_client, _request, _async_request))
+    type(transport)._root = client  # which closes the connections when collected, even during a stream
     transport.__dict__ = client._api_client.__dict__  # the same connections and credentials, not copies
-    copy = _borrowing(client)
+    copy = object.__new__(_borrower(client))
     for name, part in vars(client).items():
         rebuilt = getattr(part, "_api_client", None) is client._api_client
-        vars(copy)[name] = _unwrapped(part)(transport) if rebuilt else part
+        vars(copy)[name] = _borrower(part)(transport) if rebuilt else part
     copy._api_client = transport
     return copy
 
 
-def _borrowing(owner: Any, *methods: Callable[..., object]) -> Any:
-    """An empty object of the owner's kind. It keeps the owner alive, and leaves the closing of connections to it."""
-    return object.__new__(_subclass(_unwrapped(owner), *methods, _owner=owner, __del__=lambda _: None))
+def _borrower(owner: Any, *methods: Callable[..., object]) -> Any:
+    """A subclass whose objects keep `owner` alive, and close none of its connections when they are collected."""
+    return _subclass(_unwrapped(owner), *methods, _owner=owner, __del__=lambda _: None)
 
 
 def _genai_received(exchange: Exchange | None, response: Any) -> Any:

@@ -9,11 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
+from google import genai
 
 import recorderd
 from recorderd import Journal, materialize
 from recorderd_journal.providers.codec import Codec
-from tests.journal.providers.clients import APIS, Chat, Messages, Responses, outcome
+from tests.journal.providers.clients import APIS, Chat, Gemini, Messages, Responses, outcome
 from tests.journal.support import answer, calls, everything_in, payloads, types, user
 from tests.support.machine import model
 
@@ -82,8 +83,6 @@ async def test_a_wrapped_client_sends_returns_retries_and_raises_as_the_bare_one
         wrapped = journal.wrap(bare)
         assert isinstance(wrapped, type(bare))
         first = await use(wrapped)
-        del wrapped
-        gc.collect(0)
         assert await use(bare) == first
     assert [call["turn"] for call in payloads(journal.path, "model_call")] == [0, 1]
     assert [answer["text"] for answer in payloads(journal.path, "model_response")] == ["Zwei ✓"]
@@ -159,6 +158,19 @@ async def test_a_fault_of_the_journal_s_never_reaches_the_call(
         patch.setattr(*broken, lambda *_, **__: 1 / 0)
         assert "ei" in repr(await outcome(api.ask(journal.wrap(api.client(server)), [api.user("a")], stream)))
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_dropping_a_wrapped_gemini_client_closes_nothing_of_the_original_s(folder, server, monkeypatch):
+    closed = []
+    for kind in (genai.Client, genai.client.AsyncClient, genai.client.BaseApiClient):  # each has, in some version
+        monkeypatch.setattr(kind, "__del__", lambda self: closed.append(type(self)), raising=False)
+    gc.collect()
+    closed.clear()
+    with Journal("h", trace_dir=folder) as journal:
+        original = Gemini().client(server)
+        journal.wrap(original)
+        gc.collect()
+    assert closed == []
 
 
 def test_raw_responses_other_options_and_a_second_wrap_journal_each_call_once(folder, server):
