@@ -1,9 +1,11 @@
 """`Journal.wrap` on the real clients of the four APIs, against a scripted server on loopback."""
 
 import asyncio
+import base64
 import gc
 import itertools
 import json
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -218,3 +220,32 @@ def test_credentials_in_a_body_are_never_kept_and_beta_headers_reach_the_fork(ha
 def test_anything_else_is_refused_by_name(folder, given):
     with Journal("h", trace_dir=folder) as journal, pytest.raises(recorderd.BadData, match="`wrap` takes a client of"):
         journal.wrap(given)
+
+
+def test_default_redaction_leaves_ordinary_parameters_and_the_provider_s_opaque_values_alone(folder, server):
+    opaque = base64.b64encode(random.Random(0).randbytes(300)).decode()
+    fields = {name: {"type": "string", "description": "What to fill in"} for name in ("password", "api_key", "token")}
+    schema = {"type": "object", "properties": fields, "required": list(fields)}
+    server.steps = ["one"] * 3
+    with Journal("h", trace_dir=folder) as journal:
+        journal.wrap(Responses().client(server)).responses.create(
+            model="small",
+            input=[user("a"), {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": opaque}],
+            text={"format": {"type": "json_schema", "name": "login", "schema": schema}},
+            prompt_cache_key="0199c3f2-7b1e-7d42-9a55-3c1f0e8b6d27",
+            include=["reasoning.encrypted_content"],
+            max_output_tokens=128_000,
+        )
+        thinking = {"role": "assistant", "content": [{"type": "thinking", "thinking": "t", "signature": opaque}]}
+        journal.wrap(Messages().client(server)).messages.create(model="small", max_tokens=9, messages=[thinking])
+        part = {"text": "t", "thought_signature": base64.b64decode(opaque)}
+        gemini = journal.wrap(Gemini().client(server))
+        gemini.models.generate_content(model="small", contents=[{"role": "model", "parts": [part]}])
+    assert rebuilt(journal) == canonical(server.bodies)
+
+
+def test_a_subclass_of_a_client_is_wrapped_too(folder, server):
+    options = {"azure_endpoint": server.options["base_url"], "api_key": "dummy", "api_version": "1"}
+    with Journal("h", trace_dir=folder) as journal:
+        Chat().ask(journal.wrap(openai.AzureOpenAI(**options)), [user("a")])
+    assert (rebuilt(journal), "/deployments/small/" in server.heads[0][0]) == (canonical(server.bodies), True)
