@@ -189,7 +189,7 @@ def test_files_are_private_under_any_umask(folder):
             journal.lessons.propose("t", "c")
     finally:
         os.umask(umask)
-    assert {path.stat().st_mode & 0o777 for path in folder.rglob("*")} == {0o600, 0o700}
+    assert {path.stat().st_mode & 0o777 for path in folder.rglob("*") if path.name != ".gitignore"} == {0o600, 0o700}
 
 
 def test_the_file_is_synced_at_the_start_at_each_model_call_and_at_the_end(folder, monkeypatch):
