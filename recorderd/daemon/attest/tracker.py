@@ -66,7 +66,7 @@ class AttestationTracker:
     def _track(self, record: Record) -> None:
         """Mark the record before anything is written to it."""
         if record.attesters not in (None, self._attesters_label):
-            return  # this daemon only closes it, and its head is not for these parties
+            return  # its head is not for these parties
         if tracked := self._tracked.get(record.name):
             tracked.released = False
             return

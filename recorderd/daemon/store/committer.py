@@ -5,6 +5,7 @@ and the loop then lose more time in handing each other the interpreter than the 
 """
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ import structlog
 
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.record import Record, Waiter, WriteBatch
-from recorderd.daemon.store.record_file import Displaced
+from recorderd.daemon.store.record_file import Displaced, folder_stamp
 
 log = structlog.get_logger()
 
@@ -103,7 +104,9 @@ class Committer:
         each(finish, shared)
         for helper in helpers:
             helper.result()
-        each(lambda record: record.file.confirm(), (record for record in sound if record not in errors))
+        # One look at their folder spares a look at each file, which is 5% of an event's work.
+        stamp = folder_stamp(os.path.dirname(sound[0].file.path)) if len(sound) > 1 else None
+        each(lambda record: record.file.confirm(stamp), (record for record in sound if record not in errors))
         return errors
 
     def failed(self, error: OSError, name: str) -> None:

@@ -143,7 +143,10 @@ class OpenRecords:
             self._disputed.remove(record.name)
             raise UnusableRecord("witness")
         if record.attesters not in (None, sender.tenant.labels.get(names.ATTESTERS, self._config.attesters)):
-            raise self._closed_for(record, "attesters")
+            # Left for its own daemon to close: from here, no closing line would reach its witnesses.
+            self._committer.commit_now(record)
+            self.release(record)
+            raise UnusableRecord("attesters")
         # An open record finishes under its key, unless ML-DSA has been turned on for that key.
         identity = record.keys.identity
         if identity != self._keyring.current().identity and (record.closed_by or not self._keyring.find(identity)):

@@ -1,12 +1,25 @@
 """A record's file, which its owner may move, delete or replace while the daemon has it open."""
 
 import os
+import time
 
 from recorderd_durable import lock
 from recorderd_durable.linefile import LineFile
 from recorderd_format.limits import MIB
 
 _COMPARED_BYTES = 4096  # they hold a line's hash, which stands for all before it
+_SETTLED_NS = 2 * 10**9  # the coarsest of file times: a change sooner after another may not show
+
+FolderStamp = tuple[int, int] | None
+
+
+def folder_stamp(folder: str) -> FolderStamp:
+    """While this stays the same, no file in the folder has been moved, deleted or replaced. None if unknown."""
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return None
+    return (status.st_ino, status.st_ctime_ns) if status.st_ctime_ns < time.time_ns() - _SETTLED_NS else None
 
 
 class Displaced(OSError):
@@ -18,11 +31,12 @@ class Displaced(OSError):
 
 
 class RecordFile(LineFile):
-    __slots__ = ("_inode", "_unconfirmed")
+    __slots__ = ("_inode", "_stamp", "_unconfirmed")
 
     def __init__(self, path: str, *, mode: int = 0o600, wait: float = 0, fresh: bool = False) -> None:
         super().__init__(path, mode=mode, wait=wait, fresh=fresh, create=fresh)
         self._unconfirmed = b""
+        self._stamp: FolderStamp = None  # from just before the file was last seen at its path
         try:
             self._inode = self.status().st_ino
         except OSError:
@@ -33,12 +47,15 @@ class RecordFile(LineFile):
         self.append(lines)
         self._unconfirmed = lines
 
-    def confirm(self) -> None:
+    def confirm(self, stamp: FolderStamp = None) -> None:
         """After a sync: raises `Displaced`, and takes the new lines back, unless they end the file at the path."""
         lines, self._unconfirmed = self._unconfirmed, b""
+        if stamp and stamp == self._stamp and os.lseek(self._descriptor, 0, os.SEEK_END) == self.size:
+            return
         try:
             found = os.lstat(self.path)
             if found.st_ino == self._inode and found.st_size == self.size:
+                self._stamp = stamp
                 return
         except (FileNotFoundError, NotADirectoryError):
             pass

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import recorderd, wait_for
 from tests.support.attested import Attested
-from tests.support.daemon import Daemon, labels, verdict
+from tests.support.daemon import Daemon, labels, lines_of, verdict
 
 POLICY = {"tools": ["*"], "paths": ["**"]}
 CALL = {"tool": {"name": "Read", "use_id": "1"}}
@@ -92,3 +92,18 @@ def test_a_daemon_whose_folder_was_deleted_leaves_its_successors_socket_and_reco
     wait_for(lambda: old.process.poll() == 0)
     new.send("Still")
     assert new.events() == ["RecorderKey", "Admission", "New", "Still"]
+
+
+def test_a_record_whose_session_went_on_without_its_witness_is_closed_by_its_own_daemon(processes, folder):
+    parties = Attested(processes, folder)
+    own = on_demand(processes, folder, 600, parties.env)
+    own.send("SessionStart")
+    wait_for(lambda: all(lines_of(own.records / f"s.{kind}.jsonl") for kind in ("witness", "timestamps")))
+    own.kill()
+    other = on_demand(processes, folder, 600, name="other", data=own.data)
+    other.send("SessionStart")
+    own.start()
+    own.stop()
+    assert labels(own.lines("s~2")[0])["successor"] == "attesters"
+    parties.assert_strict(own.record(), key=own.key_json)
+    assert recorderd("verify", own.records).returncode == 0

@@ -1,7 +1,9 @@
 """The owner moves, deletes or replaces a record while the daemon has it open."""
 
+import json
 import os
 import shutil
+import time
 
 import pytest
 
@@ -118,3 +120,26 @@ def test_a_sandbox_whose_open_record_was_deleted_is_not_said_to_have_sent_nothin
         assert wire.ask(message("One"))["ok"]
     daemon.record().unlink()
     assert (control.close("a")["records"], daemon.all_records()) == ([], [])
+
+
+def test_records_that_share_a_round_in_a_quiet_folder_are_checked_as_well(daemon):
+    sessions = ["replaced", "overwritten", "kept"]
+
+    def one_round(event):
+        wire.send(b"\n".join(json.dumps(message(event, session)).encode() for session in sessions))
+        assert all(wire.answer()["ok"] for _ in sessions)
+
+    with daemon.connect() as wire:
+        one_round("One")
+        older = daemon.record("overwritten").read_bytes()
+        time.sleep(2.1)
+        one_round("Two")
+        replace_by_copy(daemon.record("replaced"))
+        time.sleep(2.1)
+        one_round("Three")
+        time.sleep(2.1)
+        one_round("Four")
+        daemon.record("overwritten").write_bytes(older)
+        one_round("Five")
+    assert daemon.events("replaced") == daemon.events("kept") == ["RecorderKey", "One", "Two", "Three", "Four", "Five"]
+    assert daemon.events("overwritten~2") == ["RecorderKey", "Five"]
