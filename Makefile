@@ -2,17 +2,25 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+OLDEST ?= $(VENV)-oldest
+CORE_TESTS := tests/format/test_scope.py tests/net/test_http_server.py tests/datadir tests/adapters tests/journal/providers tests/tsa/test_token.py \
+	tests/audit/verify/test_gates.py tests/audit/verify/test_odd_lines.py tests/daemon/ingest/test_pipeline.py \
+	tests/witness/test_server.py tests/test_commands.py -k 'not hiveloom'
 
 # Nothing here may reach a public timestamp authority.
 export HIVE_TSA_URL := off
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-oldest lint bench clean
 
 demo: $(VENV)/.product
 	$(BIN)/recorderd demo
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(ARGS)
+
+# The core tests, with each library at the lower bound that pyproject.toml states.
+test-oldest: $(OLDEST)/.test
+	$(OLDEST)/bin/python -m pytest --numprocesses auto --dist worksteal $(CORE_TESTS) $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -24,7 +32,7 @@ bench: $(VENV)/.test
 	$(BIN)/python -m bench $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist
+	rm -rf $(VENV) $(OLDEST) build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -39,4 +47,12 @@ $(VENV)/.test: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.lint: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[test,lint]'
+	touch $@
+
+$(OLDEST)/.test: pyproject.toml constraints-oldest.txt
+	$(PYTHON) -m venv --clear $(OLDEST)
+	sed -n '/^dependencies/,/^test = /p' pyproject.toml | grep -oE '[A-Za-z0-9_.-]+>=[0-9.]+' | tr '>' = > $(OLDEST)/bounds.txt
+	$(OLDEST)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+		--requirement $(OLDEST)/bounds.txt --constraint constraints-oldest.txt --editable . \
+		hypothesis langchain langchain-openai pytest-asyncio pytest-timeout pytest-xdist
 	touch $@

@@ -78,6 +78,8 @@ class Reporter:
             root, policy = self.settings.project_dir or event.get("project_dir") or "", None
             if self.settings.on_demand:
                 root, policy = self.settings.admission(root)
+            else:
+                root = self.settings.root(root)
             message = describe(event, self.fingerprinter, root, partial=partial)
             if policy:
                 # A name that is not UTF-8 cannot be sent. The daemon then finds no such file, and the record says so.

@@ -98,20 +98,21 @@ class HookSettings(HookPaths):
     def admission(self, start: str) -> tuple[str, str | None]:
         """The root and the policy of a session that starts in this folder, where no daemon's operator has set them."""
         if named := self.environment.get("HIVE_ADMISSION"):
-            return self._root(start), os.path.abspath(named)
+            return self.root(start), os.path.abspath(named)
         from recorderd_hook.policy import in_project
 
         users_home = os.path.normpath(home(self.environment))
-        if self._root(start) and (found := in_project(self._root(start), users_home)):
+        if self.root(start) and (found := in_project(self.root(start), users_home)):
             return self._fixed_root or found[0], found[1]
         own = self._users_policy or os.path.join(users_home, POLICY_IN_PROJECT)
         if self._users_policy or os.access(own, os.F_OK, follow_symlinks=False):
-            return self._root(start), own
-        if start and not self._fixed_root and start != self._root(start) and (found := in_project(start, users_home)):
+            return self.root(start), own
+        if start and not self._fixed_root and start != self.root(start) and (found := in_project(start, users_home)):
             return found  # the runtime that started this one has no admission to keep
         return start, None
 
-    def _root(self, start: str) -> str:
+    def root(self, start: str) -> str:
+        """A runtime that an agent has started keeps the root of that agent's."""
         return self._fixed_root or getattr(self.environment, "outer_folder", "") or start
 
 

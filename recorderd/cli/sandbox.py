@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from recorderd.cli.controlling import with_control
-from recorderd.cli.options import absolute, json_option
+from recorderd.cli.options import absolute, filled, json_option
 from recorderd.cli.outcomes import outcome_lines
 from recorderd.cli.printing import print_json, print_result, print_table, warn
 from recorderd.control import Control, Sandbox
@@ -32,7 +32,10 @@ def _labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> di
     "--label", "labels", metavar="NAME=VALUE", multiple=True, callback=_labels, help="Stands in each of its records."
 )
 @click.option(
-    "--root", metavar="DIR", help="The project's folder, as the agent sees it; by default that of its first session."
+    "--root",
+    metavar="DIR",
+    type=filled,
+    help="The project's folder, as the agent sees it; by default that of its first session.",
 )
 @click.option("--uid", type=int, help="The agent's user, as the daemon sees it. No other gets into its folder.")
 @click.option("--rate", type=float, metavar="N", help=f"Messages a second.  [default: {limits.SANDBOX_RATE}]")

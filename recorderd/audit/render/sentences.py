@@ -39,7 +39,7 @@ UNCHECKED = "under an unknown event name, and so without a scope check"
 LATE_WHILE_UP = "held back although the recorder was running: others may have been removed from the spool"
 INPUT_CHANGED = "changed between the call and its outcome"
 UNPINNED_WITNESSES = "Who the witnesses are: none was pinned (--witness-key), so the owner may have made them."
-SHELL_CALLS = "The files and hosts that programs reached by themselves: only a call's input is read."
+SHELL_CALLS = "The files and hosts that shell calls touched beyond those they spell out: only a call's input is read."
 _RESERVED = {
     names.PARTIAL_PATH: "(call recorded in part)",
     names.MALFORMED_NAME: "(malformed name)",
