@@ -168,7 +168,10 @@ def _keep(seen: SeenSecrets, store: str) -> None:
 
 def _prune_later(trace_dir: str, run_id: str) -> None:
     """In a process of its own: a runtime gives its last hook a second, and waits for whoever holds its pipes."""
-    command = [sys.executable, "-E", "-P", "-m", "recorderd_journal.retention", trace_dir, run_id]
+    command = [sys.executable, "-s", "-P", "-m", "recorderd_journal.retention", trace_dir, run_id]
+    # Nothing of this process's environment, which may be a project's; and the same code as here.
+    packages = (sys.modules[f"recorderd_{name}"].__path__[0] for name in ("journal", "durable", "format"))
+    environment = {"PYTHONPATH": os.pathsep.join(map(os.path.dirname, packages))}
     silence = [(os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_RDWR, 0) for descriptor in range(3)]
-    pruner = os.posix_spawn(sys.executable, command, os.environ, file_actions=silence, setpgroup=0)
+    pruner = os.posix_spawn(sys.executable, command, environment, file_actions=silence, setpgroup=0)
     _thread.start_new_thread(os.waitpid, (pruner, 0))  # or a program with many sessions would gather zombies

@@ -75,11 +75,7 @@ class Reporter:
     def _record(self, event: Event, partial: bool, started: float, via: str | None) -> dict[str, Any]:
         """Returns the message, which is empty if there is none."""
         try:
-            root, policy = self.settings.project_dir or event.get("project_dir") or "", None
-            if self.settings.on_demand:
-                root, policy = self.settings.admission(root)
-            else:
-                root = self.settings.root(root)
+            root, policy = self.settings.admission(self.settings.project_dir or event.get("project_dir") or "")
             message = describe(event, self.fingerprinter, root, partial=partial)
             if policy:
                 # A name that is not UTF-8 cannot be sent. The daemon then finds no such file, and the record says so.

@@ -97,6 +97,8 @@ class HookSettings(HookPaths):
 
     def admission(self, start: str) -> tuple[str, str | None]:
         """The root and the policy of a session that starts in this folder, where no daemon's operator has set them."""
+        if not self.on_demand:
+            return self.root(start), None
         if named := self.environment.get("HIVE_ADMISSION"):
             return self.root(start), os.path.abspath(named)
         from recorderd_hook.policy import in_project

@@ -22,6 +22,7 @@ _INSTALLED_UNDER = {
     b"/gemini-cli/": "gemini",
 }
 _MOST_ANCESTORS = 4096
+_MANAGED = "/etc/claude-code"
 _USUAL_MOUNT = "/run/hook"
 
 
@@ -42,11 +43,11 @@ def find(*, managed: bool) -> UserEnvironment | None:
                 (pid, runtime, words), started, nested = outer, before, True
                 break
         below, above = _from_settings(runtime, pid, words, started)
-        if managed:  # the agent can write those files, so they must not move its hook
-            below, above = ({name: said[name] for name in choices.STORED if name in said} for said in (below, above))
-        environment = UserEnvironment(below | started | above)
-        if runtime == "claude-code":
-            environment |= _env_block(_read("/etc/claude-code/managed-settings.json"))
+        machines = _from_managed_settings() if runtime == "claude-code" else {}
+        # The agent can write those files, so they must not take a managed hook away from the socket that it was given.
+        if managed and (started | machines).get("HIVE_RECORDER_SOCKET"):
+            below = above = {}
+        environment = UserEnvironment(below | started | above | machines)
         if nested and os.access(f"/proc/{pid}/cwd", os.F_OK):
             environment.outer_folder = os.path.realpath(f"/proc/{pid}/cwd")
         return environment
@@ -60,7 +61,7 @@ def _runtimes(pid: int) -> tuple[list[tuple[int, str, list[bytes]]], bool]:
     for _ in range(_MOST_ANCESTORS):
         words = _read(f"/proc/{pid}/cmdline").split(b"\0")
         runtime = _runtime_in(words)
-        if not found and os.environ.get("CLAUDE_PID") == str(pid):  # which no project can set
+        if not (found or runtime) and os.environ.get("CLAUDE_PID") == str(pid):  # under any name
             runtime = "claude-code"
         if runtime:
             found.append((pid, runtime, words))
@@ -95,7 +96,7 @@ def _environment_of(pid: int) -> dict[str, str]:
 def _from_settings(
     runtime: str, pid: int, words: list[bytes], started: dict[str, str]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """Our variables in the user's own settings of the runtime: those that yield to `started`, and those of a flag."""
+    """Our variables in the user's own settings of the runtime: those that yield to `started`, and those that win."""
     if runtime == "claude-code":
         folder, given = started.get("CLAUDE_CONFIG_DIR") or f"{home(started)}/.claude", b""
         for before, word in zip(words, words[1:], strict=False):  # noqa: RUF007 - `itertools` is one more import
@@ -103,13 +104,24 @@ def _from_settings(
                 given = word.removeprefix(b"--settings=")
         if given and not given.lstrip().startswith(b"{"):
             given = _read(os.path.join(f"/proc/{pid}/cwd", os.fsdecode(given)))
-        return _env_block(_read(f"{folder}/settings.json")), _env_block(given)
+        from_server = _env_block(_read(f"{folder}/remote-settings.json"))
+        return _env_block(_read(f"{folder}/settings.json")), _env_block(given) | from_server
     if runtime == "codex":
         data = _read(f"{started.get('CODEX_HOME') or home(started) + '/.codex'}/.env")
     else:
         folder = started.get("GEMINI_CLI_HOME") or home(started)
         data = _read(f"{folder}/.gemini/.env") or _read(f"{folder}/.env")
     return {name: value for name, value in choices.assignments(data).items() if name.startswith("HIVE_")}, {}
+
+
+def _from_managed_settings() -> dict[str, str]:
+    if not os.access(_MANAGED, os.F_OK):
+        return {}
+    found = _env_block(_read(f"{_MANAGED}/managed-settings.json"))
+    if os.access(folder := f"{_MANAGED}/managed-settings.d/", os.R_OK):
+        for name in sorted(os.listdir(folder)):
+            found |= _env_block(_read(folder + name)) if name.endswith(".json") and name[0] != "." else {}
+    return found
 
 
 def _env_block(settings: bytes) -> dict[str, str]:

@@ -59,7 +59,8 @@ def test_a_run_that_is_still_being_written_is_never_pruned(traces):
     with Journal("h", trace_dir=traces, run_id="o") as running:
         age(running.path, 100)
         for session, days in (("s", 6), ("t", 8)):
-            journal_event({"session_id": session, "hook_event_name": "Stop"}, HookSettings(journal=str(traces)), None)
+            stop = {"session_id": session, "hook_event_name": "Stop"}
+            journal_event(stop, {}, HookSettings(journal=str(traces)), None, alarm=False)
             age(traces / f"{session}.jsonl", days)
         crash = "import os, recorderd, sys; recorderd.Journal('h', trace_dir=sys.argv[1], run_id='x'); os.abort()"
         run(sys.executable, "-c", crash, traces, cwd=traces)
@@ -87,5 +88,6 @@ def test_only_journals_of_their_own_name_in_a_marked_folder_go(traces, folder):
 
 def test_a_session_s_last_hook_applies_the_folder_s_rules(traces):
     (traces / "rules.json").write_text('{"retention": {"max_runs": 2}}')
-    journal_event({"session_id": "s", "hook_event_name": "SessionEnd"}, HookSettings(journal=str(traces)), None)
+    end = {"session_id": "s", "hook_event_name": "SessionEnd"}
+    journal_event(end, {}, HookSettings(journal=str(traces)), None, alarm=False)
     wait_for(lambda: left(traces) == "ds")

@@ -33,6 +33,8 @@ def test_installed_hooks_still_record_and_doctor_and_uninstall_know_them(empty_h
     assert [(found["status"], path in found["message"]) for found in findings if found["check"] == "hooks"] == [
         ("ok", True)
     ]
+    [advice] = [found["mend"] for found in findings if found["check"] == "settings"]
+    assert f"`recorderd install {runtime} --{scope}` again" in advice
 
     prompting, calling = ("BeforeAgent", "BeforeTool") if runtime == "gemini" else ("UserPromptSubmit", "PreToolUse")
     fire(host, path, prompting, prompt="Still there?")
@@ -52,11 +54,13 @@ def test_installed_hooks_still_record_and_doctor_and_uninstall_know_them(empty_h
 
 
 @pytest.mark.parametrize("runtime", ["claude-code", "codex", "gemini"])
-def test_installing_again_replaces_the_released_hooks(empty_host, runtime):
+def test_installing_again_replaces_the_released_hooks_and_keeps_their_journal(empty_host, runtime):
     host, path = empty_host, settings_file(runtime, "user")
     host.unpack(f"settings/{runtime}-user-journal")
-    host.run("recorderd", "install", runtime, "--journal")
+    host.run("recorderd", "install", runtime)
 
+    assert not [found for found in host.json("doctor", status=None)["findings"] if found["check"] == "settings"]
+    assert f"--journal={JOURNALS}" in str(handlers(host, path)["SessionEnd"])
     theirs, _ours = handlers(host, path)["SessionStart"]
     assert theirs["command"] == "echo mine"
     assert len(handlers(host, path)["SessionEnd"]) == 1

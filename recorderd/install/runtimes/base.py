@@ -19,8 +19,8 @@ from recorderd_format.errors import BadData
 
 SCOPES = ("managed", "user", "project")
 TIMEOUT_SECONDS = 60  # the hook has a deadline of its own, to which a wait for witnesses is added
-# Python heeds these two even under -I.
-_UNSET = ("PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__")
+# Python heeds these two even under -I. The shell starts sooner than `env -u` does.
+_UNSET = 'unset PYTHONEXECUTABLE __PYVENV_LAUNCHER__; exec "$@"'
 _PACKAGES = ("recorderd_hook", "recorderd_journal", "recorderd_durable", "recorderd_format")
 
 Fields = dict[str, Any]
@@ -86,11 +86,7 @@ def hook_command() -> list[str]:
     program = hook_program()
     path = f"sys.path += {folders!a}; " if (folders := _off_the_isolated_path()) else ""
     code = f"import sys; {path}del sys.argv[0]; from recorderd_hook.main import main; main()"
-    unset = [word for name in _UNSET for word in ("-u", name)]
-    python = locations.python_of(program) or sys.executable
-    if "=" in python:  # `env` would take it for a variable
-        return [python, "-I", "-c", code, program]
-    return ["/usr/bin/env", *unset, python, "-I", "-c", code, program]
+    return ["/bin/sh", "-c", _UNSET, "sh", locations.python_of(program) or sys.executable, "-I", "-c", code, program]
 
 
 def _off_the_isolated_path() -> list[str]:
