@@ -220,8 +220,11 @@ def test_verify_exits_0_1_or_2_and_takes_a_bare_token(folder, authority, digest)
     for file in (path, bare):
         done = recorderd("tsa", "verify", file, *flags, "--json")
         assert (done.returncode, json.loads(done.stdout)["time"]) == (0, "2023-11-14T22:13:20.120Z")
-    done = recorderd("tsa", "verify", path, *flags, "--digest", "0" * 64)
+    done = recorderd("tsa", "verify", path, *flags[2:], "--digest", "0" * 64)
     assert (done.returncode, done.stdout[:4]) == (1, "FAIL")
-    for wrong, cause in [(("--digest", "abc"), "hex characters"), (("--ca-file", path), "holds no certificate")]:
-        done = recorderd("tsa", "verify", path, *flags, *wrong)
+    for wrong, cause in [
+        (("--digest", "abc", *flags[2:]), "hex characters"),
+        ((*flags[:2], "--ca-file", path), "holds no certificate"),
+    ]:
+        done = recorderd("tsa", "verify", path, *wrong)
         assert done.returncode == 2 and cause in done.stderr
