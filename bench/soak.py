@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import os
 import random
 import shutil
 import sys
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -38,14 +40,15 @@ class Outcome:
 class Fleet:
     """One daemon, with a relay in front of its witness and its authority."""
 
-    def __init__(self, stack: ExitStack, folder: Path) -> None:
+    def __init__(self, stack: ExitStack, folder: Path, steady_witness: bool) -> None:
         processes = stack.enter_context(Processes())
         self.witness, self.authority = (
             Witness(processes, folder / "witness"),
             AuthorityServer(processes, folder / "tsa"),
         )
         self.to_witness, self.to_authority = (stack.enter_context(Relay(p.url)) for p in (self.witness, self.authority))
-        env = {"HIVE_WITNESS_URL": self.to_witness.url, "HIVE_TSA_URL": self.to_authority.url}
+        witness_url = self.witness.url if steady_witness else self.to_witness.url
+        env = {"HIVE_WITNESS_URL": witness_url, "HIVE_TSA_URL": self.to_authority.url}
         self.daemon = Daemon(processes, folder, policy=POLICY, env=env)
         self._first_key = shutil.copy(self.daemon.key_json, folder / "first-key.json")
         self._folder, self._started = folder, time.monotonic()
@@ -100,8 +103,10 @@ class Fleet:
         *verdicts, totals = map(json.loads, done.stdout.splitlines())
         failed = [f"{one['file']}: {one['first_failure']['why']}" for one in verdicts if not one["ok"]]
         of_folder = [*totals["missing"], *totals["forks"], *totals["unanswered"]]
-        for problem in (*failed[:10], *of_folder[:10]):
-            print(problem, file=sys.stderr)
+        if failed or of_folder:
+            gates = Counter(failure["gate"] for one in verdicts for failure in one["failures"])
+            load = f"failures by gate: {dict(gates)}; load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores"
+            print(load, *failed[:5], *of_folder[:5], sep="\n", file=sys.stderr)
         passed = len(verdicts) - len(failed) if (totals["ok"] or failed) and not of_folder else 0
         lag = max(lag for record in self.daemon.all_records() for lag in _lags(record))
         return Outcome(len(verdicts), passed, len(self.to_authority.asked), seconds, lag)
@@ -115,10 +120,10 @@ def _lags(record: Path) -> Iterator[float]:
 
 
 @contextmanager
-def _fleet(folder: Path) -> Iterator[Fleet]:
+def _fleet(folder: Path, *, steady_witness: bool = False) -> Iterator[Fleet]:
     folder.mkdir()
     with ExitStack() as stack:
-        yield Fleet(stack, folder)
+        yield Fleet(stack, folder, steady_witness)
 
 
 def _run(*work: Awaitable[None]) -> None:
@@ -130,7 +135,7 @@ def _run(*work: Awaitable[None]) -> None:
 
 def burst(folder: Path, sessions: int, *, delay: float = 0, rate: float | None = None) -> Outcome:
     """Sessions that all start together, while the authority is slow or rate-limited."""
-    with _fleet(folder) as fleet:
+    with _fleet(folder, steady_witness=True) as fleet:
         fleet.to_authority.delay = delay
         fleet.to_authority.limit(rate)
         _run(*(fleet.session(f"s{number}", 0, 1, 0) for number in range(sessions)))

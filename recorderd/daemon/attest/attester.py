@@ -121,7 +121,7 @@ class Attester(ABC):
             self._ready.add(submission)  # its priority may have risen
         elif delay <= 0:
             self._unqueue(submission)
-            self._ready.add(submission)
+            self._ready.add(submission, failed=bool(submission.failures))
             self._dispatch()
         elif not submission.timer or due < submission.due:
             self._unqueue(submission)
