@@ -48,5 +48,8 @@ def serve(config: Config, host: str, port: int | None, on_demand: bool, idle_sec
 
     logs.configure()
     config = dataclasses.replace(config, per_session=on_demand)
+    if on_demand and config.pq is False and not config.supplied_keys:
+        # Another session may have turned ML-DSA on for the key. To refuse would leave this one unrecorded.
+        config = dataclasses.replace(config, pq=None)
     http = (host, port) if port else None
     service.serve(config, service.ServeOptions(**options, http=http, idle_seconds=idle_seconds if on_demand else None))

@@ -98,3 +98,11 @@ def test_a_run_that_was_cut_off_is_closed_by_the_next_without_going_to_its_autho
 
     assert verdict(data.records / "off.jsonl").summary.closed
     assert stamped(data) == ["on"]
+
+
+def test_a_session_without_ml_dsa_is_recorded_after_another_has_turned_it_on_for_the_key(data):
+    for session, choice in (("on", "1"), ("off", "0")):
+        whole_session(session, {"HIVE_PQ": choice})
+
+    assert verdict(data.records / "off.jsonl").exit_code == 0
+    assert "pq_public_key" in lines_of(data.records / "off.jsonl")[0]
