@@ -33,7 +33,16 @@ class Spool:
         with self._locked(wait):
             if not self._append(canonical({**message, "late": True}) + b"\n", limits.SPOOL_BYTES):
                 self._count(route)
+            elif os.access(self._losses, os.F_OK):
+                self._assign_losses(route)
         self._sync()
+
+    def _assign_losses(self, route: Route) -> None:
+        """This is the next session to report, and the daemon may take in the spool before another hook runs."""
+        losses = self._read_losses()
+        if "" in losses and route["session_id"] not in losses:
+            losses[route["session_id"]] = losses.pop("") | route
+            self._write_losses(losses)
 
     def count_lost(self, route: Route) -> None:
         with self._locked():

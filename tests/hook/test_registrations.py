@@ -9,7 +9,7 @@ from recorderd_format.lines import now_ms
 from recorderd_hook import runtimes
 from recorderd_hook.settings import HookSettings
 from tests.journal.support import payloads, types
-from tests.support import PAYLOADS
+from tests.support import PAYLOADS, recorderd
 from tests.support.daemon import Daemon, lines_of, verdict
 
 PING = {"session_id": "s", "hook_event_name": "Notification", "message": "Waiting"}
@@ -100,3 +100,9 @@ def test_registrations_make_the_same_ids_for_geminis_parallel_calls_in_whatever_
     ended = [use_id("a", "AfterTool", "3", tool_response=said) for said in "xyy"]
     assert sorted(ended) == sorted(asked)
     assert [use_id("b", "AfterTool", "3", tool_response=said) for said in "yyx"] == [*ended[1:], ended[0]]
+
+
+def test_the_copy_of_a_sessions_end_starts_no_successor_after_the_keys_have_changed(daemon):
+    daemon.send("SessionStart")
+    assert recorderd("keys", "rotate", env={"HIVE_RECORDER_DIR": daemon.data}).returncode == 0
+    assert len({daemon.send("SessionEnd", via=via) for via in "ab"}) == len(daemon.all_records()) == 1

@@ -157,3 +157,11 @@ def test_the_usual_path_imports_only_light_parts_of_the_standard_library(daemon)
     assert "recorderd_hook.delivery" in imported
     assert not imported & {"re", "json", "enum", "typing", "socket", "collections", "functools", "hashlib"}
     assert len(daemon.lines()) == 3
+
+
+def test_a_loss_of_no_session_goes_to_the_next_even_if_that_is_spooled(away):
+    away.hook(b"junk")
+    away.hook(payload("One"))
+    away.start()
+    away.hook(b"", "--flush")
+    assert away.events()[1:] == ["One", "recorderd.Lost"]

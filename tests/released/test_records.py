@@ -138,7 +138,7 @@ def test_the_spool_and_its_losses_are_delivered_once(host):
     # The spool begins with the SessionStart that the record holds already.
     events = [event for event in host.events("spooled")[2:] if event != "Notification"]
     assert events == ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "recorderd.Lost"]
-    assert all("recorderd.late" in line["labels"] for line in host.lines("spooled")[3:6])
+    assert all("recorderd.late" in line["labels"] for line in host.lines("spooled")[4:7])
     assert host.verify("spooled")["summary"]["lost_events"] == 1
     assert not list(host.path(DATA).glob("hook-*/*.jsonl"))
 
@@ -154,7 +154,7 @@ def test_an_open_sandbox_is_restored_and_closes_with_its_spool(host, goes_on):
     [record] = host.json("sandbox", "close", "job-7", status=None)["records"]
     assert record["ok"]
     assert not host.path(sandbox["hook_dir"]).exists()
-    added = ["PreToolUse", "PostToolUse", *["UserPromptSubmit"] * goes_on, "SessionEnd", "Seal"]
+    added = [*["UserPromptSubmit"] * goes_on, "PreToolUse", "PostToolUse", "SessionEnd", "Seal"]
     assert host.events("boxed")[OPEN["boxed"] :] == added
     summary = host.verify("boxed", "--require-end", "--admission", f"{HOME}/narrow.json", status=3)["summary"]
     assert [call["use_id"] for call in summary["outside_admission"]] == ["call_2"]

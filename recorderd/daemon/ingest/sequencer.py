@@ -67,8 +67,9 @@ class Sequencer:
         """Returns the bytes that the record grows by."""
         desc = message.desc
         starts = bool(desc and desc.event == names.SESSION_START and desc.source != "compact")
+        ends = bool(desc and desc.event in (names.SESSION_END, names.JOURNAL_HEAD))
         try:
-            record = self._records.for_session(sender, message.session_id, message.policy, starts, message.root)
+            record = self._records.for_session(sender, message.session_id, message.policy, starts, message.root, ends)
             duplicate = self._duplicates.seq_of(record, message) if message.id else None
             fields, labels = self._line(record, message)
             at_ms = (message.tried_ms or 0) if message.late else now_ms()

@@ -23,10 +23,10 @@ from recorderd.datadir import record_names
 from recorderd.datadir.keys import Keyring
 from recorderd.version import __version__
 from recorderd_durable import files, fingerprint_key
-from recorderd_format import names
+from recorderd_format import limits, names
 from recorderd_format.admission import Admission, Labels
 from recorderd_format.fingerprint import Fingerprinter
-from recorderd_format.lines import Line
+from recorderd_format.lines import Line, now_ms
 from recorderd_format.signing import PQ_ALGORITHM
 
 log = structlog.get_logger()
@@ -63,14 +63,20 @@ class OpenRecords:
         return name in self._open
 
     def for_session(
-        self, sender: Sender, session_id: str, policy: str | None = None, starts: bool = False, root: str | None = None
+        self,
+        sender: Sender,
+        session_id: str,
+        policy: str | None = None,
+        starts: bool = False,
+        root: str | None = None,
+        ends: bool = False,
     ) -> Record:
         """Raises `OSError` when the disk fails. The caller must commit the record."""
         session = _SESSION_OF_RECORD[sender.role](session_id)
         record = self._current.get((sender.owner, session))
         if not record or record.broken or starts:
             root = sender.tenant.root_for(root)
-            record = self._current[sender.owner, session] = self._find(sender, session, policy, starts, root)
+            record = self._current[sender.owner, session] = self._find(sender, session, policy, starts, root, ends)
         record.used_at, record.tenant = time.monotonic(), sender.tenant
         self._open.move_to_end(record.name)
         return record
@@ -103,7 +109,9 @@ class OpenRecords:
             self._current.pop((record.owner, record_names.base_session(record.session)), None)
         self._disputed.add(name)
 
-    def _find(self, sender: Sender, session: str, policy: str | None, starts: bool, root: str | None) -> Record:
+    def _find(
+        self, sender: Sender, session: str, policy: str | None, starts: bool, root: str | None, ends: bool
+    ) -> Record:
         tenant, owner = sender.tenant, sender.owner
         begin = partial(self._begin, sender, policy, root)
         stem = record_names.owners_session(session, list(owner))
@@ -124,7 +132,7 @@ class OpenRecords:
             return begin(successor, {names.SUCCESSOR: "moved", names.FOLLOWS: latest})
         try:
             record = self.named(record_names.file_name(latest))
-            self._check_usable(record, sender, policy, starts)
+            self._check_usable(record, sender, policy, starts, ends)
             record.root = record.root or tenant.root  # an earlier version named none
             if record.scope and record.root and root not in (None, record.root) and (starts or tenant.root):
                 raise UnusableRecord("root")
@@ -135,7 +143,7 @@ class OpenRecords:
             tenant.manifest.add(record.name)
         return record
 
-    def _check_usable(self, record: Record, sender: Sender, policy: str | None, starts: bool) -> None:
+    def _check_usable(self, record: Record, sender: Sender, policy: str | None, starts: bool, ends: bool) -> None:
         if record.owner != sender.owner:
             raise UnusableRecord("damaged")
         if record.name in self._disputed:
@@ -149,7 +157,9 @@ class OpenRecords:
             raise UnusableRecord("attesters")
         # An open record finishes under its key, unless ML-DSA has been turned on for that key.
         identity = record.keys.identity
-        if identity != self._keyring.current().identity and (record.closed_by or not self._keyring.find(identity)):
+        # The end's copies, and the journal's last head, are part of finishing.
+        finished = record.closed_by and not (ends and now_ms() - record.time_ms < 1000 * limits.COPY_SECONDS)
+        if identity != self._keyring.current().identity and (finished or not self._keyring.find(identity)):
             raise self._closed_for(record, "keys")
         # A project's policy counts as it is when the session starts: the agent can edit it afterwards.
         if starts or not project_policy.from_client(sender):
