@@ -112,6 +112,7 @@ class Delivery:
 
     def flush(self, deadline: float, *, wait: bool = True) -> None:
         """Deliver all that waits, or raise `OSError` having delivered some."""
+        self._backoff_until = 0.0  # so that it waits for a daemon that is starting
         self._connect(deadline)
         for session_id, loss in list(self._unspooled.items()):
             if session_id or self._route["session_id"]:
