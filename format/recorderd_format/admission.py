@@ -4,23 +4,26 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, get_args
 
-from recorderd_format import limits, names
+from recorderd_format import boundary, limits, names
+from recorderd_format.boundary import Judge
 from recorderd_format.canonical import canonical, code_units, parse
 from recorderd_format.errors import BadData
 from recorderd_format.exclusions import Exclusions
 from recorderd_format.native import quote, sha256
+from recorderd_format.observations import COVERAGE, Surroundings, Unseen
 from recorderd_format.scope import Scope
 
 Labels = dict[str, str | int | float | bool]
 
 LISTS = ("tools", "paths", "hosts", "datasets")
-_FIELDS = ("purpose", *LISTS, "labels")
+_FIELDS = ("purpose", *LISTS, "labels", "boundary")
 _RESERVED = {
     "paths": (names.PARTIAL_PATH, names.EXCLUDED_PATH, names.EXCLUDED_TOOL),
     **dict.fromkeys(("hosts", "datasets"), (names.MALFORMED_NAME, names.EXCLUDED_NAME)),
 }
+_RESERVED_AT_BOUNDARY = (names.PROTECTED_PATH, *(names.UNSEEN_PATH + why for why in get_args(Unseen)))
 
 # Patterns that are surely slips, since no touched identifier is spelt that way.
 _SLIPS = {
@@ -48,12 +51,25 @@ def read_policy(data: bytes) -> dict[str, Any]:
     if not isinstance(policy, dict):
         raise BadData('a policy is a JSON object, such as {"tools": ["Read"], "paths": ["**"], "hosts": []}')
     for name in LISTS:
-        patterns = policy.get(name, [])
-        if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
-            raise BadData(f'"{name}" must be a list of strings, such as ["*"]')
-        if len(patterns) > limits.PATTERNS:
-            raise BadData(f'"{name}" has more than {limits.PATTERNS:,} patterns')
+        _check_list(name, policy.get(name, []))
+    section = policy.get("boundary", {})
+    if not isinstance(section, dict):
+        raise BadData('"boundary" must be an object, such as {"read": ["/usr/**"], "write": ["/tmp/**"], "hosts": []}')
+    for name in boundary.FIELDS:
+        _check_list(f"boundary.{name}", section.get(name, []))
     return policy
+
+
+def _check_list(name: str, patterns: object) -> None:
+    if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
+        raise BadData(f'"{name}" must be a list of strings, such as ["*"]')
+    if len(patterns) > limits.PATTERNS:
+        raise BadData(f'"{name}" has more than {limits.PATTERNS:,} patterns')
+
+
+def boundary_policy(policy: Mapping[str, Any]) -> dict[str, Any]:
+    """The policy of the boundary record that goes with sessions under this one."""
+    return {**policy, "tools": list(names.BOUNDARY_TOOLS)}
 
 
 def policy_sha256(policy: Mapping[str, Any]) -> str:
@@ -90,17 +106,21 @@ class Admission:
     labels: Labels
     scope: Scope
     exclusions: Exclusions | None
+    boundary: dict[str, list[str]] | None
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
         """A policy to record under. Whatever looks like a slip raises `BadData`, with the way to mend it."""
         policy = read_policy(data)
-        _check_fields(policy)
+        _check_fields(policy, _FIELDS)
+        if not isinstance(policy.get("purpose", ""), str):
+            raise BadData('"purpose" must be a string')
         for name in LISTS:
             for pattern in policy.get(name, []):
-                _check_pattern(name, pattern)
+                _check_pattern(name, name, pattern)
+        _check_boundary(policy.get("boundary", {}))
         admission = cls.of(policy)
-        for name, entries in _RESERVED.items():
+        for name, entries in [*_RESERVED.items(), ("paths", _RESERVED_AT_BOUNDARY if admission.boundary else ())]:
             if any(admission.scope.admits(name, entry) for entry in entries):
                 raise BadData(f'a pattern in "{name}" would hide a call that was recorded in part; use "**" in it')
         return admission
@@ -110,23 +130,40 @@ class Admission:
         """Of a policy that was accepted once, perhaps by a version that knew fewer slips."""
         lists = scope_lists(policy)
         labels = checked_labels(policy.get("labels", {}))
-        return cls(policy, policy_sha256(policy), lists, labels, Scope(lists), Exclusions.of(lists))
+        section = boundary.section_of(policy)
+        return cls(policy, policy_sha256(policy), lists, labels, Scope(lists), Exclusions.of(lists), section)
+
+    def judge(self, surroundings: Surroundings) -> Judge:
+        """Of observations, under a policy that has the `boundary` section."""
+        assert self.boundary
+        return Judge(scope_lists(boundary_policy(self.policy)), self.boundary, surroundings)
 
 
-def _check_fields(policy: dict[str, Any]) -> None:
-    for name in policy:
-        if name not in _FIELDS:
+def _check_boundary(section: dict[str, Any]) -> None:
+    _check_fields(section, boundary.FIELDS, ' in "boundary"')
+    for name, kind in boundary.PATTERN_LISTS.items():
+        for pattern in section.get(name, []):
+            _check_pattern(f"boundary.{name}", kind, pattern)
+    for pattern in section.get("unreadable", []):
+        if "/" not in pattern:
+            raise BadData(f'{quote(pattern[:80])} in "boundary.unreadable" must be a path, such as /usr/bin/ssh-agent')
+    kinds = section.get("kinds", COVERAGE)
+    if not kinds or not set(kinds) <= set(COVERAGE):
+        raise BadData(f'"boundary.kinds" must list one or more of {", ".join(COVERAGE)}')
+
+
+def _check_fields(given: dict[str, Any], fields: tuple[str, ...], where: str = "") -> None:
+    for name in given:
+        if name not in fields:
             from difflib import get_close_matches
 
-            close = get_close_matches(name.strip().lower(), _FIELDS, n=1)
-            hint = f'did you mean "{close[0]}"?' if close else f"the fields are {', '.join(_FIELDS)}"
-            raise BadData(f"unknown field {quote(name[:80])}: {hint}")
-    if not isinstance(policy.get("purpose", ""), str):
-        raise BadData('"purpose" must be a string')
+            close = get_close_matches(name.strip().lower(), fields, n=1)
+            hint = f'did you mean "{close[0]}"?' if close else f"the fields are {', '.join(fields)}"
+            raise BadData(f"unknown field {quote(name[:80])}{where}: {hint}")
 
 
-def _check_pattern(kind: str, pattern: str) -> None:
-    where = f'the pattern {quote(pattern[:80])} in "{kind}"'
+def _check_pattern(name: str, kind: str, pattern: str) -> None:
+    where = f'the pattern {quote(pattern[:80])} in "{name}"'
     pattern = pattern.removeprefix("!")
     if pattern.startswith("!"):
         raise BadData(f'{where} has a second "!": nothing takes an exclusion back')

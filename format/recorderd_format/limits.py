@@ -55,6 +55,12 @@ KEPT_JOURNAL_FILES = 20_000  # files of a journal that is copied out of a sandbo
 KEPT_JOURNAL_DEPTH = 16  # its folders within folders
 SANDBOX_BYTES = 1024 * MIB  # a sandbox's records, by default
 
+# Observations
+BATCH_OBSERVATIONS = 4096  # observations in one batch
+BATCH_BYTES = MIB  # one batch
+SENSORS = 1024  # sensors of one boundary record, and watches that are under way
+OBSERVED_BYTES = 1024 * MIB  # observations in one boundary record, by default; those inside may take three quarters
+
 # Every HTTP server
 HTTP_REQUEST_SECONDS = 10.0  # a connection's first headers, and any request's body
 HTTP_IDLE_SECONDS = 75.0  # from an answer to the end of the next request's headers

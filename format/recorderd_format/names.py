@@ -64,6 +64,7 @@ SUCCESSOR_REASONS = {
     "damaged": "the earlier record has a damaged line",
     "witness": "a witness knows another head of the earlier record",
     "moved": "the earlier record was moved out of the data folder",
+    "boundary": "the earlier record belongs to another boundary record",
     "busy": "another daemon had the earlier record open",
 }
 
@@ -81,6 +82,32 @@ LOST = "recorderd.lost"
 TORN_FILE = "recorderd.torn_file"  # record, statements, timestamps or proofs
 TORN_BYTES = "recorderd.torn_bytes"
 
+# The boundary record; docs/record.md says what each means
+BOUNDARY_PREFIX = "boundary~"  # of its session id. No client's id holds "~"
+BOUNDARY_TOOL_PREFIX = "boundary."
+BOUNDARY_TOOLS = ("boundary.connect", "boundary.exec", "boundary.read", "boundary.write")
+BOUNDARY = "recorderd.boundary"  # line 0 of a session: its boundary record's session id
+UNOBSERVED = "recorderd.unobserved"  # line 0 of a session whose policy asks for a boundary record, and that has none
+BOUNDARY_OF = "recorderd.boundary_of"  # line 0 of a boundary record: "run" or "sandbox"
+BOUNDARY_SECTION = "recorderd.boundary_section"  # its Admission: the policy's section, as canonical JSON
+SESSIONS_POLICY = "recorderd.sessions_policy"  # its Admission: the `policy_sha256` of its sessions
+SESSION_OPENED = "recorderd.Session"  # with SESSION
+SESSION = "recorderd.session"
+SENSOR_STARTED = "recorderd.SensorStarted"  # with SENSOR and KINDS, and perhaps WATCH and PROXY
+SENSOR_STOPPED = "recorderd.SensorStopped"  # with SENSOR and WATCH
+SENSOR = "recorderd.sensor"
+KINDS = "recorderd.kinds"  # separated by spaces
+WATCH = "recorderd.watch"
+PROXY = "recorderd.proxy"
+BY = "recorderd.by"
+AT_MS = "recorderd.at_ms"
+AFTER_MS = "recorderd.after_ms"
+PEERS = "recorderd.peers"
+PROTECTED = "recorderd.protected"
+UNSEEN = "recorderd.unseen"
+PROGRAM = "recorderd.program"
+COUNTED = "recorderd.counted"
+
 # Reserved entries of `touched`, which count as outside for any checker. `**` cannot match a line feed, and `*`
 # stops at a separator, so no usual pattern gets through; an admission with one that does is refused.
 PARTIAL_PATH = "\n/" * 6 + "partial"
@@ -88,6 +115,8 @@ MALFORMED_NAME = "\n." * 6 + "malformed"  # stands for a host or dataset that is
 EXCLUDED_PATH = "\n/" * 6 + "excluded:"  # then the path that a "!" pattern excludes
 EXCLUDED_NAME = "\n." * 6 + "excluded:"  # then the host or dataset
 EXCLUDED_TOOL = "\n/" * 6 + "tool excluded"  # among the paths
+PROTECTED_PATH = "\n/" * 6 + "protected:"  # then a path that no list covers
+UNSEEN_PATH = "\n/" * 6 + "unseen:"  # then why a sensor could not see
 
 _EVENT_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:-"
 _ACTS = ("tool", "shell", "mcp", "runcommand", "readfile", "writefile")

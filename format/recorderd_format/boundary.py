@@ -1,0 +1,99 @@
+"""A policy's `boundary` section, and the one judgement of an observation that sensor, daemon and checker share."""
+
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from typing import Any
+
+from recorderd_format.exclusions import Exclusions, split, whole_folders
+from recorderd_format.observations import COVERAGE, Observation, Protected, Surroundings
+from recorderd_format.protected import ProtectedFiles
+from recorderd_format.scope import Scope
+
+PATTERN_LISTS = {"read": "paths", "write": "paths", "hosts": "hosts", "unreadable": "paths"}
+FIELDS = (*PATTERN_LISTS, "kinds")
+
+
+class Judgement(Enum):
+    UNRECORDED = "unrecorded"
+    INSIDE = "inside"
+    OUTSIDE = "outside"
+
+
+def section_of(policy: Mapping[str, Any]) -> dict[str, list[str]] | None:
+    """The section with every field, as a boundary record signs it. None if the policy has none."""
+    if "boundary" not in policy:
+        return None
+    section = {name: list(policy["boundary"].get(name, [])) for name in PATTERN_LISTS}
+    section["hosts"] = [host.lower() for host in section["hosts"]]
+    return section | {"kinds": list(policy["boundary"].get("kinds", COVERAGE))}
+
+
+class _List:
+    def __init__(self, kind: str, patterns: Sequence[str]) -> None:
+        admitted, excluded = split(patterns)
+        if kind == "paths":  # a folder goes with all that it holds
+            admitted += [p.removesuffix("/**") or "/" for p in admitted if not p.endswith("*/**")]
+            excluded = whole_folders(excluded)
+        empty: dict[str, list[str]] = {"tools": [], "paths": [], "hosts": []}
+        self._kind = kind
+        self._admitted = Scope(empty | {kind: admitted})
+        self._excluded = Scope(empty | {kind: excluded}) if excluded else None
+
+    def excludes(self, name: str) -> bool:
+        return self._excluded is not None and self._excluded.admits(self._kind, name)
+
+    def covers(self, name: str) -> bool:
+        return self._admitted.admits(self._kind, name) and not self.excludes(name)
+
+
+class Judge:
+    """`lists` are an Admission's `scope`, and `section` is from `section_of`."""
+
+    def __init__(
+        self, lists: Mapping[str, Sequence[str]], section: Mapping[str, Sequence[str]], surroundings: Surroundings
+    ) -> None:
+        self.scope = Scope(lists)
+        self._exclusions = Exclusions.of(lists)
+        self._root = surroundings.root
+        self._protected = ProtectedFiles(surroundings)
+        inside = (self._root or "").rstrip("/") + "/"
+        own = [path.rstrip("/") + "/" for path in surroundings.hook_paths]
+        self._hook_paths = (*own, *(path.removeprefix(inside) for path in own if self._root))
+        self._read, self._write, self._hosts, self._unreadable = (
+            _List(kind, section[name]) for name, kind in PATTERN_LISTS.items()
+        )
+
+    def judge(self, seen: Observation) -> Judgement:
+        if seen.unseen:
+            accepted = seen.unseen == "unreadable" and seen.path and self._unreadable.covers(seen.path)
+            return Judgement.INSIDE if accepted else Judgement.OUTSIDE
+        if not (path := seen.path):
+            return self._judge_hosts([name for name in (seen.host, seen.address) if name])
+        if self.protected(seen):
+            return Judgement.OUTSIDE
+        if seen.by != "tool" and (path + "/").startswith(self._hook_paths):
+            return Judgement.UNRECORDED
+        if self.excludes("paths", path):
+            return Judgement.OUTSIDE
+        if seen.kind in ("write", "connect"):  # a socket takes orders, so reading is not enough
+            listed = self._write.covers(path)
+        else:
+            listed = self._read.covers(path) or (self._write.covers(path) and not self._read.excludes(path))
+        if listed:
+            return Judgement.UNRECORDED
+        return Judgement.INSIDE if self.scope.admits("paths", path) else Judgement.OUTSIDE
+
+    def protected(self, seen: Observation) -> Protected | None:
+        return seen.protected or (self._protected.why(seen, seen.path) if seen.path else None)
+
+    def excludes(self, kind: str, name: str) -> bool:
+        """Whether a `!` pattern of the policy's own `paths` or `hosts` does. No list takes that back."""
+        return self._exclusions is not None and self._exclusions.excludes(kind, name, self._root)
+
+    def _judge_hosts(self, spellings: list[str]) -> Judgement:
+        """A connection is admitted by its name or by its address."""
+        if any(self.excludes("hosts", name) for name in spellings):
+            return Judgement.OUTSIDE
+        if any(map(self._hosts.covers, spellings)) and not any(map(self._hosts.excludes, spellings)):
+            return Judgement.UNRECORDED
+        return Judgement.INSIDE if any(self.scope.admits("hosts", name) for name in spellings) else Judgement.OUTSIDE
