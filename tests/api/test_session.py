@@ -14,7 +14,7 @@ from recorderd import AsyncSession, Journal, Session
 from recorderd.audit.disclosure.journal_binding import journal_values
 from tests.api.support import assert_bound, holds, key_of, told
 from tests.journal.support import payloads, user
-from tests.support import run
+from tests.support import run, wait_for
 
 
 def test_a_block_records_the_call_before_it_runs_and_its_outcome_after(daemon):
@@ -148,9 +148,10 @@ def test_with_no_setting_at_all_a_session_starts_the_user_s_own_daemon(folder):
     assert run(sys.executable, "-c", program, cwd=folder).stderr == ""
     data = folder / "state/recorderd"
     with socket.socket(socket.AF_UNIX) as probe:
-        probe.connect(str(data / "recorderd.sock"))
+        probe.connect(str(next(data.glob("recorderd-*.sock"))))
         pid, _, _ = struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     os.kill(pid, signal.SIGTERM)
+    wait_for(lambda: not any(data.glob("*.sock")) and "stopped" in (data / "recorderd.log").read_text())
     assert "PostToolUse t" in told(data / "records/s.jsonl")
 
 

@@ -109,14 +109,11 @@ def test_a_daemon_of_the_first_version_still_gets_each_event(daemon, folder):
 def test_a_runaway_pattern_costs_the_record_nothing_and_is_a_gap_in_the_journal(daemon):
     (daemon.traces / "rules.json").write_text(json.dumps({"redact": {"patterns": [r"(\w+\d*)+@\w+\.\w+"]}}))
     result = payload("PostToolUse", **SECRET, tool_response="ab12" * 50_000 + " @")
-    done = daemon.hook(result, "--journal", daemon.traces, timeout=30)
+    daemon.hook(result, "--journal", daemon.traces, timeout=30)
     assert daemon.events()[-1] == "PostToolUse"
     journal = daemon.traces / "s.jsonl"
     assert b"ab12ab12" not in journal.read_bytes() and verify_chain(journal).ok
-    if b"missing from the journal" in done.stderr:  # or else the redactor gave up on the value in time
-        assert payloads(journal, "journal_gap") == [{"events": 1}]
-    else:
-        assert types(journal)[-1] == "tool_result"
+    assert types(journal).count("journal_gap") == 1
 
 
 def test_the_deadline_breaks_into_a_regular_expression():
