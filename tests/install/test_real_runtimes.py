@@ -82,7 +82,7 @@ def test_codex_is_recorded_after_install_alone_and_judged_against_the_folder_it_
 
     [record] = records(machine.data)
     assert calls(record) == (10, 7, 0)  # a patch in a command is two calls; a failed patch or MCP call has no outcome
-    assert outside(record) == [f"{HOME}/MISSING.md", f"{HOME}/new.txt"]
+    assert outside(record) == [f"{HOME}/MISSING.md", *[f"{HOME}/new.txt"] * 2]
     assert events(record)[-2:] == ["SessionEnd", "Seal"]
 
 
