@@ -39,13 +39,17 @@ class Appender:
         kept: frozenset[str] | None = None,
     ) -> None:
         self._file, self._redactor, self._encode, self._kept = file, redactor, encode, kept
-        self._opening = ("{" + "".join([f'"{name}":{quote(value)},' for name, value in names.items()])).encode()
+        self.set_names(names)
         self._run_id = names["run_id"]
         self.seq = 0
         self.lines = 0
         self.head = ""
         self._synced = (0, "")
         self._lost = 0
+
+    def set_names(self, names: dict[str, str]) -> None:
+        """What each line opens with, from now on."""
+        self._opening = ("{" + "".join([f'"{name}":{quote(value)},' for name, value in names.items()])).encode()
 
     def resume(self) -> int:
         """Go on after the file's last whole line. Returns the bytes of a torn line, which are cut off."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recorderd_journal.appender import timestamp
-from recorderd_journal.providers.usage import USAGE, token_counts
+from recorderd_journal.spending import Spending, cost_source
 
 
 def status_after(error: BaseException | None) -> str:
@@ -24,9 +24,7 @@ class Execution:
         self.models_used = [{"turn": 0, "model": model, "provider": provider, "reason": "spec"}]
         self.turns = 0
         self._effective_model: str | None = None
-        self._usage = dict.fromkeys(USAGE, 0)
-        self._cost_usd = 0.0
-        self._cost_sources: set[str] = set()
+        self._spending = Spending()
         self._attempts: list[list[dict[str, Any]]] = []  # the verdicts on each output
         self._verified_turn = -1
 
@@ -42,10 +40,7 @@ class Execution:
         if kind == "model_response":
             self.turns += 1
             self._effective_model = payload.get("effective_model") or self._effective_model
-            for name, count in token_counts(payload.get("usage")).items():
-                self._usage[name] += count
-            self._cost_usd += payload.get("cost_usd") or 0
-            self._cost_sources |= {payload.get("cost_source", "none")} - {"none"}
+            self._spending.add(payload, self.provider, self.model)
         elif kind == "verification_result":
             if self._verified_turn != self.turns:
                 self._verified_turn = self.turns
@@ -70,12 +65,17 @@ class Execution:
             "final_status": "not_run" if not passed else "passed" if passed[-1] else "failed",
         }
 
+    def _cost(self) -> dict[str, float]:
+        """Left out unless every answer came with its cost. hiveloom cannot read a null."""
+        spending = self._spending
+        return {"cost_usd": spending.cost_usd} if spending.sources and not spending.unpriced else {}
+
     def totals(self, identity: dict[str, str], inputs: object) -> dict[str, Any]:
         """`identity` opens the envelope. Runs with the same `inputs` and models get the same fingerprint."""
         seconds, first = time.monotonic() - self._started, self.models_used[0]
         models = [{name: used[name] for name in ("turn", "model", "provider")} for used in self.models_used]
         ran = json.dumps([identity["behavior_hash"], inputs, models, self._effective_model], sort_keys=True)
-        execution = {
+        execution: dict[str, Any] = {
             **identity,
             "execution_fingerprint": hashlib.sha256(ran.encode()).hexdigest(),
             "requested_provider": first["provider"],
@@ -88,14 +88,18 @@ class Execution:
             "started_at": self.started_at,
             "finished_at": timestamp(),
             "duration_ms": round(seconds * 1000),
-            "usage": self._usage,
-            "cost_usd": self._cost_usd,
-            "cost_source": "mixed" if len(self._cost_sources) > 1 else next(iter(self._cost_sources), "none"),
+            "usage": self._spending.usage,
+            **self._cost(),
+            "cost_source": cost_source(self._spending.sources),
             "verification": self._verification(),
         }
+        if unpriced := self._spending.unpriced:  # at the level `summary`, an estimate has nothing else to go by
+            execution["unpriced"] = unpriced
+            if self._spending.sources:
+                execution["stated_cost_usd"] = self._spending.cost_usd
         return {
             "turns": self.turns,
-            "cost_usd": self._cost_usd,
+            **self._cost(),
             "duration_seconds": seconds,
             "model_path": ">".join(f"{used['provider']}:{used['model']}" for used in self.models_used if used["model"]),
             "execution": execution,

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 _spaced = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 _compact = json.JSONEncoder(sort_keys=True, check_circular=False, separators=(",", ":")).encode
+_INSTRUCTING = ("system", "developer")
 _BATCH = 256  # messages encoded at once, so that a long conversation is never held twice
 
 
@@ -24,6 +26,16 @@ def hashed(value: object) -> Hashed:
 def content_key(value: object) -> str:
     """C: names a friction row or a metric."""
     return hashlib.sha256(_compact(value).encode()).hexdigest()[:32]
+
+
+def observed_version(model: str, call: Mapping[str, object], messages: Iterable[object]) -> str:
+    """The version of a run that has no spec: its first call's model, system prompt and tools, whatever the task.
+
+    OpenAI's APIs take the system prompt as the opening `messages`. Empty if nothing at all is known.
+    """
+    opening = takewhile(lambda first: isinstance(first, dict) and first.get("role") in _INSTRUCTING, messages)
+    behaviour = [model, call.get("system_hash"), call.get("tools_hash"), list(opening)]
+    return hashed(behaviour).hash if any(behaviour) else ""
 
 
 class RequestHasher:

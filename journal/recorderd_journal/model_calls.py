@@ -19,10 +19,11 @@ _BRANCH_MESSAGES = 2  # the main conversation follows a branch that costs it no 
 class ModelCall:
     """The handle of a journaled request, which its response takes."""
 
-    __slots__ = ("__weakref__", "conversation", "phase", "turn")
+    __slots__ = ("__weakref__", "conversation", "other_model", "phase", "turn")
 
     def __init__(self, turn: int, phase: str, conversation: int = MAIN) -> None:
         self.turn, self.phase, self.conversation = turn, phase, conversation
+        self.other_model: dict[str, str] = {}  # its `model` and `provider`, if not the run's: they decide its price
 
 
 # The latest call and the latest aside of this thread or task, for callers who keep no handle.

@@ -1,5 +1,6 @@
 """Deletes old journals, with what is kept beside them. Run as a module, it applies a folder's `rules.json`."""
 
+import hashlib
 import json
 import shutil
 import sys
@@ -16,13 +17,15 @@ from recorderd_durable.linefile import LineFile, LineReader
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal import folder
-from recorderd_journal.appender import timestamp
+from recorderd_journal.appender import GAP, timestamp
 from recorderd_journal.folder import StrPath
-from recorderd_journal.index.index_log import IndexLog
+from recorderd_journal.fork_folders import ForkFolder, forks_below
+from recorderd_journal.index import index_log
 from recorderd_journal.index.run_rows import RunRows, rows_of_run
 from recorderd_journal.rules import Retention, read_rules
 
 _DAY = 86_400
+_VOUCHED = ("turn_finished", "run_finished", GAP)  # the lines that a hook's `JournalHead` can end at
 
 
 @dataclass
@@ -52,7 +55,7 @@ def _first_event(path: Path) -> dict[str, Any]:
 
 
 def _scan(root: Path) -> tuple[list[_JournalFile], list[dict[str, str]]]:
-    """The journals, oldest first, and the files that only look like one."""
+    """The journals, and the files that only look like one."""
     marker = root / folder.ROOT_MARKER
     if marker.is_symlink() or not marker.is_file() or marker.read_bytes().strip() != folder.ROOT_MARKER_TEXT.strip():
         raise BadData(f"{root} has no {folder.ROOT_MARKER}, so it is not known to be a trace folder; nothing is pruned")
@@ -67,7 +70,7 @@ def _scan(root: Path) -> tuple[list[_JournalFile], list[dict[str, str]]]:
                     runs.append(_JournalFile(path, status.st_size, status.st_mtime))
                 else:
                     ignored.append({"path": str(path), "reason": "its first event does not name this run"})
-    return sorted(runs, key=lambda run: (run.modified, run.path.stem)), ignored
+    return runs, ignored
 
 
 def _is_live(run: _JournalFile) -> bool:
@@ -85,10 +88,20 @@ def _is_live(run: _JournalFile) -> bool:
 def _index_rows(runs: list[_JournalFile]) -> Iterator[RunRows]:
     """What the index keeps of journals that are about to be deleted. While one still exists, it goes by the file."""
     for run in runs:
-        with run.path.open(encoding="utf-8-sig", errors="replace", newline="\n") as lines:
-            if rows := rows_of_run(filter(None, map(_event, lines))):
-                rows["runs"][0]["trace_pruned_at"] = timestamp()
-                yield rows
+        heads: list[dict[str, Any]] = []
+        if rows := rows_of_run(_events(run.path, heads)):
+            rows["runs"][0]["trace_pruned_at"] = timestamp()
+            yield {**rows, "prompts": [], "heads": heads}
+
+
+def _events(path: Path, heads: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """`heads` gathers those that a record may hold, so that it still fits if the session is resumed."""
+    with path.open("rb") as file:
+        for count, line in enumerate(filter(bytes.strip, file), 1):
+            if event := _event(line.decode("utf-8-sig", "replace")):
+                if event.get("type") in _VOUCHED:
+                    heads.append({"lines": count, "head": hashlib.sha256(line.rstrip(b"\r\n")).hexdigest()})
+                yield event
 
 
 def _delete(run: _JournalFile) -> bool:
@@ -109,12 +122,54 @@ def _delete(run: _JournalFile) -> bool:
     return True
 
 
+def _family(root: Path) -> tuple[list[ForkFolder], set[str]]:
+    """The forks that descend from the runs of `root`, and those runs of the family that were pruned earlier."""
+    if not (forks := forks_below(root)):
+        return [], set()
+    folders = [root, *(fork.trace_dir for fork in forks)]
+    pruned = {rows["runs"][0]["run_id"] for own in folders for rows in index_log.values(own, "pruned")}
+    known = pruned | {path.stem for own in folders for path in own.glob(f"*{folder.SUFFIX}")}
+    # A folder elsewhere may since have been given to another harness's fork.
+    beside = root.resolve().parent
+    return [fork for fork in forks if fork.parent_run_id in known or fork.folder.is_relative_to(beside)], pruned
+
+
+def _spent_prefixes(
+    forks: list[ForkFolder], staying: list[_JournalFile], pruned: set[str], days: float | None
+) -> Iterator[ForkFolder]:
+    """A prefix stays while its parent's journal or one of the fork's does, since those hold it too.
+
+    Where the parent's was removed by hand, the prefix goes by its own age.
+    """
+    ids, folders = {run.path.stem for run in staying}, {run.path.parent for run in staying}
+    for fork in forks:
+        with suppress(FileNotFoundError):
+            if fork.parent_run_id not in ids and fork.trace_dir not in folders and (copies := fork.copied_prefix()):
+                if fork.parent_run_id in pruned or (days and time.time() - copies[-1].stat().st_mtime > days * _DAY):
+                    yield fork
+
+
+def _delete_prefix(fork: ForkFolder) -> None:
+    for path in fork.copied_prefix():
+        with suppress(FileNotFoundError):
+            (shutil.rmtree if path.is_dir() else files.remove)(path)
+
+
 def prune(
     trace_dir: StrPath, retention: Retention, *, dry_run: bool = False, keep: Collection[str] = ()
 ) -> dict[str, Any]:
-    """Returns what was found and done. The runs in `keep`, and those still being written, stay whatever the limits."""
+    """Returns what was found and done. The runs in `keep`, and those still being written, stay whatever the limits.
+
+    The limits count the journals of the folder and of its forks together.
+    """
     root = Path(trace_dir).absolute()
     runs, ignored = _scan(root)
+    forks, pruned = _family(root)
+    for fork in forks:
+        if (fork.trace_dir / folder.ROOT_MARKER).is_file():  # hiveloom makes none until the fork has run
+            more, others = _scan(fork.trace_dir)
+            runs, ignored = runs + more, ignored + others
+    runs.sort(key=lambda run: (run.modified, run.path.stem))
     count, size = len(runs), sum(run.size for run in runs)
 
     def exceeded(run: _JournalFile | None) -> list[str]:
@@ -134,9 +189,17 @@ def prune(
                 else:
                     run.reasons, count, size = reasons, count - 1, size - run.size
     selected = [run for run in runs if run.reasons]
-    if selected and not dry_run:
-        with IndexLog(root) as log:
-            log.add("pruned", _index_rows(selected))
+    gone = selected
+    if not dry_run:
+        for own in {run.path.parent for run in selected}:
+            with index_log.IndexLog(own) as log:
+                log.add("pruned", _index_rows([run for run in selected if run.path.parent == own]))
+        gone = [run for run in selected if _delete(run)]
+    paths = {run.path for run in gone}
+    staying = [run for run in runs if run.path not in paths]
+    prefixes = list(_spent_prefixes(forks, staying, pruned | {path.stem for path in paths}, retention.days))
+    for fork in () if dry_run else prefixes:
+        _delete_prefix(fork)
     return {
         "root": str(root),
         "policy": vars(retention),
@@ -151,7 +214,8 @@ def prune(
         "preserved": [str(run.path) for run in preserved],
         "ignored": ignored,
         "applied": not dry_run,
-        "deleted": [run.path.stem for run in selected if not dry_run and _delete(run)],
+        "deleted": [] if dry_run else [run.path.stem for run in gone],
+        "prefixes": [str(fork.folder) for fork in prefixes],
     }
 
 

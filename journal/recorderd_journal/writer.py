@@ -23,6 +23,7 @@ from recorderd_journal.folder import StrPath
 from recorderd_journal.harness import lessons, notes, spills
 from recorderd_journal.harness.spec import Harness, declared_model, section
 from recorderd_journal.harness.tools import TOOL_NAMES, serve_tool
+from recorderd_journal.hashes import observed_version
 from recorderd_journal.model_calls import MAIN, ModelCall, ModelCalls
 from recorderd_journal.options import JournalOptions
 from recorderd_journal.providers.apis import CODECS, remove_credentials
@@ -218,17 +219,25 @@ class Journal(AbstractContextManager["Journal"]):
             content = calls.main.set_parameters(request.parameters)
             head = self._appender.upcoming_seq() + len(drafts) - 1 if drafts else self._context_head
             metadata = {"context_head": head, **calls.main.hashes()}
+            self._settle_version(metadata, request.messages)
         else:
             conversation, content, metadata = calls.advance_side(request, given, aside)
         call = calls.begin("compaction" if aside else "act", conversation)
         metadata = {"turn": call.turn, "phase": call.phase, "num_messages": len(request.messages), **metadata}
         if request.model:
             metadata |= {"model": request.model, "provider": provider}
+            if request.model != self.model:
+                call.other_model = {"model": request.model, "provider": provider}
         if request.api or request.omitted:
             about = {"api": request.api, "headers": request.headers, "omitted": request.omitted}
             metadata |= {name: value for name, value in about.items() if value}
         self._write([*drafts, ("model_call", content, metadata)], sync=True)
         return call
+
+    def _settle_version(self, call: Mapping[str, object], messages: Sequence[object]) -> None:
+        if not self._names["harness_version_hash"]:
+            self._names["harness_version_hash"] = observed_version(self.model, call, map(plain, messages))
+            self._appender.set_names(self._names)
 
     def _provider_of(self, request: Request) -> str:
         """The run's own name for its provider holds until a request comes from another SDK."""
@@ -267,11 +276,13 @@ class Journal(AbstractContextManager["Journal"]):
                 "stop_reason": plain(stop_reason),
                 "tool_calls": list(map(plain, tool_calls)),
                 "usage": token_counts(plain(usage)),
-                "cost_usd": plain(float(cost_usd)) if cost_usd else 0.0,
                 "cost_source": "none" if cost_usd is None else "billed" if billed else "estimated",
                 "effective_model": plain(model),
                 "provider_request_id": plain(request_id),
             }
+            if cost_usd is not None:
+                metadata["cost_usd"] = plain(float(cost_usd))
+            metadata |= call.other_model
             if incomplete:
                 metadata["incomplete"] = True
             self._emit("model_response", {"text": plain(text)}, metadata)
@@ -366,6 +377,7 @@ class Journal(AbstractContextManager["Journal"]):
                 return
             for exchange in list(self._exchanges):
                 self._end_exchange(exchange)
+            self._settle_version({}, ())
             identity = {
                 "run_id": self.run_id,
                 "status": status,

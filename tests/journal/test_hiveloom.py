@@ -50,7 +50,7 @@ def test_the_summary_has_hiveloom_s_fields_and_values():
     theirs = json.loads((JOURNALS / "run_tools.answers.json").read_text())["lineage"]["json"]["run"]
     _, ours = answer("trace", JOURNALS / "run_tools.jsonl")
     assert ours["events"] == read_events(JOURNALS / "run_tools.jsonl")
-    assert {**ours["run"], "trace_path": ""} == {**theirs, "trace_path": ""}
+    assert {**{name: ours["run"][name] for name in theirs}, "trace_path": ""} == {**theirs, "trace_path": ""}
     assert "run_tools  books @ ee91be5e32c9  success" in command("trace", JOURNALS / "run_tools.jsonl").stdout
 
 

@@ -4,10 +4,11 @@ import time
 
 import pytest
 
-from recorderd import Journal, Retention, RunIndex
+from recorderd import Journal, Retention, RunIndex, fork, resume
 from recorderd_hook.journaling import journal_event
 from recorderd_hook.settings import HookSettings
-from tests.journal.support import answer, command
+from tests.journal.runs import converse, start
+from tests.journal.support import answer, command, everything_in
 from tests.support import run, wait_for
 
 
@@ -91,3 +92,41 @@ def test_a_session_s_last_hook_applies_the_folder_s_rules(traces):
     end = {"session_id": "s", "hook_event_name": "SessionEnd"}
     journal_event(end, {}, HookSettings(journal=str(traces)), None, alarm=False)
     wait_for(lambda: left(traces) == "ds")
+
+
+@pytest.fixture
+def family(harness, folder):
+    """A parent, a fork that waits, one that ran, and one that ran elsewhere."""
+    with start(harness, "parent") as parent:
+        preview = parent.for_model("t", "Confidential " * 2000, id="c")
+        converse(parent, [{"role": "user", "content": preview}], "one")
+    age(parent.path, 9)
+    forks = {name: fork(parent.path, name=name).directory for name in ("waits", "ran")}
+    forks["far"] = fork(parent.path, directory=folder / "far").directory
+    for days, name in ((5, "far"), (1, "ran")):
+        journal = resume(forks[name]).start_journal(run_id=name)
+        journal.finish()
+        age(journal.path, days)
+    return forks
+
+
+def test_prune_covers_the_journals_and_copied_prefixes_of_forks(family, harness, folder):
+    assert answer("prune", "--days", 10)[1]["prefixes"] == []
+    planned = answer("prune", "--max-runs", 1, "--dry-run")[1]
+    assert resume(family["waits"]).messages
+    done = answer("prune", "--max-runs", 1)[1]
+    assert done["deleted"] == ["parent", "far"]
+    assert sorted(done["prefixes"]) == sorted(planned["prefixes"]) == sorted([str(family["waits"]), str(family["far"])])
+    assert resume(family["ran"]).messages
+    assert "pruned" in answer("resume", "waits")[1]["error"]
+
+    assert answer("prune", "--max-bytes", 1)[1]["deleted"] == ["ran"]
+    assert b"Confidential" not in everything_in(folder)
+    assert (family["ran"] / "harness.yaml").exists()
+    with RunIndex(harness) as index:
+        assert {node["run_id"] for node in index.lineage("parent")["tree"]} == {"parent", "ran", "far", None}
+
+
+def test_a_fork_s_own_limits_leave_its_parent_and_siblings_alone(family):
+    assert answer("prune", family["ran"], "--max-bytes", 1)[1]["deleted"] == ["ran"]
+    assert resume(family["waits"]).parent and resume(family["ran"]).parent

@@ -103,7 +103,7 @@ def open_fork(folder: StrPath) -> Resumed:
 
 def _context(path: Path) -> dict[str, Any]:
     if not path.is_file():
-        raise BadData(f"the fork's conversation, {path}, is missing. {_ADVICE}")
+        raise BadData(f"the fork's conversation, {path}, is missing, or was pruned with its parent. {_ADVICE}")
     try:
         context = json.loads(path.read_bytes())
     except ValueError as error:

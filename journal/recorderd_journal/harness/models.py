@@ -7,13 +7,13 @@ from typing import Any
 import yaml
 
 from recorderd_format.errors import BadData
-from recorderd_journal.harness.spec import SPEC_FILE, declared_model, listed, parse_spec, section
+from recorderd_journal.harness.spec import BARE, SPEC_FILE, declared_model, listed, parse_spec, section
 
 
 def bare_spec(name: object, ran: str) -> str:
     """For a run that was started with a name alone."""
     provider, model = declared_model({}, ran)
-    return yaml.safe_dump({"name": name, "model": {"provider": provider, "id": model}}, sort_keys=False)
+    return BARE + yaml.safe_dump({"name": name, "model": {"provider": provider, "id": model}}, sort_keys=False)
 
 
 def check_model(settings: Mapping[str, Any], provider: str, model: str) -> None:

@@ -14,6 +14,7 @@ from recorderd_journal.folder import ROOT_MARKER, StrPath
 from recorderd_journal.layout import FORK_FILE
 
 SPEC_FILE = "harness.yaml"
+BARE = "# Forked from a run with no harness.yaml. While this line stays, the first request decides the version.\n"
 _SOURCES = "//"  # ends a name of which only `working_files` count, or running the harness would change its version
 _BUILT = ("__pycache__", "node_modules")
 _SIGNS_OF_STATE = ("pyvenv.cfg", FORK_FILE, ROOT_MARKER)  # a folder that holds one is no part of the harness
@@ -144,7 +145,9 @@ class Harness:
 
     @property
     def version_hash(self) -> str:
-        return version_hash(self.spec, self.files)
+        """Empty for a name alone, which says nothing of behaviour: each run's first request then gives its version."""
+        is_bare = not self.files and (not self.spec or self.spec.startswith(BARE))
+        return "" if is_bare else version_hash(self.spec, self.files)
 
     def describe(self, *, bodies: bool = False) -> dict[str, Any]:
         """The `harness` of a `run_started`: the spec, the manifest, and the files themselves if asked for."""

@@ -1,10 +1,13 @@
 """The database of one trace folder and its forks."""
 
+import json
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from recorderd_durable import files
 from recorderd_format import limits, spans
@@ -15,6 +18,13 @@ from recorderd_journal.index.run_rows import Row
 from recorderd_journal.layout import original_trace_dir
 
 DATABASE = "index.sqlite"
+
+Answer = TypeVar("Answer")
+
+# A damaged page shows in many ways: as SQLITE_CORRUPT, a missing table, a failed constraint, or text that is not what
+# was stored. So every error counts as damage, but for those that are about the file's surroundings.
+_DAMAGE = (sqlite3.DatabaseError, json.JSONDecodeError, msgspec.DecodeError, UnicodeDecodeError)
+_SURROUNDINGS = tuple(f"SQLITE_{name}" for name in "BUSY LOCKED FULL IOERR CANTOPEN PERM NOMEM".split())
 
 
 class IndexDatabase:
@@ -40,31 +50,32 @@ class IndexDatabase:
     def close(self) -> None:
         self._db.close()
 
-    @contextmanager
-    def current(self, *, afresh: bool = False) -> Iterator[None]:
-        """Take in what changed, then hold the tables still for the queries in the block."""
+    def ask(self, query: Callable[[], Answer], *, costs: bool = False, afresh: bool = False) -> Answer:
+        """Take in what changed, and run `query` on tables that hold still. On damage, rebuild and run it again."""
         try:
             try:
-                self._update(afresh)
-            except sqlite3.DatabaseError as error:
-                if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+                return self._ask(query, costs, afresh)
+            except _DAMAGE as error:
+                if getattr(error, "sqlite_errorname", "").startswith(_SURROUNDINGS):
                     raise
                 self.close()
                 self._path.unlink(missing_ok=True)
                 self._db = self._connect()
-                self._update(afresh)
-            with self._db:
-                self._db.execute("BEGIN")
-                yield
+                return self._ask(query, costs, afresh)
         except sqlite3.Error as error:
             raise RecorderdError(f"{self._path}: {error}; the file is only a cache, and can be deleted") from error
         except UnicodeEncodeError as error:
             raise BadData(f"{error.object!r} is not UTF-8 text") from None
 
-    def _update(self, afresh: bool) -> None:
+    def _ask(self, query: Callable[[], Answer], costs: bool, afresh: bool) -> Answer:
         indexer = Indexer(self._db, self.trace_dir)
         if afresh or indexer.is_stale():
             indexer.update(afresh=afresh)
+        if costs:
+            indexer.estimate_costs()
+        with self._db:
+            self._db.execute("BEGIN")
+            return query()
 
     def rows(self, query: str, /, **values: object) -> list[Row]:
         cursor = self._db.execute(query, values)

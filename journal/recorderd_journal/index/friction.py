@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from recorderd_journal.hashes import content_key
-from recorderd_journal.index.coerce import integer, signature, text
+from recorderd_journal.index.coerce import integer, mapping, signature, text
+from recorderd_journal.index.turns import INTERRUPTED, api_error
 
 # By event type: the category, then the component and the summary, each as the payload's field and what stands in for
 # it. The fixed texts go into fingerprints, so they belong to the format.
@@ -23,9 +24,18 @@ _INCIDENTS = {
     "model_swap_failed": ("provider_error", "requested_model", "model_router", "error", "the model did not change"),
 }  # fmt: skip
 # By final status: the category and the component.
-_ENDINGS = {"truncated": ("output_truncated", "max_tokens"), "max_turns": ("loop_limit", "max_turns")}
+_ENDINGS = {
+    "truncated": ("output_truncated", "max_tokens"),
+    "max_turns": ("loop_limit", "max_turns"),
+    INTERRUPTED: ("unfinished_turn", "session"),
+}
 
-FRICTION_EVENTS = frozenset((*_INCIDENTS, "model_call", "model_response", "verification_result", "guardrail_triggered"))
+FRICTION_EVENTS = frozenset(
+    (
+        *_INCIDENTS,
+        *"model_call model_response verification_result guardrail_triggered session_event turn_finished".split(),
+    )
+)
 
 
 class Friction:
@@ -38,6 +48,7 @@ class Friction:
         self._attempt = 0
         self._unanswered = False
         self._verifications = 0
+        self._api_errors: list[dict[str, Any]] = []  # since the last turn that finished
 
     def observe(self, event: Mapping[str, Any], payload: Mapping[str, Any], previous_type: object) -> None:
         self._event, kind = event, event["type"]
@@ -46,6 +57,13 @@ class Friction:
             self._unanswered = True
         elif kind == "model_response":
             self._unanswered = False
+        elif kind == "session_event":
+            if error := api_error(kind, payload):
+                self._add("provider_error", text(mapping(payload.get("fields")).get("model")) or "model", error)
+                self._api_errors.append(self._rows[-1])
+        elif kind == "turn_finished":
+            while self._api_errors:
+                self._api_errors.pop()["recovered"] = True
         elif kind == "verification_result":
             self._verifications += previous_type != kind
             if not payload.get("passed"):
@@ -68,7 +86,7 @@ class Friction:
             model = run["effective_model"] or run["requested_model"] or "model"
             self._add("provider_error", model, run["reason"] or "the provider gave no answer")
         for place, row in enumerate(self._rows):
-            row["recovered"] = status == "success" and row["category"] != "guardrail_halt"
+            row.setdefault("recovered", status == "success" and row["category"] != "guardrail_halt")
             row["friction_id"] = int(content_key([run["run_id"], place])[:12], 16)  # the same after a rebuild
         return self._rows
 

@@ -51,9 +51,22 @@ def entries(trace_dir: StrPath, start: int = 0) -> Iterator[tuple[str, Any, int]
             yield kind, value, start
 
 
+def values(trace_dir: StrPath, kind: str) -> Iterator[Any]:
+    """Those of one kind, without the cost of parsing the others."""
+    path, opening, start = os.path.join(trace_dir, FILE_NAME), f'["{kind}",'.encode(), 0
+    if not os.path.exists(path):
+        return
+    with LineReader(path) as reader:
+        for line in reader.forwards():
+            if line.startswith(opening):
+                try:
+                    yield json.loads(line)[1]
+                except ValueError:
+                    raise damaged(trace_dir, start) from None
+            start += len(line) + 1
+
+
 def pruned_at(trace_dir: StrPath, run_id: str) -> str | None:
     """When the run's journal was pruned, from this trace folder or a fork's."""
-    pruned = (
-        rows["runs"][0] for folder in with_forks(trace_dir) for kind, rows, _ in entries(folder) if kind == "pruned"
-    )
+    pruned = (rows["runs"][0] for folder in with_forks(trace_dir) for rows in values(folder, "pruned"))
     return max((text(run["trace_pruned_at"]) for run in pruned if run["run_id"] == run_id), default=None)

@@ -15,7 +15,8 @@ from recorderd_format.errors import BadData
 from recorderd_journal.folder import SUFFIX
 from recorderd_journal.index import index_log, schema
 from recorderd_journal.index.coerce import text
-from recorderd_journal.index.run_rows import INDEXED_EVENTS, RunRows, rows_of_run
+from recorderd_journal.index.prices import estimate
+from recorderd_journal.index.run_rows import INDEXED_EVENTS, OPENING_EVENTS, RunRows, rows_of_run, upgraded
 from recorderd_journal.layout import with_forks
 from recorderd_journal.reader import JournalReader
 
@@ -51,6 +52,21 @@ class Indexer:
                     touched.update(self._read_log(folder))
             self._read_journals(folders, touched)
 
+    def estimate_costs(self) -> None:
+        """Of the runs that still wait for it. The prices load only if there are any."""
+        if not self._db.execute("SELECT 1 FROM unpriced LIMIT 1").fetchall():
+            return
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            waiting = self._db.execute(
+                "SELECT run, to_price, started_at FROM unpriced JOIN runs ON id = run"
+            ).fetchall()
+            self._db.executemany(
+                "UPDATE runs SET cost_usd = :cost_usd, cost_source = :cost_source WHERE id = :run",
+                ({"run": run, **estimate(json.loads(to_price), started_at)} for run, to_price, started_at in waiting),
+            )
+            self._db.execute("DELETE FROM unpriced")
+
     def _folders(self) -> list[Path]:
         named = [self._trace_dir, *(row[0] for row in self._db.execute("SELECT trace_dir FROM far_forks").fetchall())]
         return sorted({folder for trace_dir in named for folder in with_forks(trace_dir) if folder.is_dir()})
@@ -70,7 +86,7 @@ class Indexer:
                 if kind == "pruned":
                     run_id = value["runs"][0]["run_id"]
                     value["runs"][0]["trace_dir"] = text(str(folder))
-                    self._db.execute("REPLACE INTO pruned VALUES (?, ?)", (run_id, json.dumps(value)))
+                    self._db.execute("REPLACE INTO pruned VALUES (?, ?)", (run_id, json.dumps(upgraded(value))))
                     yield run_id
                 elif kind == "metrics":
                     self._insert("metrics", schema.METRICS, value)
@@ -129,7 +145,8 @@ class Indexer:
         self._drop(run["run_id"])
         run["model"] = run["effective_model"] or run["requested_model"] or run["model_path"]
         number = self._db.execute(_insertion("runs", schema.RUNS), [run[name] for name in schema.RUNS]).lastrowid
-        rows["texts"] = [{**run, "folded_task": (run["task"] or "").casefold(), "steps": json.dumps(run["steps"])}]
+        prompts = dict.fromkeys([run["task"] or "", *(row["prompt"] for row in rows["prompts"])])
+        rows["texts"] = [{**run, "folded_prompts": "\n".join(prompts).casefold(), "steps": json.dumps(run["steps"])}]
         for table, columns in schema.PARTS.items():
             if rows[table]:
                 self._insert(table, ("run", *columns), ({**row, "run": number} for row in rows[table]))
@@ -179,7 +196,10 @@ def _log_tail(folder: Path, end: int) -> bytes:
 
 def _rows_of_file(path: bytes) -> RunRows | None:
     reader = JournalReader(os.fsdecode(path))
-    events = (reader.fields() if e.type in INDEXED_EVENTS or reader.lines == 1 else {"type": e.type} for e in reader)
+    events = (
+        reader.fields() if e.type in INDEXED_EVENTS or reader.lines <= OPENING_EVENTS else {"type": e.type}
+        for e in reader
+    )
     try:
         rows = rows_of_run(events)
     except (FileNotFoundError, BadData, RecursionError):  # gone, or no journal; `trace` says what is wrong with it

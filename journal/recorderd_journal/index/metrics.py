@@ -85,10 +85,14 @@ def read_metrics(path: StrPath) -> list[Row]:
 
 def record(db: IndexDatabase, harness: str | None, rows: list[Row]) -> Row:
     """All of the rows or none. With no harness named, it is that of the first row's run."""
-    # Holding the index log keeps any other batch from slipping in between the check and the write.
-    with index_log.IndexLog(db.trace_dir) as log, db.current():
+
+    def check() -> tuple[str, list[Row]]:
         key = db.harness_key(harness) if harness or not rows else _harness_of(db, rows[0]["run_id"])
-        new = _new_among(db, key, rows)
+        return key, _new_among(db, key, rows)
+
+    # Holding the index log keeps any other batch from slipping in between the check and the write.
+    with index_log.IndexLog(db.trace_dir) as log:
+        key, new = db.ask(check)
         if new:
             shared = {"harness_key": key, "recorded_at": timestamp()}
             log.add("metrics", [[shared | row for row in new]])
@@ -124,6 +128,31 @@ _OF_RUNS = {
     "until": "finished_at <= :until",
 }
 _OF_METRICS = {**_OF_RUNS, "name": "name = :name", "source": "source = :source", "scope": "scope = :scope"}
+_KIND = "name, source, scope, unit, direction"  # metrics that differ in one of these do not measure the same thing
+_ARM = "harness_version_hash AS version, iif(off_spec_swap, model_path, NULL) AS swapped_path"
+
+
+def compared(db: IndexDatabase, key: str, left: str, right: str) -> list[Row]:
+    """Each kind of metric that either version has. `better` names the side whose mean is, if one's is."""
+    rows = db.rows(
+        f"""SELECT {_KIND},
+            count(*) FILTER (WHERE is_left) AS left_count, avg(value) FILTER (WHERE is_left) AS left_mean,
+            count(*) FILTER (WHERE is_right) AS right_count, avg(value) FILTER (WHERE is_right) AS right_mean
+        FROM metrics JOIN (
+            SELECT run_id, harness_version_hash = :left AS is_left, harness_version_hash = :right AS is_right
+            FROM runs WHERE harness_key = :key AND NOT off_spec_swap
+        ) USING (run_id) WHERE is_left OR is_right GROUP BY {_KIND} ORDER BY {_KIND}""",
+        key=key,
+        left=left,
+        right=right,
+    )
+    for row in rows:
+        row["delta"] = row["better"] = None
+        if row["left_count"] and row["right_count"]:
+            row["delta"] = row["right_mean"] - row["left_mean"]
+            if not math.isclose(row["right_mean"], row["left_mean"]):
+                row["better"] = "right" if (row["delta"] > 0) == (row["direction"] == "maximize") else "left"
+    return rows
 
 
 def listing(db: IndexDatabase, key: str, limit: int, **filters: str | None) -> Row:
@@ -142,14 +171,21 @@ def listing(db: IndexDatabase, key: str, limit: int, **filters: str | None) -> R
     for metric in metrics:
         metric["metadata"] = msgspec.json.decode(metric["metadata"])
     aggregates = db.rows(
-        f"""WITH population AS (SELECT count(*) AS size FROM runs WHERE harness_key = :key AND
-            {conditions(_OF_RUNS, filters)})
-        SELECT name, source, scope, unit, direction, count(*) AS sample_count,
-            count(DISTINCT run_id) AS observed_run_count,
-            iif(scope = 'eval', count(*), (SELECT size FROM population)) AS population_count,
-            iif(scope = 'eval', 0, (SELECT size FROM population) - count(DISTINCT runs.id)) AS missing_value_count,
-            avg(value) AS mean, min(value) AS min, max(value) AS max
-        {chosen} GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5""",
+        f"""WITH population AS (
+            SELECT {_ARM}, count(*) AS size FROM runs WHERE harness_key = :key AND {conditions(_OF_RUNS, filters)}
+            GROUP BY 1, 2
+        ), measured AS (
+            SELECT {_ARM}, {_KIND}, count(*) AS samples, count(DISTINCT run_id) AS observed,
+                avg(value) AS mean, min(value) AS min, max(value) AS max
+            {chosen} GROUP BY 1, 2, {_KIND}
+        )
+        SELECT measured.version, measured.swapped_path, {_KIND}, samples AS sample_count,
+            observed AS observed_run_count,
+            iif(scope = 'eval', samples, coalesce(size, observed)) AS population_count,
+            iif(scope = 'eval', 0, coalesce(size, observed) - observed) AS missing_value_count, mean, min, max
+        FROM measured LEFT JOIN population
+            ON population.version = measured.version AND population.swapped_path IS measured.swapped_path
+        ORDER BY {_KIND}, 1, 2""",
         key=key,
         **filters,
     )

@@ -38,29 +38,31 @@ class RunIndex(AbstractContextManager["RunIndex"]):
 
     def rebuild(self) -> Row:
         """Read every journal again. Metrics and pruned runs stay. Returns how many there are of each."""
-        with self._db.current(afresh=True):
-            return self._db.rows(
-                """SELECT count(*) AS runs, count(trace_pruned_at) AS pruned_runs,
-                (SELECT count(*) FROM friction) AS friction, (SELECT count(*) FROM metrics) AS metrics FROM runs"""
-            )[0]
+        counts = """SELECT count(*) AS runs, count(trace_pruned_at) AS pruned_runs,
+            (SELECT count(*) FROM friction) AS friction, (SELECT count(*) FROM metrics) AS metrics FROM runs"""
+        return self._db.ask(lambda: self._db.rows(counts)[0], afresh=True)
 
     def get_run(self, run_id: str) -> Row | None:
         from recorderd_journal.index.lineage import run_details
 
-        with self._db.current():
-            return run_details(self._db, run_id)
+        return self._db.ask(lambda: run_details(self._db, run_id), costs=True)
 
-    def lineage(self, run_id: str) -> Row:
+    def lineage(self, run_id: str, *, estimate: bool = True) -> Row:
         from recorderd_journal.index.lineage import lineage
 
-        with self._db.current():
-            return lineage(self._db, run_id)
+        return self._db.ask(lambda: lineage(self._db, run_id), costs=estimate)
 
-    def search_runs(self, query: str, *, harness: str | None = None, limit: int = 50) -> list[Row]:
-        """The newest runs whose task holds every word of `query`, in any letter case."""
+    def search_runs(
+        self, query: str, *, harness: str | None = None, limit: int = 50, estimate: bool = True
+    ) -> list[Row]:
+        """The newest runs whose prompts hold every word of `query`, in any letter case.
+
+        Without `estimate` no prices are loaded, and a cost that needs them may be unknown.
+        """
         words = {f"word{place}": word for place, word in enumerate(query.casefold().split())}
-        tests = ["(:key IS NULL OR harness_key = :key)", *(f"instr(folded_task, :{name})" for name in words)]
-        with self._db.current():
+        tests = ["(:key IS NULL OR harness_key = :key)", *(f"instr(folded_prompts, :{name})" for name in words)]
+
+        def search() -> list[Row]:
             return self._db.rows(
                 f"""SELECT {RUN_COLUMNS} FROM runs JOIN texts ON run = id WHERE id IN (
                     SELECT id FROM texts CROSS JOIN runs ON id = run WHERE {" AND ".join(tests)}
@@ -71,18 +73,21 @@ class RunIndex(AbstractContextManager["RunIndex"]):
                 **words,
             )
 
+        return self._db.ask(search, costs=estimate)
+
     def stats(
         self, harness: str | None = None, *, include_friction: bool = False, include_swapped: bool = False
     ) -> Row:
-        with self._db.current():
+        def summarize() -> Row:
             key = self._db.harness_key(harness)
             summary = stats.summary(self._db, key, include_swapped=include_swapped)
             return {**summary, "friction": stats.friction_summary(self._db, key)} if include_friction else summary
 
+        return self._db.ask(summarize, costs=True)
+
     def compare_versions(self, harness: str | None, left: str, right: str) -> Row:
         """Each side is a version's hash, the start of one, or the id of one of its runs. Deltas are right less left."""
-        with self._db.current():
-            return stats.compare(self._db, self._db.harness_key(harness), left, right)
+        return self._db.ask(lambda: stats.compare(self._db, self._db.harness_key(harness), left, right), costs=True)
 
     def list_friction(
         self,
@@ -99,7 +104,8 @@ class RunIndex(AbstractContextManager["RunIndex"]):
         """Newest first, under `friction`."""
         filters = {"category": category, "component": component, "recovered": recovered, "model": model}
         filters.update(period(since, until))
-        with self._db.current():
+
+        def incidents() -> Row:
             key = self._db.harness_key(harness)
             rows = self._db.rows(
                 f"""SELECT run_id, {", ".join(PARTS["friction"])}, status AS run_status, model
@@ -110,8 +116,10 @@ class RunIndex(AbstractContextManager["RunIndex"]):
                 limit=limit,
                 **filters,
             )
-        friction = [{**row, "recovered": bool(row["recovered"])} for row in rows]
-        return {"harness_key": key, "count": len(rows), "friction": friction}
+            friction = [{**row, "recovered": bool(row["recovered"])} for row in rows]
+            return {"harness_key": key, "count": len(rows), "friction": friction}
+
+        return self._db.ask(incidents)
 
     def record_metrics(self, batch: Iterable[metrics.Metric | Mapping[str, Any]], harness: str | None = None) -> Row:
         """All of the batch or none. One that is already there, the same in every field, counts as a duplicate."""
@@ -134,8 +142,7 @@ class RunIndex(AbstractContextManager["RunIndex"]):
         until: str | None = None,
         limit: int = 1000,
     ) -> Row:
-        """`metrics`, and `aggregates` that never mix names, sources, scopes, units or directions."""
+        """`metrics`, and `aggregates` that never mix versions, names, sources, scopes, units or directions."""
         filters = {"run_id": run_id, "name": name, "source": source, "scope": scope, "model": model}
-        with self._db.current():
-            key = self._db.harness_key(harness)
-            return metrics.listing(self._db, key, limit, **filters, **period(since, until))
+        filters.update(period(since, until))
+        return self._db.ask(lambda: metrics.listing(self._db, self._db.harness_key(harness), limit, **filters))

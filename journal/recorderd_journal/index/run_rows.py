@@ -1,30 +1,39 @@
 """All that the index keeps of one run, as plain JSON: rows, by the name of their table."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from recorderd_format import limits
 from recorderd_journal.folder import is_run_id
-from recorderd_journal.hook_events import HOOKS, OPEN
+from recorderd_journal.hashes import observed_version
+from recorderd_journal.hook_events import ENDED, HOOKS, OPEN
 from recorderd_journal.index.coerce import integer, mapping, real, signature, text
+from recorderd_journal.index.costs import cost_fields
 from recorderd_journal.index.friction import FRICTION_EVENTS, Friction
+from recorderd_journal.index.turns import LatestTurn
+from recorderd_journal.spending import Spending
 
 Row = dict[str, Any]
 RunRows = dict[str, list[Row]]
 
 _EXECUTION = ("requested_provider", "requested_model", "effective_provider", "effective_model", "execution_fingerprint")
 
-# Of any other event only the type counts.
-INDEXED_EVENTS = FRICTION_EVENTS | {"run_started", "run_finished", "model_swap", "playbook_switch", "user_prompt"}
+_NAMING_A_MODEL = ("model_swap", "model_named")  # as in `fold`, which needs msgspec
+_HASH_OF_NOTHING = "e3b0c44298fc"  # the version that 0.1.0 gave every run with no spec
+
+# Of any other event only the type counts, but for the first few, which may hold a system prompt.
+INDEXED_EVENTS = FRICTION_EVENTS | {"run_started", "run_finished", "playbook_switch", "user_prompt", *_NAMING_A_MODEL}
+OPENING_EVENTS = 8
 
 
 def rows_of_run(events: Iterable[Mapping[str, Any]]) -> RunRows | None:
-    """None if the events are no run's."""
+    """None if the events are no run's. `unpriced` has a row if the cost is still to be estimated."""
     run: Row = {}
-    rows: RunRows = {"runs": [run], "verifications": [], "guardrails": [], "playbooks": []}
-    friction, previous_type = Friction(), ""
+    rows: RunRows = {"runs": [run], "verifications": [], "guardrails": [], "playbooks": [], "prompts": []}
+    friction, turn, calls, previous_type = Friction(), LatestTurn(), _Calls(), ""
     last: Mapping[str, Any] = {}
-    for event in events:
+    for place, event in enumerate(events):
         if not run:
             if not is_run_id(event.get("run_id")):
                 return None
@@ -34,12 +43,59 @@ def rows_of_run(events: Iterable[Mapping[str, Any]]) -> RunRows | None:
             last, payload = event, mapping(event.get("payload"))
             if kind in FRICTION_EVENTS:
                 friction.observe(event, payload, previous_type)
+            turn.observe(kind, payload)
+            calls.observe(kind, event, payload)
             _add_event(rows, kind, event, payload)
+        elif kind == "context_append" and place < OPENING_EVENTS:
+            calls.opening.append(mapping(event.get("payload")).get("message"))
         previous_type = text(kind)
     if not run:
         return None
+    run.update(turn.outcome(run["status"]), **cost_fields(calls.spending, calls.finished))
+    run["harness_version_hash"] = run["harness_version_hash"] or calls.version()
+    rows["unpriced"] = [{"to_price": json.dumps(run.pop("to_price"))}] if "to_price" in run else []
     rows["friction"] = friction.rows(last, run)
     return rows
+
+
+def upgraded(rows: RunRows) -> RunRows:
+    """The rows of a pruned run, as this version has them. 0.1.0 kept no tokens, and an unknown cost as 0."""
+    run = rows["runs"][0]
+    if "cost_source" not in run:
+        run.update(cost_fields(Spending(), {"cost_usd": run["cost_usd"]}), harness_version_hash=_version(run))
+    return {"prompts": [], "unpriced": [], **rows}
+
+
+class _Calls:
+    """What a run's model calls tell of its cost, and of its version where it has no spec."""
+
+    def __init__(self) -> None:
+        self.spending = Spending()
+        self.finished: Mapping[str, Any] = {}
+        self.opening: list[object] = []
+        self._provider = self._model = self._version = ""
+        self._from_hooks = False
+
+    def observe(self, kind: str, event: Mapping[str, Any], payload: Mapping[str, Any]) -> None:
+        if kind == "model_response":
+            self.spending.add(payload, self._provider, self._model)
+        elif kind == "model_call":
+            if not self._version and not payload.get("inline"):
+                self._version = _version(event) or observed_version(self._model, payload, self.opening)
+        elif kind == "run_started":
+            self._provider, self._model = text(payload.get("provider")), text(payload.get("model"))
+            self._from_hooks = payload.get("policy") == HOOKS
+        elif kind in _NAMING_A_MODEL:
+            self._provider, _, self._model = text(payload.get("to")).partition(":")
+        elif kind == "run_finished":
+            self.finished, self._version = payload, self._version or _version(event)
+
+    def version(self) -> str:
+        return self._version or ("" if self._from_hooks else observed_version(self._model, {}, ()))
+
+
+def _version(envelope: Mapping[str, Any]) -> str:
+    return "" if (version := text(envelope.get("harness_version_hash"))) == _HASH_OF_NOTHING else version
 
 
 def _add_event(rows: RunRows, kind: str, event: Mapping[str, Any], payload: Mapping[str, Any]) -> None:
@@ -62,8 +118,11 @@ def _add_event(rows: RunRows, kind: str, event: Mapping[str, Any], payload: Mapp
         )
     elif kind == "guardrail_triggered":
         rows["guardrails"].append(_fields(event, payload, "guardrail", "kind", "reason", "hook"))
-    elif kind == "user_prompt" and not run["task"]:  # a journal from hooks starts before its task is known
-        run["task"] = text(payload.get("prompt"), limits.INDEX_TASK_CHARS)
+    elif kind == "user_prompt":
+        rows["prompts"].append({"prompt": text(payload.get("prompt"), limits.INDEX_TASK_CHARS)})
+        run["task"] = run["task"] or rows["prompts"][-1]["prompt"]  # a journal from hooks starts before it is known
+        if run["status"] == ENDED:  # and now resumed
+            run.update(status=OPEN, reason="", finished_at=None)
     elif kind == "playbook_switch" and payload.get("to"):
         rows["playbooks"].append({"playbook": text(payload.get("to")), "entered": bool(payload.get("ok"))})
 
@@ -79,7 +138,7 @@ def _unfinished(envelope: Mapping[str, Any]) -> Row:
         "harness_name": name,
         "harness_id": harness_id,
         "harness_key": harness_id or name,
-        "harness_version_hash": text(envelope.get("harness_version_hash")),
+        "harness_version_hash": _version(envelope),
         "model_path": "",
         "off_spec_swap": 0,
         **dict.fromkeys(("started_at", "finished_at", "trace_path", "trace_pruned_at")),
@@ -104,7 +163,6 @@ def _finished(payload: Mapping[str, Any]) -> Row:
     return {
         "status": text(payload.get("status")) or "incomplete",
         "turns": integer(payload.get("turns")),
-        "cost_usd": real(payload.get("cost_usd")),
         "duration_seconds": real(payload.get("duration_seconds")),
         "reason": text(payload.get("reason")),
         "output": text(payload.get("output"), limits.INDEX_OUTPUT_CHARS) or None,

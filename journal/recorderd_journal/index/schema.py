@@ -2,21 +2,23 @@
 
 import sqlite3
 
-VERSION = 3
+VERSION = 4
 
 # In the order of the JSON. Where `runs` lacks one, `texts` has it: long values would slow every scan of `runs`.
 RUN_COLUMNS = (
     "run_id, harness_name, harness_id, harness_key, harness_version_hash, status, turns, cost_usd, duration_seconds, "
     "started_at, finished_at, reason, trace_path, trace_pruned_at, parent_run_id, lineage_kind, forked_at_seq, "
     "model_path, off_spec_swap, task, output, requested_provider, requested_model, effective_provider, "
-    "effective_model, execution_fingerprint"
+    "effective_model, execution_fingerprint, cost_source, input_tokens, output_tokens, cache_read_tokens, "
+    "cache_write_tokens"
 )
 
 # What `run_rows` fills. Each table also has `run`, the `id` of the row in `runs`.
 PARTS = {
-    "texts": ("folded_task", "task", "output", "steps"),
+    "texts": ("folded_prompts", "task", "output", "steps"),
     "verifications": ("seq", "verifier", "passed", "feedback", "signature"),
     "guardrails": ("seq", "guardrail", "kind", "reason", "hook"),
+    "unpriced": ("to_price",),  # until a query first needs the run's cost
     "playbooks": ("playbook", "entered"),
     "friction": (
         *("friction_id", "seq", "category", "phase", "attempt", "component"),

@@ -2,28 +2,42 @@
 
 from recorderd_format.errors import BadData
 from recorderd_journal.hook_events import ENDED, OPEN
+from recorderd_journal.index import metrics
 from recorderd_journal.index.database import IndexDatabase
 from recorderd_journal.index.run_rows import Row
 from recorderd_journal.index.schema import RUN_COLUMNS
+from recorderd_journal.index.turns import API_ERROR, INTERRUPTED
 
 ENOUGH_RUNS = 5  # on each side of a comparison
 _TOP = 10  # failure signatures of each kind
 _RECENT = 5
 
-# NULL for a session that has no verdict, which leaves it out of a rate and of the failures.
-_SUCCEEDED = f"iif(status IN ('{ENDED}', '{OPEN}'), NULL, status = 'success')"
+# NULL for a session that has no verdict, which leaves it out of a rate. No session can count as a success, so one that
+# went wrong is left out too, and is only listed among the failures.
+_SUCCEEDED = f"iif(status IN ('{ENDED}', '{OPEN}', '{API_ERROR}', '{INTERRUPTED}'), NULL, status = 'success')"
+_FAILED = f"status NOT IN ('{ENDED}', '{OPEN}', 'success')"
+# Each mean is over the runs whose figure is known, and NULL if there are none.
+_COSTS = """avg(cost_usd) AS avg_cost_usd, count(*) - count(cost_usd) AS runs_without_cost,
+    sum(cost_source IN ('estimated', 'mixed')) AS runs_with_estimated_cost,
+    avg(input_tokens + cache_read_tokens + cache_write_tokens) AS avg_prompt_tokens,
+    avg(output_tokens) AS avg_output_tokens"""
 _ALL_RUNS = "harness_key = :key"
 _SAMPLES = "harness_key = :key AND harness_version_hash = :version AND NOT off_spec_swap"
 _FIGURES = f"""count(*) AS runs, sum(status = 'success') AS successes, avg({_SUCCEEDED}) AS success_rate,
-    avg(cost_usd) AS avg_cost_usd"""
+    {_COSTS}"""
 _NO_OUTCOMES = {"labelled_runs": 0, "successes": 0, "failures": 0, "outcome_success_rate": 0.0}
-_NO_SAMPLES = {"runs": 0, "successes": 0, "success_rate": 0.0, "avg_cost_usd": 0.0, "avg_turns": 0.0}
+_NO_COSTS = {
+    **dict.fromkeys(("avg_cost_usd", "avg_prompt_tokens", "avg_output_tokens")),
+    **dict.fromkeys(("runs_without_cost", "runs_with_estimated_cost"), 0),
+}
+_NO_SAMPLES = {"runs": 0, "successes": 0, "success_rate": 0.0, **_NO_COSTS, "avg_turns": 0.0}
+_COMPARED = ("runs", "success_rate", "avg_cost_usd", "avg_turns", "avg_prompt_tokens", "avg_output_tokens")
 
 
 def summary(db: IndexDatabase, key: str, *, include_swapped: bool = False) -> Row:
     [name] = db.rows(f"SELECT harness_name, max(started_at) FROM runs WHERE {_ALL_RUNS}", key=key)
     [totals] = db.rows(
-        f"""SELECT count(*) AS total_runs, avg({_SUCCEEDED}) AS success_rate, avg(cost_usd) AS avg_cost_usd,
+        f"""SELECT count(*) AS total_runs, avg({_SUCCEEDED}) AS success_rate, {_COSTS},
         avg(turns) AS avg_turns, count(*) - count({_SUCCEEDED}) AS runs_without_verdict FROM runs WHERE {_ALL_RUNS}""",
         key=key,
     )
@@ -70,7 +84,8 @@ def compare(db: IndexDatabase, key: str, left: str, right: str) -> Row:
         "harness_key": key,
         "left": {**sides[0], "failures": _most_frequent(failures[0])},
         "right": {**sides[1], "failures": _most_frequent(failures[1])},
-        "delta": {name: _change(*(side[name] for side in sides)) for name in _NO_SAMPLES if name != "successes"},
+        "delta": {name: _change(*(side[name] for side in sides)) for name in _COMPARED},
+        "metrics": metrics.compared(db, key, *(side["version"] for side in sides)),
         "fixed_failures": sorted(before - after),
         "new_failures": sorted(after - before),
         "underpowered": any(side["runs"] < ENOUGH_RUNS for side in sides),
@@ -100,7 +115,7 @@ def _failures(db: IndexDatabase, scope: str, **values: str) -> dict[str, list[Ro
             GROUP BY signature ORDER BY 2 DESC, 1""",
         "guardrails": f"""SELECT guardrail, kind, count(*) AS count FROM guardrails CROSS JOIN runs ON id = run
             WHERE {scope} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2""",
-        "statuses": f"""SELECT status, count(*) AS count FROM runs WHERE {scope} AND NOT {_SUCCEEDED}
+        "statuses": f"""SELECT status, count(*) AS count FROM runs WHERE {scope} AND {_FAILED}
             GROUP BY 1 ORDER BY 2 DESC, 1 DESC""",
     }
     return {kind: db.rows(query, **values) for kind, query in queries.items()}
@@ -112,21 +127,23 @@ def _most_frequent(failures: dict[str, list[Row]]) -> dict[str, list[Row]]:
 
 def _playbooks(db: IndexDatabase, key: str) -> list[Row]:
     """A run counts once for a playbook, however often it went in."""
-    return db.rows(
+    uses = f"""FROM (SELECT run, playbook, max(entered) AS used, sum(NOT entered) AS refusals FROM playbooks
+        GROUP BY 1, 2) CROSS JOIN runs ON id = run WHERE {_ALL_RUNS}"""
+    costs = {row["playbook"]: row for row in db.rows(f"SELECT playbook, {_COSTS} {uses} AND used GROUP BY 1", key=key)}
+    rows = db.rows(
         f"""SELECT playbook, sum(used) AS runs,
             coalesce(avg({_SUCCEEDED}) FILTER (WHERE used), 0.0) AS success_rate, sum(refusals) AS refusals,
-            coalesce(avg(cost_usd) FILTER (WHERE used), 0.0) AS avg_cost_usd,
             coalesce(avg(turns) FILTER (WHERE used), 0.0) AS avg_turns
-        FROM (SELECT run, playbook, max(entered) AS used, sum(NOT entered) AS refusals FROM playbooks GROUP BY 1, 2)
-        CROSS JOIN runs ON id = run WHERE {_ALL_RUNS} GROUP BY playbook ORDER BY 2 DESC, 1""",
+        {uses} GROUP BY playbook ORDER BY 2 DESC, 1""",
         key=key,
     )
+    return [row | costs.get(row["playbook"], _NO_COSTS) for row in rows]
 
 
 def _recent_failures(db: IndexDatabase, key: str) -> list[Row]:
     failures = db.rows(
         f"""SELECT id, {RUN_COLUMNS} FROM runs JOIN texts ON run = id WHERE id IN (
-            SELECT id FROM runs WHERE {_ALL_RUNS} AND NOT {_SUCCEEDED} ORDER BY finished_at DESC, run_id LIMIT :most
+            SELECT id FROM runs WHERE {_ALL_RUNS} AND {_FAILED} ORDER BY finished_at DESC, run_id LIMIT :most
         ) ORDER BY finished_at DESC, run_id""",
         key=key,
         most=_RECENT,

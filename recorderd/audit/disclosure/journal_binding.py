@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from recorderd.audit.disclosure.document import fingerprint_keys
+from recorderd.audit.disclosure.pruned_journals import PrunedJournals
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import read_lines
 from recorderd.audit.verify.verifier import verify_record
@@ -14,6 +16,7 @@ from recorderd_format import names
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
 from recorderd_format.fingerprint import fingerprint, value_key
+from recorderd_format.lines import parse_time
 from recorderd_format.successions import RecorderIdentity
 from recorderd_format.text import counted
 from recorderd_journal import hook_events
@@ -56,6 +59,10 @@ class JournalValues:
                     group[text] = JournalValue(value, REDACTED.encode() in text)
         self.chain = reader.chain
 
+    @cached_property
+    def _pruned(self) -> PrunedJournals:
+        return PrunedJournals(self.path)
+
     def find(self, line: Line, field: str, key: bytes) -> tuple[str, Any]:
         """A verdict and a value for `line["fp"][field]`, or for `line["fp_cwd"]` as the field `cwd`, in constant time.
 
@@ -76,6 +83,8 @@ class JournalValues:
             return "missing", None
         if expected in index:
             return "checked", index[expected].value
+        if 0 < line.get("at_ms", 0) <= self._pruned.until_ms:
+            return "missing", None
         if index[""].redacted:
             return "redacted", index[""].value
         # With neither id nor tag, an event that never reached the journal looks just like one that was edited. But an
@@ -93,7 +102,7 @@ class JournalValues:
         if (event, field) == (names.JOURNAL_HEAD, "event_fields") and group not in self._groups:
             run_id = run_id_of(self.path)
             heads = ({"run_id": run_id, "lines": lines, "head": head} for lines, head in self._heads)
-            self._groups[group] = {canonical(head): JournalValue(head, False) for head in heads}
+            self._groups[group] = {canonical(head): JournalValue(head, False) for head in (*heads, *self._pruned.heads)}
         return group, self._groups.get(group, {})
 
 
@@ -130,11 +139,15 @@ class JournalBinding(NamedTuple):
     heads: int
     vouched: int
     unmatched: list[int]  # the seq of each `JournalHead` that fits no line
+    pruned: int = 0  # how many of the `heads` are of a journal that was pruned before this one began
 
     def summary(self) -> str:
         rest = self.chain.checked - self.vouched
         later = f"; nothing vouches for the {counted(rest, 'line')} after them" if rest > 0 else ""
-        return f"the record vouches for the first {counted(self.vouched, 'line')}{later}"
+        earlier = f"; the session's earlier journal, with {counted(self.pruned, 'head')}, was pruned" * bool(
+            self.pruned
+        )
+        return f"the record vouches for the first {counted(self.vouched, 'line')}{later}{earlier}"
 
 
 def check_binding(
@@ -149,10 +162,10 @@ def check_binding(
     run_id = _run_id(opening["session"])
     if run_id not in (journal.stem, run_id_of(journal)):
         raise BadData(f"{record} is of the session {opening['session']}, and the journal of {run_id_of(journal)}")
-    heads: dict[str, int] = {}
+    heads: dict[str, Line] = {}
     for line in lines:
         if line["event"] == names.JOURNAL_HEAD and (expected := line.get("fp", {}).get("event_fields")):
-            heads.setdefault(expected, line["seq"])
+            heads.setdefault(expected, {"seq": line["seq"], "t": line["t"]})
     if not heads:
         raise BadData(f"{record} has no JournalHead, so it vouches for no journal; the first is made at a Stop")
     owners_keys = fingerprint_keys(record, key_file)
@@ -164,11 +177,28 @@ def check_binding(
             for found in (found for key in owners_keys for found in _fingerprints(key, head)):
                 if heads.pop(found, None) is not None:
                     vouched = reader.lines
-    chain = reader.chain
-    if heads and chain.ok:
+    chain, pruned = reader.chain, _of_pruned_journals(heads, journal, owners_keys)
+    if len(pruned) == count and chain.ok:
+        raise BadData(
+            f"every JournalHead of {record} is of a journal that was pruned, so it does not vouch for this later one; "
+            "the next is made at a Stop, in the session's latest record"
+        )
+    unmatched = sorted(line["seq"] for expected, line in heads.items() if expected not in pruned)
+    if unmatched and chain.ok:
         chain.ok, chain.broken_at, chain.checked = False, vouched, vouched
         chain.reason = (
-            f"the JournalHead at seq {min(heads.values())} of the record fits no line: here or later the journal was "
+            f"the JournalHead at seq {unmatched[0]} of the record fits no line: here or later the journal was "
             f"edited, cut or chained again{'' if vouched else ', or the fingerprint key is another'}"
         )
-    return JournalBinding(chain, count, vouched, sorted(heads.values()))
+    return JournalBinding(chain, count, vouched, unmatched, len(pruned))
+
+
+def _of_pruned_journals(heads: Mapping[str, Line], journal: Path, keys: Sequence[bytes]) -> set[str]:
+    """By its time, or by its value: a head that waited in the spool may be recorded after the pruning."""
+    if not heads:
+        return set()
+    pruned = PrunedJournals(journal)
+    known = {found for head in pruned.heads for key in keys for found in _fingerprints(key, head)}
+    return {
+        expected for expected, line in heads.items() if expected in known or parse_time(line["t"]) <= pruned.until_ms
+    }

@@ -83,7 +83,7 @@ class ValuesFromJournal:
     def value(self, line: Step, field: str) -> ShownValue | None:
         """None if the journal has nothing for it."""
         fields = {"event": line.event, "tool": {"use_id": line.use_id}, "fp": line.fp or {}, "fp_cwd": line.fp_cwd}
-        found = dict(self._journal.find(fields, field, key) for key in self._keys)
+        found = dict(self._journal.find({**fields, "at_ms": line.at_ms}, field, key) for key in self._keys)
         for verdict, proof in (("checked", ProofStatus.PROVEN), ("redacted", ProofStatus.NOT_CHECKABLE)):
             if verdict in found:
                 return ShownValue(line.seq, field, proof, found[verdict])

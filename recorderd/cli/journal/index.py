@@ -53,9 +53,9 @@ def _listed(rows: list[Any], nothing: str, heading: str, names: str) -> None:
 @_limit(50)
 @_common
 def search(words: tuple[str, ...], harness: str | None, limit: int, trace_dir: Path, as_json: bool) -> None:
-    """List the newest runs whose task holds all the WORDS, in any letter case."""
+    """List the newest runs whose prompts hold all the WORDS, in any letter case."""
     with _index_of(harness, trace_dir) as (index, harness):
-        runs = index.search_runs(" ".join(words), harness=harness, limit=limit)
+        runs = index.search_runs(" ".join(words), harness=harness, limit=limit, estimate=as_json)
     layout = ("run, started, harness, status, task", "run_id started_at harness_name status task")
     respond({"count": len(runs), "runs": runs}, as_json, lambda _: _listed(runs, "No run matches.", *layout))
 
@@ -66,7 +66,7 @@ def search(words: tuple[str, ...], harness: str | None, limit: int, trace_dir: P
 @click.option("--include-swapped", is_flag=True, help="Count runs whose model was swapped with their version.")
 @_common
 def stats(harness: str | None, trace_dir: Path, as_json: bool, **options: bool) -> None:
-    """Show the success rate, cost and turns of each version of a harness."""
+    """Show the success rate, cost, tokens and turns of each version of a harness."""
     with _index_of(harness, trace_dir) as (index, harness):
         respond(index.stats(harness, **options), as_json, tables.print_stats)
 
@@ -77,7 +77,10 @@ def stats(harness: str | None, trace_dir: Path, as_json: bool, **options: bool) 
 @click.argument("right")
 @_common
 def compare(harness: tuple[str, ...], left: str, right: str, trace_dir: Path, as_json: bool) -> None:
-    """Put two versions side by side. Name each by the start of its hash, or by one of its runs."""
+    """Put two versions side by side, with their metrics.
+
+    Name each by the start of its hash, or by one of its runs.
+    """
     with _index_of(_at_most_one(harness), trace_dir) as (index, named):
         respond(index.compare_versions(named, left, right), as_json, tables.print_comparison)
 
@@ -94,7 +97,7 @@ def _at_most_one(harness: tuple[str, ...]) -> str | None:
 def lineage(run: str, trace_dir: Path, as_json: bool) -> None:
     """Show the tree of forks that RUN belongs to, and where each arm first parted from its parent."""
     with _index_of(None, trace_dir) as (index, _):
-        respond(index.lineage(run), as_json, tables.print_lineage)
+        respond(index.lineage(run, estimate=as_json), as_json, tables.print_lineage)
 
 
 @click.command()
@@ -202,7 +205,7 @@ def import_metrics(harness: tuple[str, ...], file: str, trace_dir: Path, as_json
 @_limit(1000)
 @_common
 def list_metrics(harness: str | None, trace_dir: Path, as_json: bool, **filters: Any) -> None:
-    """List metrics, and sum up those that share a name, source, scope, unit and direction.
+    """List metrics, and sum up those that share a version, name, source, scope, unit and direction.
 
     --since and --until go by the end of the run.
     """
@@ -210,8 +213,8 @@ def list_metrics(harness: str | None, trace_dir: Path, as_json: bool, **filters:
     def print_text(found: dict[str, Any]) -> None:
         names = "run_id name value unit source scope model"
         _listed(found["metrics"], "No metric matches.", "run, name, value, unit, source, scope, model", names)
-        names = "name source scope unit direction sample_count missing_value_count mean min max"
-        heading = "name, source, scope, unit, direction, samples, missing, mean, min, max"
+        names = "name version swapped_path source scope unit direction sample_count missing_value_count mean min max"
+        heading = "name, version, swapped, source, scope, unit, direction, samples, missing, mean, min, max"
         table(heading, columns(found["aggregates"], names), "Aggregates")
 
     with _index_of(harness, trace_dir) as (index, harness):

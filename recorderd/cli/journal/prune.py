@@ -24,7 +24,7 @@ from recorderd_journal.rules import Retention
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @json_option
 def prune(folder: str | None, trace_dir: Path, dry_run: bool, as_json: bool, **given: Any) -> None:
-    """Delete old journals by age, count or size, with their spilled results and notes.
+    """Delete old journals by age, count or size, with their spilled results and notes. Forks' count too.
 
     Without a limit here, those of the harness's `logging.retention` or the trace folder's rules.json apply.
     """
@@ -37,6 +37,7 @@ def prune(folder: str | None, trace_dir: Path, dry_run: bool, as_json: bool, **g
     amount = f"{counted(len(gone), 'journal')}, {counted(sum(run['size'] for run in gone), 'byte')}"
     lines = [f"{'would prune' if dry_run else 'pruned'} {amount}, in {report['root']}"]
     lines += [f"  {run['run_id']}  {', '.join(run['reasons'])}" for run in gone]
+    lines += [f"  the copied prefix of {fork}" for fork in report["prefixes"]]
     if not report["limits_satisfied"]:
         lines.append(f"the limits do not hold yet: {counted(len(report['preserved']), 'run')} still being written")
     print_result(as_json, {"ok": True, "dry_run": dry_run, **report}, *lines)

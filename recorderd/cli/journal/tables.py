@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
+from recorderd.cli.journal.figures import LEGEND, cost_change, mean_cost, mean_tokens
 from recorderd.cli.printing import print_table, say
 from recorderd_format.text import counted, printable
 from recorderd_journal.index.run_rows import Row
@@ -37,18 +38,23 @@ def _rate(row: Row) -> str:
 
 
 def _figures(row: Row) -> list[str]:
-    return [_rate(row), f"${row['avg_cost_usd']:.4f}", f"{row['avg_turns']:.1f}"]
+    return [_rate(row), mean_cost(row), mean_tokens(row), f"{row['avg_turns']:.1f}"]
 
 
 def _version(row: Row) -> list[object]:
-    return [row["version"], row["runs"], *(_figures(row) if row["runs"] else [None] * 3), row["swapped_runs"]]
+    return [row["version"], row["runs"], *(_figures(row) if row["runs"] else [None] * 4), row["swapped_runs"]]
 
 
-_VERSION = "version, runs, success, mean cost, mean turns, held out"
+_VERSION = "version, runs, success, mean cost, tokens in/out, mean turns, held out"
+
+
+def _explain_costs(*rows: Row) -> None:
+    if any(row["runs_with_estimated_cost"] or (row["runs_without_cost"] and row["avg_cost_usd"]) for row in rows):
+        say(LEGEND)
 
 
 def print_stats(stats: Row) -> None:
-    success, cost, turns = _figures(stats)
+    success, cost, tokens, turns = _figures(stats)
     runs = f"{stats['harness_name']}: {counted(stats['total_runs'], 'run')}"
     if stats["success_rate"] is None:
         say(f"{runs}. Hooks do not tell whether a session succeeded, nor what it cost.")
@@ -56,8 +62,9 @@ def print_stats(stats: Row) -> None:
         say(f"{runs}, {success} success")
         if unjudged := stats.get("runs_without_verdict"):
             say(f"The rate leaves out {counted(unjudged, 'session')} with no verdict.")
-        say(f"A run takes {turns} turns and costs {cost} on average.")
+        say(f"On average: {turns} turns, cost {cost}, tokens in/out {tokens}.")
         table(_VERSION, map(_version, stats["versions"]), "By version")
+        _explain_costs(stats)
     if held_out := sum(row["swapped_runs"] for row in stats["versions"]):
         say(
             f"Held out: {counted(held_out, 'run')} whose model was swapped, and so did not run the harness as declared."
@@ -65,7 +72,7 @@ def print_stats(stats: Row) -> None:
     paths = [[row["version"], row["runs"], _rate(row), row["model_path"]] for row in stats["model_paths"]]
     table("version, runs, success, model path", paths, "Runs that changed model")
     playbooks = [[row["playbook"], row["runs"], *_figures(row), row["refusals"]] for row in stats["playbooks"]]
-    table("playbook, runs, success, mean cost, mean turns, refusals", playbooks, "By playbook")
+    table("playbook, runs, success, mean cost, tokens in/out, mean turns, refusals", playbooks, "By playbook")
     failures = stats["failure_signatures"]
     table("runs, feedback", columns(failures["verdicts"], "count feedback"), "Failed checks")
     table("times, kind, guardrail", columns(failures["guardrails"], "count kind guardrail"), "Guardrails")
@@ -79,16 +86,23 @@ def print_comparison(comparison: Row) -> None:
     left, right, delta = comparison["left"], comparison["right"], comparison["delta"]
     changes = [
         None if delta["success_rate"] is None else f"{100 * delta['success_rate']:+.0f} points",
-        f"{delta['avg_cost_usd']:+.4f}",
+        cost_change(delta["avg_cost_usd"], left, right),
+        mean_tokens(delta, "+"),
         f"{delta['avg_turns']:+.1f}",
     ]
-    change = ["change", f"{delta['runs']:+}", *(changes if left["runs"] and right["runs"] else [None] * 3), None]
+    change = ["change", f"{delta['runs']:+}", *(changes if left["runs"] and right["runs"] else [None] * 4), None]
     table(_VERSION, [_version(left), _version(right), change])
     for word, signatures in (("Stopped", comparison["fixed_failures"]), ("Started", comparison["new_failures"])):
         for signature in signatures:
             say(f"{word}: {signature}")
     if comparison["underpowered"]:
         say(f"Underpowered: with fewer than {ENOUGH_RUNS} runs on a side, the change may well be chance.")
+    if left["version"] == right["version"]:
+        say("Both sides are the same version, so they hold the same runs.")
+    _explain_costs(left, right)
+    names = "name source scope unit left_count left_mean right_count right_mean delta better"
+    heading = "name, source, scope, unit, left samples, left mean, right samples, right mean, change, better"
+    table(heading, columns(comparison["metrics"], names), "Metrics")
 
 
 def print_lineage(lineage: Row) -> None:

@@ -83,7 +83,9 @@ def _verify_against(path: Path, record: str, keys: tuple[str, ...], key_file: Pa
     from recorderd.audit.disclosure.journal_binding import check_binding
 
     binding = check_binding(path, Path(find_record(record, None)), [recorder_key(key) for key in keys], key_file)
-    counts = {"heads": binding.heads, "vouched": binding.vouched, "unmatched": binding.unmatched}
+    counts: dict[str, Any] = {"heads": binding.heads, "vouched": binding.vouched, "unmatched": binding.unmatched}
+    if binding.pruned:
+        counts["pruned"] = binding.pruned
     _verdict(path, binding.chain, as_json, record={**counts, "pinned": bool(keys)})
     if not as_json:
         click.echo(binding.summary())
@@ -134,11 +136,14 @@ def _materialize(path: Path, seq: int, as_json: bool) -> None:
 
 
 def _summary(path: Path) -> dict[str, Any]:
+    from recorderd_journal.index.prices import estimate
     from recorderd_journal.index.run_rows import rows_of_run
 
     rows = rows_of_run(iter_events(path))
     if not rows:
         raise BadData(f"{path} is no journal: it holds no event of a run")
+    for row in rows["unpriced"]:
+        rows["runs"][0].update(estimate(json.loads(row["to_price"]), rows["runs"][0]["started_at"]))
     checks = [{name: row[name] for name in ("seq", "verifier", "passed", "feedback")} for row in rows["verifications"]]
     parts = {"verifications": checks, "guardrail_triggers": rows["guardrails"]}
     return {**rows["runs"][0], "trace_path": str(path.absolute()), **parts, "friction": rows["friction"]}
@@ -150,11 +155,14 @@ def _show(path: Path, as_json: bool) -> None:
         lines = (reader.line if reader.line.isascii() else _ascii_json(reader.fields()) for _ in reader)
         _write_list({"ok": True, "run": run, "events": []}, lines, b"]}")
     else:
+        from recorderd.cli.journal.figures import run_cost, run_tokens
+
         version = f" @ {run['harness_version_hash']}" if run["harness_version_hash"] else ""
-        totals = f"{counted(run['turns'], 'turn')}, ${run['cost_usd']:.4f}, {run['duration_seconds']:.2f} s"
         say(f"{run['run_id']}  {run['harness_name']}{version}  {run['status']}")
-        if run["turns"] or run["duration_seconds"]:  # hooks know no totals
-            say(f"{totals}; {run['reason']}" if run["reason"] else totals)
+        totals = f"{run_cost(run)}, {run_tokens(run)}"
+        if run["turns"] or run["duration_seconds"]:  # hooks know neither
+            totals = f"{counted(run['turns'], 'turn')}, {totals}, {run['duration_seconds']:.2f} s"
+        say(f"{totals}; {run['reason']}" if run["reason"] else totals)
         for e in reader:
             sys.stdout.write(f"{e.seq:5}  {printable(f'{e.type:20} {_preview(e.payload)}'.rstrip())}\n")
             if e.type == GAP and type(count := e.payload.get("left_out")) is int:

@@ -17,6 +17,9 @@ from tests.support.model_apis import model_server
 pytestmark = pytest.mark.interop
 
 OF_ONE_MACHINE = ("friction_id", "trace_path", "recorded_at")
+# hiveloom's answers have none of these.
+OURS_ALONE = """cost_source input_tokens output_tokens cache_read_tokens cache_write_tokens avg_prompt_tokens
+    avg_output_tokens runs_without_cost runs_with_estimated_cost swapped_path""".split()
 
 
 def theirs(name):
@@ -25,7 +28,7 @@ def theirs(name):
 
 def comparable(value):
     if isinstance(value, dict):
-        return {key: comparable(item) for key, item in value.items() if key not in OF_ONE_MACHINE}
+        return {key: comparable(item) for key, item in value.items() if key not in (*OF_ONE_MACHINE, *OURS_ALONE)}
     if isinstance(value, list):
         return [comparable(item) for item in value]
     return float(f"{value:.12g}") if isinstance(value, float) else value  # sums depend on their order
@@ -49,6 +52,9 @@ def test_fork_lists_lineage_and_friction_equal_theirs(books):
         friction = answer("friction", "list", lineage["run"]["harness_key"])["friction"]
         assert comparable([row for row in friction if row["run_id"] == run_id]) == comparable(answers["friction"])
         del lineage["tree"]
+        if run_id == "run_torn":  # hiveloom says that a run with no end cost nothing
+            assert lineage["run"]["cost_usd"] > 0
+            lineage["run"]["cost_usd"] = 0.0
         if run_id != "run_u2028":  # hiveloom cannot read the lines that hold U+2028
             assert comparable(lineage) == comparable(answers["lineage"]["json"]), run_id
 
@@ -59,7 +65,13 @@ def test_stats_friction_and_metrics_equal_theirs(books):
         if asked["exit"]:
             assert "metric_11b28e9674f7e659ca791723830f72d2" in refusal(*argv)
         else:
-            assert comparable(answer(*argv)) == comparable(asked["json"])
+            ours = answer(*argv)
+            for aggregate in ours.get("aggregates", ()):  # hiveloom pools the versions, and so counts all their runs
+                for name in ("version", "population_count", "missing_value_count"):
+                    del aggregate[name]
+            for aggregate in asked["json"].get("aggregates", ()):
+                del aggregate["population_count"], aggregate["missing_value_count"]
+            assert comparable(ours) == comparable(asked["json"])
 
 
 def test_the_metric_schema_asks_what_theirs_does():

@@ -123,7 +123,10 @@ def test_compare_gives_deltas_and_the_failures_that_stopped_and_started(harness)
         journal.model_swap("large")
         journal.verification("total", False, "only when swapped")
     compared = answer("compare", left[:6].upper(), "new0")
-    assert compared["delta"] == pytest.approx({"runs": -1, "success_rate": 0.2, "avg_cost_usd": 0, "avg_turns": 0})
+    tokens = {"avg_prompt_tokens": None, "avg_output_tokens": None}
+    assert compared["delta"] == pytest.approx(
+        {"runs": -1, "success_rate": 0.2, "avg_cost_usd": 0, "avg_turns": 0, **tokens}
+    )
     assert (compared["fixed_failures"], compared["new_failures"]) == (["row <num> is wrong"], ["no <str> column"])
     assert compared["underpowered"] and compared["right"]["swapped_runs"] == 1
     assert "Held out: 1 run" in journal_command("stats").stdout
@@ -243,3 +246,21 @@ def test_no_payload_breaks_the_index(harness, events):
     for query in (["stats", "--include-friction"], ["lineage", "run"], ["friction", "list"]):
         journal_command(*query)
     assert run_ids() == ["run"]
+
+
+def test_a_corrupt_page_is_rebuilt_wherever_a_query_meets_it(harness):
+    write_run(harness, "a", "verify_failed", feedback="off by 3")
+    metric = {"run_id": "a", "name": "n", "value": 1, "direction": "maximize", "unit": "u", "source": "s"}
+    database, page = harness / TRACES / "index.sqlite", 4096
+
+    def answers():
+        with recorderd.RunIndex(harness) as index:
+            index.record_metrics([metric])
+            lists = [index.search_runs(""), index.list_friction(), index.list_metrics(), index.lineage("a")]
+            return [*lists, index.stats(), index.compare_versions(None, "a", "a")]
+
+    expected, whole = answers(), database.read_bytes()
+    damaged = [whole[:at] + b"\xff" * page + whole[at + page :] for at in range(0, len(whole), page)]
+    for data in (*damaged, whole.replace(b"off by 3", b"off \xff\xff 3"), whole.replace(b"[]", b"[[")):
+        database.write_bytes(data)
+        assert answers() == expected
