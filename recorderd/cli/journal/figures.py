@@ -5,6 +5,7 @@ import math
 from recorderd_journal.index.run_rows import Row
 
 LEGEND = "~ marks an estimate. A mean leaves out the runs whose cost is unknown."
+_LABELS = {"estimated": " estimated", "mixed": " partly estimated"}
 
 
 def dollars(amount: float) -> str:
@@ -17,9 +18,7 @@ def dollars(amount: float) -> str:
 def run_cost(run: Row) -> str:
     if run["cost_usd"] is None:
         return "cost unknown"
-    return dollars(run["cost_usd"]) + {"estimated": " estimated", "mixed": " partly estimated"}.get(
-        run["cost_source"], ""
-    )
+    return dollars(run["cost_usd"]) + _LABELS.get(run["cost_source"], "")
 
 
 def run_tokens(run: Row) -> str:
