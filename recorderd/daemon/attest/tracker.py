@@ -9,6 +9,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from itertools import islice
 
 import structlog
 
@@ -28,6 +29,7 @@ from recorderd_format.statements import Head
 
 log = structlog.get_logger()
 
+_CATCH_UP_AT_ONCE = 32  # records that share a round; one a round would fall behind on a busy daemon
 _FEW = 8  # records of one owner; when the queues are full, those with more give way first
 
 
@@ -124,21 +126,25 @@ class AttestationTracker:
 
     async def catch_up(self) -> None:
         """Send the heads that an earlier daemon left without a statement or token."""
-        for name in self._left_over():
-            was_open = name in self._records
-            try:
-                if self._may_catch_up(name):
-                    record = self._records.named(name)
-                    await self._committer.durable(record)
-                    if not was_open and record.flushed:
-                        self._records.release(record)
-            except FileNotFoundError:
-                if any((marks / name).exists() for marks in (self._folder.open, self._folder.closed)):  # it had lines
-                    log.warning("a record was moved or deleted, and may lack its last statement or token", record=name)
-                self._unmark(name)
-            except (OSError, RecorderdError, UnusableRecord):
-                pass  # it stays marked, for the next start
+        left = self._left_over()
+        while some := list(islice(left, _CATCH_UP_AT_ONCE)):
+            await asyncio.gather(*map(self._catch_up_on, some))
             await asyncio.sleep(0.001)
+
+    async def _catch_up_on(self, name: str) -> None:
+        was_open = name in self._records
+        try:
+            if self._may_catch_up(name):
+                record = self._records.named(name)
+                await self._committer.durable(record)
+                if not was_open and record.flushed:
+                    self._records.release(record)
+        except FileNotFoundError:
+            if any((marks / name).exists() for marks in (self._folder.open, self._folder.closed)):  # it had lines
+                log.warning("a record was moved or deleted, and may lack its last statement or token", record=name)
+            self._unmark(name)
+        except (OSError, RecorderdError, UnusableRecord):
+            pass  # it stays marked, for the next start
 
     def _may_catch_up(self, name: str) -> bool:
         label = attesters_of(f"{self._config.folder.records}/{name}")
