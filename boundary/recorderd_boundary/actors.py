@@ -1,0 +1,122 @@
+"""Tells the runtime's own process, our hook and a tool's processes apart, by nothing that a tool can just claim."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from recorderd_boundary import procfs
+from recorderd_boundary.view import AT_FDCWD, View
+from recorderd_format.observations import Actor
+
+# These choose the code of a Python that is started; the second kind, unless it is started with -I.
+_LOADER_VARIABLES = (b"LD_", b"GCONV_PATH=", b"OPENSSL_")
+_PYTHON_VARIABLES = (b"PYTHON", b"__PYVENV", b"HOME=")
+_MOST_KNOWN = 256  # before those that have gone are dropped
+
+
+@dataclass(frozen=True)
+class Cast:
+    """How the runtime and the hook are known."""
+
+    is_runtime: Callable[[list[bytes]], object] = lambda _: False  # by a program and its arguments
+    hook_commands: list[list[bytes]] = field(default_factory=list)  # each begins with the path of its Python
+    hook_helper: bytes = b""  # an argument of what the hook itself starts
+
+
+@dataclass
+class _Known:
+    started: bytes
+    actor: Actor
+    may_hand_over: bool = True
+
+
+class Actors:
+    """The first process is the runtime. Until its work begins, it may hand that on to a runtime that it starts itself,
+    as a wrapper script does, and as Codex CLI and Gemini CLI do. A hook is a process that runs our hook's code and
+    no other. All others are tools.
+    """
+
+    def __init__(self, first: int, cast: Cast, view: View, environment: list[bytes]) -> None:
+        self._cast, self._view, self._environment = cast, view, frozenset(environment)
+        self._known = {first: _Known(procfs.started(first), "runtime")}
+        self._starting: dict[int, tuple[int, bytes]] = {}  # by process: the thread in `execve`, and its `auxv` before
+        self.threads: dict[int, tuple[int, Actor]] = {}  # a cache, of each one's process and what that is
+
+    def of(self, thread: int) -> tuple[int, Actor]:
+        """The thread's process, and what that is."""
+        status = procfs.read(thread, "status")
+        process = int(procfs.field(status, b"Tgid")[0])
+        known = self._current(process)
+        if (starting := self._starting.get(process)) and not known:
+            with suppress(PermissionError):
+                if procfs.read(thread, "auxv") != starting[1]:  # which a failed `execve` leaves as it was
+                    known = self._admit(process, status)
+        if starting and thread in (starting[0], process):
+            del self._starting[process]
+        found = process, known.actor if known else "tool"
+        self.threads[thread] = found
+        return found
+
+    def starts_program(self, thread: int, process: int) -> None:
+        """The new program is looked at when its loader opens the first file, before any code of its own has run."""
+        self._starting[process] = thread, procfs.read(thread, "auxv")
+        self.threads.pop(thread, None)
+        self.threads.pop(process, None)
+
+    def work_begins(self) -> None:
+        """From now on, what a runtime starts is a tool, even another runtime."""
+        for process, known in list(self._known.items()):
+            with suppress(OSError):
+                if known.may_hand_over and self._cast.is_runtime(procfs.arguments(process)):
+                    known.may_hand_over = False
+
+    def expire(self) -> None:
+        """Call this more often than the kernel can use a process id again."""
+        self.threads.clear()
+        for process in list(self._starting):
+            if not os.path.exists(f"/proc/{process}"):
+                self._starting.pop(process, None)
+
+    def _current(self, process: int) -> _Known | None:
+        if known := self._known.get(process):
+            with suppress(OSError):
+                if procfs.started(process) == known.started:
+                    return known
+            del self._known[process]
+        return None
+
+    def _admit(self, process: int, status: bytes) -> _Known | None:
+        words = procfs.arguments(process)
+        if not words or procfs.field(status, b"TracerPid") != [b"0"]:
+            return None
+        actor: Actor = "hook"
+        if self._is_hook(process, words):
+            self.work_begins()
+        elif not (parent := self._current(int(procfs.field(status, b"PPid")[0]))):
+            return None
+        elif parent.actor == "runtime" and parent.may_hand_over and self._is_runtime(process, words):
+            actor = "runtime"
+        elif parent.actor != "hook" or self._cast.hook_helper not in words:
+            return None
+        if len(self._known) >= _MOST_KNOWN:
+            for other in list(self._known):
+                self._current(other)
+        known = self._known[process] = _Known(procfs.started(process), actor)
+        return known
+
+    def _is_hook(self, process: int, words: list[bytes]) -> bool:
+        if not any(words[: len(command)] == command for command in self._cast.hook_commands):
+            return False
+        python = self._view.resolve(process, AT_FDCWD, words[0], True)
+        choosing = _LOADER_VARIABLES if words[1] == b"-I" else _LOADER_VARIABLES + _PYTHON_VARIABLES
+        return (
+            python == (procfs.program(process), True)
+            and not self._view.has_own_mounts(process)
+            and self._environment.issuperset(
+                entry for entry in procfs.environment(process) if entry.startswith(choosing)
+            )
+        )
+
+    def _is_runtime(self, process: int, words: list[bytes]) -> bool:
+        return bool(self._cast.is_runtime(words) and self._cast.is_runtime([procfs.program(process), *words[1:]]))

@@ -1,0 +1,103 @@
+"""Makes observations of what was seen, leaves out what may go unrecorded, and sends the rest in batches."""
+
+import os
+import secrets
+import threading
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from recorderd_boundary import procfs
+from recorderd_boundary.calls import Access, Sighting
+from recorderd_boundary.outbox import Outbox
+from recorderd_format import limits
+from recorderd_format.admission import Admission
+from recorderd_format.boundary import Judgement
+from recorderd_format.observations import COVERAGE, Actor, Batch, Observation, Sensor, Welcome, encode
+
+SENSOR_NAME = "seccomp"
+_MOST_REMEMBERED = 50_000  # past it a thing may be reported twice in one call, and memory stays flat
+_BATCH_CHARACTERS = limits.BATCH_BYTES // 8  # JSON may need six bytes for one
+_FIELDS_CHARACTERS = 64  # so that a batch's count stays under its limit too
+
+
+class Reporter:
+    def __init__(self, welcome: Welcome, outbox: Outbox, hook_code: Sequence[str], hook_files: Sequence[str]) -> None:
+        """A hook may read `hook_code` unrecorded. It and the runtime may use `hook_files`, beside the daemon's."""
+        around = welcome.surroundings
+        around = replace(around, hook_paths=(*around.hook_paths, *hook_files))
+        self._judge = Admission.of(welcome.policy).judge(around)
+        self._inside = around.root.rstrip("/") + "/" if around.root else None
+        self._hook_code = tuple(path.rstrip("/") + "/" for path in hook_code)
+        self._sensor = Sensor(SENSOR_NAME, COVERAGE, watch=secrets.token_hex(8))
+        self._outbox, self._lock = outbox, threading.Lock()
+        self._waiting: list[Observation] = []
+        self._characters = 0
+        self.seen: set[tuple[Sighting, Actor]] = set()
+        self._send()  # so that quiet is on record too
+
+    def report(self, sighting: Sighting, by: Actor = "tool", thread: int = 0) -> None:
+        """What is outside has left this process when this returns."""
+        if len(self.seen) >= _MOST_REMEMBERED:
+            self.seen.clear()
+        now = time.time_ns() // 1_000_000
+        if isinstance(sighting, Observation):
+            seen: Observation | None = replace(sighting, by=by, at_ms=now)
+        else:
+            if sighting[1].startswith(b"/proc/") and (own := _as_self(sighting[1], thread)):
+                if ((sighting := (sighting[0], own, sighting[2])), by) in self.seen:
+                    return
+            seen = self._of_file(sighting, by, now)
+        self.seen.add((sighting, by))
+        if seen is None or (judgement := self._judge.judge(seen)) is Judgement.UNRECORDED:
+            return
+        with self._lock:
+            self._waiting.append(seen)
+            self._characters += len(seen.path or seen.host or "") + _FIELDS_CHARACTERS
+            if judgement is Judgement.OUTSIDE or self._characters > _BATCH_CHARACTERS:
+                self._send()
+
+    def exchange(self, *, flush: bool) -> bool:
+        """Deal with the daemon. True if a call of the agent has opened or ended."""
+        with self._lock:
+            if forget := self._outbox.exchange():
+                self.seen.clear()
+            if self._outbox.has_lost:
+                self._outbox.has_lost = False
+                self._waiting.append(Observation("read", unseen="gap"))
+            if self._waiting and (flush or forget):
+                self._send()
+        return forget
+
+    def finish(self, seconds: float) -> None:
+        """Nothing is reported after this. Without the last batch, the daemon records a gap."""
+        self._lock.acquire()
+        self._send(last=not self._outbox.has_lost)
+        self._outbox.drain(seconds)
+
+    def _of_file(self, access: Access, by: Actor, now: int) -> Observation | None:
+        kind, path = access[0], text_of(access[1])
+        if by == "hook" and (path + "/").startswith(self._hook_code) and (kind != "write" or "/__pycache__" in path):
+            return None
+        if self._inside and (path + "/").startswith(self._inside):
+            path = path[len(self._inside) :] or "."
+        return Observation(kind, path, by=by, at_ms=now, tree=access[2])
+
+    def _send(self, *, last: bool = False) -> None:
+        self._outbox.put(encode(Batch(self._sensor, os.urandom(8).hex(), self._waiting, last)))
+        self._waiting, self._characters = [], 0
+
+
+def text_of(path: bytes) -> str:
+    return path.decode(errors="backslashreplace")
+
+
+def _as_self(path: bytes, thread: int) -> bytes | None:
+    """The path with the thread's own process spelt as `self`; None if it is not in that one's folder."""
+    number, slash, rest = path[len(b"/proc/") :].partition(b"/")
+    if number.isdigit():
+        status = procfs.read(thread, "status")
+        if number in procfs.field(status, b"NStgid") + procfs.field(status, b"NSpid"):
+            return b"/proc/self" + slash + rest
+    return None
