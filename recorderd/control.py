@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypedDict, cast
@@ -25,6 +25,7 @@ class Sandbox(TypedDict):
     root: str | None  # None until the first session, if none was given
     uid: int | None
     policy_sha256: str | None  # None without an admission: then no call is checked
+    boundary: str | None  # the session id of its boundary record, if its policy asks for one
     opened_at: str
     seconds_since_event: float | None
     used_bytes: int
@@ -34,7 +35,7 @@ class Sandbox(TypedDict):
 class Closed(TypedDict):
     name: str
     id: str
-    records: list[dict[str, Any]]  # file, ok, first_failure, entries and summary, as in `verify --json`
+    records: list[dict[str, Any]]  # file, ok, first_failure, entries and summary, as in `verify --json`; boundary
     missing: list[str]  # the statements and tokens that did not come in time
     warnings: list[str]
     journal: str | None  # where a journal that the agent wrote in `hook_dir` now is
@@ -56,9 +57,11 @@ class Control:
         uid: int | None = None,
         rate: float | None = None,
         max_bytes: int | None = None,
+        max_observed_bytes: int | None = None,
     ) -> Sandbox:
         policy = None if admission is None else dict(admission)
         terms = {"admission": policy, "labels": dict(labels or {}), "uid": uid, "rate": rate, "max_bytes": max_bytes}
+        terms["max_observed_bytes"] = max_observed_bytes
         folder = None if root is None else os.fspath(root)
         return cast(Sandbox, self._ask({"op": "open", "name": name, "root": folder, **terms}))
 
@@ -78,6 +81,34 @@ class Control:
         calls = self._watch(name)
         next(calls)
         return calls
+
+    def observe(
+        self,
+        name: str,
+        observations: Iterable[Mapping[str, Any]] = (),
+        *,
+        sensor: str,
+        kinds: Iterable[str],
+        proxy: str | None = None,
+        batch_id: str | None = None,
+    ) -> None:
+        """Put one batch in the sandbox's boundary record. It is on disk when this returns.
+
+        After `Unreachable`, call again with the same `batch_id` (16 to 32 hex digits), and it is written once.
+        """
+        batch = {
+            "sensor": {"name": sensor, "kinds": list(kinds), "proxy": proxy},
+            "id": batch_id or os.urandom(16).hex(),
+            "observations": [dict(seen) for seen in observations],
+        }
+        with self._connected() as client:
+            _accepted(client.ask({"op": "observe", "name": name}, _TIMEOUT))
+            answer = client.ask(batch, _TIMEOUT)
+            while "forget" in answer:
+                answer = client.answer(time.monotonic() + _TIMEOUT)
+        if answer.get("retry"):
+            raise Unreachable(answer["error"])
+        _accepted(answer)
 
     def _watch(self, name: str | None) -> Iterator[dict[str, Any]]:
         with self._connected() as client:

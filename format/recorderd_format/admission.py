@@ -69,7 +69,7 @@ def _check_list(name: str, patterns: object) -> None:
 
 def boundary_policy(policy: Mapping[str, Any]) -> dict[str, Any]:
     """The policy of the boundary record that goes with sessions under this one."""
-    return {**policy, "tools": list(names.BOUNDARY_TOOLS)}
+    return {name: policy[name] for name in policy if name != "datasets"} | {"tools": list(names.BOUNDARY_TOOLS)}
 
 
 def policy_sha256(policy: Mapping[str, Any]) -> str:

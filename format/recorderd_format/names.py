@@ -83,7 +83,7 @@ TORN_FILE = "recorderd.torn_file"  # record, statements, timestamps or proofs
 TORN_BYTES = "recorderd.torn_bytes"
 
 # The boundary record; docs/record.md says what each means
-BOUNDARY_PREFIX = "boundary~"  # of its session id. No client's id holds "~"
+BOUNDARY_PREFIX = "boundary~of-"  # of its session id. No client's id, nor a successor's, starts so
 BOUNDARY_TOOL_PREFIX = "boundary."
 BOUNDARY_TOOLS = ("boundary.connect", "boundary.exec", "boundary.read", "boundary.write")
 BOUNDARY = "recorderd.boundary"  # line 0 of a session: its boundary record's session id
@@ -95,6 +95,8 @@ SESSION_OPENED = "recorderd.Session"  # with SESSION
 SESSION = "recorderd.session"
 SENSOR_STARTED = "recorderd.SensorStarted"  # with SENSOR and KINDS, and perhaps WATCH and PROXY
 SENSOR_STOPPED = "recorderd.SensorStopped"  # with SENSOR and WATCH
+DAEMON_STOPPED = "recorderd.DaemonStopped"
+DAEMON_STARTED = "recorderd.DaemonStarted"
 SENSOR = "recorderd.sensor"
 KINDS = "recorderd.kinds"  # separated by spaces
 WATCH = "recorderd.watch"

@@ -12,7 +12,7 @@ def outcome_lines(records: list[dict[str, Any]], missing: list[str]) -> Iterator
     from recorderd.audit.render import sentences
 
     for record in records:
-        yield f"record {record['file']}"
+        yield f"{'boundary ' * record.get('boundary', False)}record {record['file']}"
         if failure := record["first_failure"]:
             yield f"  FAILS at {failure['gate']}: {failure['why']}"
             continue

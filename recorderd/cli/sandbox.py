@@ -40,6 +40,9 @@ def _labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> di
 @click.option("--uid", type=int, help="The agent's user, as the daemon sees it. No other gets into its folder.")
 @click.option("--rate", type=float, metavar="N", help=f"Messages a second.  [default: {limits.SANDBOX_RATE}]")
 @click.option("--max-bytes", type=int, metavar="N", help=f"Of records.  [default: {limits.SANDBOX_BYTES}]")
+@click.option(
+    "--max-observed-bytes", type=int, metavar="N", help=f"Of its boundary record.  [default: {limits.OBSERVED_BYTES}]"
+)
 @json_option
 @with_control
 def open_(control: Control, name: str, admission: Path | None, as_json: bool, **terms: Any) -> None:

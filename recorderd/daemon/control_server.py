@@ -17,6 +17,7 @@ from recorderd_durable.unix_socket import peer_credentials
 from recorderd_format import limits, names
 from recorderd_format.errors import BadData, RecorderdError
 from recorderd_format.lines import Line
+from recorderd_format.observations import Surroundings
 
 log = structlog.get_logger()
 
@@ -44,11 +45,16 @@ class _Watch(_Request, tag="watch"):
     name: str | None = None
 
 
+class _Observe(_Request, tag="observe"):
+    name: str
+    surroundings: Surroundings | None = None
+
+
 class _Health(_Request, tag="health"):
     pass
 
 
-_decode = msgspec.json.Decoder(_Open | _Close | _List | _Watch | _Health).decode
+_decode = msgspec.json.Decoder(_Open | _Close | _List | _Watch | _Observe | _Health).decode
 
 
 class ControlServer:
@@ -73,9 +79,13 @@ class ControlServer:
                 _send(writer, {"ok": False, "error": "only the daemon's user and root may use the control socket"})
                 return
             while line := await _next_request(reader):
-                if line.strip():
-                    _send(writer, await self._answer(line, writer))
-                    await writer.drain()
+                if not line.strip():
+                    continue
+                if isinstance(answer := await self._answer(line, writer), _Observe):
+                    await self._sandboxes.boundary_of(answer.name).serve(reader, writer, answer.surroundings)
+                    return
+                _send(writer, answer)
+                await writer.drain()
             if writer in self._watchers:  # one that has closed only its sending half still listens
                 await writer.wait_closed()
         except BadData as error:
@@ -90,10 +100,12 @@ class ControlServer:
             self._watchers.pop(writer, None)
             writer.close()
 
-    async def _answer(self, line: bytes, writer: asyncio.StreamWriter) -> dict[str, Any]:
+    async def _answer(self, line: bytes, writer: asyncio.StreamWriter) -> dict[str, Any] | _Observe:
+        """A request to observe is handed back: the rest of its connection is a sensor's."""
         self._working += 1
         try:
-            return {"ok": True, **await self._carry_out(_decode(line), writer)}
+            request = _decode(line)
+            return request if isinstance(request, _Observe) else {"ok": True, **await self._carry_out(request, writer)}
         except (RecorderdError, OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return {"ok": False, "error": str(error)}
         finally:

@@ -5,6 +5,7 @@ import gc
 import socket
 import sys
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any, TypeVar
 
 import structlog
@@ -13,6 +14,7 @@ import uvloop
 from recorderd.daemon.attest.tracker import AttestationTracker
 from recorderd.daemon.config import Config
 from recorderd.daemon.held_path import HeldPath
+from recorderd.daemon.ingest.boundary_record import BoundaryRecord
 from recorderd.daemon.ingest.closing import Closer
 from recorderd.daemon.ingest.pipeline import Pipeline
 from recorderd.daemon.ingest.quota import Quotas
@@ -23,8 +25,10 @@ from recorderd.daemon.store.open_records import OpenRecords
 from recorderd.daemon.tenant import Tenant
 from recorderd.daemon.transport.acceptor import Acceptor
 from recorderd.daemon.transport.connections import EventConnection, EventConnections
+from recorderd.daemon.transport.sensors import Boundaries, Boundary
 from recorderd.datadir.keys import Keyring
 from recorderd_format import limits
+from recorderd_format.observations import Surroundings
 from recorderd_net.open_files import raise_limit
 
 log = structlog.get_logger()
@@ -67,6 +71,8 @@ class Daemon:
         self.connections = EventConnections(self.pipeline, self.quotas, self.sequencer, connections)
         self.committer.on_durable.subscribe(self.records.mark)  # after the tracker has taken its head
         self.committer.on_durable.subscribe(self.pipeline.disk.charge)
+        self.boundaries = Boundaries()
+        self.committer.on_durable.subscribe(self.boundaries.durable)
         self.records.on_created.subscribe(self.quotas.charge_new_record)
         for attester in self.tracker.attesters:
             attester.on_stored.subscribe(self.quotas.charge_bytes)
@@ -76,6 +82,7 @@ class Daemon:
         self.every(1, self.records.release_idle)
         self.every(1, self.pipeline.disk.upkeep)
         self.every(5, self.tracker.catch_up)
+        self.every(10, self.boundaries.write_counts)
         gc.freeze()  # so that a collection does not walk the libraries again and again
 
     @property
@@ -84,6 +91,14 @@ class Daemon:
 
     def listen(self, listener: socket.socket, tenant: Tenant) -> None:
         self._servers.append(Acceptor(listener, lambda: EventConnection(self.connections, tenant), self._at_once))
+
+    def add_boundary(
+        self, tenant: Tenant, home: Path, surroundings: Surroundings, max_bytes: int = limits.OBSERVED_BYTES
+    ) -> Boundary:
+        """For a tenant that names a boundary record. `home` is the folder that keeps the tenant's state."""
+        parts = self.config.folder, self.records, self.committer, self.closer, self.pipeline
+        self.boundaries[tenant] = Boundary(BoundaryRecord(parts, tenant, home, surroundings, max_bytes))
+        return self.boundaries[tenant]
 
     def every(self, seconds: float, task: Callable[[], Coroutine[Any, Any, None]]) -> None:
         async def repeat() -> None:

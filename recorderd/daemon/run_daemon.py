@@ -6,31 +6,45 @@ import shutil
 import signal
 import socket
 import time
-from contextlib import aclosing, suppress
+from contextlib import aclosing, closing, suppress
 from pathlib import Path
 from typing import Any
 
 from recorderd.daemon.config import Config, read_admission
 from recorderd.daemon.daemon import Daemon
+from recorderd.daemon.ingest import boundary_record
 from recorderd.daemon.ingest.spool_drain import drain
 from recorderd.daemon.outcomes import outcomes
 from recorderd.daemon.store.recovery import restore_last_session
 from recorderd.daemon.tenant import Manifest, Tenant
+from recorderd.daemon.transport.sensors import Boundary, logged
 from recorderd.datadir.keys import Keyring
-from recorderd.datadir.layout import RUN_ATTESTERS, RUN_LOCK, RUN_POLICY, RUN_ROOT
+from recorderd.datadir.layout import RUN_ATTESTERS, RUN_BOUNDARY, RUN_LOCK, RUN_OBSERVATIONS, RUN_POLICY, RUN_ROOT
+from recorderd_durable import files
 from recorderd_durable.lock import Lock
 from recorderd_durable.paths import KEY_NAME, SPOOL_NAME
 from recorderd_format import limits, names
 from recorderd_format.errors import BadData
+from recorderd_format.observations import Surroundings
 
 _MANIFEST = "records"
+_KEPT = (RUN_ATTESTERS, RUN_BOUNDARY, boundary_record.MANIFEST, RUN_POLICY, RUN_ROOT, RUN_LOCK, KEY_NAME)
 _KEPT_SECONDS = 7 * 24 * 3600
 
 
 async def run_daemon(
-    config: Config, keyring: Keyring, scratch: Path, listener: socket.socket | None, supervisor: socket.socket | None
+    config: Config,
+    keyring: Keyring,
+    scratch: Path,
+    listener: socket.socket | None,
+    supervisor: socket.socket | None,
+    observer: socket.socket | None = None,
+    surroundings: Surroundings | None = None,
 ) -> dict[str, Any]:
-    """Record until the supervisor says that the command has ended, then close its records. With none, only close."""
+    """Record until the supervisor says that the command has ended, then close its records. With none, only close.
+
+    `observer` is one end of a socket pair, on which the last batch must be sent before the supervisor says so.
+    """
     daemon = Daemon(config, keyring)
     tenant = _tenant(config, scratch)
     async with aclosing(daemon.tracker):
@@ -38,9 +52,13 @@ async def run_daemon(
             # A signal for all of a session is the command's to act on; this process follows when that has ended.
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, signal.SIG_IGN)
+            observing = await _open_boundary(daemon, tenant, scratch, observer, surroundings)
             await _close_abandoned(daemon, config)
             daemon.listen(listener, tenant)
             await _command_ended(supervisor)
+            if observing:
+                await daemon.boundaries[tenant].finish()
+                await observing
         await daemon.stop_accepting()
         written = await _close(daemon, tenant, scratch)
         await daemon.release_records()
@@ -54,16 +72,53 @@ def _tenant(config: Config, scratch: Path) -> Tenant:
     tenant = Tenant(config.folder.fingerprint_key, admission, manifest=manifest, root_file=scratch / RUN_ROOT)
     if (scratch / RUN_ATTESTERS).exists():  # of the run itself, which may be an earlier one with other settings
         tenant.labels = {names.ATTESTERS: (scratch / RUN_ATTESTERS).read_text()}
+    if (scratch / RUN_BOUNDARY).exists() and admission and admission.boundary:
+        tenant.boundary = (scratch / RUN_BOUNDARY).read_text()
     restore_last_session(tenant, config.folder.records)
     return tenant
 
 
+def _add_boundary(daemon: Daemon, tenant: Tenant, scratch: Path) -> Boundary | None:
+    if not (tenant.admission and tenant.admission.boundary):
+        return None
+    if not tenant.boundary:
+        (scratch / _MANIFEST).touch(0o600)  # so that a later run closes it, even if no session begins
+        tenant.boundary = names.BOUNDARY_PREFIX + os.urandom(16).hex()
+        files.replace(scratch / RUN_BOUNDARY, tenant.boundary.encode())
+    return daemon.add_boundary(tenant, scratch, Surroundings(hook_paths=(os.path.realpath(scratch),)))
+
+
+async def _open_boundary(
+    daemon: Daemon, tenant: Tenant, scratch: Path, observer: socket.socket | None, told: Surroundings | None
+) -> asyncio.Task[None] | None:
+    async def serve(boundary: Boundary, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer):
+            await logged(boundary.serve(reader, writer, told))
+
+    if boundary := _add_boundary(daemon, tenant, scratch):
+        await logged(boundary.record.open())
+    if not (boundary and observer):
+        return None
+    streams = await asyncio.open_unix_connection(sock=observer, limit=2 * limits.BATCH_BYTES)
+    observing = asyncio.create_task(serve(boundary, *streams))
+    await asyncio.sleep(0)  # so that it has begun, however soon the command ends
+    return observing
+
+
 async def _close(daemon: Daemon, tenant: Tenant, scratch: Path) -> list[str]:
+    boundary = daemon.boundaries.get(tenant)
+    if not boundary and (boundary := _add_boundary(daemon, tenant, scratch)):
+        await boundary.record.resume()
     await drain(daemon.pipeline, tenant, scratch, os.geteuid())
     written = await daemon.closer.close_all(tenant, "run")
+    if boundary:
+        await boundary.finish()
+        await boundary.take_spool(scratch / RUN_OBSERVATIONS)
+        written += await boundary.record.close()
+        del daemon.boundaries[tenant]
     # A child that the command left behind may yet run a hook, whose spool needs the same admission and key.
     for path in scratch.iterdir():
-        if path.name not in (RUN_ATTESTERS, RUN_POLICY, RUN_ROOT, RUN_LOCK, KEY_NAME):
+        if path.name not in _KEPT:
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
     return written
 
@@ -72,7 +127,7 @@ async def _close_abandoned(daemon: Daemon, config: Config) -> None:
     """Finish what a power cut, or a hook after the end, left of earlier runs. One that is alive holds its lock."""
     for scratch in config.folder.runs.iterdir():
         with suppress(OSError, BadData):
-            if {_MANIFEST, SPOOL_NAME}.intersection(os.listdir(scratch)):
+            if {_MANIFEST, SPOOL_NAME, RUN_OBSERVATIONS}.intersection(os.listdir(scratch)):
                 with Lock(scratch / RUN_LOCK):
                     await _close(daemon, _tenant(config, scratch), scratch)
             elif scratch.stat().st_mtime < time.time() - _KEPT_SECONDS:

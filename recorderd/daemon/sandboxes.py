@@ -28,13 +28,15 @@ from recorderd.daemon.tenant import Manifest, Role, Tenant
 from recorderd.daemon.transport import unix_listener
 from recorderd.daemon.transport.acceptor import Acceptor
 from recorderd.daemon.transport.connections import EventConnection
+from recorderd.daemon.transport.sensors import Boundary, logged
 from recorderd_durable import files, fingerprint_key
 from recorderd_durable.paths import KEY_NAME, SOCKET_NAME
-from recorderd_format import limits
+from recorderd_format import limits, names
 from recorderd_format.admission import Admission, checked_labels
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time, now_ms
+from recorderd_format.observations import Surroundings
 
 log = structlog.get_logger()
 
@@ -52,6 +54,7 @@ class SandboxSpec(msgspec.Struct, forbid_unknown_fields=True):
     uid: Annotated[int, Meta(ge=0, lt=2**32 - 1)] | None = None
     rate: Annotated[float, Meta(ge=1)] = limits.SANDBOX_RATE
     max_bytes: Annotated[int, Meta(ge=1)] = limits.SANDBOX_BYTES
+    max_observed_bytes: Annotated[int, Meta(ge=1)] = limits.OBSERVED_BYTES
 
 
 class _SandboxState(msgspec.Struct):
@@ -67,6 +70,7 @@ class _OpenSandbox:
     tenant: Tenant
     quota: Quota
     home: Path
+    boundary: Boundary | None = None
     server: Acceptor | None = None
     closing: asyncio.Task[dict[str, Any]] | None = None
 
@@ -76,6 +80,7 @@ class Sandboxes:
         self._connections, self._pipeline, self._sequencer = daemon.connections, daemon.pipeline, daemon.sequencer
         self._quotas, self._closer, self._tracker = daemon.quotas, daemon.closer, daemon.tracker
         self._folder, self._default_admission = daemon.config.folder, daemon.config.admission
+        self._boundaries, self._add_boundary = daemon.boundaries, daemon.add_boundary
         self._mounts = mounts
         self._most = daemon.most_sandboxes
         self._open: dict[str, _OpenSandbox] = {}
@@ -90,6 +95,8 @@ class Sandboxes:
                 self._open[sandbox.stored.spec.name] = sandbox  # so that it can be closed, even if it cannot listen
                 sandbox.quota.charge_stored_records(self._folder.records)
                 restore_last_session(sandbox.tenant, self._folder.records)
+                if sandbox.boundary:
+                    await logged(sandbox.boundary.record.resume())
                 await self._listen(sandbox)
             except (OSError, ValueError) as error:
                 log.error("cannot open a sandbox again", state=str(state), cause=str(error))
@@ -116,7 +123,12 @@ class Sandboxes:
         try:
             await asyncio.to_thread(_store, sandbox)
             await self._listen(sandbox)
+            if sandbox.boundary:
+                await sandbox.boundary.record.open()
         except BaseException:
+            if sandbox.server:
+                sandbox.server.close()
+            self._boundaries.pop(sandbox.tenant, None)
             del self._open[spec.name], self._quotas[sandbox.tenant]
             _erase(sandbox)
             raise
@@ -128,6 +140,11 @@ class Sandboxes:
 
     def id_of(self, name: str) -> str | None:
         return self._named(name).tenant.sandbox_id
+
+    def boundary_of(self, name: str) -> Boundary:
+        if not (boundary := self._named(name).boundary):
+            raise BadData(f'the sandbox {name} takes no observations, since its policy has no "boundary" section')
+        return boundary
 
     async def close(self, name: str, wait: float = limits.STRICT_LAG_SECONDS) -> dict[str, Any]:
         sandbox = self._named(name)
@@ -162,7 +179,12 @@ class Sandboxes:
             root_file=home / "root",
         )
         quota = self._quotas[tenant] = Quota(tenant, spec.rate, spec.max_bytes, self._sequencer)
-        return _OpenSandbox(stored, tenant, quota, home)
+        sandbox = _OpenSandbox(stored, tenant, quota, home)
+        if tenant.admission and tenant.admission.boundary:
+            tenant.boundary = names.BOUNDARY_PREFIX + home.name
+            around = Surroundings(hook_paths=(os.path.realpath(stored.hook_dir),))
+            sandbox.boundary = self._add_boundary(tenant, home, around, spec.max_observed_bytes)
+        return sandbox
 
     async def _listen(self, sandbox: _OpenSandbox) -> None:
         hook_dir = Path(sandbox.stored.hook_dir)
@@ -197,6 +219,9 @@ class Sandboxes:
             log.warning(warnings[0])
             await self._closer.record_nothing_sent(tenant.sender(Role.HOOK, uid))
             written = await self._closer.close_all(tenant, "sandbox")
+        if sandbox.boundary:
+            await sandbox.boundary.finish()
+            written += await sandbox.boundary.record.close()
         missing = await self._tracker.flush(wait, written)
         records = await asyncio.to_thread(outcomes, self._folder, written)
         hook_dir, copy = Path(sandbox.stored.hook_dir), self._folder.sandbox_journals / f"{name}-{tenant.sandbox_id}"
@@ -209,6 +234,7 @@ class Sandboxes:
             log.warning(warnings[-1])
         await asyncio.to_thread(_erase, sandbox, hook_dir_too=not (kept and kept.left_because))
         del self._open[name], self._quotas[tenant]
+        self._boundaries.pop(tenant, None)
         log.info("closed a sandbox", name=name, records=len(records))
         closed = {"name": name, "id": tenant.sandbox_id, "records": records, "missing": missing, "warnings": warnings}
         return closed | {"journal": kept and str(kept.path)}
@@ -257,6 +283,7 @@ def _described(sandbox: _OpenSandbox) -> dict[str, Any]:
         "root": tenant.root,
         "uid": stored.spec.uid,
         "policy_sha256": tenant.admission and tenant.admission.sha256,
+        "boundary": tenant.boundary,
         "opened_at": stored.opened_at,
         "seconds_since_event": tenant.last_event_at and round(max(0, time.time() - tenant.last_event_at), 3),
         "used_bytes": sandbox.quota.used_bytes,

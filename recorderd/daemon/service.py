@@ -227,4 +227,5 @@ class _Service:
         if self._options.idle_seconds is not None and not daemon.socket_lost:
             with suppress(OSError):
                 await daemon.closer.close_held("shutdown")
+        await daemon.boundaries.pause()
         await daemon.release_records()

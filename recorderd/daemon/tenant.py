@@ -17,6 +17,7 @@ class Role(StrEnum):
     """Decides which events a sender may send (`ingest.messages`) and which record they go to (`store.open_records`)."""
 
     HOOK = "hook"  # reports from the agent's side
+    OBSERVER = "observer"  # reports from outside the agent's reach, to the boundary record
 
 
 Client = str | int | None  # who gets one share of time and disk: a sandbox's id, else a uid, or None over HTTP
@@ -72,6 +73,7 @@ class Tenant:
     only_uid: int | None = None
     root: str | None = None  # of the project, for all its sessions
     root_file: Path | None = None  # keeps the root, which the first session fixes if nobody has
+    boundary: str | None = None  # the session id of its boundary record
     last_event_at: float | None = None  # seconds since 1970
     last_session: tuple[Sender, str] | None = None
 

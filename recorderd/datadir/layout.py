@@ -14,6 +14,8 @@ RUN_LOCK = "run.lock"
 RUN_ATTESTERS = "attesters"
 RUN_POLICY = "admission.json"
 RUN_ROOT = "root"
+RUN_BOUNDARY = "boundary"  # the session id of its boundary record
+RUN_OBSERVATIONS = "observations.jsonl"  # batches that the observer could not deliver
 
 
 class DataFolder:

@@ -7,7 +7,7 @@ import re
 
 from recorderd.datadir.layout import is_record
 from recorderd_format.canonical import canonical
-from recorderd_format.names import RECORD_SUFFIX, is_identifier
+from recorderd_format.names import BOUNDARY_PREFIX, RECORD_SUFFIX, is_identifier
 from recorderd_format.native import sha256
 
 # Lower case alone, since a record may be copied to a file system that ignores case.
@@ -33,7 +33,8 @@ def generation(session: str, number: int) -> str:
 
 def base_session(session: str) -> str:
     """A record's session without what marks a successor."""
-    return session[:1] + session[1:].partition("~")[0]
+    kept = len(BOUNDARY_PREFIX) if session.startswith(BOUNDARY_PREFIX) else 1
+    return session[:kept] + session[kept:].partition("~")[0]
 
 
 def file_name(session: str) -> str:

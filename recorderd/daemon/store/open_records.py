@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -33,7 +34,8 @@ log = structlog.get_logger()
 
 RECORDER = f"recorderd/{__version__}"
 IDLE_SECONDS = 10  # then the lock is given up, so that another daemon can resume the session
-_SESSION_OF_RECORD = {Role.HOOK: record_names.record_session}  # from the session id that was sent
+# From the session id that was sent. An observer's is of the daemon's own making.
+_SESSION_OF_RECORD: dict[Role, Callable[[str], str]] = {Role.HOOK: record_names.record_session, Role.OBSERVER: str}
 
 
 class OpenRecords:
@@ -166,6 +168,8 @@ class OpenRecords:
             admission = project_policy.choose(self._config.folder, sender, policy)
             if record.policy_sha256 != (admission.sha256 if admission else None):
                 raise self._closed_for(record, "admission")
+        if sender.role is Role.HOOK and record.boundary != sender.tenant.boundary:
+            raise self._closed_for(record, "boundary")
 
     def _closed_for(self, record: Record, reason: str) -> UnusableRecord:
         """On disk at once: the successor's line 0 must never name a head that a crash can take away."""
@@ -271,6 +275,9 @@ class OpenRecords:
             first |= {"pq_alg": PQ_ALGORITHM, "pq_public_key": keys.pq_key.public_key}
         if admission is project_policy.BAD_POLICY:
             labels[names.BAD_POLICY] = True
+        if admission and admission.boundary and sender.role is Role.HOOK:
+            record.boundary = tenant.boundary
+            labels |= {names.BOUNDARY: tenant.boundary} if tenant.boundary else {names.UNOBSERVED: True}
         if admission and root:
             record.root = labels[names.ROOT] = root
         try:

@@ -15,6 +15,7 @@ from recorderd_format.scope import Scope, is_outside
 Waiter = Callable[[OSError | None], None]
 
 SEALED_AFTER = (names.STOP, names.SESSION_END)
+_OUTCOMES = (names.POST_TOOL_USE, names.POST_TOOL_USE_FAILURE)
 _ONE_SIGNATURE, _TWO_SIGNATURES = 170, 4594  # bytes that they add to a body, with its hash
 
 
@@ -28,6 +29,7 @@ class WriteBatch:
         "head",
         "lines",
         "losses",
+        "outcome",
         "outside",
         "sealed",
         "size",
@@ -42,6 +44,7 @@ class WriteBatch:
         self.outside: list[Line] = []
         self.losses: tuple[Line, ...] = ()
         self.started = self.call = self.sealed = self.closed = False  # holds line 0, a call, a seal, a closing seal
+        self.outcome = False  # holds the end of a call
         self.count, self.head = 0, names.GENESIS
 
 
@@ -57,6 +60,7 @@ class Record:
     root: str | None = None  # that relative paths are under
     policy_sha256: str | None = None
     attesters: object = None  # as `Config.attesters`; None where it is for the daemon's operator to say
+    boundary: str | None = None  # the boundary record that line 0 names
     count: int = 0
     durable_count: int = 0
     head: str = names.GENESIS
@@ -82,6 +86,8 @@ class Record:
             self.batch.call = True
             if self.scope and is_outside(fields["scope"]["outside"]):
                 self.batch.outside.append(fields)
+        elif event in _OUTCOMES:
+            self.batch.outcome = True
         elif event in SEALED_AFTER:
             self.seal(closed_by(fields))
         elif event == names.LOST_EVENTS:

@@ -169,6 +169,7 @@ def _resume(folder: DataFolder, name: str, file: RecordFile, keyring: Keyring, o
     record.scope, record.policy_sha256 = scope, admission.get("policy_sha256") if admission else None
     record.exclusions, record.root = exclusions, verifier.first.get("labels", {}).get(names.ROOT)
     record.attesters = verifier.first.get("labels", {}).get(names.ATTESTERS)
+    record.boundary = verifier.first.get("labels", {}).get(names.BOUNDARY)
     record.count, record.head, record.time_ms = last["seq"] + 1, last["hash"], time_ms
     record.durable_count = record.count
     if last["event"] in SEALED_AFTER:  # the crash came between the two
