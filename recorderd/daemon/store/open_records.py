@@ -137,7 +137,7 @@ class OpenRecords:
             self._check_usable(record, sender, policy, starts, ends)
             record.root = record.root or tenant.root  # an earlier version named none
             if record.scope and record.root and root not in (None, record.root) and (starts or tenant.root):
-                raise UnusableRecord("root")
+                raise self._closed_for(record, "root")
         except UnusableRecord as why:
             log.warning("the session goes on in a successor", session=latest, why=names.SUCCESSOR_REASONS[why.reason])
             return begin(successor, {names.SUCCESSOR: why.reason, **self._link_to(latest)})

@@ -22,20 +22,22 @@ def closers(daemon, session="s"):
     return [labels(line).get("closed_by") for line in daemon.lines(session) if line["event"] == "SessionEnd"]
 
 
-@pytest.mark.parametrize("change", ["policy", "ML-DSA", "ML-DSA and a rotation"])
+@pytest.mark.parametrize("change", ["policy", "root", "ML-DSA", "ML-DSA and a rotation"])
 def test_the_earlier_record_is_closed_before_its_successor_names_its_head(processes, folder, change):
     parties = Attested(processes, folder)
     daemon = Daemon(processes, folder, env=parties.env, policy=POLICY)
     first_key = shutil.copy(daemon.key_json, folder / "first.json")
-    daemon.send("SessionStart")
+    daemon.send("SessionStart", root="/p")
     daemon.stop()
     if change == "policy":
         daemon.admit({"tools": ["Read"]})
-    else:
+    elif "ML-DSA" in change:
         recorderd("keys", "init", "--pq", "--dir", daemon.data, check=True)
     if "rotation" in change:
         recorderd("keys", "rotate", "--dir", daemon.data, check=True)
     daemon.start()
+    if change == "root":
+        daemon.send("SessionStart", root="/q")
     daemon.send("SessionEnd")
     daemon.stop()
 
