@@ -25,6 +25,14 @@ class Token(NamedTuple):
     serial: int
 
 
+class Untrusted(BadData):
+    """The token's one fault is that its signer leads to none of the roots."""
+
+    def __init__(self, why: str, token: Token) -> None:
+        super().__init__(why)
+        self.token = token
+
+
 def check_token(der: bytes, digest: bytes, roots: Roots | None, *, nonce: int | None = None) -> Token:
     """Raises `BadData` unless `der` is a good response over `digest`. Without roots, anyone may have signed it."""
     if len(der) > limits.TSA_TOKEN_BYTES:
@@ -74,9 +82,13 @@ def _check(der: bytes, digest: bytes, roots: Roots | None, nonce: int | None) ->
     at = info["gen_time"].native
     if not signer.valid[0] <= at <= signer.valid[1]:
         raise BadData("its time lies outside its signer's certificate's validity")
+    token = Token((at - EPOCH) // timedelta(milliseconds=1), signer.name, algorithm, info["serial_number"].native)
     if roots:
-        roots.check_chain(signer.certificate, signer.others, at)
-    return Token((at - EPOCH) // timedelta(milliseconds=1), signer.name, algorithm, info["serial_number"].native)
+        try:
+            roots.check_chain(signer.certificate, signer.others, at)
+        except Exception as error:  # also a certificate that is only read now: anyone can add one to a token
+            raise Untrusted(str(error), token) from None
+    return token
 
 
 def _signed_data(der: bytes) -> cms.SignedData:

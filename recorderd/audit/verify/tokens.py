@@ -14,7 +14,7 @@ from recorderd_format import merkle, names
 from recorderd_format.errors import BadData, Prefixed
 from recorderd_format.statements import is_sha256
 from recorderd_tsa.roots import Roots
-from recorderd_tsa.token import Token, check_token
+from recorderd_tsa.token import Token, Untrusted, check_token
 
 _BATCHES = 16_384  # whose tokens are remembered as sound
 
@@ -58,8 +58,8 @@ class TokenReader:
         """The token, and whether its root is trusted."""
         try:
             return check_token(der, digest, self._roots), True
-        except BadData:  # raises again unless the root was the only fault
-            return check_token(der, digest, None), False
+        except Untrusted as untrusted:
+            return untrusted.token, False
 
 
 # A folder's records share the roots, the chains that were built from them, and the batches' tokens.

@@ -70,13 +70,15 @@ def test_a_proof_of_an_untrusted_authority_is_not_counted(folder, verify, strict
     assert "no token from a trusted authority" in verdict["first_failure"]["why"]
 
 
-def test_a_shared_token_is_checked_once(folder, authority, monkeypatch):
+@pytest.mark.parametrize("trusted", [True, False])
+def test_a_shared_token_is_checked_once(folder, authority, monkeypatch, trusted):
+    roots = (authority if trusted else Authority(folder / "other")).root_pem
     first, *others = forgers = [session(f"s{number}") for number in range(10)]
     first.batched(authority, beside=others, lag_ms=500)
     checked, check = [], tokens.check_token
     monkeypatch.setattr(tokens, "check_token", lambda *args: checked.append(args) or check(*args))
     for forger in forgers:
-        assert check_record(forger.save(folder), Demands(ca_file=authority.root_pem), parallel=False).ok
+        assert check_record(forger.save(folder), Demands(ca_file=roots), parallel=False).ok == trusted
     assert len(checked) == 2
 
 
