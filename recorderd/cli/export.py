@@ -59,7 +59,7 @@ def export(
         print_json({"output": str(output), **totals.as_json(), "exit_code": int(failed)})
     else:
         audit_output.print_problems(totals, err=not output)
-        audit_output.print_not_checked(overview.passed_over(totals))
+        audit_output.print_not_checked([*overview.unlisted(demands), *overview.passed_over(totals)])
         if output:
             say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
     if demands.keys:

@@ -53,7 +53,8 @@ def report(
         totals.add(BriefVerdict.of(verdict))
     faults = disclosed.faults()
     command = repeat_command([name if os.path.isdir(name) else find_record(name, data_dir) for name in named])
-    unknown = list(overview.completeness(totals, demands, span)) if any(map(os.path.isdir, named)) else []
+    unlisted = [] if totals.survey.folders else list(overview.unlisted(demands))
+    unknown = list(overview.completeness(totals, demands, span)) if totals.survey.folders else unlisted
     audit_output.write_output(output, render(sections, totals, faults, unknown, demands, command))
 
     failed = totals.exit_code == 1 or bool(faults)
@@ -62,7 +63,7 @@ def report(
         print_json({"output": str(output), **totals.as_json(), **verdicts})
     else:
         audit_output.print_problems(totals)
-        audit_output.print_not_checked([*overview.other_keys(totals), *overview.passed_over(totals)])
+        audit_output.print_not_checked([*unlisted, *overview.other_keys(totals), *overview.passed_over(totals)])
         for fault in faults:
             say(f"FAILED: {fault}", "red")
         say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")

@@ -69,6 +69,7 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Path 
             _print_totals(totals, outside, demands, span)
     else:
         audit_output.print_missing(totals, err=as_json)
+        audit_output.print_not_checked(overview.unlisted(demands))
     sys.exit(totals.exit_code)
 
 

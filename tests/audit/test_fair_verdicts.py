@@ -86,6 +86,16 @@ def test_a_successor_shows_offline_that_the_record_before_it_was_cut_short(sessi
     assert cut.exit_code == 1 and "cut short" in cut.output.splitlines()[0]
 
 
+def test_a_record_that_was_moved_to_another_folder_is_still_its_successors_beginning(folder, cli):
+    earlier = Forger().work()
+    successor_of(earlier, "s1~2").save(folder / "records")
+    earlier.save(folder / "old")
+    assert "without the record that it follows" not in cli("verify", folder).output
+    Forger().call().close().save(folder / "old")  # another session of that name
+    done = cli("verify", folder)
+    assert done.exit_code == 0 and "without the record that it follows" in done.output
+
+
 def test_the_successor_of_a_moved_record_names_it_without_a_count(folder, cli):
     Forger("s1~2", labels={names.SUCCESSOR: "moved", names.FOLLOWS: "s1"}).work().save(folder)
     assert "moved out of the data folder. It follows s1." in cli("verify", folder / "s1~2.jsonl").output

@@ -1,7 +1,7 @@
 """Adds up many verdicts, and finds the records that contradict each other."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -111,7 +111,18 @@ class Totals:
 
     @property
     def absent_predecessors(self) -> int:
-        return len(self._awaited)
+        """One in another folder, as `move` leaves it, counts only if it fits: it may be another owner's."""
+        files = defaultdict[str, list[str]](list)
+        for (_, session), file in self._sessions.items() if self._awaited else ():
+            files[session] += [file] if file else []
+
+        def is_here(session: str, count: int, head: str) -> bool:
+            return any(not count or self._head_at(file, count) == head for file in files[session])
+
+        return sum(
+            not all(is_here(session, count, head) for _, count, head in successors)
+            for (_, session), successors in self._awaited.items()
+        )
 
     def _compare(self, brief: BriefVerdict) -> None:
         """Of two copies of one record, the shorter must be the start of the longer."""

@@ -72,6 +72,12 @@ def other_keys(totals: Totals) -> Iterator[str]:
             yield f"{counted(count, 'session')} that the witness {url} saw under keys that follow no pinned one."
 
 
+def unlisted(demands: Demands) -> Iterator[str]:
+    """For a command that asked the witnesses about its records alone."""
+    if demands.ask_witness:
+        yield "Whether other records were withheld: that takes `recorderd verify` on a folder."
+
+
 def completeness(totals: Totals, demands: Demands, span: Span) -> Iterator[str]:
     if not demands.ask_witness or totals.unanswered:
         yield "Whether a record was withheld, or cut short and closed again: that takes --ask-witness."

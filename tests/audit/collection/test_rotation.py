@@ -116,6 +116,23 @@ def test_the_manuals_command_catches_a_session_withheld_behind_a_rotation(proces
     assert audit("--follow-successions", daemon.key_json).returncode == 3
 
 
+def test_a_command_that_asks_a_witness_and_lists_no_sessions_says_so(folder, witness, cli):
+    shown = heard(Forger("shown").work(), witness).save(folder / "handover")
+    heard(Forger("withheld").work(), witness)
+    report = folder / "report.html"
+    for command in (
+        ("verify", shown),
+        ("verify", shown, "--json"),
+        ("report", shown, "-o", report),
+        ("export", shown.parent, "-o", folder / "calls.csv"),
+    ):
+        done = cli(*command, *asking(witness))
+        assert done.exit_code == 0 and "Whether other records were withheld" in done.output, command
+    assert "Whether other records were withheld" in report.read_text()
+    whole = cli("verify", shown.parent, *asking(witness))
+    assert whole.exit_code == 1 and "Whether other records were withheld" not in whole.output
+
+
 def test_chains_forks_and_circles_are_followed_across_witnesses(processes, folder, witness, cli):
     second = Witness(processes, folder / "second", env={"WITNESS_TOKEN": witness.token})
     shown = heard(Forger("shown", pq="pq").work(), witness, second)
