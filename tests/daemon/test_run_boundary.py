@@ -1,0 +1,101 @@
+"""The daemon of a run, with this test in the place of its supervisor and its observer."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from recorderd.datadir.layout import RUN_LOCK, RUN_OBSERVATIONS, RUN_POLICY, RUN_ROOT, DataFolder
+from recorderd_format import names
+from tests.daemon.test_boundary_record import POLICY, batch, read, recorded
+from tests.support import wait_for
+from tests.support.attested import Attested
+from tests.support.daemon import Wire, labels, lines_of, message, verdict
+
+DAEMON = """
+import json, os, socket, sys
+from pathlib import Path
+from recorderd.daemon.config import Config, url_list
+from recorderd.daemon.daemon import run_loop
+from recorderd.daemon.run_daemon import run_daemon
+from recorderd.daemon.transport.unix_listener import bind
+from recorderd.datadir.layout import DataFolder
+from recorderd_durable.lock import Lock
+from recorderd_net import logs
+
+logs.configure()
+scratch, (supervisor, observer) = Path(sys.argv[1]), (socket.socket(fileno=int(n)) for n in sys.argv[2:])
+witnesses, authorities = (url_list(os.environ.get(name, "off")) for name in ("HIVE_WITNESS_URL", "HIVE_TSA_URL"))
+config = Config(DataFolder(), witnesses=witnesses, authorities=authorities)
+with Lock(scratch / "%s"):
+    listener = bind(scratch / "s", 0o600)
+    print(json.dumps(run_loop(run_daemon(config, config.prepare(), scratch, listener, supervisor, observer))))
+"""
+
+
+class Run:
+    def __init__(self, processes, name, env=None):
+        self.scratch = DataFolder().runs / name
+        self.scratch.mkdir(parents=True)
+        (self.scratch / RUN_POLICY).write_text(json.dumps(POLICY))
+        (self.scratch / RUN_ROOT).write_text("/w")
+        (self._supervisor, first), (self._observer, second) = socket.socketpair(), socket.socketpair()
+        with first, second:
+            ends = first.fileno(), second.fileno()
+            command = sys.executable, "-c", DAEMON % RUN_LOCK, self.scratch, *map(str, ends)
+            self.process = processes.start(*command, pass_fds=ends, stdout=subprocess.PIPE, env=env)
+        with self._observer.makefile("rb") as lines:
+            self.welcome = json.loads(lines.readline())
+        self.path = DataFolder().records / f"{self.welcome['record']}.jsonl"
+
+    def observe(self, sent):
+        self._observer.sendall(json.dumps(sent).encode() + b"\n")
+
+    def send(self, event):
+        with Wire(self.scratch / "s") as wire:
+            assert wire.ask(message(event))["ok"]
+
+    def end(self):
+        with self._observer:
+            self._supervisor.close()
+            return self.process.communicate(timeout=60)[0]
+
+
+def test_a_run_has_a_boundary_record_that_is_witnessed_and_stamped(processes, folder):
+    attested = Attested(processes, folder)
+    run = Run(processes, "a", attested.env)
+    assert (run.welcome["policy"], run.welcome["surroundings"]["root"]) == (POLICY, "/w")
+    run.send("SessionStart")
+    run.observe(batch(read("a.py"), last=True))
+    report = json.loads(run.end())
+    assert [(each["ok"], each["boundary"]) for each in report["records"]] == [(True, False), (True, True)]
+    assert (recorded(run.path), report["missing"]) == ([("a.py", False)], [])
+    attested.assert_strict(*(each["file"] for each in report["records"]), key=DataFolder().key_json)
+
+
+def test_a_session_that_is_resumed_in_another_run_goes_on_in_a_successor(processes):
+    for name in "ab":
+        run = Run(processes, name)
+        run.send("SessionStart")
+        run.end()
+    first = labels(lines_of(DataFolder().records / "s~2.jsonl")[0])
+    assert (first["successor"], first["boundary"]) == ("boundary", run.welcome["record"])
+    assert [labels(line)["session"] for line in lines_of(run.path) if line["event"] == names.SESSION_OPENED] == ["s~2"]
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_the_observers_spool_is_written_once_and_a_later_run_closes_what_a_crash_left(processes, crash):
+    run, first = Run(processes, "a"), batch(read("a.py"))
+    run.observe(first)
+    wait_for(lambda: recorded(run.path))
+    spooled = first, batch(read("/etc/secret"), last=True)
+    (run.scratch / RUN_OBSERVATIONS).write_text("".join(f"{json.dumps(each)}\n" for each in spooled))
+    if crash:
+        run.process.kill()
+    run.end()
+    Run(processes, "b").end()
+    assert recorded(run.path) == [("a.py", False), *[("gap", True)] * crash, ("/etc/secret", True)]
+    assert labels(lines_of(run.path)[-2])["closed_by"] == "run"
+    assert verdict(run.path)
