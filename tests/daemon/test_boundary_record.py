@@ -156,7 +156,15 @@ def test_a_damaged_record_goes_on_in_a_successor_that_names_its_sensors(daemon):
     assert (damaged["ok"], successor["ok"], successor["boundary"]) == (False, True, True)
     lines = lines_of(Path(successor["file"]))
     assert (labels(lines[0])["follows"], lines[2]["event"]) == (box.session, names.SENSOR_STARTED)
-    assert recorded(Path(successor["file"])) == [("/etc/secret", True)]
+    assert recorded(Path(successor["file"])) == [("gap", True), ("/etc/secret", True)]
+
+
+def test_deleting_the_record_does_not_leave_one_that_is_quiet(daemon):
+    box = Sandbox(daemon)
+    box.observe(read("/etc/secret"))
+    box.path.unlink()
+    (successor,) = box.control.close("box")["records"]
+    assert recorded(Path(successor["file"])) == [("gap", True)]
 
 
 def test_past_the_quota_those_inside_are_counted_first_and_a_count_of_those_outside_is_outside(daemon):

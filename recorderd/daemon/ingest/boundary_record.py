@@ -15,6 +15,7 @@ from recorderd.daemon.ingest.closing import Closer
 from recorderd.daemon.ingest.pipeline import Pipeline
 from recorderd.daemon.store.committer import Committer
 from recorderd.daemon.store.open_records import OpenRecords
+from recorderd.daemon.store.record import Record
 from recorderd.daemon.store.recovery import opener_of
 from recorderd.daemon.tenant import Manifest, Role, Tenant
 from recorderd.datadir.layout import DataFolder
@@ -22,7 +23,7 @@ from recorderd_format import limits, names
 from recorderd_format.admission import Admission, Labels, boundary_policy
 from recorderd_format.boundary import Judge, Judgement
 from recorderd_format.boundary_lines import lines_of, unseen_line, well_formed
-from recorderd_format.canonical import canonical
+from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
 from recorderd_format.lines import Line, now_ms
 from recorderd_format.observations import Batch, Kind, Observation, Sensor, Surroundings, Unseen, Welcome
@@ -53,6 +54,7 @@ class BoundaryRecord:
         self.session = tenant.boundary
         self._surroundings = msgspec.structs.replace(surroundings, keys=os.path.realpath(self._folder.keys))
         self._max_bytes = max_bytes
+        self._file_name = ""  # of the record or its latest successor
         self._of = "sandbox" if tenant.sandbox else "run"
         self._manifest = Manifest(home / MANIFEST)
         # A tenant apart, so that neither's bytes count against the other's quota.
@@ -75,7 +77,7 @@ class BoundaryRecord:
         """Take over from another daemon."""
         async with self._turn() as state:
             last = [*self._manifest][-1:]
-            state.closed |= state.name is None and any(self._folder.closed.joinpath(name).exists() for name in last)
+            state.closed |= not state.used_bytes and any(self._folder.closed.joinpath(name).exists() for name in last)
             if not state.closed:
                 self._crashed = not state.stopped
                 await self._write([({"event": names.DAEMON_STARTED}, {}), *await self._unnamed_sessions(state)])
@@ -219,11 +221,12 @@ class BoundaryRecord:
             entries = [_unseen("gap"), *entries]
         for start in range(0, len(entries) or 1, _SIGNED_AT_ONCE):
             self._sender.tenant.root = self._tenant.root
+            self._records.check_in_place(self._file_name)
             record = self._records.for_session(self._sender, self.session)
+            self._file_name = record.name
             some = entries[start : start + _SIGNED_AT_ONCE]
-            if record.name != state.name:  # a successor says by itself who is watching
-                some = [*(({"event": names.SENSOR_STARTED}, {**each}) for each in state.sensors.values()), *some]
-                state.name = record.name
+            if record.batch.started:
+                some = [*_first_lines(record, state), *some]
             for fields, labels in some:
                 record.add(fields, labels)
                 state.note(fields["event"], labels)
@@ -239,6 +242,13 @@ def _own_admission(admission: Admission) -> Admission:
     own = Admission.of(boundary_policy(admission.policy))
     signed = {names.BOUNDARY_SECTION: canonical(admission.boundary).decode(), names.SESSIONS_POLICY: admission.sha256}
     return replace(own, labels={**own.labels, **signed})
+
+
+def _first_lines(record: Record, state: BoundaryState) -> list[Entry]:
+    """A successor says by itself who is watching, and does not pass for quiet if earlier lines may be gone."""
+    entries: list[Entry] = [({"event": names.SENSOR_STARTED}, {**each}) for each in state.sensors.values()]
+    why = parse(record.batch.lines[0][0])["labels"].get(names.SUCCESSOR)
+    return [*entries, _unseen("gap")] if why in ("moved", "damaged") else entries
 
 
 def _sensor_labels(sensor: Sensor) -> Labels:

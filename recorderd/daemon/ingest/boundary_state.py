@@ -20,7 +20,6 @@ _OF_A_SENSOR = (names.SENSOR, names.KINDS, names.WATCH, names.PROXY)
 
 @dataclass(slots=True)
 class BoundaryState:
-    name: str | None = None  # of its latest file
     used_bytes: int = 0
     sessions: set[str] = field(default_factory=set)
     sensors: dict[tuple[object, ...], Labels] = field(default_factory=dict)  # that have started and not stopped
@@ -59,7 +58,6 @@ def read_state(records: Path, file_names: Iterable[str]) -> BoundaryState:
     state = BoundaryState()
     for name in file_names:
         with suppress(FileNotFoundError, PermissionError), LineReader(records / name) as file:
-            state.name = name
             for text in file.forwards():
                 state.used_bytes += len(text)
                 if not text.startswith(_OBSERVATIONS):
