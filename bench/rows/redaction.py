@@ -13,6 +13,7 @@ _SECRETS = {"held-out.jsonl": 0.95, "cases.jsonl": 1}
 # Each is repeated, and makes one rule start again and again.
 _HOSTILE = {
     "names": "password = x\n",
+    "names without spaces": "password=",
     "open quotes": 'token="a ',
     "key headers": "-----BEGIN PRIVATE KEY-----",
     "addresses": "://a:b@",

@@ -178,6 +178,7 @@ def _is_dotted_phrase(value: str, name: str) -> bool:
 def _next_argument(text: Text, start: int, at: int, strength: int) -> Span | None:
     """`put("password", "…")` and `["--password", "…"]`, but no other list of names."""
     found, opening = quoted(text, text.skip(at, " "), strength), text.before(start, 80).rstrip(WORD + ".\\" + QUOTES)
+    opening = opening.removesuffix(" ")
     is_call = opening[-1:] == "(" and opening[-2:-1].isalpha()
     if found and is_call and text.plain[found[1] : found[1] + 4].lstrip(QUOTES + "\\ ")[:1] == ")":
         return found
@@ -274,6 +275,7 @@ EXAMPLES = (
     'if (password === "«Admin#2024»") {',
     'dataSource.setPassword("«Spring2025!»");',
     "define('DB_PASSWORD', '«wp#Pass99»');",
+    "define( 'DB_PASSWORD', '«marmalade»' );",
     'os.environ.get("DB_PASSWORD", "«Fallback123»")',
     "process.env.JWT_SECRET || '«keyb0ard-c4t!»'",
     "${DB_PASSWORD:-«Local-dev-42»}",

@@ -30,12 +30,14 @@ _SECRET_KINDS = frozenset(
     "preshared app application auth client consumer license licence subscription service admin root deploy session "
     "jwt hmac aes ssh webhook storage write server seed recovery pass unseal".split()
 )
-# Before a secret's word, these make it no secret.
+# Before a secret's word, these make it a question or a setting about the secret.
+_ASKING = frozenset("mask max min num has is no show hide use allow forgot".split())
+# These make a key or a token no secret. A host's or a cache's password still is one.
 _OPEN_KINDS = frozenset(
     "public pub publishable primary foreign sort partition cache idempotency next page pagination continuation cursor "
-    "sync cancel cancellation pad eos bos unk sep cls mask start end max min num has is no show hide use allow "
-    "forgot compiler render first second last site host object row socket".split()
+    "sync cancel cancellation pad eos bos unk sep cls start end first second last site host object row socket".split()
 )
+_PASSES = ("compiler", "render", "first", "second", "last", "next", "start", "end", "sort", "sync")  # over data
 # After it, these leave it what it is.
 _SAME = frozenset(
     "value val str string text plain plaintext raw data base b hex confirm confirmation again prod production dev "
@@ -78,7 +80,8 @@ def _strength(name: str) -> int:
     for index in reversed(range(len(words))):
         word, kind = words[index], words[index - 1] if index else ""
         if strength := _of_word(word, kind):
-            return NOTHING if kind in _OPEN_KINDS else min(strength, most)
+            is_open = kind in _OPEN_KINDS if strength < PASSWORD else word == "pass" and kind in _PASSES
+            return NOTHING if is_open or kind in _ASKING else min(strength, most)
         if word in ABOUT:
             return NOTHING
         if word not in _SAME:
@@ -96,8 +99,10 @@ def _of_word(word: str, kind: str) -> int:
 
 
 EXAMPLES = {
-    PASSWORD: "DB_PASSWORD dbPassword PGPASSWORD db-pass MYSQL_PWD client_secret SECRET_KEY_BASE password2 wpa_psk",
+    PASSWORD: "DB_PASSWORD dbPassword PGPASSWORD db-pass MYSQL_PWD client_secret SECRET_KEY_BASE password2 wpa_psk "
+    "EMAIL_HOST_PASSWORD primary_password cache_pass",
     TOKEN: "x-api-key APIKey apikey _authToken AccountKey client-key-data GITHUB_TOKEN_CI Authorization",
     HINT: "key STRIPE_KEY PHPSESSID AUTH_SALT",
-    NOTHING: "secretName password_file token_type max_tokens pad_token NextToken public_key author bypass keyboard",
+    NOTHING: "secretName password_file token_type max_tokens pad_token NextToken public_key author bypass keyboard "
+    "first_pass has_password host_key",
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+import sys
 
 from recorderd_journal.redaction.names import HINT, PASSWORD, TOKEN, strength_of, words_of
 from recorderd_journal.redaction.text import (
@@ -71,19 +71,36 @@ _BOASTS = (
 _OWNERS = ("admin", "root", "db", "app", "my", "dev", "prod", "redis", "postgres")  # nor is `rootpass`
 
 
+class _PairWeights(dict[int, int]):
+    """For two bytes: `_PAIR` if both are letters or digits, plus how odd they are together, in tenths.
+
+    Filled as pairs come, since a hook has no time to make the whole table.
+    """
+
+    def __missing__(self, pair: int) -> int:
+        first, second = pair.to_bytes(2, sys.byteorder).decode()
+        if first not in ALPHANUMERIC or second not in ALPHANUMERIC:
+            weight = 0
+        elif first in DIGITS or second in DIGITS:
+            weight = _PAIR + 10 * ((first in DIGITS) != (second in DIGITS))
+        elif first.islower() and second.isupper():
+            weight = _PAIR + 6
+        else:
+            weight = _PAIR + 10 * (second.lower() not in _FOLLOWERS[first.lower()])
+        self[pair] = weight
+        return weight
+
+
+_PAIR = 10 * REACH  # more than all the tenths of a value, so one sum holds both counts
+_weight_of = _PairWeights().__getitem__
+
+
 def oddness(value: str) -> float:
     """The share of neighbouring letters and digits that would be odd in a word or a name."""
-    odd, pairs = 0.0, 0
-    for first, second in pairwise(value[:REACH]):
-        if first in ALPHANUMERIC and second in ALPHANUMERIC:
-            pairs += 1
-            if first in DIGITS or second in DIGITS:
-                odd += (first in DIGITS) != (second in DIGITS)
-            elif first.islower() and second.isupper():
-                odd += 0.6
-            else:
-                odd += second.lower() not in _FOLLOWERS[first.lower()]
-    return odd / pairs if pairs else 0
+    data = value[:REACH].encode("ascii", "replace")
+    data += b" " * (2 - len(data) % 2)  # of even length, so that the shifted copy gives the other pairs
+    pairs, tenths = divmod(sum(map(_weight_of, memoryview(data + data[1:] + b" ").cast("H"))), _PAIR)
+    return tenths / (10 * pairs) if pairs else 0
 
 
 def is_random(value: str, shortest: int = 16) -> bool:

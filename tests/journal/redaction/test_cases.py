@@ -38,6 +38,17 @@ def test_the_api_journals_no_secret_and_all_else(folder, case):
     assert faults(case, journal.path) == []
 
 
+def test_of_secrets_in_real_looking_files_95_in_100_go_and_all_else_stays(folder):
+    cases, found = read_cases(Path(__file__).parents[2] / "data/redaction/held-out.jsonl"), []
+    for case in cases:
+        with Journal("h", trace_dir=folder) as journal:
+            journal.tool_result("Read", *case["texts"], id="c")
+        found += [(fault in case["gone"], fault) for fault in faults(case, journal.path)]
+    count = sum(len(case["gone"]) for case in cases)
+    assert [fault for is_secret, fault in found if not is_secret] == []
+    assert count >= 200 and len(found) <= 0.05 * count, found
+
+
 def test_the_hook_journals_no_secret_and_all_else(processes, folder):
     daemon, traces = Daemon(processes, folder), folder / "traces"
     for number in range(max(len(case["texts"]) for case in CASES)):  # a run's next result goes to another process
