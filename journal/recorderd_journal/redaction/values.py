@@ -78,7 +78,7 @@ class _PairWeights(dict[int, int]):
     """
 
     def __missing__(self, pair: int) -> int:
-        first, second = pair.to_bytes(2, sys.byteorder).decode()
+        first, second = map(chr, pair.to_bytes(2, sys.byteorder))
         if first not in ALPHANUMERIC or second not in ALPHANUMERIC:
             weight = 0
         elif first in DIGITS or second in DIGITS:

@@ -16,6 +16,7 @@ from google import genai
 import recorderd
 from recorderd import Journal, materialize
 from recorderd_journal.providers.codec import Codec
+from recorderd_journal.run_file import RunFile
 from tests.journal.providers.clients import APIS, Chat, Gemini, Messages, Responses, outcome
 from tests.journal.support import answer, calls, everything_in, payloads, types, user
 from tests.support.machine import model
@@ -151,7 +152,7 @@ def test_another_model_is_a_swap_that_damages_no_message(folder, server, api):
 
 @each_api
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("broken", [(Codec, "answer"), (Codec, "__init__"), (Journal, "_write")])
+@pytest.mark.parametrize("broken", [(Codec, "answer"), (Codec, "__init__"), (RunFile, "write")])
 async def test_a_fault_of_the_journal_s_never_reaches_the_call(
     folder, server, api, stream, broken, monkeypatch, caplog
 ):

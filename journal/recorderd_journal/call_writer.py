@@ -1,0 +1,161 @@
+"""Writes a run's model calls, their answers and its model swaps."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from recorderd_journal.appender import Draft
+from recorderd_journal.conversation import exact_items
+from recorderd_journal.execution import Execution
+from recorderd_journal.failsafe import never_raises
+from recorderd_journal.fold import MODEL_NAMED
+from recorderd_journal.hashes import observed_version
+from recorderd_journal.model_calls import MAIN, ModelCall, ModelCalls
+from recorderd_journal.providers.apis import CODECS
+from recorderd_journal.providers.calls import Json, Request
+from recorderd_journal.providers.exchange import Exchange
+from recorderd_journal.providers.usage import token_counts
+from recorderd_journal.run_file import RunFile
+from recorderd_journal.values import plain
+
+
+def describe_answer(
+    stop_reason: str | None,
+    tool_calls: Iterable[str],
+    usage: object,
+    model: str | None,
+    request_id: str | None,
+    incomplete: bool,
+) -> Json:
+    """The metadata of a `model_response` whose cost nobody gave."""
+    return {
+        "stop_reason": plain(stop_reason),
+        "tool_calls": list(map(plain, tool_calls)),
+        "usage": token_counts(plain(usage)),
+        "cost_source": "none",
+        "effective_model": plain(model),
+        "provider_request_id": plain(request_id),
+        **({"incomplete": True} if incomplete else {}),
+    }
+
+
+class CallWriter:
+    """Works under the file's lock."""
+
+    def __init__(self, file: RunFile, calls: ModelCalls, execution: Execution) -> None:
+        self._file, self._calls, self._execution = file, calls, execution
+        self.api = ""  # of the main conversation's latest request, if a codec read it
+        self._sdk_provider = ""
+        self._exchanges: dict[Exchange, ModelCall] = {}
+
+    def exchange(self, request: Request, *, aside: bool = False) -> Exchange:
+        with self._file.lock:
+            exchange = Exchange(CODECS[request.api], self._end_exchange)
+            self._exchanges[exchange] = self._write_call(request, aside)
+            return exchange
+
+    @never_raises
+    def _end_exchange(self, exchange: Exchange) -> None:
+        with self._file.lock:
+            if (call := self._exchanges.pop(exchange, None)) is None:
+                return
+            self._calls.end(call)
+            answer = exchange.codec.answer()
+            if answer.complete or answer.text or answer.tool_calls or answer.usage or answer.model:
+                tools = [use.name for use in answer.tool_calls]
+                about = describe_answer(
+                    answer.stop_reason, tools, answer.usage, answer.model, exchange.request_id, not answer.complete
+                )
+                self.response(call, answer.text, about)
+                if not (exchange.error or answer.error):
+                    return
+            self.error(exchange.error or answer.error or "no answer was read", call=call)
+
+    def call(self, request: Request, aside: bool) -> ModelCall:
+        with self._file.lock:
+            self._calls.give_up_own("compaction" if aside else "act")
+            self._calls.keep_own(call := self._write_call(request, aside))
+            return call
+
+    def _write_call(self, request: Request, aside: bool) -> ModelCall:
+        self.end_abandoned()
+        calls, given = self._calls, exact_items(request.messages)
+        provider = self._provider_of(request)
+        swaps = bool(request.model) and request.model != self._execution.model
+        drafts: list[Draft] = []
+        if not aside and calls.is_main(request, given, swaps and bool(self._execution.model)):
+            self.api = request.api or self.api
+            if swaps:
+                self.swap(request.model, provider=provider, source="request")
+            self._sdk_provider = request.provider
+            drafts, conversation = calls.advance_main(request, given), MAIN
+            content = calls.main.set_parameters(request.parameters)
+            head = self._file.upcoming_seq() + len(drafts) - 1 if drafts else self._file.context_head
+            metadata = {"context_head": head, **calls.main.hashes()}
+            self.settle_version(metadata, request.messages)
+        else:
+            conversation, content, metadata = calls.advance_side(request, given, aside)
+        call = calls.begin("compaction" if aside else "act", conversation)
+        metadata = {"turn": call.turn, "phase": call.phase, "num_messages": len(request.messages), **metadata}
+        if request.model:
+            metadata |= {"model": request.model, "provider": provider}
+            if request.model != self._execution.model:
+                call.other_model = {"model": request.model, "provider": provider}
+        if request.api or request.omitted:
+            about = {"api": request.api, "headers": request.headers, "omitted": request.omitted}
+            metadata |= {name: value for name, value in about.items() if value}
+        self._file.write([*drafts, ("model_call", content, metadata)], sync=True)
+        return call
+
+    def settle_version(self, call: Mapping[str, object], messages: Sequence[object]) -> None:
+        if not self._file.names["harness_version_hash"]:
+            self._file.set_version(observed_version(self._execution.model, call, map(plain, messages)))
+
+    def _provider_of(self, request: Request) -> str:
+        """The run's own name for its provider holds until a request comes from another SDK."""
+        same = not request.provider or self._sdk_provider in ("", request.provider)
+        return (self._execution.provider if same else "") or request.provider
+
+    def end_abandoned(self) -> None:
+        if self._exchanges:
+            for exchange in [exchange for exchange in self._exchanges if exchange.abandoned]:
+                self._end_exchange(exchange)
+
+    def end_all(self) -> None:
+        for exchange in list(self._exchanges):
+            self._end_exchange(exchange)
+
+    def response(self, call: ModelCall | None, text: str, about: Json) -> None:
+        """`about` is from `describe_answer`."""
+        with self._file.lock:
+            call = self._calls.end(call)
+            metadata = {"turn": call.turn + 1, "phase": call.phase, **about, **call.other_model}
+            self._file.emit("model_response", {"text": plain(text)}, metadata)
+
+    def error(self, error: BaseException | str, *, call: ModelCall | None = None) -> None:
+        status = getattr(error, "status_code", None) or getattr(error, "code", None)
+        with self._file.lock:
+            call = self._calls.end(call)
+            metadata = {"turn": call.turn + 1, "phase": call.phase, "status": status if type(status) is int else None}
+            kind = error if isinstance(error, str) else type(error).__name__
+            self._file.emit("model_error", {"error": kind}, metadata)
+
+    def swap(
+        self,
+        model: str,
+        *,
+        provider: str = "",
+        reason: str = "",
+        source: str = "operator",
+        messages: Sequence[object] | None = None,
+    ) -> None:
+        with self._file.lock:
+            if messages is not None:
+                self._file.write(self._calls.main.advance(messages))
+            run = self._execution
+            before, after = f"{run.provider}:{run.model}", f"{provider or run.provider}:{model}"
+            if not run.model:  # the first to be named
+                run.models_used[0] |= {"model": model, "provider": provider or run.provider}
+                self._file.emit(MODEL_NAMED, {}, {"to": after})
+                return
+            metadata = {"from": before, "to": after, "turn": run.turns, "source": source}
+            metadata |= {"blocks_dropped": self._calls.main.strip(self.api), **({"api": self.api} if self.api else {})}
+            self._file.emit("model_swap", {"reason": reason}, metadata)
