@@ -19,8 +19,9 @@ def outcome_lines(records: list[dict[str, Any]], missing: list[str]) -> Iterator
         summary = record["summary"]
         outside, shown = summary["tool_calls_outside"], summary["outside_admission"][:_SHOWN]
         least = sentences.at_least(summary["lost_events"])
+        asked = summary["tool_calls_asked"]
         facts = [
-            least + counted(summary["tool_calls_asked"], "call"),
+            f"{counted(asked, 'line')} of observations" if record.get("boundary") else least + counted(asked, "call"),
             f"{least}{outside:,} outside the admission" if summary["admission"] else "no admission",
             *(f"{counted(n, 'event')} {how}" for how in ("lost", "partial") if (n := summary[f"{how}_events"])),
         ]

@@ -163,7 +163,7 @@ def test_deleting_the_record_does_not_leave_one_that_is_quiet(daemon):
     box = Sandbox(daemon)
     box.observe(read("/etc/secret"))
     box.path.unlink()
-    (successor,) = box.control.close("box")["records"]
+    *_, successor = box.control.close("box")["records"]
     assert recorded(Path(successor["file"])) == [("gap", True)]
 
 

@@ -198,3 +198,11 @@ def test_the_demo_passes_the_honest_record_and_catches_both_forgeries(folder):
     ]
     assert "recorderd:   line 31: Write: path /home/dev/outside.txt" in done.stdout
     assert not (folder / "mine").exists()
+
+
+def test_the_last_words_name_the_boundary_record_if_the_policy_asks_for_one(policy):
+    policy.write_text('{"boundary": {}}')
+    done = recorderd("run", "--admission", policy, "--", "true")
+    (boundary,) = DataFolder().records.glob("boundary~*.jsonl")
+    assert f"boundary record {boundary}" in done.stderr
+    assert labels(lines_of(boundary)[0])["boundary_of"] == "run"
