@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from recorderd_boundary import procfs
+from recorderd_boundary.kernel import Memory
 from recorderd_boundary.view import AT_FDCWD, View
 from recorderd_format.observations import Actor
 
@@ -37,8 +38,14 @@ class Actors:
     no other. All others are tools.
     """
 
-    def __init__(self, first: int, cast: Cast, view: View, environment: list[bytes]) -> None:
-        self._cast, self._view, self._environment = cast, view, frozenset(environment)
+    def __init__(self, first: int, cast: Cast, view: View, memory: Memory) -> None:
+        self._cast, self._view, self._memory = cast, view, memory
+        self._environment = frozenset(procfs.environment(first))
+        self._hook_programs = {
+            found[0]: command
+            for command in cast.hook_commands
+            if (found := view.resolve(first, AT_FDCWD, command[0 if command[1] == b"-I" else 1], True))
+        }
         self._known = {first: _Known(procfs.started(first), "runtime")}
         self._starting: dict[int, tuple[int, bytes]] = {}  # by process: the thread in `execve`, and its `auxv` before
         self.threads: dict[int, tuple[int, Actor]] = {}  # a cache, of each one's process and what that is
@@ -63,6 +70,17 @@ class Actors:
         self._starting[process] = thread, procfs.read(thread, "auxv")
         self.threads.pop(thread, None)
         self.threads.pop(process, None)
+
+    def is_hook_start(self, thread: int, program: bytes, arguments: int) -> bool:
+        """Whether an `execve`, with `argv` at that address, starts the hook's script, or its Python as the hook."""
+        command = self._hook_programs.get(program)
+        if not command or command[1] != b"-I":
+            return bool(command)
+        for index, word in enumerate(command):
+            address = int.from_bytes(self._memory.read(thread, arguments + 8 * index, 8), "little") if arguments else 0
+            if not address or self._memory.string(thread, address) != word:
+                return False
+        return True
 
     def work_begins(self) -> None:
         """From now on, what a runtime starts is a tool, even another runtime."""

@@ -33,8 +33,8 @@ _FOREIGN = Observation("exec", unseen="abi")
 class Setup:
     welcome: Welcome
     cast: Cast = field(default_factory=Cast)
-    hook_code: Sequence[str] = ()  # real paths, as the next
-    hook_files: Sequence[str] = ()
+    hook_code: Sequence[str] = ()  # real paths that a hook may read unrecorded, with all below them
+    hook_folders: Sequence[str] = ()  # and folders that it may list, as Python does those of `sys.path`
     # A sandbox's launcher goes unobserved until it starts this program, given as a path or as its last part.
     # The view and the first process are those of that moment. None observes from the first call.
     starts_at: bytes | None = None
@@ -46,7 +46,7 @@ class Observer:
         self._listener = Listener(descriptor)
         self.keeper = Keeper(self._listener)
         self._setup, self._outbox, self._notify = setup, outbox, notify
-        self._reporter = Reporter(setup.welcome, outbox, setup.hook_code, setup.hook_files)
+        self._reporter = Reporter(setup.welcome, outbox, setup.hook_code, setup.hook_folders)
         self._memory = Memory()
         self._architecture = syscalls.ARCHITECTURES[os.uname().machine]
         self._begun = False
@@ -121,7 +121,7 @@ class Observer:
     def _begin(self, thread: int) -> None:
         process = int(procfs.field(procfs.read(thread, "status"), b"Tgid")[0])
         self._view = view = View(thread)
-        self._actors = Actors(process, self._setup.cast, view, procfs.environment(thread))
+        self._actors = Actors(process, self._setup.cast, view, self._memory)
         files = FileCalls(view, self._memory)
         self._programs = ProgramCalls(view, files, self._actors, self._notify)
         self._sockets = SocketCalls(view, self._memory)

@@ -27,7 +27,8 @@ class ProgramCalls:
         return {"execve": self._execve, "execveat": self._execveat, "prctl": self._sets_dumpable}
 
     def _execve(self, thread: int, process: int, given: Sequence[int]) -> Sequence[Access]:
-        return self._start(thread, process, self._files.find(thread, given, (None, 0)))
+        started = self._start(thread, process, self._files.find(thread, given, (None, 0)))
+        return () if started and self._actors.is_hook_start(thread, started[0][1], given[1]) else started
 
     def _execveat(self, thread: int, process: int, given: Sequence[int]) -> Sequence[Access]:
         found = self._files.find(thread, given, (0, 1), not given[4] & AT_SYMLINK_NOFOLLOW)

@@ -5,6 +5,7 @@ import secrets
 import threading
 import time
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from recorderd_boundary.outbox import Outbox
 from recorderd_format import limits
 from recorderd_format.admission import Admission
 from recorderd_format.boundary import Judgement
-from recorderd_format.observations import COVERAGE, Actor, Batch, Observation, Sensor, Welcome, encode
+from recorderd_format.observations import COVERAGE, Actor, Batch, Kind, Observation, Sensor, Welcome, encode
 
 SENSOR_NAME = "seccomp"
 _MOST_REMEMBERED = 50_000  # past it a thing may be reported twice in one call, and memory stays flat
@@ -23,13 +24,14 @@ _FIELDS_CHARACTERS = 64  # so that a batch's count stays under its limit too
 
 
 class Reporter:
-    def __init__(self, welcome: Welcome, outbox: Outbox, hook_code: Sequence[str], hook_files: Sequence[str]) -> None:
-        """A hook may read `hook_code` unrecorded. It and the runtime may use `hook_files`, beside the daemon's."""
+    def __init__(self, welcome: Welcome, outbox: Outbox, hook_code: Sequence[str], hook_folders: Sequence[str]) -> None:
         around = welcome.surroundings
-        around = replace(around, hook_paths=(*around.hook_paths, *hook_files))
         self._judge = Admission.of(welcome.policy).judge(around)
         self._inside = around.root.rstrip("/") + "/" if around.root else None
         self._hook_code = tuple(path.rstrip("/") + "/" for path in hook_code)
+        # It also opens the folders above its own files, to sync them.
+        above = (str(folder) for path in around.hook_paths for folder in PurePosixPath(path).parents)
+        self._hook_folders = frozenset((*hook_folders, *above))
         self._sensor = Sensor(SENSOR_NAME, COVERAGE, watch=secrets.token_hex(8))
         self._outbox, self._lock = outbox, threading.Lock()
         self._waiting: list[Observation] = []
@@ -78,11 +80,16 @@ class Reporter:
 
     def _of_file(self, access: Access, by: Actor, now: int) -> Observation | None:
         kind, path = access[0], text_of(access[1])
-        if by == "hook" and (path + "/").startswith(self._hook_code) and (kind != "write" or "/__pycache__" in path):
+        if by == "hook" and not access[2] and self._is_hooks_own(kind, path):
             return None
         if self._inside and (path + "/").startswith(self._inside):
             path = path[len(self._inside) :] or "."
         return Observation(kind, path, by=by, at_ms=now, tree=access[2])
+
+    def _is_hooks_own(self, kind: Kind, path: str) -> bool:
+        if (path + "/").startswith(self._hook_code):
+            return kind != "write" or "/__pycache__" in path
+        return path == os.devnull or (kind == "read" and path in self._hook_folders)
 
     def _send(self, *, last: bool = False) -> None:
         self._outbox.put(encode(Batch(self._sensor, os.urandom(8).hex(), self._waiting, last)))

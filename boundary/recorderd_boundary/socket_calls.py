@@ -76,8 +76,9 @@ class SocketCalls:
         return ()
 
     def _sendto(self, thread: int, process: int, given: Sequence[int]) -> Sequence[Sighting]:
-        address = self._address(thread, given[4], given[5])
-        return self._datagram(thread, (process, signed(given[0])), address, [(given[1], given[2])])
+        if (key := (process, signed(given[0]))) not in self._to_resolver and not given[4]:
+            return ()
+        return self._datagram(thread, key, self._address(thread, given[4], given[5]), [(given[1], given[2])])
 
     def _send(self, thread: int, process: int, given: Sequence[int], count: int) -> Sequence[Sighting]:
         key, seen = (process, signed(given[0])), list[Sighting]()
@@ -125,7 +126,7 @@ class SocketCalls:
             with _borrowed(key) as borrowed:
                 return _peer(borrowed.getpeername())
         except PermissionError:  # as under Docker's own filter
-            return self._to_resolver[key], dns.PORT
+            return (self._to_resolver[key], dns.PORT) if key in self._to_resolver else None
         except (OSError, ValueError):
             return None
 

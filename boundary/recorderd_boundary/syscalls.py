@@ -73,8 +73,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
 
 # io_uring opens and connects without a system call, so it is answered as absent: ENOSYS.
 ABSENT = {"io_uring_setup": 425, "io_uring_enter": 426, "io_uring_register": 427}
-# Calls that matter only if this argument, an address, is given. Without it they are `send` and `recv`.
-ONLY_WITH_ARGUMENT = {"sendto": 4, "recvfrom": 4}
+# Calls that matter only if this argument, an address, is given. Resolvers ask who has answered.
+ONLY_WITH_ARGUMENT = {"recvfrom": 4}
 # Calls that matter only with this first argument.
 ONLY_WITH_OPTION = {"prctl": 4}  # PR_SET_DUMPABLE
 X32_BIT = 0x40000000

@@ -60,7 +60,7 @@ def _runtimes(pid: int) -> tuple[list[tuple[int, str, list[bytes]]], bool]:
     between = nested = False
     for _ in range(_MOST_ANCESTORS):
         words = _read(f"/proc/{pid}/cmdline").split(b"\0")
-        runtime = _runtime_in(words)
+        runtime = runtime_in(words)
         if not (found or runtime) and os.environ.get("CLAUDE_PID") == str(pid):  # under any name
             runtime = "claude-code"
         if runtime:
@@ -76,7 +76,7 @@ def _runtimes(pid: int) -> tuple[list[tuple[int, str, list[bytes]]], bool]:
     return found, nested
 
 
-def _runtime_in(words: list[bytes]) -> str | None:
+def runtime_in(words: list[bytes]) -> str | None:
     program = words[0]
     if program.rpartition(b"/")[2] in (b"node", b"nodejs", b"bun"):
         program = next((word for word in words[1:] if not word.startswith(b"-")), b"")

@@ -10,7 +10,7 @@ import click
 from recorderd.cli.outcomes import outcome_lines
 from recorderd.cli.recording import is_given, with_config
 from recorderd.daemon.config import Config
-from recorderd_format.text import printable
+from recorderd_format.text import printable, some
 
 
 def _notify(text: str) -> None:
@@ -30,7 +30,8 @@ def run(config: Config, journal: bool | None, command: tuple[str, ...]) -> None:
     """Run COMMAND under a recorder, then close its records. The exit status is the command's.
 
     For claude, codex and gemini the hooks are added for you. Any other command finds the recorder through
-    HIVE_RECORDER_SOCKET, as `recorderd-hook` and the Python API do.
+    HIVE_RECORDER_SOCKET, as `recorderd-hook` and the Python API do. If the policy has a `boundary` section, the files,
+    programs and connections of any command are observed too.
     """
     from recorderd.install.runtimes import installed_option
     from recorderd.run import supervisor
@@ -49,6 +50,10 @@ def run(config: Config, journal: bool | None, command: tuple[str, ...]) -> None:
         sys.exit(error.status)
     for line in outcome_lines(result.records, result.missing):
         _notify(line)
+    if living_on := [f"{name} ({process})" for process, name in sorted(result.living_on.items())]:
+        _notify(
+            f"these live on unobserved, which the boundary record counts as a gap: {some(living_on, len(living_on))}"
+        )
     if not result.records and not result.missing:
         _notify("nothing was recorded, since the command sent no event")
     if result.status < 0:  # end as it did, so that a shell's loop stops at a Ctrl-C

@@ -19,7 +19,7 @@ from recorderd.daemon.store.recovery import restore_last_session
 from recorderd.daemon.tenant import Manifest, Tenant
 from recorderd.daemon.transport.sensors import Boundary, logged
 from recorderd.datadir.keys import Keyring
-from recorderd.datadir.layout import RUN_ATTESTERS, RUN_BOUNDARY, RUN_LOCK, RUN_OBSERVATIONS, RUN_POLICY, RUN_ROOT
+from recorderd.datadir.layout import RUN_ATTESTERS, RUN_BOUNDARY, RUN_LOCK, RUN_POLICY, RUN_ROOT
 from recorderd_durable import files
 from recorderd_durable.lock import Lock
 from recorderd_durable.paths import KEY_NAME, SPOOL_NAME
@@ -40,10 +40,12 @@ async def run_daemon(
     supervisor: socket.socket | None,
     observer: socket.socket | None = None,
     surroundings: Surroundings | None = None,
+    spool: Path | None = None,
 ) -> dict[str, Any]:
     """Record until the supervisor says that the command has ended, then close its records. With none, only close.
 
-    `observer` is one end of a socket pair, on which the last batch must be sent before the supervisor says so.
+    `observer` is one end of a socket pair, on which the last batch must be sent before the supervisor says so. `spool`
+    holds the batches that were not answered there.
     """
     daemon = Daemon(config, keyring)
     tenant = _tenant(config, scratch)
@@ -60,7 +62,7 @@ async def run_daemon(
                 await daemon.boundaries[tenant].finish()
                 await observing
         await daemon.stop_accepting()
-        written = await _close(daemon, tenant, scratch)
+        written = await _close(daemon, tenant, scratch, spool)
         await daemon.release_records()
         missing = await daemon.tracker.flush(limits.STRICT_LAG_SECONDS, written)
     return {"records": outcomes(config.folder, written), "missing": missing}
@@ -105,7 +107,7 @@ async def _open_boundary(
     return observing
 
 
-async def _close(daemon: Daemon, tenant: Tenant, scratch: Path) -> list[str]:
+async def _close(daemon: Daemon, tenant: Tenant, scratch: Path, spool: Path | None = None) -> list[str]:
     boundary = daemon.boundaries.get(tenant)
     if not boundary and (boundary := _add_boundary(daemon, tenant, scratch)):
         await boundary.record.resume()
@@ -113,7 +115,8 @@ async def _close(daemon: Daemon, tenant: Tenant, scratch: Path) -> list[str]:
     written = await daemon.closer.close_all(tenant, "run")
     if boundary:
         await boundary.finish()
-        await boundary.take_spool(scratch / RUN_OBSERVATIONS)
+        if spool:
+            await boundary.take_spool(spool)
         written += await boundary.record.close()
         del daemon.boundaries[tenant]
     # A child that the command left behind may yet run a hook, whose spool needs the same admission and key.
@@ -127,7 +130,7 @@ async def _close_abandoned(daemon: Daemon, config: Config) -> None:
     """Finish what a power cut, or a hook after the end, left of earlier runs. One that is alive holds its lock."""
     for scratch in config.folder.runs.iterdir():
         with suppress(OSError, BadData):
-            if {_MANIFEST, SPOOL_NAME, RUN_OBSERVATIONS}.intersection(os.listdir(scratch)):
+            if {_MANIFEST, SPOOL_NAME}.intersection(os.listdir(scratch)):
                 with Lock(scratch / RUN_LOCK):
                     await _close(daemon, _tenant(config, scratch), scratch)
             elif scratch.stat().st_mtime < time.time() - _KEPT_SECONDS:

@@ -15,7 +15,6 @@ RUN_ATTESTERS = "attesters"
 RUN_POLICY = "admission.json"
 RUN_ROOT = "root"
 RUN_BOUNDARY = "boundary"  # the session id of its boundary record
-RUN_OBSERVATIONS = "observations.jsonl"  # batches that the observer could not deliver
 
 
 class DataFolder:

@@ -7,11 +7,11 @@ import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from shutil import rmtree, which
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from recorderd.daemon.config import Config, read_admission
 from recorderd.daemon.transport import unix_listener
@@ -26,8 +26,13 @@ from recorderd_format.canonical import canonical
 from recorderd_format.errors import RecorderdError
 from recorderd_hook.settings import HookSettings
 
+if TYPE_CHECKING:
+    from recorderd.run.observing import Observing
+    from recorderd_boundary.launch import ObservedProcess
+
 _PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_KERNEL = 0x80  # si_code of a signal from the terminal, which the command has had as well
+_POLL_SECONDS = 0.5  # a stalled observer does not tell of the command's end
 
 Notify = Callable[[str], None]
 
@@ -36,6 +41,7 @@ class RunResult(NamedTuple):
     status: int  # negative for a signal
     records: list[dict[str, Any]]
     missing: list[str]
+    living_on: dict[int, str]  # of an observed command's processes: their names, by id
 
 
 class CannotStart(RecorderdError):
@@ -62,6 +68,11 @@ def run(config: Config, command: list[str], *, journal: Path | None, notify: Not
             notify(f"the admission is {policy}")
         if admission:
             files.create(scratch / RUN_POLICY, canonical(admission.policy))
+        observing = None
+        if admission and admission.boundary:
+            from recorderd.run.observing import Observing
+
+            observing = Observing(config, scratch, journal)
         listener = unix_listener.bind(scratch / SOCKET_NAME, 0o600)
     except BaseException:
         rmtree(scratch)
@@ -73,22 +84,25 @@ def run(config: Config, command: list[str], *, journal: Path | None, notify: Not
     # The socket is listening already, so the command need not wait for the daemon to start.
     if not (daemon := os.fork()):
         channel.close()
-        _daemon_main(config, keyring, scratch, listener, daemon_end)
+        _daemon_main(config, keyring, scratch, listener, daemon_end, observing)
     daemon_end.close()
     listener.close()
+    if observing:
+        observing.daemon_end.close()
     with channel:
         try:
-            status = _supervise(launch.argv, environment, channel)
+            status, living_on = _supervise(launch.argv, environment, channel, observing, notify)
         finally:
             report = _read_report(channel, notify)
-            os.waitpid(daemon, 0)
+            with suppress(ChildProcessError):  # it has died, and was collected with the command's orphans
+                os.waitpid(daemon, 0)
     if report is None:
         notify(f"the recorder stopped early (see {config.folder.log}); taking in what the hooks have spooled")
         try:
-            report = _run_daemon(config, keyring, scratch, None, None)
+            report = _run_daemon(config, keyring, scratch, None, None, observing)
         except OSError as error:
             report = {"records": [], "missing": [f"the events in {scratch}, until the next run can write ({error})"]}
-    return RunResult(status, report["records"], report["missing"])
+    return RunResult(status, report["records"], report["missing"], living_on)
 
 
 def _project(config: Config) -> tuple[str, str | None]:
@@ -117,33 +131,43 @@ def _plan(
     return launch, {**os.environ, **{variable: value for _, variable, value in settings if value}, **launch.env}
 
 
-def _supervise(argv: list[str], environment: dict[str, str], channel: socket.socket) -> int:
+def _supervise(
+    argv: list[str], environment: dict[str, str], channel: socket.socket, observing: "Observing | None", notify: Notify
+) -> tuple[int, dict[int, str]]:
     """Run the command on this terminal, and pass on each signal that it does not get by itself."""
     watched = _PASSED_ON | {signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it was ignored, the exit status would be thrown away
     before = signal.pthread_sigmask(signal.SIG_BLOCK, watched)
     try:
+        process: subprocess.Popen[bytes] | ObservedProcess
         try:
-            process = subprocess.Popen(
-                argv,
-                env=environment,
-                close_fds=False,  # the caller's descriptors are the command's; ours are not inherited
-                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, before),
+            process = (
+                observing.start(argv, environment, before, notify) if observing else _start(argv, environment, before)
             )
         except OSError as error:
             raise CannotStart(argv[0], 126, error.strerror or "") from None
         _send(channel, f"{process.pid}\n")
-        while process.poll() is None:
-            sent = signal.sigwaitinfo(watched)
-            # A hang-up goes to the session's leader alone, which this process may be.
-            if sent.si_signo == signal.SIGHUP or (sent.si_signo in _PASSED_ON and sent.si_code != _FROM_KERNEL):
-                process.send_signal(sent.si_signo)
+        while (status := process.poll()) is None:
+            if sent := signal.sigtimedwait(watched, _POLL_SECONDS) if observing else signal.sigwaitinfo(watched):
+                # A hang-up goes to the session's leader alone, which this process may be.
+                if sent.si_signo == signal.SIGHUP or (sent.si_signo in _PASSED_ON and sent.si_code != _FROM_KERNEL):
+                    process.send_signal(sent.si_signo)
+        living_on = {} if isinstance(process, subprocess.Popen) else process.finish()
         _send(channel, "ended")
         while signal.sigtimedwait(watched, 0):
             pass
-        return process.returncode
+        return status, living_on
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _start(argv: list[str], environment: dict[str, str], mask: Collection[int]) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        argv,
+        env=environment,
+        close_fds=False,  # the caller's descriptors are the command's; ours are not inherited
+        preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
+    )
 
 
 def _send(channel: socket.socket, text: str) -> None:
@@ -163,14 +187,21 @@ def _read_report(channel: socket.socket, notify: Notify) -> dict[str, Any] | Non
 
 
 def _daemon_main(
-    config: Config, keyring: Keyring, scratch: Path, listener: socket.socket, channel: socket.socket
+    config: Config,
+    keyring: Keyring,
+    scratch: Path,
+    listener: socket.socket,
+    channel: socket.socket,
+    observing: "Observing | None",
 ) -> NoReturn:
     try:
         os.setsid()
+        if observing:
+            observing.connection.close()
         log = os.open(config.folder.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         for standard, ours in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
             os.dup2(ours, standard)
-        report = _run_daemon(config, keyring, scratch, listener, channel)
+        report = _run_daemon(config, keyring, scratch, listener, channel, observing)
         channel.setblocking(True)
         with suppress(BrokenPipeError):
             channel.sendall(json.dumps(report).encode())
@@ -183,11 +214,17 @@ def _daemon_main(
 
 
 def _run_daemon(
-    config: Config, keyring: Keyring, scratch: Path, listener: socket.socket | None, channel: socket.socket | None
+    config: Config,
+    keyring: Keyring,
+    scratch: Path,
+    listener: socket.socket | None,
+    channel: socket.socket | None,
+    observing: "Observing | None",
 ) -> dict[str, Any]:
     from recorderd.daemon.daemon import run_loop
     from recorderd.daemon.run_daemon import run_daemon
     from recorderd_net import logs
 
     logs.configure()
-    return run_loop(run_daemon(config, keyring, scratch, listener, channel))
+    observed = (observing.daemon_end, observing.surroundings, observing.spool) if observing else ()
+    return run_loop(run_daemon(config, keyring, scratch, listener, channel, *observed))

@@ -1,0 +1,75 @@
+"""What the observer of a `recorderd run` is told: how to know the runtime and the hook, and what is the hook's own."""
+
+import importlib.util
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from recorderd.daemon.config import Config
+from recorderd.install import locations
+from recorderd.install.runtimes.base import hook_command, hook_program
+from recorderd_boundary.actors import Cast
+from recorderd_boundary.launch import Channels, Command, ObservedProcess, shield
+from recorderd_boundary.observer import Setup
+from recorderd_boundary.seccomp import Refused
+from recorderd_format.errors import BadData
+from recorderd_format.observations import Surroundings, Welcome
+from recorderd_hook import choices
+from recorderd_hook.user_environment import runtime_in
+
+_HOOK_PACKAGES = ("recorderd_hook", "recorderd_journal", "recorderd_durable", "recorderd_format")
+_HOMES = {".claude": "claude-code", ".codex": "codex", ".gemini": "gemini"}
+
+
+class Observing:
+    """Make it before the daemon is forked. The spool has no name, and the connection no address, so the command can
+    reach neither.
+    """
+
+    def __init__(self, config: Config, scratch: Path, journal: Path | None) -> None:
+        shield()
+        self._log = config.folder.log
+        self.connection, self.daemon_end = socket.socketpair()
+        self._spool = tempfile.TemporaryFile(dir=scratch)
+        self.spool = Path(f"/proc/self/fd/{self._spool.fileno()}")
+        self.surroundings = Surroundings(
+            hook_paths=tuple(os.path.realpath(path) for path in (scratch, journal) if path),
+            cwd=os.getcwd(),
+            homes={
+                name: os.path.realpath(os.path.dirname(locations.settings_file(runtime, "user", "")))
+                for name, runtime in _HOMES.items()
+            },
+        )
+
+    def start(
+        self, argv: list[str], environment: dict[str, str], mask: Collection[int], notify: Callable[[str], None]
+    ) -> ObservedProcess:
+        with self.connection, open(self._log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
+            with self.connection.makefile("rb") as reader:
+                if not (welcome := reader.readline()):
+                    raise Refused(f"the recorder did not start (see {self._log})")
+            folders = [os.path.realpath(folder) for folder in sys.path]
+            setup = Setup(msgspec.json.decode(welcome, type=Welcome), cast(), hook_code(), folders)
+            channels = Channels(self.connection, self._spool.fileno(), log.fileno())
+            return ObservedProcess(Command(argv, environment, mask), setup, channels, notify)
+
+
+def cast() -> Cast:
+    commands = []
+    with suppress(BadData):  # no hook is installed
+        registered, program = hook_command(), hook_program()
+        commands = [registered[registered.index("-I") - 1 :], [locations.python_of(program) or sys.executable, program]]
+    return Cast(runtime_in, [list(map(os.fsencode, words)) for words in commands], b"recorderd_journal.retention")
+
+
+def hook_code() -> list[str]:
+    """Its Python, its packages, and what `install` has kept for it."""
+    specs = filter(None, map(importlib.util.find_spec, _HOOK_PACKAGES))
+    packages = [folder for spec in specs for folder in spec.submodule_search_locations or ()]
+    return [os.path.realpath(path) for path in (sys.prefix, sys.base_prefix, *packages, choices.user_file(os.environ))]
