@@ -5,11 +5,11 @@ from typing import Any
 
 from recorderd.audit.render.sentences import with_remarks
 from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.linked import LinkedVerifier
 from recorderd.audit.verify.outages import Outage
 from recorderd.audit.verify.pins import read_policy_file, recorder_key, witness_key
 from recorderd.audit.verify.reading import read_lines
 from recorderd.audit.verify.verdict import Verdict
-from recorderd.audit.verify.verifier import verify_record
 
 __all__ = [
     "Demands",
@@ -24,5 +24,5 @@ __all__ = [
 
 
 def check_record(path: str | os.PathLike[str], demands: Demands = Demands(), **options: Any) -> Verdict:  # noqa: B008
-    """`verify_record`, with its `options` such as `parallel`, and with the verdict's remarks in words."""
-    return with_remarks(verify_record(os.fspath(path), demands, **options), demands)
+    """Checks it and its boundary record, with the remarks in words. `options` are `LinkedVerifier.verify`'s."""
+    return with_remarks(LinkedVerifier(demands).verify(os.fspath(path), **options), demands)

@@ -11,8 +11,9 @@ import click
 
 from recorderd.audit import Verdict
 from recorderd.audit.collection.totals import Totals
-from recorderd.audit.render import overview, sentences
+from recorderd.audit.render import boundary_sentences, overview, sentences
 from recorderd.audit.verify.failure import Failure, Gate
+from recorderd.audit.verify.summary import Summary
 from recorderd.cli.printing import say
 from recorderd_durable import files
 from recorderd_format.errors import BadData
@@ -94,7 +95,13 @@ def print_verdict(verdict: Verdict) -> None:
         click.echo(f"  {gate:13}{click.style(state, _GATE_COLOURS[state])}  {remark}".rstrip())
     if verdict.summary.last:
         print_section("What happened" if verdict.ok else "What the record claims", _what_happened(verdict))
-    print_section("Outside the admission", outside_calls(verdict), "yellow")
+    if not (verdict.is_boundary and verdict.boundary):
+        print_section("Outside the admission", outside_calls(verdict), "yellow")
+    if observed := verdict.boundary:
+        print_section("Observed outside the admission", boundary_sentences.outside(observed), "yellow")
+        print_section(
+            "At the boundary", [*boundary_sentences.watched(observed), *boundary_sentences.unrecorded(observed)]
+        )
     print_remarks(verdict)
 
 
@@ -119,6 +126,15 @@ def _what_happened(verdict: Verdict) -> Iterator[str]:
         yield f"{span}: {counted(verdict.entries, 'line')}, {counted(summary.prompts, 'prompt')}"
     if labels := summary.own_labels:
         yield "Labels: " + ", ".join(sentences.label_words(labels))
+    if not verdict.is_boundary:
+        yield from _calls(summary)
+    for key, count in verdict.witnesses.counted.items():
+        yield f"{counted(count, 'statement')} of the witness {key}"
+    for signer, count in verdict.timestamps.counted.items():
+        yield f"{counted(count, 'timestamp')} of {signer}"
+
+
+def _calls(summary: Summary) -> Iterator[str]:
     unanswered = summary.without_outcome
     yield (
         f"{sentences.at_least(summary.lost).capitalize()}{counted(summary.asked, 'call')} asked: "
@@ -127,10 +143,6 @@ def _what_happened(verdict: Verdict) -> Iterator[str]:
     if unanswered.count:
         calls = [f"line {call['seq']} {call['tool']}" for call in unanswered.first[:8]]
         yield f"Without outcome: {some(calls, unanswered.count)}"
-    for key, count in verdict.witnesses.counted.items():
-        yield f"{counted(count, 'statement')} of the witness {key}"
-    for signer, count in verdict.timestamps.counted.items():
-        yield f"{counted(count, 'timestamp')} of {signer}"
 
 
 def outside_calls(verdict: Verdict) -> Iterator[str]:

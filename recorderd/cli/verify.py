@@ -11,7 +11,7 @@ from recorderd.audit import Demands
 from recorderd.audit.collection.totals import BriefVerdict, Totals
 from recorderd.audit.collection.verifier import RecordCheck, verify_each
 from recorderd.audit.render import overview
-from recorderd.audit.render.sentences import at_least, with_remarks
+from recorderd.audit.render.sentences import at_least, outside_counts, with_remarks
 from recorderd.audit.verify.failure import FailureKind
 from recorderd.cli import audit_output
 from recorderd.cli.audit_options import demand_options, records_to_check
@@ -41,7 +41,8 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Path 
 
     For a folder, --ask-witness also finds the sessions between --since and --until that the folder lacks.
 
-    Exits 0 if all are intact, 3 if a call fell outside its admission, 1 if a check fails, 2 for a wrong call.
+    Exits 0 if all are intact, 3 if a call or an observation fell outside its admission, 1 if a check fails, 2 for a
+    wrong call. A session's boundary record is checked with it.
     """
     records, totals = records_to_check(named, demands, span, data_dir)
     folders = any(map(os.path.isdir, named))
@@ -60,7 +61,7 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Path 
             audit_output.print_verdict(whole)
             if totals.records < len(records):
                 say()
-        elif brief.exit_code == 3:
+        elif brief.exit_code == 3 and not brief.annex:
             outside.append(brief)
     if folders:
         if as_json:
@@ -76,7 +77,8 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Path 
 def _print_totals(totals: Totals, outside: list[BriefVerdict], demands: Demands, span: Span) -> None:
     for brief in outside:
         least = at_least(brief.counts["lost_events"])
-        say(f"{brief.file}: {least}{counted(brief.counts['calls_outside'], 'call')} outside the admission", "yellow")
+        found = outside_counts(brief.counts["calls_outside"], brief.observed[2] if brief.observed else 0)
+        say(f"{brief.file}: {least}{found} outside the admission", "yellow")
     audit_output.print_problems(totals)
     if outside or totals.exit_code:
         say()
@@ -87,7 +89,11 @@ def _print_totals(totals: Totals, outside: list[BriefVerdict], demands: Demands,
         f"{least}{counted(counts['calls'], 'call')}"
     )
     say(f"{'FAILED' if totals.exit_code == 1 else 'INTACT'}: {size}", COLOURS[totals.exit_code])
-    say(f"  {totals.intact:,} intact, {least}{totals.with_outside:,} of them with calls outside the admission")
+    what = "calls or observations" if counts["boundary_records"] else "calls"
+    say(f"  {totals.intact:,} intact, {least}{totals.with_outside:,} of them with {what} outside the admission")
+    if boundaries := counts["boundary_records"]:
+        seen = f"{counted(counts['observations'], 'observation')}, {counts['observations_outside']:,} outside"
+        say(f"  {counted(boundaries, 'boundary record')}: {seen}")
     for kind, text in _KINDS.items():
         if totals.kinds[kind] or kind in (FailureKind.CONTRADICTION, FailureKind.GAP):
             say(f"  {totals.kinds[kind]:,} {text}")

@@ -7,15 +7,23 @@ from pathlib import Path
 
 from recorderd.datadir.layout import companion
 from recorderd_format import merkle, names, successions
-from recorderd_format.admission import policy_sha256, scope_lists
+from recorderd_format.admission import Admission, boundary_policy, policy_sha256, scope_lists
+from recorderd_format.boundary import Judgement, section_of
+from recorderd_format.boundary_lines import lines_of
+from recorderd_format.canonical import canonical
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_format.lines import format_time, now_ms, parse_time, session_fp, sign_line
+from recorderd_format.observations import COVERAGE, Observation, Surroundings
 from recorderd_format.scope import Scope
 from recorderd_format.signing import PqSigningKey, SigningKey
 from recorderd_format.statements import Head, Statement
 from recorderd_format.successions import RecorderIdentity
 
 POLICY = {"tools": ["Read", "Edit", "Bash", "Agent"], "paths": ["**"], "hosts": ["*.example.org"]}
+OBSERVED_POLICY = {
+    **POLICY,
+    "boundary": {"read": ["/usr/**"], "write": ["/tmp/**"], "unreadable": ["/usr/bin/ssh-agent"]},
+}
 FINGERPRINT_KEY = bytes(range(32))
 _CHAINED = ("seq", "prev", "hash", "sig", "sig_pq", "count", "head")
 
@@ -47,8 +55,11 @@ class Forger:
             opening |= {"pq_alg": "ML-DSA-65", "pq_public_key": self.pq_key.public_key}
         self.add(names.RECORDER_KEY, **{**opening, "labels": {names.MODE: names.MODE_SERVICE}, **first})
         if policy:
-            labels = {"labels": policy["labels"]} if "labels" in policy else {}
-            self.add(names.ADMISSION, scope=scope_lists(policy), policy_sha256=policy_sha256(policy), **labels)
+            labels = self._admission_labels()
+            self.add(names.ADMISSION, scope=scope_lists(policy), policy_sha256=policy_sha256(policy), labels=labels)
+
+    def _admission_labels(self):
+        return self.policy.get("labels")
 
     def line(self, seq):
         return json.loads(self.raws[seq])
@@ -158,3 +169,47 @@ class Forger:
             if lines:
                 Path(companion(path, suffix)).write_text("".join(f"{json.dumps(line)}\n" for line in lines))
         return path
+
+
+class BoundaryForger(Forger):
+    """Starts the boundary record of a run. `policy` is that of its sessions, and `kinds` are what its sensor covers."""
+
+    def __init__(self, name="b1", *, policy=OBSERVED_POLICY, kinds=COVERAGE, labels=(), **options):
+        self.sessions_policy = policy
+        self._judge = Admission.of(policy).judge(Surroundings(root="/project"))
+        labels = {names.MODE: names.MODE_SERVICE, names.BOUNDARY_OF: "run", **dict(labels)}
+        super().__init__(names.BOUNDARY_PREFIX + name, policy=boundary_policy(policy), labels=labels, **options)
+        if kinds:
+            self.add(names.SENSOR_STARTED, labels={names.SENSOR: "seccomp", names.KINDS: " ".join(kinds)})
+
+    def _admission_labels(self):
+        section = canonical(section_of(self.sessions_policy)).decode()
+        return {names.BOUNDARY_SECTION: section, names.SESSIONS_POLICY: policy_sha256(self.sessions_policy)}
+
+    def begin(self, session="s1", **options):
+        """A session in this run. The two name each other."""
+        self.add(names.SESSION_OPENED, labels={names.SESSION: session})
+        labels = {names.MODE: names.MODE_SERVICE, names.BOUNDARY: self.session}
+        return Forger(session, **{"policy": self.sessions_policy, "at_ms": self.at_ms, "labels": labels, **options})
+
+    def saw(self, kind, *paths, at=None, **fields):
+        """Observations, made just after the last line of the session `at`, and judged as the daemon would."""
+        at_ms = at.at_ms + 1 if at else self.at_ms
+        self.at_ms = max(self.at_ms, at_ms)
+        seen = [Observation(kind, path, at_ms=at_ms, **fields) for path in paths or [None]]
+        for judgement in (Judgement.INSIDE, Judgement.OUTSIDE):
+            alike = [one for one in seen if self._judge.judge(one) is judgement]
+            for line, labels in lines_of(self._judge, alike, judgement is Judgement.OUTSIDE):
+                self.add(**line, labels=labels)
+        return self
+
+    def end(self, *sessions, by="run"):
+        self.at_ms = max([self.at_ms, *(session.at_ms for session in sessions)])
+        return self.close(labels={names.CLOSED_BY: by})
+
+    def successor(self):
+        """Closes this record, as a rotation of keys would, and goes on in the next."""
+        self.end(by="successor")
+        follows = {names.FOLLOWS: self.session, names.FOLLOWS_COUNT: len(self.raws), names.FOLLOWS_HEAD: self._head}
+        name, labels = self.session.removeprefix(names.BOUNDARY_PREFIX), {names.SUCCESSOR: "keys", **follows}
+        return BoundaryForger(f"{name}~2", policy=self.sessions_policy, kinds=(), labels=labels, at_ms=self.at_ms)

@@ -12,6 +12,7 @@ from recorderd.audit.verify.failure import Failure, FailureKind
 from recorderd.audit.verify.reading import read_lines
 from recorderd.audit.verify.verdict import Verdict
 from recorderd_format import names
+from recorderd_format.observations import COVERAGE
 from recorderd_format.spans import Span
 
 
@@ -27,14 +28,16 @@ class BriefVerdict(NamedTuple):
     identity: tuple[str | None, str]  # the key and the session
     head: str | None
     follows: tuple[str, int, str] | None
+    observed: tuple[str, int, int] | None  # its boundary record, that one's observations, and how many were outside
+    annex: bool  # a boundary record that a session, or the record that it succeeds, already stands for
 
     @classmethod
     def of(cls, verdict: Verdict) -> "BriefVerdict":
-        summary = verdict.summary
+        summary, boundary = verdict.summary, verdict.boundary
         counts = {
             "lines": verdict.entries,
-            "calls": summary.asked,
-            "calls_outside": summary.outside.count,
+            "calls": verdict.calls[0],
+            "calls_outside": verdict.calls[1],
             **summary.anomalies(),
             "outcomes_without_call": summary.without_call.count,
             "inputs_changed": summary.input_changed.count,
@@ -47,10 +50,23 @@ class BriefVerdict(NamedTuple):
             "not_witnessed": verdict.witnesses.lines_covered < verdict.entries,
             "keys_in_reach": summary.labels.get(names.MODE) != names.MODE_SERVICE,
         }
+        if verdict.is_boundary:
+            counts |= {"boundary_records": 1, "closed_by_recorder": 0}  # nobody else closes one
+        elif verdict.unobserved:
+            counts["unobserved"] = 1
+        if boundary and not verdict.is_boundary:
+            counts["observed"] = 1
+        if boundary and not (verdict.is_boundary and boundary.sessions):
+            counts |= {f"{kind}_uncovered": 1 for kind in COVERAGE if kind not in boundary.covered}
         counts = {name: int(count) for name, count in counts.items()}
         found = verdict.exit_code, verdict.kind, verdict.failures, counts, verdict.warnings
         head = summary.last.hash if summary.last else None
-        return cls(verdict.file, *found, (summary.public_key, summary.session), head, summary.follows)
+        observed = (boundary.record, boundary.count, boundary.outside_count) if boundary else None
+        annex = verdict.is_boundary and bool(
+            boundary and boundary.files and (any(boundary.sessions.values()) or summary.session != boundary.record)
+        )
+        identity = summary.public_key, summary.session
+        return cls(verdict.file, *found, identity, head, summary.follows, observed, annex)
 
 
 @dataclass
@@ -64,6 +80,7 @@ class Totals:
     counts: Counter[str] = field(default_factory=Counter)
     forks: list[tuple[str, str]] = field(default_factory=list)  # two files that tell one session differently
     warnings: dict[str, None] = field(default_factory=dict)
+    _boundaries: set[str] = field(default_factory=set)
     _longest: dict[object, tuple[int, str, str | None]] = field(default_factory=dict)
     # By folder and session: the file unless it failed, and what successors say of it (their file, a count, a head)
     _sessions: dict[tuple[str, str], str | None] = field(default_factory=dict)
@@ -84,8 +101,11 @@ class Totals:
 
     def add(self, brief: BriefVerdict) -> None:
         self.records += 1
-        self.with_outside += brief.exit_code == 3
+        self.with_outside += brief.exit_code == 3 and not brief.annex
         self.counts.update(brief.counts)
+        if brief.observed and brief.observed[0] not in self._boundaries:
+            self._boundaries.add(brief.observed[0])
+            self.counts.update(observations=brief.observed[1], observations_outside=brief.observed[2])
         self.warnings |= dict.fromkeys(brief.warnings)
         if brief.kind:
             self.kinds[brief.kind] += 1
@@ -140,7 +160,13 @@ class Totals:
     @property
     def exit_code(self) -> int:
         incomplete = self.missing or self.unanswered or self.survey.unread
-        return 1 if self.kinds or self.forks or incomplete else 3 if self.with_outside else 0
+        return (
+            1
+            if self.kinds or self.forks or incomplete
+            else 3
+            if self.with_outside or self.counts["observations_outside"]
+            else 0
+        )
 
     def as_json(self) -> dict[str, Any]:
         totals = {

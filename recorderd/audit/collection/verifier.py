@@ -1,33 +1,42 @@
 """Checks many records, on every core."""
 
 import errno
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, TypeVar
 
 from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.linked import LinkedVerifier
 from recorderd.audit.verify.parallel import parallel_map
 from recorderd.audit.verify.reading import BLOCK_BYTES
 from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.verdict import Verdict
-from recorderd.audit.verify.verifier import unreadable, verify_record
+from recorderd.audit.verify.verifier import unreadable
+from recorderd_format import names
 
 T = TypeVar("T")
-RecordCheck = Callable[..., Verdict]  # checks one record, and takes `verify_record`'s `on_step` and `hold`
+RecordCheck = Callable[..., Verdict]  # checks one record, and takes the options of `LinkedVerifier.verify`
 
 _OF_THE_FILE = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.ELOOP, errno.ENAMETOOLONG, errno.EIO)
 _LONG_BYTES = 16 * BLOCK_BYTES  # a longer record gets all the cores to itself
 
 
 def verify_each(
-    paths: Iterable[str], demands: Demands, extract: Callable[[RecordCheck], T], storage: Storage = FOLDERS
+    paths: Sequence[str], demands: Demands, extract: Callable[[RecordCheck], T], storage: Storage = FOLDERS
 ) -> Iterator[T]:
     """What `extract` makes of each record, in order. It may run in another process, so its result should be small."""
+    verifier = LinkedVerifier(demands, storage)
+    for path in paths:  # before any fork, so that every process knows the long boundary records
+        if os.path.basename(path).startswith(names.BOUNDARY_PREFIX) and (storage.size(path) or 0) >= BLOCK_BYTES:
+            with suppress(OSError):
+                verifier.verify(path)
 
     def one(path: str, parallel: bool) -> T:
         def check(**options: Any) -> Verdict:
             try:
-                return verify_record(path, demands, storage, parallel=parallel, **options)
+                return verifier.verify(path, parallel=parallel, **options)
             except OSError as error:
                 if error.errno not in _OF_THE_FILE:
                     raise

@@ -9,6 +9,7 @@ from recorderd.audit.collection.totals import Totals
 from recorderd.audit.render import sentences
 from recorderd.audit.verify.demands import Demands
 from recorderd_format import limits
+from recorderd_format.observations import COVERAGE
 from recorderd_format.spans import Span
 from recorderd_format.text import counted, some
 
@@ -24,6 +25,7 @@ _NOTES = {
     "clock_steps": ("step", "back of the recorder's clock"),
     "closed_by_recorder": ("session", "closed by the recorder"),
     "nothing_sent": ("sandbox session", "without any event: the hook may never have run"),
+    "unobserved": ("session", "not observed, although the policy asks for it"),
     "not_closed": ("record", "not closed"),
     "not_witnessed": ("record", "not witnessed to the end"),
     "keys_in_reach": ("record", "where the agent may have been able to read the keys"),
@@ -107,4 +109,15 @@ def not_checked(totals: Totals, demands: Demands, span: Span) -> Iterator[str]:
     if without < totals.records:
         if demands.admission is None:
             yield "Whether the admissions are the policies that you expect (--admission)."
+        yield from _not_observed(totals)
+
+
+def _not_observed(totals: Totals) -> Iterator[str]:
+    counts = totals.counts
+    if counts["without_admission"] + counts["observed"] + counts["boundary_records"] < totals.records:
         yield sentences.SHELL_CALLS
+    for kind in COVERAGE:
+        if uncovered := counts[f"{kind}_uncovered"]:
+            yield f"Which {kind} were used in {counted(uncovered, 'session')}: no sensor covered them."
+    if counts["boundary_records"]:
+        yield "What was used within the policies' unrecorded lists, which the verdict on each session shows."

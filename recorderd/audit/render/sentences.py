@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from recorderd.audit.render import boundary_sentences
 from recorderd.audit.verify.coverage import Cover
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import FailureKind
@@ -55,14 +56,24 @@ def at_least(lost: int) -> str:
 def headline(verdict: Verdict) -> str:
     if verdict.kind:
         return f"FAILED: {KINDS[verdict.kind]}"
-    outside = verdict.summary.outside.count
+    outside, observed = outside_counts(verdict.calls[1], verdict.observed_outside), verdict.boundary
     if lost := verdict.summary.lost:
-        beyond = f", and at least {counted(outside, 'call')} outside the admission" if outside else ""
+        beyond = f", and at least {outside} outside the admission" if outside else ""
         return f"INTACT but INCOMPLETE, with {counted(lost, 'event')} lost{beyond}"
+    intact = "INTACT"
+    if verdict.unobserved or (observed and observed.uncovered):
+        intact += " but NOT OBSERVED" + " IN FULL" * bool(observed and observed.covered)
+    elif observed and verdict.summary.closed and not observed.closed:
+        intact += " SO FAR"
     if outside:
-        return f"INTACT, with {counted(outside, 'call')} outside the admission"
+        return f"{intact}, with {outside} outside the admission"
     unchecked = verdict.summary.unchecked.count
-    return f"INTACT, with {counted(unchecked, 'call')} that could not be checked" if unchecked else "INTACT"
+    return f"{intact}, with {counted(unchecked, 'call')} that could not be checked" if unchecked else intact
+
+
+def outside_counts(calls: int, observations: int) -> str:
+    """Such as "1 call and 2 observations", and empty if there is neither."""
+    return " and ".join(counted(n, noun) for n, noun in ((calls, "call"), (observations, "observation")) if n)
 
 
 def touched_name(name: str) -> str:
@@ -145,6 +156,9 @@ _EVENTS = {
     names.LOST_EVENTS: "Events lost",
     names.TORN_TAIL: "Crash",
     names.NOTHING_SENT: "The sandbox sent nothing",
+    names.SESSION_OPENED: "A session began",
+    names.SENSOR_STARTED: "A sensor started",
+    names.SENSOR_STOPPED: "A sensor stopped",
 }
 
 
@@ -176,6 +190,7 @@ def _notes(verdict: Verdict) -> Iterator[str]:
     elif summary.last and not summary.closed:
         yield "The session is not closed: the record does not end with a SessionEnd and a Seal."
     yield from _origin(summary)
+    yield from boundary_sentences.notes(verdict)
     if summary.lost:
         yield f"{counted(summary.lost, 'event')} lost, so calls may be missing ({_at(summary.marks(names.LOST))})."
     for listed, noun, what in (
@@ -250,7 +265,7 @@ def _not_checked(verdict: Verdict, demands: Demands) -> Iterator[str]:
     else:
         if demands.admission is None:
             yield "Whether the admission is the policy that you expect (--admission)."
-        yield SHELL_CALLS
+        yield from boundary_sentences.not_checked(verdict, verdict.boundary) if verdict.boundary else [SHELL_CALLS]
 
 
 def _not_witnessed(verdict: Verdict, demands: Demands) -> Iterator[str]:

@@ -15,9 +15,10 @@ class Gate(StrEnum):
     ADMISSION = "ADMISSION"
     WITNESS = "WITNESS"
     TIMESTAMP = "TIMESTAMP"
+    BOUNDARY = "BOUNDARY"  # ours, and only where a policy asks for a boundary record
 
 
-GATES = tuple(Gate)
+GATES = tuple(gate for gate in Gate if gate is not Gate.BOUNDARY)  # the format's
 
 
 class FailureKind(StrEnum):
@@ -48,7 +49,7 @@ class Failure(NamedTuple):
     advice: str | None = None  # where the kind's own would mislead
 
     def rank(self) -> tuple[int, int]:
-        return GATES.index(self.gate), self.line or 0
+        return tuple(Gate).index(self.gate), self.line or 0
 
     def severity(self) -> int:
         return -tuple(FailureKind).index(self.kind)

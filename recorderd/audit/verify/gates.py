@@ -1,18 +1,21 @@
 """The gates FORMAT to ADMISSION, in the format's order. Each takes one line, and says why it fails, if it does."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import sha256
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
+from recorderd.audit.verify.boundary_files import is_boundary
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Failure, FailureKind, Gate
 from recorderd.audit.verify.line import AnyLine, Unsupported, decode_line
 from recorderd.audit.verify.timeline import Step
 from recorderd_format import names
-from recorderd_format.admission import policy_sha256, scope_lists
+from recorderd_format.admission import boundary_policy, policy_sha256, scope_lists
+from recorderd_format.boundary import section_of
+from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
 from recorderd_format.lines import parse_time
 from recorderd_format.scope import Scope
@@ -32,6 +35,7 @@ class RecordHeader:
         self.key = _usable(PublicKey, self.line.public_key)
         self.pq_key = _usable(PqPublicKey, self.line.pq_public_key)
         self.admission = second if second and second.event == names.ADMISSION else None
+        self.is_boundary = is_boundary(self.line.session, self.line.labels or {})
         self.lists = _scope_lists(self.admission)
         self.scope = Scope(self.lists) if self.lists else None
 
@@ -172,11 +176,20 @@ def _admission_line(line: AnyLine, at: LineContext) -> Why:
         return "is an Admission, which may only be line 1"
     if not at.header.lists:
         return "is an Admission without its lists of tools, paths and hosts"
-    admitted, policies = (line.policy_sha256, at.header.lists), at.demands.policies
-    if at.demands.admission is not None and all(admitted != (policy_sha256(one), scope_lists(one)) for one in policies):
+    policies = at.demands.policies
+    if at.demands.admission is not None and not any(_admits_under(line, at.header, one) for one in policies):
         given = "the given one" if len(policies) == 1 else f"any of the {len(policies)} given"
         return UnmetDemand(f"admits the session under another policy than {given}", _OTHER_POLICY)
     return None
+
+
+def _admits_under(line: AnyLine, header: RecordHeader, policy: Mapping[str, Any]) -> bool:
+    if header.is_boundary:
+        signed = tuple(map((line.labels or {}).get, (names.SESSIONS_POLICY, names.BOUNDARY_SECTION)))
+        if signed != (policy_sha256(policy), canonical(section_of(policy)).decode()):
+            return False
+        policy = boundary_policy(policy)
+    return (line.policy_sha256, header.lists) == (policy_sha256(policy), scope_lists(policy))
 
 
 LINE_GATES: tuple[tuple[Gate, Callable[[AnyLine, LineContext], Why]], ...] = (

@@ -42,6 +42,7 @@ class Summary(Struct):
     started_ms: int | None = None
     last: Step | None = None
     last_seal: int | None = None
+    last_call_ms: int = 0  # of the calls that were delivered at once
     closed: bool = False  # it ends with a SessionEnd and a Seal
     nothing_sent: bool = False
     silence_ms: int = 0
@@ -134,6 +135,8 @@ class Summary(Struct):
 
     def _add_call(self, call: Step) -> None:
         self.asked += 1
+        if call.at_ms > self.last_call_ms and not call.is_late:
+            self.last_call_ms = call.at_ms
         which = {"seq": call.seq, "tool": call.tool}
         if call.outcome:
             self._add_outcome(call.outcome)

@@ -6,8 +6,10 @@ from typing import Any, Self
 
 import msgspec
 
+from recorderd.audit.verify.boundary_files import is_boundary
 from recorderd.audit.verify.evidence import Evidence
 from recorderd.audit.verify.failure import GATES, Failure, FailureKind, Gate
+from recorderd.audit.verify.observed import Observed
 from recorderd.audit.verify.summary import Summary
 
 
@@ -19,6 +21,8 @@ class Verdict(msgspec.Struct):
     skipped: dict[Gate, str] = {}  # the gates that had nothing to check or were not run, and why
     witnesses: Evidence = msgspec.field(default_factory=Evidence)
     timestamps: Evidence = msgspec.field(default_factory=Evidence)
+    boundary: Observed | None = None  # of the record's run or sandbox, if it names one or is one
+    unobserved: bool = False  # its policy asks for a boundary record, and it has none
     pinned: bool = False  # whether a recorder's key was
     remembered: bool = False  # whether an asked witness remembers the last line
     unfinished_bytes: int = 0  # of a last line that is still being written
@@ -42,7 +46,20 @@ class Verdict(msgspec.Struct):
 
     @property
     def exit_code(self) -> int:
-        return 1 if self.failures else 3 if self.summary.outside.count else 0
+        return 1 if self.failures else 3 if self.summary.outside.count or self.observed_outside else 0
+
+    @property
+    def observed_outside(self) -> int:
+        return self.boundary.outside_count if self.boundary else 0
+
+    @property
+    def is_boundary(self) -> bool:
+        return is_boundary(self.summary.session, self.summary.labels)
+
+    @property
+    def calls(self) -> tuple[int, int]:
+        """How many the agent asked for, and how many of those were outside. An observation is none."""
+        return (0, 0) if self.is_boundary else (self.summary.asked, self.summary.outside.count)
 
     @property
     def first_failure(self) -> Failure | None:
@@ -56,7 +73,8 @@ class Verdict(msgspec.Struct):
     @property
     def gates(self) -> dict[Gate, str]:
         failed = {failure.gate for failure in self.failures}
-        return {gate: "FAIL" if gate in failed else "NONE" if gate in self.skipped else "PASS" for gate in GATES}
+        gates = tuple(Gate) if self.boundary or self.unobserved else GATES
+        return {gate: "FAIL" if gate in failed else "NONE" if gate in self.skipped else "PASS" for gate in gates}
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -74,6 +92,8 @@ class Verdict(msgspec.Struct):
             "gates_none": self.skipped,
             "witnesses": self.witnesses.as_json(),
             "timestamps": self.timestamps.as_json(),
+            "boundary": self.boundary and self.boundary.as_json(),
+            "unobserved": self.unobserved,
             "unfinished_bytes": self.unfinished_bytes,
             "notes": self.notes,
             "not_checked": self.not_checked,

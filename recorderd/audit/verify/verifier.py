@@ -64,7 +64,7 @@ def verify_record(
 
         attested = any((statements, tokens, proofs, answers, demands.witnesses_needed, demands.require_timestamp))
         verdict = Verdict(path, summary, pinned=bool(demands.keys), warnings=list(pin_warnings(path, demands, storage)))
-        timeline = Timeline(on_step, hold) if on_step else None
+        timeline = Timeline(on_step, 0 if header.is_boundary else hold) if on_step else None  # those have no outcomes
         checked = parallel_map(partial(_check_batch, header, demands, bool(on_step)), batches, parallel=parallel)
         _gather(verdict, checked, [reader for reader in (timeline, heads if attested else None) if reader])
         if timeline:

@@ -1,0 +1,42 @@
+"""Where a boundary record, its successors and its sessions lie: in one folder, each under its session's name."""
+
+import os
+from collections.abc import Iterator, Mapping
+from itertools import count
+from typing import Any
+
+from recorderd.audit.verify.storage import Storage
+from recorderd.datadir.record_names import file_name, generation
+from recorderd_format import names
+from recorderd_format.lines import Line
+
+
+def is_boundary(session: str, labels: Mapping[str, Any]) -> bool:
+    """By line 0. The name alone is not enough: the successor of a session called "boundary" starts the same way."""
+    return names.BOUNDARY_OF in labels and session.startswith(names.BOUNDARY_PREFIX)
+
+
+def boundary_id(session: str, labels: Mapping[str, Any]) -> str | None:
+    """The first boundary record of the run or sandbox that a record with this line 0 belongs to."""
+    named = session if is_boundary(session, labels) else labels.get(names.BOUNDARY)
+    return None if named is None else "~".join(str(named).split("~")[:2])
+
+
+def identity(first: Line) -> tuple[str, Mapping[str, Any]]:
+    """The session and labels of an unchecked line 0."""
+    labels = first.get("labels")
+    return str(first.get("session")), labels if isinstance(labels, dict) else {}
+
+
+def beside(record: str, session: str) -> str:
+    return os.path.join(os.path.dirname(record), file_name(session))
+
+
+def boundary_files(record: str, own_session: str, boundary: str, storage: Storage) -> Iterator[tuple[str, str]]:
+    """The session and file of the boundary record and of each successor, as far as they lie beside `record`."""
+    for number in count(1):
+        session = generation(boundary, number)
+        file = record if session == own_session else beside(record, session)
+        if storage.size(file) is None:
+            return
+        yield session, file

@@ -1,0 +1,150 @@
+"""Checks a record together with the boundary record of its run or sandbox."""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice, pairwise
+
+from recorderd.audit.verify import boundary_gate
+from recorderd.audit.verify.boundary_files import beside, boundary_files, boundary_id, identity, is_boundary
+from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.failure import Failure, Gate
+from recorderd.audit.verify.observed import Observed
+from recorderd.audit.verify.reading import BLOCK_BYTES, first_line, read_lines
+from recorderd.audit.verify.storage import FOLDERS, Storage
+from recorderd.audit.verify.timeline import Step
+from recorderd.audit.verify.verdict import Verdict
+from recorderd.audit.verify.verifier import unreadable, verify_record
+from recorderd_format import limits, names
+
+OnStep = Callable[[Step], None]
+
+
+@dataclass
+class _Boundary:
+    observed: Observed
+    parts: dict[str, Verdict] = field(default_factory=dict)  # by the session that each should have
+    failures: list[Failure] = field(default_factory=list)  # that no part shows by itself
+
+
+class LinkedVerifier:
+    """Remembers long boundary records, so that a folder's sessions share one check of theirs."""
+
+    def __init__(self, demands: Demands, storage: Storage = FOLDERS) -> None:
+        self._demands, self._storage = demands, storage
+        self._long: dict[tuple[tuple[str, int | None], ...], _Boundary] = {}
+
+    def verify(
+        self,
+        path: str,
+        *,
+        parallel: bool = True,
+        on_step: OnStep | None = None,
+        hold: float = limits.TIMELINE_BYTES,
+        on_observed: OnStep | None = None,
+    ) -> Verdict:
+        """As `verify_record`. `on_observed` sees each line of observations in the boundary record."""
+        session, labels = identity(first_line(path, self._storage) if self._storage.size(path) else {})
+        boundary = None
+        if is_boundary(session, labels) and (named := boundary_id(session, labels)):
+            boundary = self._boundary(path, session, named, parallel, on_step, on_observed)
+        if boundary and session in boundary.parts:
+            verdict = copy(boundary.parts[session])
+        else:
+            verdict = verify_record(path, self._demands, self._storage, parallel=parallel, on_step=on_step, hold=hold)
+        summary = verdict.summary
+        if not boundary and (named := boundary_id(summary.session, summary.labels)):
+            boundary = self._boundary(path, "", named, parallel, None, on_observed)
+        if boundary:
+            verdict.boundary, failures = boundary.observed, self._failures(verdict, boundary)
+        elif boundary_gate.should_be_observed(summary, self._demands):
+            verdict.unobserved, failures = True, list(boundary_gate.unobserved(summary, self._demands))
+        else:
+            return verdict
+        if failures:
+            verdict.failures = [*verdict.failures, max(failures, key=Failure.severity)]
+        elif verdict.unobserved:
+            verdict.skipped = {**verdict.skipped, Gate.BOUNDARY: "the session was not observed"}
+        return verdict
+
+    def _failures(self, verdict: Verdict, boundary: _Boundary) -> list[Failure]:
+        summaries = [part.summary for part in boundary.parts.values()]
+        found = [
+            Failure(Gate.BOUNDARY, kind, f"the boundary record {part.file} fails {gate}: {why}", advice=advice)
+            for part in boundary.parts.values()
+            if part.file != verdict.file
+            for gate, kind, why, _, advice in part.failures
+        ]
+        if found:  # what a failed record says of the others is no finding
+            return found
+        found = [*boundary.failures, *boundary_gate.whole(boundary.observed, summaries, self._demands)]
+        if not verdict.is_boundary and summaries:
+            found += boundary_gate.belongs(verdict.summary, boundary.observed, summaries[0])
+        elif summaries and verdict.summary.session not in boundary.parts:
+            found.append(boundary_gate.gap("a boundary record that this one succeeds is missing"))
+        return found if verdict.ok or not verdict.is_boundary else []
+
+    def _boundary(
+        self, path: str, own: str, named: str, parallel: bool, on_step: OnStep | None, on_observed: OnStep | None
+    ) -> _Boundary:
+        files = dict(boundary_files(path, own, named, self._storage))
+        state = tuple((file, self._storage.size(file)) for file in files.values())
+        if state in self._long and not (on_step or on_observed):
+            return self._long[state]
+        boundary = _Boundary(observed := Observed(named, files=list(files.values())))
+
+        def add(session: str, step: Step) -> None:
+            observed.add(session, step)
+            if on_observed and step.is_call:
+                on_observed(step)
+            if on_step and session == own:
+                on_step(step)
+
+        for session, file in files.items():
+            demands = self._demands if session == own else _beside(self._demands)
+            try:
+                part = verify_record(file, demands, self._storage, parallel=parallel, on_step=partial(add, session))
+            except PermissionError as error:
+                part = unreadable(file, error)
+            boundary.parts[session] = part
+        _conclude(observed, list(boundary.parts.values()))
+        boundary.failures = [*self._misfits(boundary), *self._look_for_sessions(path, observed)]
+        if sum(size or 0 for _, size in state) >= BLOCK_BYTES:
+            self._long[state] = boundary
+        return boundary
+
+    def _misfits(self, boundary: _Boundary) -> Iterator[Failure]:
+        for session, part in boundary.parts.items():
+            if part.summary.session != session or not part.is_boundary:
+                yield boundary_gate.contradiction(f"{part.file} holds {part.summary.session}, not the boundary record")
+        for earlier, later in pairwise(boundary.parts.values()):
+            _, count, head = later.summary.follows or ("", 0, "")
+            if count and earlier.ok:
+                line = next(islice(read_lines(earlier.file, self._storage), min(count - 1, earlier.entries), None), {})
+                if line.get("hash") != head:
+                    yield boundary_gate.contradiction(f"{earlier.file} lacks the head that its successor names")
+
+    def _look_for_sessions(self, path: str, observed: Observed) -> Iterator[Failure]:
+        asked = identity(first_line(path, self._storage))[0] if self._storage.size(path) else None
+        for session in observed.sessions:
+            file = path if session == asked else beside(path, session)
+            if self._storage.size(file) is not None:
+                observed.sessions[session] = True
+                found, labels = identity(first_line(file, self._storage))
+                if found != session or boundary_id(found, labels) != observed.record:
+                    yield boundary_gate.contradiction(f"{file} is not the session that the boundary record names")
+
+
+def _beside(demands: Demands) -> Demands:
+    """Statements and tokens that were named for one record are not another's."""
+    return replace(demands, statements=None, timestamps=None, proofs=None)
+
+
+def _conclude(observed: Observed, parts: list[Verdict]) -> None:
+    if parts:
+        observed.of = "sandbox" if parts[0].summary.labels.get(names.BOUNDARY_OF) == "sandbox" else "run"
+        observed.closed = observed.ended_ms is not None and parts[-1].summary.closed
+        observed.witnessed = all(part.witnesses.lines_covered == part.entries for part in parts)
+        observed.remembered = all(part.remembered for part in parts)
+        observed.excused = any(part.witnesses.excused or part.timestamps.excused for part in parts)
