@@ -39,6 +39,7 @@ _GATES = {
     Gate.ADMISSION: "Calls are rightly marked inside or outside",
     Gate.WITNESS: "Witnesses saw these very lines",
     Gate.TIMESTAMP: "An authority dated these very lines",
+    Gate.BOUNDARY: "The boundary record and its sessions are all here",
 }
 
 

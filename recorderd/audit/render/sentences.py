@@ -157,6 +157,8 @@ _EVENTS = {
     names.TORN_TAIL: "Crash",
     names.NOTHING_SENT: "The sandbox sent nothing",
     names.SESSION_OPENED: "A session began",
+    names.DAEMON_STOPPED: "The recorder stopped",
+    names.DAEMON_STARTED: "The recorder started again",
     names.SENSOR_STARTED: "A sensor started",
     names.SENSOR_STOPPED: "A sensor stopped",
 }

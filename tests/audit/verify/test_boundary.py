@@ -135,9 +135,9 @@ def test_another_runs_boundary_record_does_not_stand_in(folder, verify):
     record = saved(folder, *observed_run(SECRET))
     other_agent, other = observed_run(name="b2", session="s2")
     other_agent.save(folder)
-    shutil.copy(other.save(folder), folder / "boundary~b1.jsonl")
+    shutil.copy(other.save(folder), folder / "boundary~of-b1.jsonl")
     assert verify(record)["fails"] == CONTRADICTION
-    other.rebuilt(lambda lines: [line.update(session="boundary~b1") for line in lines]).save(folder, "boundary~b1")
+    other.rebuilt(lambda lines: [line.update(session="boundary~of-b1") for line in lines]).save(folder, "boundary~of-b1")
     assert verify(record)["fails"] == CONTRADICTION
 
 
@@ -197,8 +197,8 @@ def test_a_boundary_records_successor_is_read_and_missed(folder, verify):
     assert [verify(one.save(folder))["exit_code"] for one in (agent, first, second)] == [3, 3, 3]
     first.rebuilt(lambda lines: lines[2]["labels"].update({names.SENSOR: "other"})).save(folder)
     assert verify(folder / "s1.jsonl")["fails"] == CONTRADICTION
-    (folder / "boundary~b1.jsonl").unlink()
-    assert verify(folder / "boundary~b1~2.jsonl")["fails"] == GAP
+    (folder / "boundary~of-b1.jsonl").unlink()
+    assert verify(folder / "boundary~of-b1~2.jsonl")["fails"] == GAP
 
 
 def test_a_folder_counts_each_observation_once_and_checks_a_long_boundary_record_once(folder, cli, monkeypatch):
