@@ -2,7 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from recorderd_format.boundary import section_of
 from recorderd_format.boundary_lines import Recorded, observations_in
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time
-from recorderd_format.observations import COVERAGE, Observation
+from recorderd_format.observations import COVERAGE, Observation, Unseen
 
 RUN_CLOSERS = ("run", "sandbox")  # the values of `closed_by` which say that the run or sandbox is over
 _TEXT_LABELS = (names.BY, names.PROTECTED, names.UNSEEN, names.PROGRAM)
@@ -66,8 +66,8 @@ class Observed(Struct):
             if found.outside:
                 self.outside_count += found.times
                 self.outside.add({"record": session, "seq": step.seq, **as_json(found)})
-                if seen.unseen in self.unseen or (seen.unseen and len(self.unseen) < limits.LISTED):
-                    self.unseen[seen.unseen] += found.times
+                if seen.unseen in get_args(Unseen):
+                    self.unseen[str(seen.unseen)] += found.times
             elif seen.unseen == "quota":
                 self.unlisted += found.times
             elif seen.path and seen.path not in self.accepted and len(self.accepted) < limits.LISTED:
