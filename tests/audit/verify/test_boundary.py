@@ -137,7 +137,9 @@ def test_another_runs_boundary_record_does_not_stand_in(folder, verify):
     other_agent.save(folder)
     shutil.copy(other.save(folder), folder / "boundary~of-b1.jsonl")
     assert verify(record)["fails"] == CONTRADICTION
-    other.rebuilt(lambda lines: [line.update(session="boundary~of-b1") for line in lines]).save(folder, "boundary~of-b1")
+    other.rebuilt(lambda lines: [line.update(session="boundary~of-b1") for line in lines]).save(
+        folder, "boundary~of-b1"
+    )
     assert verify(record)["fails"] == CONTRADICTION
 
 
