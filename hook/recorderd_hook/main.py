@@ -49,10 +49,10 @@ def _run(started: float) -> None:
         return
     if unknown:
         warn(f"ignoring {' '.join(unknown)}; see --help")
-    if settings.via == "plugin":
-        from recorderd_hook.precedence import as_installed
+    if settings.via in ("plugin", "project") or os.access(runtimes.settings_file(settings.runtime, "managed"), os.F_OK):
+        from recorderd_hook.precedence import in_effect
 
-        settings = as_installed(settings)
+        settings = in_effect(settings)
     reporter = Reporter(settings, owns_process=True)
     if "--flush" in switches:
         reporter.flush(_FLUSH_SECONDS)

@@ -157,10 +157,11 @@ def _as_the_user_said(options: dict[str, str]) -> Mapping[str, str]:
             options.pop("journal", None)
     environment = os.environ if found is None else found
     if via == "managed":
-        socket = options.get("socket") or environment.get("HIVE_RECORDER_SOCKET", "")
-        if not options.get("socket") and (mounted := user_environment.sandbox_folder(socket)):
+        named = options.get("socket")
+        socket = named or environment.get("HIVE_RECORDER_SOCKET", "")
+        if not named and (mounted := user_environment.sandbox_folder(socket)):
             socket = options["socket"] = os.path.join(mounted, SOCKET_NAME)
         folder, name = os.path.split(socket)
         if name == SOCKET_NAME and user_environment.holds_key(folder):  # the one key of which the recorder has a copy
-            options.setdefault("hook_dir", folder)
+            options["hook_dir"] = (options.get("hook_dir") if named else "") or folder
     return environment

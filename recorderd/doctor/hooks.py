@@ -7,6 +7,7 @@ from recorderd.doctor.finding import Finding
 from recorderd.install.runtimes import RUNTIMES
 from recorderd.install.runtimes.base import InstalledHooks, Runtime
 from recorderd_format.errors import BadData
+from recorderd_hook.precedence import in_effect
 from recorderd_hook.settings import HookSettings, parse_arguments
 
 
@@ -22,7 +23,7 @@ def examine(given: HookSettings) -> tuple[list[Finding], list[HookSettings]]:
                 given_to = [hooks.arguments or borrowed[0] for hooks in installed]
                 settings = [parse_arguments(arguments)[0] if arguments else given for arguments in given_to]
                 found += _all_installed(runtime, installed, settings, given)
-                used += settings
+                used += [in_effect(one, as_hook=False) for one in settings]
             elif shutil.which(runtime.program):
                 fix = f"Run `recorderd install {runtime.name}`."
                 found.append(Finding("hooks", "warning", f"{runtime.title} is here, and has no hooks.", fix))
@@ -48,14 +49,12 @@ def _all_installed(
     for hooks, found in zip(installed, each, strict=True):
         spare = running and hooks.scope != "managed"  # no other hook is out of the agent's reach
         yield from (one._replace(status="warning") if spare and one.status == "problem" else one for one in found)
-    if len({(one.socket, one.key_file, one.single_key, one.journal) for one in running}) > 1:
-        yield Finding(
-            "hooks",
-            "warning",
-            f"{runtime.title} runs hooks that differ in their recorder, fingerprints or journal, so it may be "
-            "recorded twice.",
-            "Uninstall all but one, or install them with the same options.",
-        )
+    fix = "Uninstall all but one, or install them with the same options."
+    if len({one.socket for one in running}) > 1:
+        yield Finding("hooks", "warning", f"{runtime.title} runs hooks with different recorders; each records it.", fix)
+    elif len({(one.key_file, one.single_key) for one in running}) > 1 or len({o.journal for o in running} - {""}) > 1:
+        said = "runs hooks that differ in their fingerprints or journal; the managed one's count, or else the user's."
+        yield Finding("hooks", "warning", f"{runtime.title} {said}", fix)
 
 
 def _installed(

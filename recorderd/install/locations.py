@@ -1,27 +1,8 @@
-"""Where the runtimes keep their hooks, and whether the script that one names can start."""
+"""The hook's script, and whether it can start."""
 
 import os
 
 PROGRAM = "recorderd-hook"
-
-
-def settings_file(runtime: str, scope: str, project: str) -> str:
-    """The file in which a runtime finds the hooks of a scope: managed, user or project."""
-    folder, name = {"codex": (".codex", "hooks.json"), "gemini": (".gemini", "settings.json")}.get(
-        runtime, (".claude", "settings.json")
-    )
-    if scope == "managed":
-        return {
-            ".claude": "/etc/claude-code/managed-settings.json",
-            ".codex": "/etc/codex/requirements.toml",
-            ".gemini": "/etc/gemini-cli/settings.json",
-        }[folder]
-    if scope == "project":
-        return os.path.join(project, folder, name)
-    if runtime == "gemini":
-        return os.path.join(os.environ.get("GEMINI_CLI_HOME") or os.path.expanduser("~"), folder, name)
-    moved = os.environ.get("CODEX_HOME" if runtime == "codex" else "CLAUDE_CONFIG_DIR")
-    return os.path.join(moved or os.path.expanduser(f"~/{folder}"), name)
 
 
 def python_of(script: str) -> str:

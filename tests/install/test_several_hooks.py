@@ -8,7 +8,7 @@ import pytest
 from tests.install.sessions import SHELL, START, bash, calls, claude, events, one_call, records
 from tests.journal.support import types
 from tests.support import ROOT
-from tests.support.daemon import labels, lines_of
+from tests.support.daemon import labels, lines_of, verdict
 from tests.support.machine import HOME, PROJECT
 
 RUN = ("recorderd", "run", "--")
@@ -41,6 +41,24 @@ def test_with_hooks_in_every_scope_each_call_is_recorded_and_journaled_once(mach
         recorded, journaled = Counter(events(record)), Counter(types(machine.home / "traces" / record.name))
         assert [recorded[name] for name in ("SessionStart", "UserPromptSubmit", "Stop")] == [1, 1, 1]
         assert [journaled[kind] for kind in ("user_prompt", "tool_call", "tool_result", "journal_gap")] == [1, 2, 2, 0]
+
+
+@pytest.mark.parametrize("runtime", START)
+def test_hooks_with_different_options_record_each_call_once_in_one_record_with_one_journal(machine, runtime):
+    config = machine.home / ".codex/config.toml"
+    config.write_text(config.read_text() + f'[projects."{PROJECT}"]\ntrust_level = "trusted"\n')
+    install = "recorderd", "install", runtime
+    machine.run(*install, "--user", "--fingerprint", "single", "--journal", f"{HOME}/traces")
+    machine.run(*install, "--project", "--hook-dir", f"{HOME}/projects", "--journal", f"{HOME}/others")
+    machine.run(*START[runtime]("one"), scripts=one_call(runtime))
+    machine.run(*install, "--managed", "--hook-dir", f"{HOME}/the machine's")
+    machine.run(*RUN, *START[runtime]("one"), scripts=one_call(runtime))
+
+    assert [calls(record) for record in records(machine.data)] == [(1, 1, 0)] * 2
+    for record in records(machine.data):
+        assert verdict(record).summary.closed
+        trace = "recorderd", "journal", "trace", f"{HOME}/traces/{record.name}"
+        machine.run(*trace, "--verify", "--record", record.stem)
 
 
 def test_three_failed_calls_under_managed_hooks_are_three_failed_calls(machine):

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from recorderd.install import locations, settings_file
 from recorderd_format.errors import BadData
+from recorderd_hook import runtimes
 
 SCOPES = ("managed", "user", "project")
 TIMEOUT_SECONDS = 60  # the hook has a deadline of its own, to which a wait for witnesses is added
@@ -136,7 +137,7 @@ class Runtime(ABC):
         return [f"--runtime={self.name}", f"--via={scope}"]
 
     def path(self, scope: str) -> Path:
-        return Path(locations.settings_file(self.name, scope, "")).absolute()
+        return Path(runtimes.settings_file(self.name, scope)).absolute()
 
     def read(self, path: Path) -> Fields:
         return settings_file.parse(settings_file.read(path), path, comments=self.allows_comments)
