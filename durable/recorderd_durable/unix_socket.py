@@ -38,8 +38,10 @@ def peer_credentials(connection: _socket.socket) -> tuple[int, int]:
 class SocketClient:
     """Connects on first use, to the first of `paths` that answers. Deadlines are in `time.monotonic` seconds."""
 
-    def __init__(self, *paths: str) -> None:
-        self._paths = paths
+    def __init__(self, *paths: str, suits: Callable[[str, SocketClient, float], bool] | None = None) -> None:
+        """`suits` is given each new connection, with its path and deadline. One turned down counts as refused."""
+        self.path = paths[0]  # the latest that answered
+        self._paths, self._suits = paths, suits
         self._socket: _socket.socket | None = None
         self._process = 0
         self._received = b""
@@ -79,6 +81,9 @@ class SocketClient:
         for path in self._paths:
             try:
                 self._connect(path, deadline)
+                if self._suits and not self._suits(path, self, deadline):
+                    raise ConnectionRefusedError(f"the daemon at {path} has other settings")
+                self.path = path
                 return
             except OSError as error:
                 self.close()

@@ -154,3 +154,9 @@ def is_client_event(value: object) -> bool:
         and not value.lower().startswith(OWN_PREFIX)
         and value.lower() not in _RESERVED_EVENTS
     )
+
+
+def listed_urls(text: str) -> tuple[str, ...]:
+    """A comma-separated list, or `off`."""
+    found = tuple(dict.fromkeys(url for part in text.split(",") if (url := part.strip())))
+    return () if [url.lower() for url in found] == ["off"] else found

@@ -6,7 +6,6 @@ import os
 import time
 
 from recorderd_durable.paths import LOSSES_NAME, SPOOL_NAME
-from recorderd_durable.unix_socket import SocketClient
 from recorderd_format import limits
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
@@ -44,7 +43,7 @@ def _route_of(message: dict[str, Any]) -> Route:
 class Delivery:
     def __init__(self, settings: HookSettings) -> None:
         self._settings = settings
-        self._client = SocketClient(*settings.sockets)
+        self._client = settings.client()
         self._spool_file = os.path.join(settings.spool_dir, SPOOL_NAME)
         self._losses_file = os.path.join(settings.spool_dir, LOSSES_NAME)
         self._unspooled: dict[str, dict[str, Any]] = {}  # losses that could not even be written down

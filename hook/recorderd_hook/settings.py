@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from recorderd_durable.paths import (
     LOSSES_NAME,
@@ -14,6 +15,8 @@ from recorderd_durable.paths import (
     home,
     instance_paths,
 )
+from recorderd_durable.unix_socket import SocketClient
+from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_format.native import sha256
 from recorderd_hook import choices, warn
@@ -39,6 +42,7 @@ _VARIABLES = {
     "fingerprint": "HIVE_FINGERPRINT",
     "data_dir": "HIVE_RECORDER_DIR",
 }
+_ATTESTERS = {"witnesses": "HIVE_WITNESS_URL", "authorities": "HIVE_TSA_URL"}  # by their names in a ping's answer
 _SWITCHES = ("--stream", "--flush", "--help", "-h")
 
 
@@ -70,7 +74,7 @@ class HookSettings(HookPaths):
         self.single_key = given_or_env(fingerprint, "HIVE_FINGERPRINT", environment).strip().lower() == "single"
 
         # A sandbox's socket is also in its hook folder, where it is found again after the daemon restarts.
-        self.sockets = [self.socket, os.path.join(self.hook_dir, SOCKET_NAME)]
+        self._sockets = [self.socket, os.path.join(self.hook_dir, SOCKET_NAME)]
         self.spool_dir = self.hook_dir
         self.daemon: dict[str, str] = {}  # the variables of the user's own daemon
         self.instance = self._users_policy = ""
@@ -90,10 +94,24 @@ class HookSettings(HookPaths):
         self.daemon = chosen | ({"HIVE_FINGERPRINT": "single"} if self.single_key else {})
         self.instance = sha256(ascii(sorted(self.daemon.items())).encode()).hexdigest()[:12]
         socket, spool_dir = instance_paths(self.data_dir, self.hook_dir, self.instance)
-        self.sockets.insert(1, socket)  # after that of a `recorderd serve` which the user has started
+        self._sockets.insert(1, socket)  # after that of a `recorderd serve` which the user has started
         # What waits in the hook folder itself is from an earlier version, or the folder was named to flush it.
         if not any(os.access(os.path.join(self.hook_dir, name), os.F_OK) for name in (SPOOL_NAME, LOSSES_NAME)):
             self.spool_dir = spool_dir
+
+    def client(self) -> SocketClient:
+        return SocketClient(*self._sockets, suits=self._suits)
+
+    def _suits(self, path: str, client: SocketClient, deadline: float) -> bool:
+        """A daemon that was started by hand, or by version 0.1.0, must have the parties that the user has named."""
+        said = {kind: self.daemon[name] for kind, name in _ATTESTERS.items() if name in self.daemon}
+        if path != self.socket or not said:
+            return True
+        answer = client.ask({"ping": True}, deadline - time.monotonic())
+        if not answer.get("ok"):
+            raise ConnectionError(answer.get("error"))
+        # Another user's daemon does not name its own.
+        return all(set(answer[kind]) == set(names.listed_urls(said[kind])) for kind in said if kind in answer)
 
     def admission(self, start: str) -> tuple[str, str | None]:
         """The root and the policy of a session that starts in this folder, where no daemon's operator has set them."""

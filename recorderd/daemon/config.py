@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from recorderd.datadir.layout import DataFolder
 from recorderd_durable import files
-from recorderd_format import limits
+from recorderd_format import limits, names
 from recorderd_format.admission import Admission
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
@@ -76,9 +76,7 @@ def read_admission(path: str | os.PathLike[str], *, wait: bool = True) -> Admiss
 
 def url_list(text: str) -> tuple[str, ...]:
     """A comma-separated list of URLs, or `off`."""
-    urls = tuple(dict.fromkeys(url for part in text.split(",") if (url := part.strip())))
-    if [url.lower() for url in urls] == ["off"]:
-        return ()
+    urls = names.listed_urls(text)
     for url in urls:
         try:
             parts = urlsplit(url)

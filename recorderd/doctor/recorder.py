@@ -5,6 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ _TIMEOUT = 5
 
 def examine(settings: HookSettings, *, start: bool) -> Generator[Finding, None, dict[str, Any]]:
     """Returns what the daemon says of itself. With `start`, the user's own is started as a hook would start it."""
-    folder, client = DataFolder(settings.data_dir), SocketClient(*settings.sockets)
+    folder, client = DataFolder(settings.data_dir), settings.client()
     answer: dict[str, Any] = {}
     try:
         if settings.on_demand and start:
@@ -38,16 +39,27 @@ def examine(settings: HookSettings, *, start: bool) -> Generator[Finding, None, 
     except OSError as error:
         yield _no_answer(settings, error, start)
     else:
-        yield Finding(
-            "socket",
-            "ok",
-            f"{answer.get('recorder')} answers at {next(filter(os.path.exists, settings.sockets), settings.socket)}.",
-        )
+        yield Finding("socket", "ok", f"{answer.get('recorder')} answers at {client.path}.")
+        if settings.on_demand and client.path != settings.socket and _listens(settings.socket):
+            yield Finding(
+                "socket",
+                "warning",
+                f"Hooks pass over the daemon at {settings.socket}, and so its admission, since it has other witnesses "
+                "or authorities than you have set here.",
+                "Stop it, start it with the same ones, or name it with HIVE_RECORDER_SOCKET.",
+            )
         yield from _health(folder)
     finally:
         client.close()
     yield from _keys(settings, folder, answer.get("mode"))
     return answer
+
+
+def _listens(path: str) -> bool:
+    with suppress(OSError), closing(SocketClient(path)) as client:
+        client.connect(time.monotonic() + _TIMEOUT)
+        return True
+    return False
 
 
 def _no_answer(settings: HookSettings, error: OSError, started: bool) -> Finding:

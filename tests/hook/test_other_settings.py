@@ -12,6 +12,7 @@ from recorderd_hook.spool import Spool
 from tests.support import HOOK, RECORDERD, recorderd, run, wait_for
 from tests.support.authority import AuthorityServer
 from tests.support.daemon import labels, lines_of, verdict
+from tests.support.processes import accepts
 from tests.support.witness import Witness
 
 
@@ -70,6 +71,21 @@ def test_a_spool_waits_for_a_daemon_with_its_sessions_settings(data, on):
     run(HOOK, "--flush")
     assert (data.records / "off.jsonl").exists()
     assert stamped(data) == ["on"]
+
+
+def test_a_daemon_that_was_started_by_hand_gets_no_session_that_has_named_other_parties(data, on, processes):
+    daemon = processes.start(RECORDERD, "serve", "--tsa-url", on["HIVE_TSA_URL"])
+    wait_for(lambda: accepts(data.socket))
+
+    whole_session("on", {"HIVE_TSA_URL": f" {on['HIVE_TSA_URL']},"})
+    assert [*data.root.glob("recorderd-*.sock")] == []
+    whole_session("off", {})
+
+    wait_for(lambda: stamped(data) and not any(data.root.glob("recorderd-*.sock")), 60)
+    daemon.terminate()
+    daemon.wait(60)
+    assert stamped(data) == ["on"]
+    assert verdict(data.records / "off.jsonl").summary.closed
 
 
 def test_a_session_that_resumes_under_other_parties_goes_on_in_a_successor(data, on):
