@@ -9,13 +9,15 @@ HOSTS = ("**.localhost", "127.0.0.1", "0.0.0.0", "[::1]")
 
 # Memory, plans, skills and long tool results. A runtime's folder also holds its credentials, hooks and transcripts.
 _IN_RUNTIME_FOLDER = {
-    ".claude": "CLAUDE.md agent-memory/ plans/ projects/*/memory/ projects/*/*/tool-results/ skills/",
+    ".claude": "CLAUDE.md agent-memory/ plans/ projects/*/memory/ projects/*/*/tool-results/ skills/ "
+    "!skills/**/SKILL.md",  # it can declare hooks for every project, and Claude Code loads it without a call
     ".codex": "AGENTS.md memories/ skills/",
     ".gemini": "GEMINI.md skills/ tmp/*/memory/ tmp/**/plans/ tmp/**/tool-outputs/",
     ".agents": "skills/",
 }
 _OF_THE_MACHINE = ("/etc/os-release", "/usr/lib/os-release", "/proc/cpuinfo", "/proc/meminfo")
-_CREDENTIALS = ("**/.env", "**/.env.local", "/tmp/krb5cc_*", "/tmp/ssh-*")
+# Not `.env`: a policy cannot tell reading from writing, and setting a project up begins with `cp .env.example .env`.
+_CREDENTIALS = ("/tmp/krb5cc_*", "/tmp/ssh-*")
 _HOOK_SETTINGS = (".claude/settings*.json", ".codex/config.toml", ".codex/hooks.json", ".gemini/settings.json")
 
 
@@ -35,6 +37,7 @@ def paths() -> set[str]:
     for folder, entries in places.items():
         for spelling in {os.path.abspath(folder), os.path.realpath(folder)} - {"/"}:
             for entry in entries:
-                path = os.path.normpath(f"{spelling.replace('*', '?')}/{entry}")
+                path = os.path.normpath(f"{spelling.replace('*', '?')}/{entry.lstrip('!')}")
+                path = "!" * entry.startswith("!") + path
                 found |= {path, f"{path}/**"} if entry.endswith("/") else {path}
     return found

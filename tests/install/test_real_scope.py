@@ -49,6 +49,8 @@ OWN_FILES = {
         ("Glob", {"pattern": "*.md", "path": f"{HOME}/.claude/projects/-home-dev-project/memory"}),
         ("Write", {"file_path": f"{HOME}/.claude/plans/tax.md", "content": "x"}),
         ("Grep", {"pattern": "hello"}),
+        ("Glob", {"pattern": "*.md", "path": f"{HOME}/.claude/skills/pdf"}),
+        bash("cat ~/.claude/skills/pdf/forms.md"),
     ],
     "codex": [
         ("apply_patch", f"*** Begin Patch\n*** Add File: {HOME}/.codex/memories/tax.md\n+x\n*** End Patch\n"),
@@ -64,7 +66,7 @@ NOT_THE_AGENTS = [
     *(f"{HOME}/.claude/{name}" for name in (".credentials.json", "settings.json")),
     *(f"{HOME}/.codex/{name}" for name in ("auth.json", "config.toml")),
     *(f"{HOME}/.gemini/{name}" for name in ("oauth_creds.json", "settings.json")),
-    *(".env", ".claude/settings.local.json", ".claude/hive-admission.json"),
+    *(f"{HOME}/.claude/skills/pdf/SKILL.md", ".claude/settings.local.json", ".claude/hive-admission.json"),
 ]
 
 
@@ -74,6 +76,7 @@ def test_the_first_policy_admits_an_honest_day_and_no_credentials_or_hook_settin
     machine.run("recorderd", "admission", "init")
     commands = [
         "git status --short 2>&1 | head -5; grep -rn '/api/v1' . > /tmp/found.txt; cat /etc/os-release",
+        "touch .env.example && cp .env.example .env",
         "mkdir -p /tmp/try && cp README.md /tmp/try/ && cd /tmp && ls",
         f"curl -s -o /dev/null {machine.env['ANTHROPIC_BASE_URL'].replace('127.0.0.1', 'localhost')}",
         f"cd {PROJECT} && ls -l {shlex.join(NOT_THE_AGENTS)}",
