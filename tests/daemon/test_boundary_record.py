@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from recorderd.control import Control
 from recorderd_format import names
 from recorderd_format.boundary_lines import observations_in
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Unreachable
 from tests.support import recorderd, second_checker, wait_for
 from tests.support.daemon import Daemon, Wire, labels, lines_of, message, verdict
 
@@ -242,3 +243,15 @@ def test_a_session_outside_any_run_or_sandbox_says_that_it_was_not_observed(proc
     daemon.send("SessionStart")
     assert labels(daemon.lines()[0])["unobserved"] is True
     assert verdict(daemon.record())
+
+
+def test_a_batch_that_the_disk_refused_is_written_once_when_it_is_sent_again(daemon):
+    box = Sandbox(daemon)
+    unlimited = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (box.path.stat().st_size + 100, unlimited[1]))
+    with pytest.raises(Unreachable, match="cannot write"):
+        box.observe(read("/etc/secret"), batch_id="1" * 16)
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, unlimited)
+    box.observe(read("/etc/secret"), batch_id="1" * 16)
+    assert box.close() == [("/etc/secret", True)]
+    assert daemon.events(box.session).count(names.SENSOR_STARTED) == 1
