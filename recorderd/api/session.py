@@ -121,16 +121,14 @@ class Session:
         """An event in the shape of a Claude Code hook's payload."""
         event = self._complete({field: plain(value) for field, value in payload.items() if value is not NOTHING})
         self.open()
-        # The record comes first, but a turn's end is sealed together with the head of a journal that holds it.
-        if not (vouches := event.get("hook_event_name") in hook_events.VOUCHED_AT):
-            self._deliver(event)
+        self._deliver(event)  # the record comes first
         if self.journal and not self.journal.finished:
             self.journal.add(hook_events.draft(event, fingerprinted(event), self._reporter.fingerprinter))
-        if vouches:
-            self._deliver(event)
+        if event.get("hook_event_name") in hook_events.VOUCHED_AT:
+            self._vouch()
 
     def close(self, output: object = NOTHING, *, status: str = "success", reason: str = "") -> None:
-        """End the open turn with `output`, then the journal with `status` and `reason`, then the record."""
+        """End the open turn with `output`, then the record, then the journal with `status` and `reason`."""
         with self._lock:
             if self._closed:
                 return
@@ -138,9 +136,10 @@ class Session:
             self.open()
             if self._in_turn or output is not NOTHING:
                 self.stop(output)
+            never_raises(self._deliver)(self._complete({"hook_event_name": names.SESSION_END, "reason": plain(status)}))
             if self.journal:
                 self.journal.finish(status, output=None if output is NOTHING else output, reason=reason)
-            self.report({"hook_event_name": names.SESSION_END, "reason": status})
+                self._vouch()
             self._reporter.close()
 
     def __enter__(self) -> Self:
@@ -157,12 +156,15 @@ class Session:
             event["cwd"] = cwd
         return event
 
+    @never_raises
+    def _vouch(self) -> None:
+        if self.journal and (head := self.journal.head()):
+            self._reporter.report(cast(Event, hook_events.head_event(self.id, head)))
+
     def _deliver(self, event: Event) -> None:
         name = event.get("hook_event_name")
         if name in (names.USER_PROMPT, names.PRE_TOOL_USE, names.STOP):
             self._in_turn = name != names.STOP
-        if self.journal and name in hook_events.VOUCHED_AT and (head := self.journal.head()):
-            self._reporter.report(cast(Event, hook_events.head_event(self.id, head)))
         # A call whose input is unknown could have touched anything.
         self._reporter.report(event, partial=name == names.PRE_TOOL_USE and "tool_input" not in event)
 

@@ -52,11 +52,24 @@ def test_one_call_feeds_the_journal_and_the_record(daemon, folder):
         session.close("Done", status="max_turns")
     assert told(daemon.record()) == [
         *("SessionStart", "JournalFork", "UserPromptSubmit", "PreToolUse dump", "PostToolUse dump"),
-        *("JournalHead", "Stop", "JournalHead", "SessionEnd"),
+        *("Stop", "JournalHead", "SessionEnd", "JournalHead", "SessionEnd"),
     ]
     assert holds(daemon, "s", "JournalFork", "event_fields", lineage)
     assert [(end["status"], end["output"]) for end in payloads(journal.path, "run_finished")] == [("max_turns", "Done")]
     assert_bound(daemon, "s", journal.path)
+
+
+def test_the_end_of_a_turn_and_of_a_session_are_recorded_before_they_are_journaled(daemon, folder):
+    recorded = {}
+
+    def note(event):
+        recorded[event["type"]] = daemon.events() if event["type"].endswith("finished") else []
+
+    with Session(journal=Journal("h", input="Go", trace_dir=folder, run_id="s", on_event=note)) as session:
+        session.close("Done")
+    assert "Stop" in recorded["turn_finished"] and "SessionEnd" in recorded["run_finished"]
+    assert daemon.events()[-1] == "Seal"
+    assert_bound(daemon, "s", folder / "s.jsonl")
 
 
 def test_what_a_summary_leaves_out_is_missing_and_no_mismatch(daemon, folder):
