@@ -1,6 +1,9 @@
 """Writes a run's model calls, their answers and its model swaps."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from recorderd_journal.appender import Draft
 from recorderd_journal.conversation import exact_items
@@ -10,6 +13,7 @@ from recorderd_journal.fold import MODEL_NAMED
 from recorderd_journal.hashes import observed_version
 from recorderd_journal.model_calls import MAIN, ModelCall, ModelCalls
 from recorderd_journal.providers.apis import CODECS
+from recorderd_journal.providers.callers import Caller, current_caller
 from recorderd_journal.providers.calls import Json, Request
 from recorderd_journal.providers.exchange import Exchange
 from recorderd_journal.providers.usage import token_counts
@@ -37,6 +41,15 @@ def describe_answer(
     }
 
 
+class _Undecided(NamedTuple):
+    """A call that may be the first of a batch. It is written as a side call, since overlap shows only afterwards."""
+
+    turn: int
+    request: Request
+    given: bytes
+    caller: Caller
+
+
 class CallWriter:
     """Works under the file's lock."""
 
@@ -45,6 +58,7 @@ class CallWriter:
         self.api = ""  # of the main conversation's latest request, if a codec read it
         self._sdk_provider = ""
         self._exchanges: dict[Exchange, ModelCall] = {}
+        self._undecided: _Undecided | None = None
 
     def exchange(self, request: Request, *, aside: bool = False) -> Exchange:
         with self._file.lock:
@@ -77,16 +91,18 @@ class CallWriter:
 
     def _write_call(self, request: Request, aside: bool) -> ModelCall:
         self.end_abandoned()
+        if self._undecided and not aside:
+            if self._calls.is_in_flight(self._undecided.turn):
+                self._undecided = None  # it opened a batch
+            else:
+                self._join_main(self._undecided.turn)
         calls, given = self._calls, exact_items(request.messages)
-        provider = self._provider_of(request)
-        swaps = bool(request.model) and request.model != self._execution.model
+        provider, swaps = self._provider_of(request), self._swaps(request) and bool(self._execution.model)
+        is_main = not aside and calls.is_main(request, given, swaps)
+        undecided = is_main and calls.may_open_batch(request, given, swaps)
         drafts: list[Draft] = []
-        if not aside and calls.is_main(request, given, swaps and bool(self._execution.model)):
-            self.api = request.api or self.api
-            if swaps:
-                self.swap(request.model, provider=provider, source="request")
-            self._sdk_provider = request.provider
-            drafts, conversation = calls.advance_main(request, given), MAIN
+        if is_main and not undecided:
+            drafts, conversation = self._advance_main(request, given, current_caller()), MAIN
             content = calls.main.set_parameters(request.parameters)
             head = self._file.upcoming_seq() + len(drafts) - 1 if drafts else self._file.context_head
             metadata = {"context_head": head, **calls.main.hashes()}
@@ -103,7 +119,26 @@ class CallWriter:
             about = {"api": request.api, "headers": request.headers, "omitted": request.omitted}
             metadata |= {name: value for name, value in about.items() if value}
         self._file.write([*drafts, ("model_call", content, metadata)], sync=True)
+        if undecided:
+            sent = {part: plain(getattr(request, part)) for part in ("messages", "system", "tools")}
+            self._undecided = _Undecided(call.turn, replace(request, **sent), given, current_caller())
         return call
+
+    def _swaps(self, request: Request) -> bool:
+        return bool(request.model) and request.model != self._execution.model
+
+    def _advance_main(self, request: Request, given: bytes, caller: Caller) -> list[Draft]:
+        self.api = request.api or self.api
+        if self._swaps(request):
+            self.swap(request.model, provider=self._provider_of(request), source="request")
+        self._sdk_provider = request.provider
+        return self._calls.advance_main(request, given, caller)
+
+    def _join_main(self, turn: int) -> None:
+        """The call of that turn is over. If it was undecided it ran alone, so its compaction or swap was real."""
+        if (call := self._undecided) and call.turn == turn:
+            self._undecided = None
+            self._file.write(self._advance_main(call.request, call.given, call.caller))
 
     def settle_version(self, call: Mapping[str, object], messages: Sequence[object]) -> None:
         if not self._file.names["harness_version_hash"]:
@@ -127,6 +162,7 @@ class CallWriter:
         """`about` is from `describe_answer`."""
         with self._file.lock:
             call = self._calls.end(call)
+            self._join_main(call.turn)
             metadata = {"turn": call.turn + 1, "phase": call.phase, **about, **call.other_model}
             self._file.emit("model_response", {"text": plain(text)}, metadata)
 
@@ -134,6 +170,7 @@ class CallWriter:
         status = getattr(error, "status_code", None) or getattr(error, "code", None)
         with self._file.lock:
             call = self._calls.end(call)
+            self._join_main(call.turn)
             metadata = {"turn": call.turn + 1, "phase": call.phase, "status": status if type(status) is int else None}
             kind = error if isinstance(error, str) else type(error).__name__
             self._file.emit("model_error", {"error": kind}, metadata)
@@ -148,6 +185,7 @@ class CallWriter:
         messages: Sequence[object] | None = None,
     ) -> None:
         with self._file.lock:
+            self._undecided = None  # this swap is the later word
             if messages is not None:
                 self._file.write(self._calls.main.advance(messages))
             run = self._execution

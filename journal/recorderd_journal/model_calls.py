@@ -10,6 +10,7 @@ from weakref import WeakSet
 from recorderd_format import limits
 from recorderd_journal.appender import Draft
 from recorderd_journal.conversation import Conversation
+from recorderd_journal.providers.callers import Caller, current_caller, is_running
 from recorderd_journal.providers.calls import Json, Request
 
 MAIN = 0
@@ -41,6 +42,7 @@ class ModelCalls:
         self._in_flight: WeakSet[ModelCall] = WeakSet()
         self._latest: ModelCall | None = None
         self._turns = 0
+        self._main_caller: Caller | None = None
 
     def invalidate(self) -> None:
         """Lines were lost, so each conversation's next request is written whole."""
@@ -96,8 +98,18 @@ class ModelCalls:
         # A client may serve a subagent too. With nothing in common but the client, this is no compaction.
         return bool(kept or not request.api or request.stored_history or (main.has_setting_of(request) and not swaps))
 
-    def advance_main(self, request: Request, given: bytes) -> list[Draft]:
+    def may_open_batch(self, request: Request, given: bytes, swaps: bool) -> bool:
+        """Whether a call that would compact or swap comes from another thread or task, while the main one waits."""
+        if self._main_caller is None or self._main_caller is current_caller() or not is_running(self._main_caller):
+            return False
+        return swaps or not (self.main.is_extended_by(given) or request.stored_history or not self.main.in_sync)
+
+    def is_in_flight(self, turn: int) -> bool:
+        return any(call.turn == turn for call in self._in_flight)
+
+    def advance_main(self, request: Request, given: bytes, caller: Caller) -> list[Draft]:
         """Where calls overlapped, or the provider holds the history, other messages are no compaction."""
+        self._main_caller = caller
         drafts = self.main.advance(request.messages, given, compacts=not (self._overlapped or request.stored_history))
         self._overlapped = self._overlapped and self._any_in_flight()
         return drafts + self.main.set_system_and_tools(request.system, request.tools)

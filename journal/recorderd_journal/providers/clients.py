@@ -8,12 +8,13 @@ import asyncio
 import inspect
 import weakref
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 from recorderd_format.errors import BadData
 from recorderd_journal.failsafe import never_raises
 from recorderd_journal.providers.apis import codec_for, read_request
+from recorderd_journal.providers.callers import WAITING, current_caller
 from recorderd_journal.providers.exchange import Begin, Exchange
 from recorderd_journal.reader import loads
 from recorderd_journal.values import encode
@@ -52,7 +53,9 @@ async def _off_loop(work: Callable[..., Any], *args: object) -> Any:
         asyncio.get_running_loop()
     except RuntimeError:  # trio
         return work(*args)
-    return await asyncio.to_thread(work, *args)
+    context = copy_context()
+    context.run(WAITING.set, current_caller())
+    return await asyncio.to_thread(context.run, work, *args)
 
 
 class _Attempts:

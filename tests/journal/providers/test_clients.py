@@ -141,6 +141,42 @@ async def test_calls_in_flight_at_once_pair_with_their_answers_and_invent_nothin
 
 
 @each_api
+@pytest.mark.parametrize("awaited", [False, True])
+@pytest.mark.parametrize("differs", ["model", "messages"])
+async def test_a_batch_in_mid_run_is_no_compaction_or_swap(folder, server, api, awaited, differs):
+    together, talk = threading.Barrier(3), [api.user("a"), *api.turn()]
+    server.steps = ["First", *[lambda _: str(together.wait(60))] * 3, "Last"]
+    with Journal("h", trace_dir=folder) as journal, ThreadPoolExecutor(3) as pool:
+        client = journal.wrap(api.client(server, awaited))
+
+        def ask(name):
+            return api.ask(client, talk, model=name) if differs == "model" else api.ask(client, [api.user(name)])
+
+        await outcome(api.ask(client, talk))
+        await asyncio.gather(*map(ask, "xyz")) if awaited else list(pool.map(ask, "xyz"))
+        await outcome(api.ask(client, [*talk, api.user("Sum up")]))
+    assert not {"context_compaction", "context_rewound", "model_swap"} & set(types(journal.path))
+    assert [call.get("inline") for call in payloads(journal.path, "model_call")] == [None, True, True, True, None]
+    assert sorted(rebuilt(journal)) == sorted(canonical(server.bodies))
+
+
+@each_api
+@pytest.mark.parametrize("step", ["Answer", 400])
+def test_a_compaction_and_a_swap_from_another_thread_still_show(harness, server, api, step):
+    server.steps, shorter = ["First", step, "Last"], [api.user("a"), api.user("summary")]
+    with Journal("h") as journal, ThreadPoolExecutor(1) as pool:
+        client = journal.wrap(api.client(server))
+        api.ask(client, [api.user("a"), *api.turn()])
+        pool.submit(api.ask, client, shorter, model="large").exception()
+        assert journal.model == "large"
+        api.ask(client, [*shorter, *api.turn()], model="large")
+    assert [types(journal.path).count(kind) for kind in ("context_compaction", "model_swap")] == [1, 1]
+    assert "inline" not in payloads(journal.path, "model_call")[-1]
+    assert rebuilt(journal) == canonical(server.bodies)
+    assert recorderd.resume(recorderd.fork(journal.path).directory).request() == server.bodies[-1]
+
+
+@each_api
 def test_another_model_is_a_swap_that_damages_no_message(folder, server, api):
     with Journal("h", trace_dir=folder) as journal:
         client = journal.wrap(api.client(server))
