@@ -76,6 +76,8 @@ class Daemon:
         self.records.on_created.subscribe(self.quotas.charge_new_record)
         for attester in self.tracker.attesters:
             attester.on_stored.subscribe(self.quotas.charge_bytes)
+        for witness in self.tracker.witnesses:  # an authority that is behind gets a batch instead
+            witness.on_behind.subscribe(self.pipeline.shares.shorten_passes)
 
         self._servers: list[Acceptor] = []
         self._periodic: list[asyncio.Task[None]] = []

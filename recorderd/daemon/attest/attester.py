@@ -10,7 +10,7 @@ from math import inf
 import structlog
 
 from recorderd.daemon.attest.companions import Attestation, CompanionWriter
-from recorderd.daemon.attest.retry import SHORT_DELAY, Backoff, Latency
+from recorderd.daemon.attest.retry import MOST_REQUESTS, SHORT_DELAY, Backoff, Latency
 from recorderd.daemon.attest.submissions import Submission, SubmissionQueue, TrackedRecord
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.record import WriteBatch
@@ -23,6 +23,8 @@ from recorderd_format.statements import Head
 log = structlog.get_logger()
 
 _SOON = 1.0  # seconds; the longest that a new head waits because of its record's earlier requests
+_BEHIND_SECONDS = 1.0  # a head has waited this long for its turn, though the party answers
+_CATCH_UP_SECONDS = 0.5  # from the last such answer, so it soon ends if the party hangs or dies
 
 
 @dataclass(eq=False, slots=True)
@@ -46,6 +48,7 @@ class Attester(ABC):
         self.on_stored = Signal[Tenant, int]()  # with the bytes that it took
         self.on_attested = Signal[float]()  # with the lag in seconds
         self.on_failure = Signal[()]()
+        self.on_behind = Signal[float]()  # with the time until which it needs more of the loop
         self._folder = folder
         self._loop = asyncio.get_running_loop()
         self._ready = SubmissionQueue()
@@ -54,7 +57,7 @@ class Attester(ABC):
         self._active: dict[_Request, asyncio.Task[None]] = {}
         self._stalled: dict[_Request, asyncio.Task[None]] = {}  # sent again, though an answer would still count
         self._closed = False
-        self._answered_at = self._store_failed_at = -inf
+        self._answered_at = self._store_failed_at = self._behind_until = -inf
 
     @abstractmethod
     def lines_durable(self, submission: Submission, batch: WriteBatch) -> None:
@@ -129,7 +132,8 @@ class Attester(ABC):
 
     def _dispatch(self) -> None:
         failing = bool(self.backoff.failures)  # then one request at a time finds out whether it is back
-        while self._ready and len(self._active) < (1 if failing else self._latency.requests_at_once):
+        at_once = MOST_REQUESTS if time.monotonic() < self._behind_until else self._latency.requests_at_once
+        while self._ready and len(self._active) < (1 if failing else at_once):
             if self.backoff.pause or self._closed or self._writer.congested or not (size := self.request_size()):
                 return
             now = time.monotonic()
@@ -195,6 +199,9 @@ class Attester(ABC):
         self._answered_at = now
         self.backoff.answered()
         self._latency.answered(now - request.sent_at)
+        if self._ready and now > self._ready.first().wanted_since + _BEHIND_SECONDS:
+            self._behind_until = now + _CATCH_UP_SECONDS
+            self.on_behind.emit(self._behind_until)
         for submission, head, attestation in zip(request.submissions, request.heads, attestations, strict=True):
             if not ours and submission.done and submission.record.released:
                 continue  # the record may have been moved since

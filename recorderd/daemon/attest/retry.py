@@ -12,6 +12,7 @@ from math import inf
 from recorderd_format.errors import Unreachable
 from recorderd_format.limits import STALLED_REQUESTS, STRICT_LAG_SECONDS, VOUCHER_CONNECTIONS
 
+MOST_REQUESTS = VOUCHER_CONNECTIONS - STALLED_REQUESTS  # under way to one party
 _FIRST_DELAY = 0.1
 SHORT_DELAY = 0.5  # the longest in an outage's first 10 s, or while somebody waits
 _BUSY_DELAY = 1.0  # the longest later on, while new heads come
@@ -132,4 +133,4 @@ class Latency:
     @property
     def requests_at_once(self) -> int:
         """More for a distant party, so that it can still take some hundreds a second."""
-        return min(max(16, int(500 * min(self._recent, default=0))), VOUCHER_CONNECTIONS - STALLED_REQUESTS)
+        return min(max(16, int(500 * min(self._recent, default=0))), MOST_REQUESTS)

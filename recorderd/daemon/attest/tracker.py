@@ -55,7 +55,7 @@ class AttestationTracker:
             from recorderd.daemon.attest.timestamp import TimestampAttester
 
             self.attesters += [TimestampAttester(url, config.folder, config.tsa_interval) for url in config.authorities]
-        self._witnesses = len(config.witnesses)
+        self.witnesses = self.attesters[: len(config.witnesses)]
         self._left_on_disk = bool(self.attesters)
         if self.attesters:
             files.make_dir(self._marks)
@@ -179,13 +179,13 @@ class AttestationTracker:
 
         waiter = count, then, self._loop.call_later(self._wait, time_up)
         tracked.waiters.append(waiter)
-        for attester, submission in list(self._submissions(tracked))[: self._witnesses]:
+        for attester, submission in zip(self.witnesses, tracked.submissions, strict=False):
             attester.hurry(submission, first=True)
         self._progress(tracked)
 
     def _progress(self, tracked: TrackedRecord) -> None:
         if tracked.waiters:
-            covered = min(submission.covered for submission in tracked.submissions[: self._witnesses])
+            covered = min(submission.covered for submission in tracked.submissions[: len(self.witnesses)])
             ready = [waiter for waiter in tracked.waiters if waiter[0] <= covered]
             tracked.waiters = [waiter for waiter in tracked.waiters if waiter[0] > covered]
             for _, then, timer in ready:

@@ -12,6 +12,8 @@ from recorderd.daemon.tenant import Client
 _SLICE_SECONDS = 0.002  # of one client's messages, before the others get their turn
 _SLICE_ALONE_SECONDS = 0.02  # longer, so that more events share a sync
 _ALONE_AFTER_SECONDS = 2
+# A request to a witness takes about four passes of the loop, so at most some 24 heads are witnessed in each.
+_MESSAGES_A_SHORT_PASS = 8
 
 
 class Share:
@@ -36,7 +38,10 @@ class Share:
                 # An answer takes several passes of the loop, and each must not wait for a slow message again.
                 slow = seconds > (_SLICE_ALONE_SECONDS if alone else _SLICE_SECONDS)
                 self.resting = True
-                asyncio.get_running_loop().call_later(seconds if slow else 0, self._wake)
+                asyncio.get_running_loop().call_later(seconds if slow else 0, self.wake)
+        if now < shares.short_passes_until and not self.resting:
+            self.resting = True
+            shares.line_up(self)
 
     def when_rested(self, then: Callable[[], object]) -> None:
         self._waiting.append(then)
@@ -53,7 +58,7 @@ class Share:
         now = time.monotonic()
         self.charge(now - started, now)
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         self._spent, self.resting = 0, False
         while self._waiting and not self.resting:
             self._waiting.popleft()()
@@ -64,6 +69,30 @@ class FairShares:
         self._shares = WeakValueDictionary[Client, Share]()
         self.latest: Client = None
         self.changed_at = float("-inf")  # when `latest` last became another client
+        self.short_passes_until = float("-inf")
+        self._line: deque[Share] = deque()
+        self._next_pass = False  # is arranged
+
+    def shorten_passes(self, until: float) -> None:
+        """Take few messages in each pass of the loop, so that other work gets more passes. The loop never idles."""
+        self.short_passes_until = until
+
+    def line_up(self, share: Share) -> None:
+        self._line.append(share)
+        if not self._next_pass:
+            self._next_pass = True
+            asyncio.get_running_loop().call_soon(self._short_pass)
+
+    def _short_pass(self) -> None:
+        """Clients take turns, with one message each."""
+        try:
+            for _ in range(_MESSAGES_A_SHORT_PASS):
+                if self._line:
+                    self._line.popleft().wake()
+        finally:
+            self._next_pass = bool(self._line)
+            if self._next_pass:
+                asyncio.get_running_loop().call_soon(self._short_pass)
 
     def of(self, client: Client) -> Share:
         share = self._shares.get(client)
