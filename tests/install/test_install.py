@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from recorderd.install import settings_file
 from recorderd.install.runtimes import launch, named
+from recorderd.install.runtimes.base import hook_command
 from recorderd_format.errors import BadData
-from tests.support import HOOK, ROOT
+from tests.support import HOOK, ROOT, run
 from tests.support.daemon import verdict
 
 THEIRS = {"hooks": [{"type": "command", "command": "./lint"}]}
@@ -222,3 +223,13 @@ def test_a_hook_whose_python_is_gone_is_a_problem(cli, home, folder, daemon, spa
     cli("install", "claude-code")
     (folder / "my env").unlink()
     assert "lost its Python" in cli("doctor", status=1)
+
+
+@pytest.mark.parametrize(
+    "change", [(str(ROOT), "/gone"), (str(sys.version_info[:2]), "(3, 0)")], ids=["folder", "python"]
+)
+def test_an_installed_hook_skips_site_until_an_upgrade_has_moved_its_code(change):
+    *start, code, program = hook_command()
+    code = code.removesuffix("main()") + "print('site' in sys.modules)"
+    assert run(*start, code, program).stdout == "False\n"
+    assert run(*start, code.replace(*change), program).stdout == "True\n"

@@ -235,6 +235,8 @@ class _ScriptReader:
             return self.script(" ".join(words), inputs)
         if program == "find":
             self._find(words)
+        elif program == "git" and "clone" not in words and not any(":" in word for word in words):
+            pass  # it names no host, and is too common to load their readers for
         elif program in programs.NETWORK_PROGRAMS:
             module = __import__(f"{programs.__name__}.{programs.NETWORK_PROGRAMS[program]}", fromlist=["read"])
             local, self._local = self._local, False

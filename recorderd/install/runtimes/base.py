@@ -1,10 +1,8 @@
 """What the runtimes' settings have in common: a list of groups of handlers for each event."""
 
 import importlib
-import os
 import shlex
 import shutil
-import site
 import sys
 import sysconfig
 from abc import ABC, abstractmethod
@@ -84,17 +82,22 @@ def hook_command() -> list[str]:
     Not `python SCRIPT`: should the script ever be removed, Python would exit 2, which blocks the tool. Its path stays
     as an argument, by which a handler is known as ours.
     """
-    program = hook_program()
-    path = f"sys.path += {folders!a}; " if (folders := _off_the_isolated_path()) else ""
-    code = f"import sys; {path}del sys.argv[0]; from recorderd_hook.main import main; main()"
-    return ["/bin/sh", "-c", _UNSET, "sh", locations.python_of(program) or sys.executable, "-I", "-c", code, program]
+    program, folders = hook_program(), _package_folders()
+    # `site` and the `.pth` files of other packages cost as much as the hook's own work. So it is loaded only after an
+    # upgrade has moved the hook: to another Python, or out of its folder.
+    in_place = f"sys.version_info[:2] == {sys.version_info[:2]} and os.path.isdir({folders[0] + '/' + _PACKAGES[0]!a})"
+    searched = list(dict.fromkeys([sysconfig.get_path("purelib"), *folders]))
+    code = (
+        f"import os, sys; {in_place} or __import__('site').main(); sys.path += {searched!a}; "
+        "del sys.argv[0]; from recorderd_hook.main import main; main()"
+    )
+    python = locations.python_of(program) or sys.executable
+    return ["/bin/sh", "-c", _UNSET, "sh", python, "-I", "-S", "-c", code, program]
 
 
-def _off_the_isolated_path() -> list[str]:
-    """The hook's folders that -I would leave out: after `pip install --user`, or where PYTHONPATH names them."""
-    found = {str(Path(str(importlib.import_module(package).__file__)).parents[1]) for package in _PACKAGES}
-    left_out = [site.getusersitepackages(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    return sorted(found.intersection(map(os.path.abspath, left_out)))
+def _package_folders() -> list[str]:
+    """One, unless recorderd runs from a checkout."""
+    return [str(Path(str(importlib.import_module(package).__file__)).parents[1]) for package in _PACKAGES]
 
 
 def hook_words(handler: object) -> list[str]:
