@@ -29,11 +29,14 @@ _ENDINGS = {
     "max_turns": ("loop_limit", "max_turns"),
     INTERRUPTED: ("unfinished_turn", "session"),
 }
+# The caller gave the call up, so the provider did not fail.
+_GIVEN_UP = ("CancelledError", "KeyboardInterrupt", "GeneratorExit", "no answer was read")
 
 FRICTION_EVENTS = frozenset(
     (
         *_INCIDENTS,
-        *"model_call model_response verification_result guardrail_triggered session_event turn_finished".split(),
+        *("model_call", "model_response", "model_error"),
+        *("verification_result", "guardrail_triggered", "session_event", "turn_finished"),
     )
 )
 
@@ -47,6 +50,7 @@ class Friction:
         self._phase = ""
         self._attempt = 0
         self._unanswered = False
+        self._models: dict[int, str] = {}  # of the calls in flight, by their answers' turn
         self._verifications = 0
         self._api_errors: list[dict[str, Any]] = []  # since the last turn that finished
 
@@ -54,9 +58,16 @@ class Friction:
         self._event, kind = event, event["type"]
         if kind == "model_call":
             self._phase, self._attempt = text(payload.get("phase")) or "act", integer(payload.get("turn")) + 1
-            self._unanswered = True
+            self._unanswered, self._models[self._attempt] = True, text(payload.get("model"))
         elif kind == "model_response":
             self._unanswered = False
+            if not payload.get("incomplete"):  # or else an error may follow
+                self._models.pop(integer(payload.get("turn")), "")
+        elif kind == "model_error":
+            model = self._models.pop(integer(payload.get("turn")), "") or "model"
+            if (cause := text(payload.get("error"))) not in _GIVEN_UP:
+                self._unanswered = False
+                self._add("provider_error", model, cause or "the call failed", text(payload.get("phase")))
         elif kind == "session_event":
             if error := api_error(kind, payload):
                 self._add("provider_error", text(mapping(payload.get("fields")).get("model")) or "model", error)

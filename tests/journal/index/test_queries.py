@@ -264,3 +264,17 @@ def test_a_corrupt_page_is_rebuilt_wherever_a_query_meets_it(harness):
     for data in (*damaged, whole.replace(b"off by 3", b"off \xff\xff 3"), whole.replace(b"[]", b"[[")):
         database.write_bytes(data)
         assert answers() == expected
+
+
+@pytest.mark.parametrize("status", ["success", "error"])
+def test_a_failed_model_call_is_friction_once_though_another_was_answered_after_it(folder, status):
+    with recorderd.Journal("h", trace_dir=folder) as journal:
+        first, second, third = [journal.model_call(messages=[{"content": name}], model=name) for name in "abc"]
+        journal.model_error(TimeoutError(), call=first)
+        journal.model_error(KeyboardInterrupt(), call=second)
+        journal.model_response("fine", call=third)
+        journal.finish(status)
+    rows = recorderd.RunIndex(folder).list_friction()["friction"]
+    assert [(row["category"], row["component"], row["summary"], row["recovered"]) for row in rows] == [
+        ("provider_error", "a", "TimeoutError", status == "success")
+    ]
