@@ -54,6 +54,9 @@ class Judge:
     ) -> None:
         self.scope = Scope(lists)
         self._exclusions = Exclusions.of(lists)
+        # Only the very same pattern in `read` takes an exclusion back, and only for reading.
+        unread = [p for p in lists["paths"] if not (p.startswith("!") and p[1:] in section["read"])]
+        self._unread = Exclusions.of({**lists, "paths": unread})
         self._root = surroundings.root
         self._protected = ProtectedFiles(surroundings)
         inside = (self._root or "").rstrip("/") + "/"
@@ -73,7 +76,8 @@ class Judge:
             return Judgement.OUTSIDE
         if seen.by != "tool" and (path + "/").startswith(self._hook_paths):
             return Judgement.UNRECORDED
-        if self.excludes("paths", path):
+        exclusions = self._unread if seen.kind == "read" else self._exclusions
+        if exclusions and exclusions.excludes("paths", path, self._root):
             return Judgement.OUTSIDE
         if seen.kind in ("write", "connect"):  # a socket takes orders, so reading is not enough
             listed = self._write.covers(path)
@@ -87,7 +91,7 @@ class Judge:
         return seen.protected or (self._protected.why(seen, seen.path) if seen.path else None)
 
     def excludes(self, kind: str, name: str) -> bool:
-        """Whether a `!` pattern of the policy's own `paths` or `hosts` does. No list takes that back."""
+        """Whether a `!` pattern of the policy's own `paths` or `hosts` does."""
         return self._exclusions is not None and self._exclusions.excludes(kind, name, self._root)
 
     def _judge_hosts(self, spellings: list[str]) -> Judgement:

@@ -1,19 +1,28 @@
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from recorderd.audit.collection.discovery import find_record
+from recorderd.audit.render.boundary_sentences import action
 from recorderd.audit.render.sentences import outside_words
 from recorderd.cli.options import FILE, dir_option, filled, json_option
 from recorderd.cli.printing import print_json, print_result, say
 from recorderd.daemon.config import read_admission
 from recorderd.install import first_policy
+from recorderd.install.learning import Rejudged
 from recorderd_durable import files
 from recorderd_durable.paths import POLICY_IN_PROJECT
 from recorderd_format import exclusions
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted
+
+_UNOBSERVED = "It covers what the agent's calls name. With --boundary, what its commands really do is recorded too."
+_OBSERVED = """\
+`recorderd run` will now observe files, programs and connections. What "boundary" lists goes unrecorded.
+Under the observer, sudo and other setuid programs gain no privilege, so they fail.
+Package registries, proxies, and files with tokens such as ~/.npmrc are not listed: using one counts as outside."""
 
 
 @click.group()
@@ -22,7 +31,8 @@ def admission() -> None:
 
 
 @admission.command()
-@click.option("--from", "named", type=filled, metavar="RECORD", help="Admit just what this record's calls used.")
+@click.option("--from", "named", type=filled, metavar="RECORD", help="Admit just what this record used.")
+@click.option("--boundary", is_flag=True, help="Also have files, programs and connections observed from outside.")
 @click.option(
     "-o",
     "--output",
@@ -33,9 +43,9 @@ def admission() -> None:
     help="Or - to print it.",
 )
 @dir_option
-def init(named: str | None, output: str, data_dir: Path | None) -> None:
+def init(named: str | None, boundary: bool, output: str, data_dir: Path | None) -> None:
     """Write a first policy: any tool, the project, the runtimes' memory and plans, the temporary folder, loopback."""
-    text, calls = first_policy.starter(_record(named, data_dir))
+    text, calls = first_policy.starter(_record(named, data_dir), boundary=boundary)
     if output == "-":
         click.echo(text, nl=False)
     else:
@@ -43,6 +53,10 @@ def init(named: str | None, output: str, data_dir: Path | None) -> None:
         if not files.create(output, text, 0o644):
             raise BadData(f"{output} exists; edit it, or name another file with -o")
         say(f"Wrote {output}. Read it through, and fill in its purpose.")
+    click.echo(_OBSERVED if boundary or calls.section else _UNOBSERVED, err=output == "-")
+    if calls.left_out:
+        which = f"{counted(calls.left_out, 'observation')} of protected files, or of what could not be seen"
+        click.echo(f"Not admitted: {which}. `recorderd verify` lists them.", err=True)
     _say_unscoped(calls)
 
 
@@ -52,9 +66,9 @@ def init(named: str | None, output: str, data_dir: Path | None) -> None:
 @dir_option
 @json_option
 def check(file: Path, named: str | None, data_dir: Path | None, as_json: bool) -> None:
-    """Check the policy FILE, and list the calls of RECORD that would fall outside it.
+    """Check the policy FILE, and list the calls and observations of RECORD that would fall outside it.
 
-    Exits 0, or 1 if the policy is bad, or 3 if a call would fall outside.
+    Exits 0, or 1 if the policy is bad, or 3 if one would fall outside.
     """
     try:
         policy = read_admission(file)
@@ -62,23 +76,41 @@ def check(file: Path, named: str | None, data_dir: Path | None, as_json: bool) -
         print_result(as_json, {"ok": False, "error": str(error)}, f"Refused: {error}")
         sys.exit(1)
     record = _record(named, data_dir)
-    calls = first_policy.would_flag(policy, record) if record else first_policy.CallCounts()
+    calls, seen = first_policy.would_flag(policy, record) if record else (first_policy.CallCounts(), Rejudged(None))
     outside = calls.outside
     if as_json:
         tried = {"calls": calls.count, "calls_unscoped": calls.unscoped, "calls_outside": outside.count}
         found = {**tried, "outside_admission": outside.first} if record else {}
+        if policy.boundary:
+            found["boundary"] = policy.boundary
+        if policy.boundary and calls.section:
+            found |= {"observations": seen.count, "observations_outside": seen.outside.count}
+            found["observed_outside"] = seen.outside.first
         print_json({"ok": True, "policy_sha256": policy.sha256, "scope": policy.lists, **found})
     else:
         lines = [f"{file} is sound."] + [f"  {kind}: {_in_words(globs)}" for kind, globs in policy.lists.items()]
+        lines += [f"  boundary.{name}: {_in_words(globs)}" for name, globs in (policy.boundary or {}).items()]
         if record:
             lines.append(f"{outside.count:,} of {counted(calls.count, 'call')} would fall outside.")
             lines += [
                 f"  line {c['seq']}: {c['tool']}: {'; '.join(outside_words(c['outside']))}" for c in outside.first
             ]
+            lines += _observed_lines(policy.boundary is not None, calls.section is not None, seen)
         for line in lines:
             say(line)
         _say_unscoped(calls)
-    sys.exit(3 if outside.count else 0)
+    sys.exit(3 if outside.count or seen.outside.count else 0)
+
+
+def _observed_lines(asked: bool, observed: bool, seen: Rejudged) -> Iterator[str]:
+    if asked and observed:
+        yield f"{seen.outside.count:,} of {counted(seen.count, 'observation')} would fall outside."
+        yield from (f"  {action(one)}" for one in seen.outside.first)
+        yield "What the record's own policy left unrecorded could not be judged."
+    elif asked:
+        yield "The record was not observed, so the boundary section could not be tried."
+    elif observed:
+        yield f"The policy has no boundary section, so {counted(seen.count, 'observation')} would not have been made."
 
 
 def _in_words(patterns: list[str]) -> str:

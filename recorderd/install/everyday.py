@@ -21,18 +21,28 @@ _CREDENTIALS = ("/tmp/krb5cc_*", "/tmp/ssh-*")
 _HOOK_SETTINGS = (".claude/settings*.json", ".codex/config.toml", ".codex/hooks.json", ".gemini/settings.json")
 
 
-def paths() -> set[str]:
-    """For the user who asks: a policy has no word for the home folder."""
+def runtime_folders() -> dict[str, str]:
     home = os.path.expanduser("~")
     moved = {".claude": os.environ.get("CLAUDE_CONFIG_DIR"), ".codex": os.environ.get("CODEX_HOME")}
     moved[".gemini"] = os.path.join(os.environ.get("GEMINI_CLI_HOME") or home, ".gemini")
-    places = {moved.get(name) or os.path.join(home, name): own.split() for name, own in _IN_RUNTIME_FOLDER.items()}
-    for temporary in ("/tmp", "/var/tmp", os.environ.get("TMPDIR", "")):
-        # One that holds the home folder would admit all of that.
-        if temporary.startswith("/") and os.path.commonpath([temporary, os.path.abspath(home)]) != temporary.rstrip(
-            "/"
-        ):
-            places[temporary] = ["./"]
+    return {name: moved.get(name) or os.path.join(home, name) for name in _IN_RUNTIME_FOLDER}
+
+
+def holds_home(folder: str) -> bool:
+    """Whether admitting all of it would admit the whole home folder."""
+    home, spellings = os.path.expanduser("~"), (os.path.abspath, os.path.realpath)
+    return any(os.path.commonpath([spelt(folder), spelt(home)]) == spelt(folder) for spelt in spellings)
+
+
+def temporary_folders() -> list[str]:
+    folders = ("/tmp", "/var/tmp", os.environ.get("TMPDIR", ""))
+    return [folder for folder in folders if folder.startswith("/") and not holds_home(folder)]
+
+
+def paths() -> set[str]:
+    """For the user who asks: a policy has no word for the home folder."""
+    places = {folder: _IN_RUNTIME_FOLDER[name].split() for name, folder in runtime_folders().items()}
+    places |= {folder: ["./"] for folder in temporary_folders()}
     found = {*_OF_THE_MACHINE, *(f"!{pattern}" for pattern in (*_CREDENTIALS, *_HOOK_SETTINGS, POLICY_IN_PROJECT))}
     for folder, entries in places.items():
         for spelling in {os.path.abspath(folder), os.path.realpath(folder)} - {"/"}:
@@ -41,3 +51,8 @@ def paths() -> set[str]:
                 path = "!" * entry.startswith("!") + path
                 found |= {path, f"{path}/**"} if entry.endswith("/") else {path}
     return found
+
+
+def readable_exclusions() -> list[str]:
+    """What `paths` excludes only so that a change to it shows. Runtimes, git and grep all read these."""
+    return sorted({pattern[1:] for pattern in paths() if pattern.startswith("!")} - set(_CREDENTIALS))

@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from recorderd.audit import check_record
+from recorderd.audit.verify.boundary_files import identity, is_boundary
 from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
-from recorderd.install import everyday
+from recorderd.install import everyday, machine_section
+from recorderd.install.learning import ObservedNames, Rejudged
 from recorderd_format import names
 from recorderd_format.admission import LISTS, Admission
 from recorderd_format.errors import BadData
 from recorderd_format.exclusions import excluded_name
+from recorderd_format.observations import Surroundings
 from recorderd_format.scope import is_outside
 
 _PURPOSE = "Say here what the agent is there to do."
@@ -26,10 +29,15 @@ class CallCounts:
     count: int = 0
     unscoped: int = 0  # recorded without an admission, so that only their tools are known
     outside: CappedList[dict[str, Any]] = field(default_factory=CappedList)
+    section: dict[str, list[str]] | None = None  # under which the record's run was observed, if it was
+    left_out: int = 0  # observations outside that no policy can admit
 
 
-def starter(record: str | os.PathLike[str] | None = None) -> tuple[bytes, CallCounts]:
-    """Any tool, the project and what any day's work needs; or the project and just what a record's calls used."""
+def starter(record: str | os.PathLike[str] | None = None, *, boundary: bool = False) -> tuple[bytes, CallCounts]:
+    """Any tool, the project and what any day's work needs; or the project and just what a record's calls used.
+
+    With `boundary` it asks for the observer. So does one from an observed record, which also admits what was seen.
+    """
     seen: dict[str, set[str]] = {"tools": set(), "paths": {"**"}, "hosts": set()}
     if not record:
         seen = {"tools": {"*"}, "paths": {"**", *everyday.paths()}, "hosts": set(everyday.HOSTS)}
@@ -40,8 +48,17 @@ def starter(record: str | os.PathLike[str] | None = None) -> tuple[bytes, CallCo
             wanted = [name for name in entries if name not in _RESERVED and (kind != "paths" or name.startswith("/"))]
             seen.setdefault(kind, set()).update(map(_literal, wanted))
 
-    calls = _each_call(record, admit, CallCounts()) if record else CallCounts()
-    policy = {"purpose": _PURPOSE, **{kind: sorted(seen[kind]) for kind in LISTS if kind in seen}}
+    observed = ObservedNames()
+    calls = _each_call(record, admit, observed.add, CallCounts()) if record else CallCounts()
+    calls.left_out, crowded = observed.left_out, observed.crowded_folders()
+    seen["hosts"].update(map(_literal, observed.hosts))
+    seen["paths"].update(_literal(path) for path in observed.paths if os.path.dirname(path) not in crowded)
+    seen["paths"].update(f"{_literal(folder)}/*" for folder in crowded)
+    seen["paths"].update(f"{_literal(folder)}/**" for folder in observed.temporary)
+    if section := machine_section.section() if boundary else calls.section:
+        seen["paths"] |= machine_section.bytecode_folders(section["read"]) if boundary else set()
+    policy: dict[str, Any] = {"purpose": _PURPOSE, **{kind: sorted(seen[kind]) for kind in LISTS if kind in seen}}
+    policy |= {"boundary": section} if section else {}
     text = (json.dumps(policy, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
     Admission.parse(text)  # a record may name more than a policy can hold
     return text, calls
@@ -54,7 +71,7 @@ def _literal(name: str) -> str:
     return name[:-1] + "?" if name[-1:].isspace() else name
 
 
-def would_flag(admission: Admission, record: str | os.PathLike[str]) -> CallCounts:
+def would_flag(admission: Admission, record: str | os.PathLike[str]) -> tuple[CallCounts, Rejudged]:
     labels = first_line(os.fspath(record)).get("labels")
     root = str(labels.get(names.ROOT, "")) if isinstance(labels, dict) else None
     calls = CallCounts()
@@ -66,7 +83,8 @@ def would_flag(admission: Admission, record: str | os.PathLike[str]) -> CallCoun
         if is_outside(outside := admission.scope.outside(call.tool, touched)):
             calls.outside.add({"seq": call.seq, "tool": call.tool, "outside": outside})
 
-    return _each_call(record, judge, calls)
+    observations = Rejudged(admission.judge(Surroundings(root=root or None)) if admission.boundary else None)
+    return _each_call(record, judge, observations.add, calls), observations
 
 
 def _named(call: Step) -> dict[str, list[str]]:
@@ -77,13 +95,19 @@ def _named(call: Step) -> dict[str, list[str]]:
     }
 
 
-def _each_call(record: str | os.PathLike[str], take: Callable[[Step], None], calls: CallCounts) -> CallCounts:
+def _each_call(
+    record: str | os.PathLike[str], take: Callable[[Step], None], observe: Callable[[Step], None], calls: CallCounts
+) -> CallCounts:
+    of_observations = os.path.isfile(record) and is_boundary(*identity(first_line(record)))
+
     def on_step(step: Step) -> None:
-        if step.is_call:
+        if step.is_call and not of_observations:
             calls.count += 1
             calls.unscoped += step.touched is None
             take(step)
 
-    if failure := check_record(record, on_step=on_step).first_failure:
+    verdict = check_record(record, on_step=on_step, on_observed=observe)
+    calls.section = verdict.boundary.section if verdict.boundary else None
+    if failure := verdict.first_failure:
         raise BadData(f"{os.fspath(record)} fails the check at {failure.gate}; `recorderd verify` says more")
     return calls

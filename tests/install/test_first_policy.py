@@ -2,7 +2,11 @@ import json
 
 import pytest
 
+from recorderd.install import first_policy
+from recorderd_format.admission import Admission
+from recorderd_format.observations import Observation, Surroundings
 from tests.support.daemon import Daemon
+from tests.support.forger import BoundaryForger
 
 POLICY = ".claude/hive-admission.json"
 
@@ -69,3 +73,66 @@ def test_check_explains_an_exclusion_and_tries_it_on_a_record(cli, home, record)
     assert "paths: **, /**; but never *.py" in said
     assert "only takes from what other patterns admit" in said
     assert "path a.py (excluded by the policy)" in said
+
+
+def test_plain_init_points_to_the_boundary_and_that_says_what_happens_to_sudo(cli, home):
+    assert "--boundary" in cli("admission", "init", "-o", "plain.json")
+    assert "sudo" in cli("admission", "init", "--boundary")
+    assert "boundary.read: /, " in cli("admission", "check", POLICY)
+
+
+@pytest.fixture
+def judge(home, monkeypatch):
+    """Of the policy that `init --boundary` writes for a user with programs and links in awkward places."""
+    for name in ("bin/git", ".local/bin/uv", "claude", "tools/bin/cmake"):
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).touch(0o755)
+    (home / ".nvm").symlink_to(home)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", f"{home}/bin:{home}/.local/bin:{home}:{home}/tools/bin:/usr/bin")
+    monkeypatch.chdir(home / "project")
+    text, _ = first_policy.starter(boundary=True)
+    found = Admission.parse(text).judge(Surroundings(root=str(home / "project")))
+    return lambda kind, path, by="tool": found.judge(Observation(kind, path.replace("~", str(home)), by=by)).value
+
+
+def test_the_section_for_this_machine_covers_its_programs_and_no_credentials(judge):
+    for path in ("/usr/bin/git", "~/bin/git", "~/claude", "~/tools/bin/cmake", "~/.gitconfig", "/etc/passwd", "~"):
+        assert judge("read", path) == "unrecorded", path
+        assert judge("write", path) == "outside", path
+    secrets = ".ssh/id_rsa .aws/credentials .npmrc .netrc .git-credentials .config/git/credentials notes.txt"
+    secrets += " .local/share/keyrings/login .claude/.credentials.json .claude.json .cache/huggingface/token tools/key"
+    for path in [*(f"~/{name}" for name in secrets.split()), "/etc/shadow", "/etc/ssl/private/a", "/proc/1/environ"]:
+        assert judge("read", path) == "outside", path
+    assert judge("read", "~/.claude/.credentials.json", "runtime") == "unrecorded"
+
+
+def test_hook_settings_may_be_read_and_not_changed(judge):
+    for path in (POLICY, ".claude/settings.local.json", "~/.claude/skills/a/SKILL.md"):
+        assert (judge("read", path), judge("write", path, "runtime")) == ("unrecorded", "outside")
+
+
+@pytest.fixture
+def observed(home):
+    agent = (boundary := BoundaryForger()).begin().ask("Bash")
+    boundary.saw("read", "a.py", "/srv/data/*", *(f"/srv/many/{n}" for n in range(30)), at=agent)
+    boundary.saw("connect", host="pkg.example", address="192.0.2.1", port=443).saw("write", "/var/tmp/cc1a2b")
+    boundary.saw("read", "/home/dev/.codex/auth.json").end(agent.answer().close()).save(home / "records")
+    return agent.save(home / "records")
+
+
+def test_a_policy_from_an_observed_record_admits_what_was_seen_but_nothing_protected(cli, home, observed):
+    cli("admission", "init", "--from", observed)
+    policy = json.loads((home / "project" / POLICY).read_text())
+    assert policy["paths"] == ["**", "/srv/data/?", "/srv/many/*", "/var/tmp/**"]
+    assert (policy["tools"], policy["hosts"], policy["boundary"]["read"]) == (["Bash"], ["pkg.example"], ["/usr/**"])
+    said = cli("admission", "check", POLICY, observed, status=3)
+    assert "1 of 35 observations would fall outside" in said and "auth.json (a runtime's credentials)" in said
+
+
+def test_check_judges_observations_under_the_other_policy(cli, home, observed):
+    (home / "p.json").write_text('{"tools": ["*"], "paths": [], "boundary": {"write": ["/**"]}}')
+    found = json.loads(cli("admission", "check", home / "p.json", observed, "--json", status=3))["observed_outside"]
+    assert {one.get("path") or one["host"] for one in found} == {"a.py", "pkg.example", "/home/dev/.codex/auth.json"}
+    (home / "p.json").write_text('{"tools": ["*"]}')
+    assert "35 observations would not have been made" in cli("admission", "check", home / "p.json", observed)

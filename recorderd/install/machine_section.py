@@ -1,0 +1,130 @@
+"""A policy's `boundary` section for this machine: what runtimes and everyday builds use by themselves."""
+
+import glob
+import os
+import shutil
+import socket
+import sys
+from collections.abc import Iterable, Iterator
+from urllib.parse import urlsplit
+
+from recorderd.install import everyday
+from recorderd_format.scope import is_host
+
+# An entry that ends in "/" is a folder with all that it holds. Any other folder may only be listed.
+_SYSTEM = "/usr/ /bin/ /sbin/ /lib/ /lib32/ /lib64/ /nix/store/ /proc/ /sys/ /dev /etc /var/cache/fontconfig/"
+# Named one by one, since /etc also holds services' passwords and private keys.
+_IN_ETC = """
+    alternatives/ bash.bashrc bash_completion.d/ bashrc ca-certificates/ claude-code/ codex/ crypto-policies/
+    debian_version default/locale fonts/ gai.conf gemini-cli/ gitattributes gitconfig gnutls/ group host.conf hostname
+    hosts inputrc ld.so.cache ld.so.conf ld.so.conf.d/ ld.so.preload locale.alias locale.conf localtime lsb-release
+    machine-id magic mime.types netconfig nsswitch.conf os-release passwd perl/ pki/ca-trust/ pki/tls/certs/
+    pki/tls/openssl.cnf profile profile.d/ protocols python3*/ resolv.conf selinux/config services shells ssl/cert.pem
+    ssl/certs/ ssl/openssl.cnf terminfo/ timezone zsh/
+"""
+_DEVICES = "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/ptmx /dev/pts/ /dev/shm/sem.*"
+_NAME_SERVICES = "/run/nscd/socket /run/systemd/resolve/io.systemd.Resolve /run/systemd/userdb/"
+# Not .npmrc, .netrc, .pypirc, pip.conf or .git-credentials, which hold tokens.
+_READ_IN_HOME = """
+    .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .profile .zshenv .zshrc .zprofile .inputrc .gitconfig
+    .config/git/config .config/git/ignore .config/git/attributes .agents/ .local/lib/ .local/share/claude/ .nvm/
+"""
+_CACHES = ".cache .cache/pip/ .cache/uv/ .cache/node/ .cache/node-gyp/ .cache/ccache/ .ccache/ .npm/"
+_ABOVE_THE_PROJECT = "CLAUDE.md AGENTS.md GEMINI.md package.json .gitignore .ignore .editorconfig"
+_PROGRAMS = "claude codex gemini node npm python python3 uv git cc gcc clang make cmake rg"
+_IN_PREFIX = "bin/ lib/ lib64/ libexec/ include/ share/ pyvenv.cfg"
+_IN_VERSION_MANAGER = "shims/ versions/ installs/ plugins/ libexec/ bin/ pyenv.d/ version"
+# By program: its folder, what else it keeps in the home and the temporary folder, and its maker's hosts
+_RUNTIMES = {
+    "claude": (
+        ".claude.json* .claude.lock .cache/claude/ .cache/claude-cli-nodejs/ .local/state/claude/",
+        "claude-* claude-*/ cc-socks/",
+        "api.anthropic.com statsig.anthropic.com console.anthropic.com platform.claude.com",
+    ),
+    "codex": ("", "", "api.openai.com auth.openai.com chatgpt.com ab.chatgpt.com"),
+    "gemini": (
+        "",
+        "gemini-shell-*/",
+        "generativelanguage.googleapis.com cloudcode-pa.googleapis.com oauth2.googleapis.com play.googleapis.com",
+    ),
+}
+_BASE_URLS = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
+
+
+def section() -> dict[str, list[str]]:
+    home, folders = os.path.expanduser("~"), everyday.runtime_folders()
+    present = [name for name in _RUNTIMES if shutil.which(name) or os.path.isdir(folders[f".{name}"])]
+    read = {*_under("/", _SYSTEM), *_under(home, _READ_IN_HOME), *_under("/etc", _IN_ETC, present_only=True)}
+    read |= {*_toolchains(), *_above(os.getcwd()), *_above(os.path.join(home, "project"))}
+    write = {*_under("/", _DEVICES), *_under("/", _NAME_SERVICES), *_under(home, _CACHES)}
+    hosts = {socket.gethostname().lower(), *(urlsplit(os.environ.get(name, "")).hostname or "" for name in _BASE_URLS)}
+    for name in present or _RUNTIMES:
+        in_home, temporary, makers = _RUNTIMES[name]
+        write |= {*_under(folders[f".{name}"], "./"), *_under(home, in_home)}
+        write |= {pattern for folder in everyday.temporary_folders() for pattern in _under(folder, temporary)}
+        hosts |= set(makers.split())
+    return {
+        "read": [*_fewest(read), *everyday.readable_exclusions(), "!/proc/kcore"],
+        "write": _fewest(write),
+        "hosts": sorted(set(filter(is_host, hosts)) - {"localhost", *everyday.HOSTS}),
+    }
+
+
+def bytecode_folders(read: Iterable[str]) -> set[str]:
+    """For the policy's own `paths`. Python writes there as it imports, and since that is code, it stays on record."""
+    trees = (pattern for pattern in read if pattern.startswith("/") and pattern.endswith("/**"))
+    ends = ("/usr/**", "/lib/**", "/versions/**", "/installs/**", *(f"{folder}/**" for folder in sys.path if folder))
+    holding = (tree for tree in trees if tree.endswith(ends))
+    return {f"{tree}/__pycache__{rest}" for tree in holding for rest in ("", "/*")}
+
+
+def _toolchains() -> Iterator[str]:
+    for folder in filter(os.path.isabs, os.get_exec_path()):
+        if os.path.basename(folder.rstrip("/")) in ("bin", "sbin", ".bin", "shims"):
+            yield from _under(folder, "./", present_only=True)
+    for folder in filter(os.path.isabs, set(sys.path) - {os.getcwd()}):  # an editable install lies elsewhere
+        yield from _under(folder, "./", present_only=True)
+    found = [*filter(None, map(shutil.which, _PROGRAMS.split())), sys.executable]
+    for program in {*map(os.path.abspath, found), *map(os.path.realpath, found)}:
+        folder = os.path.dirname(program)
+        prefix, kind = os.path.split(folder)
+        if "/node_modules/" in program:
+            packages = program.partition("/node_modules/")[0] + "/node_modules"
+            yield from (*_under(packages, "./"), *_above(packages))
+        elif kind == "shims":
+            yield from _under(prefix, _IN_VERSION_MANAGER, present_only=True)
+        elif kind == "bin" and os.path.basename(prefix) != ".local" and not everyday.holds_home(prefix):
+            yield from _under(prefix, _IN_PREFIX, present_only=True)
+        else:
+            yield _escaped(os.path.realpath(program))
+
+
+def _above(folder: str) -> Iterator[str]:
+    """Programs list the folders above a project, and look there for their settings."""
+    while folder != (folder := os.path.dirname(folder)):
+        yield _escaped(os.path.realpath(folder))
+        yield from _under(folder, _ABOVE_THE_PROJECT, present_only=True)
+
+
+def _under(folder: str, entries: str, *, present_only: bool = False) -> Iterator[str]:
+    """Patterns for real paths, which is how the observer names files."""
+    for entry in entries.split():
+        path = os.path.join(folder, entry.lstrip("/"))
+        tree = "/**" * entry.endswith("/")
+        if present_only:
+            paths = glob.glob(os.path.join(glob.escape(folder), entry))
+        elif "*" in entry:
+            yield f"{_escaped(os.path.realpath(folder)).rstrip('/')}/{entry.strip('/')}{tree}"
+            continue
+        else:
+            paths = [path]
+        yield from (_escaped(real) + tree for real in map(os.path.realpath, paths) if not everyday.holds_home(real))
+
+
+def _escaped(path: str) -> str:
+    return path.replace("*", "?")
+
+
+def _fewest(patterns: set[str]) -> list[str]:
+    trees = [pattern[:-2] for pattern in patterns if pattern.endswith("/**")]
+    return sorted(p for p in patterns if not any(f"{p}/".startswith(tree) and p != f"{tree}**" for tree in trees))
