@@ -116,6 +116,8 @@ TOKEN_SKEW_MS = 1500  # how long before its lines a token may be dated
 TOKEN_ROUNDING_MS = 1000  # added to the lag for a token, whose time may be in whole seconds
 STRICT_LAG_SECONDS = 10  # from a line to its statement or token, under `--strict`
 VALUE_BYTES = 256 * MIB  # a revealed value or a disclosure
+REPORT_OBSERVATIONS = 10_000  # observations inside, and again outside, in a report of one session
+REPORT_STEP_OBSERVATIONS = 50  # observations inside, under one step of a report
 SHOWN_VALUE_CHARS = 4 * KIB  # one value in a timeline
 
 # The journal

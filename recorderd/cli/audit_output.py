@@ -13,6 +13,7 @@ from recorderd.audit import Verdict
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.render import boundary_sentences, overview, sentences
 from recorderd.audit.verify.failure import Failure, Gate
+from recorderd.audit.verify.observed import Observed
 from recorderd.audit.verify.summary import Summary
 from recorderd.cli.printing import say
 from recorderd_durable import files
@@ -97,12 +98,14 @@ def print_verdict(verdict: Verdict) -> None:
         print_section("What happened" if verdict.ok else "What the record claims", _what_happened(verdict))
     if not (verdict.is_boundary and verdict.boundary):
         print_section("Outside the admission", outside_calls(verdict), "yellow")
-    if observed := verdict.boundary:
-        print_section("Observed outside the admission", boundary_sentences.outside(observed), "yellow")
-        print_section(
-            "At the boundary", [*boundary_sentences.watched(observed), *boundary_sentences.unrecorded(observed)]
-        )
+    if verdict.boundary:
+        print_observed(verdict.boundary)
     print_remarks(verdict)
+
+
+def print_observed(observed: Observed, *, outside: bool = True) -> None:
+    print_section("Observed outside the admission", boundary_sentences.outside(observed) if outside else (), "yellow")
+    print_section("At the boundary", [*boundary_sentences.watched(observed), *boundary_sentences.unrecorded(observed)])
 
 
 def print_remarks(verdict: Verdict) -> None:

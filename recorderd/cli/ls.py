@@ -31,9 +31,9 @@ _WIDEST = 64  # a longer cell does not widen its column
 @span_options
 @click.option("--label", "labels", multiple=True, metavar="NAME[=VALUE]", help="Only sessions with this label.")
 @click.option("--tool", "tools", multiple=True, metavar="GLOB", help="Only those that called this tool.")
-@click.option("--host", "hosts", multiple=True, metavar="GLOB", help="Only those that named this host.")
+@click.option("--host", "hosts", multiple=True, metavar="GLOB", help="Only those that named or reached this host.")
 @click.option("--path", "paths", multiple=True, metavar="GLOB", help="Only those that touched this file or folder.")
-@click.option("--outside", is_flag=True, help="Only those with a call outside the admission.")
+@click.option("--outside", is_flag=True, help="Only those with a call or observation outside the admission.")
 @checker_options
 def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, as_json: bool, **filters: Any) -> None:
     """List the sessions in a folder, oldest first. Exits 1 if one fails its check, listed or not."""

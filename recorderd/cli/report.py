@@ -3,12 +3,15 @@
 import math
 import os
 import sys
+from collections.abc import Container
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from recorderd.audit import Demands, Verdict
 from recorderd.audit.collection.discovery import find_record
+from recorderd.audit.collection.placement import Placement
 from recorderd.audit.collection.totals import BriefVerdict
 from recorderd.audit.collection.verifier import RecordCheck, verify_each
 from recorderd.audit.disclosure.document import Disclosure
@@ -16,13 +19,17 @@ from recorderd.audit.disclosure.values import ValuesFromDisclosures
 from recorderd.audit.render import overview
 from recorderd.audit.render.report import RecordSection, render
 from recorderd.audit.render.sentences import with_remarks
+from recorderd.audit.verify.boundary_files import beside
 from recorderd.audit.verify.timeline import Step
 from recorderd.cli import audit_output
 from recorderd.cli.audit_options import demand_options, disclosures_option, records_to_check, repeat_command
 from recorderd.cli.options import PathType, dir_option, json_option, span_options
 from recorderd.cli.printing import print_json, say, warn
+from recorderd_format import names
 from recorderd_format.spans import Span
 from recorderd_format.text import counted
+
+_KEPT = 8
 
 
 @click.command()
@@ -45,12 +52,22 @@ def report(
     """Write one HTML page that needs no network. Exits 1 if a check fails; the page then shows the failure."""
     records, totals = records_to_check(named, demands, span, data_dir)
     disclosed, sections = ValuesFromDisclosures(map(Disclosure.read, disclosures)), []
+    listed = set(records)
+    placements: dict[str, Placement] = {}  # the latest few, since the sessions of one run share theirs
     for verdict, steps in audit_output.with_progress(verify_each(records, demands, _whole), len(records)):
         values = {step.seq: found for step in steps if (found := disclosed.values(step))}
         if not verdict.ok:
             values = {seq: [value.unproven() for value in found] for seq, found in values.items()}
-        sections.append(RecordSection(with_remarks(verdict, demands), steps, values))
-        totals.add(BriefVerdict.of(verdict))
+        totals.add(brief := BriefVerdict.of(verdict))
+        if brief.annex and verdict.ok and _has_a_session_among(verdict, listed):
+            continue
+        placement = None
+        if boundary := verdict.boundary and verdict.boundary.files[:1]:
+            if len(placements) > _KEPT:
+                placements.pop(next(iter(placements))).close()
+            placement = placements.get(boundary[0]) or Placement.of(verdict.file)
+            placements |= {boundary[0]: placement} if placement else {}
+        sections.append(RecordSection(with_remarks(verdict, demands), steps, values, placement))
     faults = disclosed.faults()
     command = repeat_command([name if os.path.isdir(name) else find_record(name, data_dir) for name in named])
     unlisted = [] if totals.survey.folders else list(overview.unlisted(demands))
@@ -73,4 +90,16 @@ def report(
 
 def _whole(check: RecordCheck) -> tuple[Verdict, list[Step]]:
     steps: list[Step] = []
-    return check(on_step=steps.append, hold=math.inf), steps
+
+    def keep(step: Step) -> None:
+        if step.is_call and names.AT_MS in (step.labels or ()):  # observations, which `Placement` holds on disk
+            step = replace(step, labels=None, touched=None, outside=None)
+        steps.append(step)
+
+    return check(on_step=keep, hold=math.inf), steps
+
+
+def _has_a_session_among(verdict: Verdict, records: Container[str]) -> bool:
+    return any(
+        beside(verdict.file, name) in records for name in (verdict.boundary.sessions if verdict.boundary else ())
+    )

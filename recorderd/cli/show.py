@@ -4,15 +4,18 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import click
 
 from recorderd.audit import Demands, check_record
+from recorderd.audit.collection.placement import Placed, Placement, boundary_of
 from recorderd.audit.disclosure.document import Disclosure, fingerprint_keys
 from recorderd.audit.disclosure.values import ProofStatus, ShownValue, ValuesFromDisclosures, ValuesFromJournal
-from recorderd.audit.render import sentences
+from recorderd.audit.render import boundary_sentences, sentences
+from recorderd.audit.verify.boundary_files import identity, is_boundary
 from recorderd.audit.verify.follow import follow as follow_record
 from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.timeline import Step
@@ -30,7 +33,7 @@ _PROOF_COLOURS = {ProofStatus.PROVEN: "cyan", ProofStatus.NOT_CHECKABLE: None, P
 @click.command()
 @record_and_journal
 @click.option("--follow", "-f", is_flag=True, help="Show new lines as they come, until the session is closed.")
-@click.option("--outside", is_flag=True, help="Only the calls outside the admission.")
+@click.option("--outside", is_flag=True, help="Only the calls and observations outside the admission.")
 @disclosures_option
 @fingerprint_key_option
 @checker_options
@@ -54,10 +57,20 @@ def show(
         sources.append(ValuesFromJournal(journal, session, fingerprint_keys(record, fingerprint_key, data_dir)))
     screen = _JsonOutput(follow) if as_json else _TextOutput(follow)
 
+    placement = None if follow else Placement.of(record)
+    own, labels = identity(first_line(record)) if boundary_of(record) else ("", {})
+    screen.of_boundary = is_boundary(own, labels)
+
     def on_step(step: Step) -> None:
         values = [value for source in sources for value in source.values(step)]
-        if step.outside or not outside:
+        look_up = placement and (placement.in_line if screen.of_boundary else placement.after)
+        found = (one for one in (look_up(own, step) if look_up else ()) if one.recorded.outside or not outside)
+        first = next(found, None)
+        holds_them = first and screen.of_boundary
+        if (step.outside or not outside or (first and first.call)) and not holds_them:
             screen.step(step, values)
+        for placed in chain([first], found) if first else ():
+            screen.observation(placed)
         if follow:
             sys.stdout.flush()
 
@@ -66,12 +79,18 @@ def show(
         with suppress(KeyboardInterrupt):
             stopped_at = follow_record(record, demands, on_step)
     verdict = check_record(record, demands, on_step=None if follow else on_step)
+    if placement:
+        for placed in () if screen.of_boundary else placement.outside_elsewhere(own):
+            screen.observation(placed, elsewhere=True)
+        placement.close()
     if stopped_at and verdict.ok:
         verdict.failures.append(stopped_at)
     faults = [fault for source in sources for fault in source.faults()]
     if isinstance(screen, _JsonOutput):
         screen.end({**verdict.as_json(), "value_faults": faults})
     else:
+        if verdict.boundary:
+            audit_output.print_observed(verdict.boundary, outside=follow)
         audit_output.print_remarks(verdict)
         say()
         say(f"{verdict.file}: {sentences.headline(verdict)}", audit_output.COLOURS[verdict.exit_code])
@@ -84,12 +103,20 @@ def show(
 class _JsonOutput:
     """The verdict's object with `steps` first; when following, each step on a line of its own before it."""
 
+    of_boundary = False
+
     def __init__(self, follow: bool) -> None:
         self._follow = follow
         self._lead = '{"steps": ['
 
     def step(self, step: Step, values: Sequence[ShownValue]) -> None:
-        text = json.dumps({**step.as_json(), "marks": sentences.marks(step), "values": [v._asdict() for v in values]})
+        self._write({**step.as_json(), "marks": sentences.marks(step), "values": [v._asdict() for v in values]})
+
+    def observation(self, placed: Placed, *, elsewhere: bool = False) -> None:
+        self._write({"event": "recorderd.Observation", **placed.as_json()})
+
+    def _write(self, step: dict[str, Any]) -> None:
+        text = json.dumps(step)
         sys.stdout.write(f"{text}\n" if self._follow else self._lead + text)
         self._lead = ", "
 
@@ -99,6 +126,8 @@ class _JsonOutput:
 
 
 class _TextOutput:
+    of_boundary = False
+
     def __init__(self, follow: bool) -> None:
         self._follow = follow
         self._coloured = sys.stdout.isatty()
@@ -128,6 +157,16 @@ class _TextOutput:
         self._print(f"{step.seq:6}  {time}  {what}  {'  '.join(details)}".rstrip(), colour)
         for value in values:
             self._print(f"{'':22}{nest}  {value.field} ({value.proof}): {value.text}", _PROOF_COLOURS[value.proof])
+
+    def observation(self, placed: Placed, *, elsewhere: bool = False) -> None:
+        seen, in_timeline = placed.as_json(), not (elsewhere or self.of_boundary)
+        marks = boundary_sentences.place(placed, in_timeline=in_timeline) + [f"in {placed.session}"] * (
+            elsewhere and not placed.call
+        )
+        lead = "  ↳ " if placed.call and in_timeline else "· "
+        what = lead + "OUTSIDE: " * seen["outside"] + boundary_sentences.action(seen)
+        text = f"{placed.seq if self.of_boundary else '':6}  {seen['t'][11:-1]}  {what}"
+        self._print("  ".join([text, *(f"[{mark}]" for mark in marks)]), "yellow" if seen["outside"] else None)
 
     def _print(self, text: str, colour: str | None = None) -> None:
         text = printable(text)

@@ -1,13 +1,15 @@
 """From what a user names, a file, a folder or the start of a session's id, to the paths of records."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from recorderd.audit.collection.survey import Survey
+from recorderd.audit.verify.boundary_files import beside, boundary_files, boundary_id, identity
 from recorderd.audit.verify.demands import Demands
-from recorderd.audit.verify.reading import first_line
-from recorderd.audit.verify.storage import FOLDERS, EntryKind
+from recorderd.audit.verify.reading import first_line, read_lines
+from recorderd.audit.verify.storage import FOLDERS, EntryKind, Storage
 from recorderd.datadir.layout import DataFolder, is_record
 from recorderd.datadir.record_names import record_session
 from recorderd_format import names
@@ -54,6 +56,29 @@ def find_record(name: str, data_dir: Path | None) -> str:
         listed = ", ".join(sessions[path] for path in close[:5]) + ", …" * (len(close) > 5)
         raise BadData(f"{len(close):,} sessions start with {name}: {listed}. Give more of the id, or the file")
     return close[0]
+
+
+def with_linked(records: Sequence[str], storage: Storage = FOLDERS) -> list[str]:
+    """The records, then their boundary records and those records' other sessions, as far as they lie beside them."""
+    found = {os.path.abspath(record): record for record in records}
+    done: set[str] = set()
+    for record in filter(storage.size, records):
+        own, labels = identity(first_line(record, storage))
+        if not (boundary := boundary_id(own, labels)) or beside(record, boundary) in done:
+            continue
+        done.add(beside(record, boundary))
+        for _, file in boundary_files(record, own, boundary, storage):
+            for linked in (file, *(beside(record, session) for session in _sessions_named(file, storage))):
+                if storage.size(linked) is not None:
+                    found.setdefault(os.path.abspath(linked), linked)
+    return list(found.values())
+
+
+def _sessions_named(boundary: str, storage: Storage) -> Iterator[str]:
+    with suppress(BadData):  # the check of it will say so
+        for line in read_lines(boundary, storage):
+            if line.get("event") == names.SESSION_OPENED:
+                yield str(identity(line)[1].get(names.SESSION))
 
 
 def owner_of(path: str) -> str | None:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from recorderd.audit.collection.discovery import with_linked
 from recorderd.audit.collection.totals import BriefVerdict
 from recorderd.audit.collection.verifier import RecordCheck, verify_each
 from recorderd.audit.verify.demands import Demands
@@ -31,6 +32,7 @@ Signed records of what AI agents did ({format})
 This folder holds {records}. NAME.jsonl is a record, NAME.witness.jsonl has what witnesses
 said of it, and NAME.timestamps.jsonl and NAME.proofs.ndjson have its timestamps. There is no prompt, command or file
 content here, and no secret key. Under an admission, a record names the paths and hosts that calls touched.
+A file boundary~of-ID.jsonl holds what a run's processes were seen to do. Keep it beside its sessions.
 
 {state}
 
@@ -46,7 +48,7 @@ that holds against the records' owner:
    root certificate with --ca-file.
 3. Add --ask-witness URL. Only a witness can tell that a record was withheld, or cut short and closed again.
 
-Exit 0: all are intact. Exit 3: intact, and a call fell outside its admission. Exit 1: a check failed.
+Exit 0: all are intact. Exit 3: intact, and something fell outside its admission. Exit 1: a check failed.
 To read them: `recorderd ls .`, `recorderd show FILE`, `recorderd report . -o report.html`.
 """
 
@@ -59,8 +61,9 @@ def hand_over(records: Sequence[str], output: Path, demands: Demands, storage: S
     draft = Path(files.draft_name(output))
     files.make_dir(draft, 0o755)
     try:
-        copies = [_copy_record(record, draft, demands, storage) for record in records]
         beside = replace(demands, statements=None, timestamps=None, proofs=None)
+        named, records = set(records), with_linked(records, storage)
+        copies = [_copy_record(record, draft, demands if record in named else beside, storage) for record in records]
         found = list(verify_each(copies, beside, _with_witness_keys))
         briefs = [brief._replace(file=record) for record, (brief, _) in zip(records, found, strict=True)]
         pins = []

@@ -3,17 +3,23 @@
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from recorderd.audit.collection.totals import BriefVerdict
 from recorderd.audit.collection.verifier import RecordCheck
+from recorderd.audit.verify.observed import recorded_in
 from recorderd.audit.verify.summary import label_text
 from recorderd.audit.verify.timeline import Step
+from recorderd_format import names
 from recorderd_format.globs import Globs
 from recorderd_format.lines import format_time
 from recorderd_format.spans import Span
 
+_COVERS = (("files", "paths"), ("connections", "hosts"))
+
 
 class SessionFilter:
-    """A session must have every label, and one call that fits all of tool, host, path and `outside`."""
+    """A session must have every label, and one call or observation that fits all of tool, host, path and `outside`."""
 
     def __init__(
         self,
@@ -47,6 +53,15 @@ class SessionFilter:
             and all(any(map(globs.match, touched.get(kind, ()))) for kind, globs in self._touched.items())
         )
 
+    def fits_observations(self, line: Step) -> bool:
+        """Of a boundary record's line. A connection is found by its name and by its address."""
+        if names.PEERS in (line.labels or ()):
+            hosts = [
+                name for one in recorded_in(line) for name in (one.observation.host, one.observation.address) if name
+            ]
+            line = replace(line, touched={**(line.touched or {}), "hosts": hosts})
+        return self.fits_call(line)
+
     def fits_session(self, first_ms: int, last_ms: int, labels: dict[str, Any]) -> bool:
         return (
             (self._since is None or last_ms >= self._since)
@@ -64,7 +79,11 @@ class SessionFilter:
             nonlocal fitting
             fitting = fitting or self.fits_call(step)
 
-        verdict = check(on_step=look if self.of_calls else None)
+        def look_at_observed(line: Step) -> None:
+            nonlocal fitting
+            fitting = fitting or self.fits_observations(line)
+
+        verdict = check(on_step=look, on_observed=look_at_observed) if self.of_calls else check()
         summary, covered = verdict.summary, verdict.witnesses.lines_covered
         first_ms, last_ms = summary.started_ms or 0, summary.last.at_ms if summary.last else 0
         row = {
@@ -73,8 +92,10 @@ class SessionFilter:
             "started": summary.last and format_time(first_ms),
             "ended": summary.last and format_time(last_ms),
             "labels": summary.own_labels,
-            "calls": summary.asked,
-            "outside": summary.outside.count if summary.admission else None,
+            "calls": verdict.calls[0],
+            "outside": verdict.calls[1] + verdict.observed_outside if summary.admission else None,
+            "observations": verdict.boundary.count if verdict.boundary else None,
+            "observations_outside": verdict.observed_outside if verdict.boundary else None,
             "lost": summary.lost,
             "closed": summary.closed,
             "witnessed": "no" if not covered else "yes" if covered == verdict.entries else "partly",
@@ -82,7 +103,7 @@ class SessionFilter:
             "first_failure": verdict.first_failure and verdict.first_failure.as_json(),
         }
         brief = BriefVerdict.of(verdict)
-        if not self.fits_session(first_ms, last_ms, summary.labels | summary.own_labels):
+        if brief.annex or not self.fits_session(first_ms, last_ms, summary.labels | summary.own_labels):
             return brief, None, None
         return (brief, row, None) if fitting else (brief, None, self._obstacle(brief.counts))
 
@@ -92,4 +113,7 @@ class SessionFilter:
             return "for hosts, paths or calls outside: without an admission, a record names none"
         if counts["lost_events"] or (of_scope and (counts["partial_events"] or counts["outcomes_without_call"])):
             return "in full: events were lost, or recorded only in part"
-        return None
+        unwatched = counts.get("unobserved") or any(
+            counts.get(f"{kind}_uncovered") for kind, name in _COVERS if name in self._touched
+        )
+        return "in full: they were not observed" if of_scope and unwatched else None

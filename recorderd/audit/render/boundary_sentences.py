@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from recorderd.audit.collection.placement import Placed
 from recorderd.audit.verify.observed import Observed
 from recorderd.audit.verify.verdict import Verdict
 from recorderd_format.observations import COVERAGE
@@ -53,6 +54,14 @@ def action(seen: Mapping[str, Any]) -> str:
 def _peer(seen: Mapping[str, Any]) -> str:
     host, address, port = seen.get("host"), seen.get("address", ""), f":{seen['port']}" if "port" in seen else ""
     return f"{host}{port} at {address}" if host and address else f"{host or address}{port}"
+
+
+def place(placed: Placed, *, in_timeline: bool = False) -> list[str]:
+    """Where it happened. In a session's timeline its place already says under which call."""
+    if not (call := placed.call):
+        return ["between calls"] if placed.session else []
+    during = [] if in_timeline else [f"during {call.tool}, line {call.seq} of {call.session}"]
+    return during if placed.named or placed.recorded.observation.unseen else [*during, "not named by the call"]
 
 
 def outside(observed: Observed) -> Iterator[str]:

@@ -1,17 +1,20 @@
-"""Calls as CSV, in which an agent's text stays text."""
+"""Calls and observations as CSV, in which an agent's text stays text."""
 
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from tempfile import SpooledTemporaryFile
 
+from recorderd.audit.collection.placement import Placed, Placement
 from recorderd.audit.collection.totals import BriefVerdict, Totals
-from recorderd.audit.render import sentences
+from recorderd.audit.render import boundary_sentences, sentences
 from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.linked import LinkedVerifier
 from recorderd.audit.verify.timeline import Step
-from recorderd.audit.verify.verifier import verify_record
 from recorderd_format import limits
 from recorderd_format.lines import format_time
+from recorderd_format.observations import tool_of
 from recorderd_format.text import printable
 
 _OF_RECORD = ("session", "record_intact", "labels")
@@ -20,8 +23,12 @@ COLUMNS = (*_OF_RECORD, *_OF_CALL, "outside", "outside_what", "notes")
 
 
 def calls_csv(records: Sequence[str], demands: Demands, totals: Totals) -> Iterator[str]:
-    """The lines of the file. Each record's verdict is added to `totals`."""
+    """The lines of the file. Each record's verdict is added to `totals`.
+
+    A run's observations follow the first of its records.
+    """
     yield _line(COLUMNS)
+    verifier, observed = LinkedVerifier(demands, totals.survey.storage), set[str]()
     for record in records:
         with SpooledTemporaryFile(limits.MIB, "w+", encoding="utf-8", newline="") as rows:  # until the verdict is in
 
@@ -29,13 +36,32 @@ def calls_csv(records: Sequence[str], demands: Demands, totals: Totals) -> Itera
                 if step.is_tool:
                     rows.write(_line(_cells(step)))
 
-            verdict = verify_record(record, demands, totals.survey.storage, on_step=add)
+            verdict = verifier.verify(record, on_step=add)
             totals.add(BriefVerdict.of(verdict))
             summary = verdict.summary
             labels = " | ".join(sentences.label_words(summary.own_labels))
             lead = _line((summary.session, "yes" if verdict.ok else "NO", labels))
             rows.seek(0)
-            yield from (f"{lead.rstrip()},{row}" for row in rows)
+            yield from (f"{lead.rstrip()},{row}" for row in rows if not verdict.is_boundary)
+        if verdict.boundary and (boundary := verdict.boundary.record) not in observed:
+            observed.add(boundary)
+            with closing(Placement(record, boundary, totals.survey.storage)) as placement:
+                for placed in placement:
+                    of_record = placed.session or boundary, "yes" if verdict.ok else "NO", labels
+                    yield _line((*of_record, *_observed_cells(placed)))
+
+
+def _observed_cells(placed: Placed) -> tuple[object, ...]:
+    """`seq` and `use_id` are those of the call that was open."""
+    seen, outside, _ = placed.recorded
+    call, hosts = placed.call, " | ".join(filter(None, (seen.host, seen.address)))
+    action = boundary_sentences.action(placed.as_json())
+    notes = [action] * (not outside) + boundary_sentences.place(placed, in_timeline=True)
+    return (
+        *(call.seq if call else "", format_time(seen.at_ms), tool_of(seen.kind), (call and call.use_id) or ""),
+        *("", "not seen" if seen.unseen else "observed", "", seen.path or "", hosts, ""),
+        *("yes" if outside else "no", action * outside, " | ".join([*notes, f"line {placed.seq} of {placed.record}"])),
+    )
 
 
 def _cells(step: Step) -> tuple[object, ...]:

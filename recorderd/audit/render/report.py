@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
+from recorderd.audit.collection.placement import Placement
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.disclosure.values import ShownValue
-from recorderd.audit.render import overview, sentences
+from recorderd.audit.render import boundary_sentences, overview, sentences
+from recorderd.audit.render.observed_rows import ObservedRows
 from recorderd.audit.render.timeline_chart import WIDTH, TimelineChart
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Gate
@@ -55,10 +57,17 @@ class ScopeRow(NamedTuple):
 class RecordSection:
     """What the page says of one record."""
 
-    def __init__(self, verdict: Verdict, steps: Sequence[Step], values: dict[int, list[ShownValue]]) -> None:
+    def __init__(
+        self,
+        verdict: Verdict,
+        steps: Sequence[Step],
+        values: dict[int, list[ShownValue]],
+        placement: Placement | None = None,
+    ) -> None:
         self.verdict = verdict
         self.summary = verdict.summary
-        self.chart = TimelineChart(steps, verdict)
+        self.observed = ObservedRows(placement, verdict, steps)
+        self.chart = TimelineChart(steps, verdict, self.observed.outside_during)
         self.touched = list(self._touched(steps))
         self._steps = steps
         self._values = values
@@ -86,6 +95,9 @@ class RecordSection:
     def rows(self) -> Iterator[tuple[Any, ...]]:
         failed_at = self.verdict.first_failure and self.verdict.first_failure.line
         for step in self._steps:
+            if self.verdict.is_boundary and step.is_call:
+                yield from self._observed_rows(step)
+                continue
             marks, took = sentences.marks(step), step.took_ms if step.is_tool else None
             result = step.result if step.is_tool else ""
             fails = failed_at is not None and any(line.seq == failed_at for line in step.lines())
@@ -102,6 +114,18 @@ class RecordSection:
                 ["the check fails here", *marks] if fails else marks,
                 self._values.get(step.seq, ()),
             )
+            yield from self._observed_rows(step)
+
+    def _observed_rows(self, step: Step) -> Iterator[tuple[Any, ...]]:
+        for placed in self.observed.shown.get(step.seq, ()):
+            seen, here = placed.as_json(), placed.session == self.summary.session
+            action, marks = boundary_sentences.action(seen), boundary_sentences.place(placed, in_timeline=here)
+            style = "observed" + " under" * bool(placed.call and here) + " outside" * seen["outside"]
+            beyond, inside = ([action], "") if seen["outside"] else ((), action)
+            yield style, "", seen["t"][11:19], "Observed", None, "", "", beyond, inside, marks, ()
+        if more := self.observed.left_out[step.seq]:
+            rest = f"and {more:,} more, which recorderd show lists"
+            yield "observed under", "", "", "Observed", None, "", "", (), rest, (), ()
 
 
 def render(
@@ -134,6 +158,7 @@ def render(
         command=command,
         words=sentences,
         overview=overview,
+        boundary_words=boundary_sentences,
         gates=_GATES,
         width=WIDTH,
         page_rows=PAGE_ROWS,

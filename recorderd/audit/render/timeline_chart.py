@@ -1,7 +1,7 @@
 """The geometry of a report's timeline. Across it runs the record's order, which no clock fault can disturb."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from recorderd.audit.verify.evidence import Evidence
@@ -31,7 +31,9 @@ class Lane(NamedTuple):
 class TimelineChart:
     """Its size does not grow with the record: what falls on the same pixels is drawn once."""
 
-    def __init__(self, steps: Sequence[Step], verdict: Verdict) -> None:
+    def __init__(self, steps: Sequence[Step], verdict: Verdict, outside_during: Collection[int] = ()) -> None:
+        """`outside_during` has the calls during which something outside was observed."""
+        self._outside_during = outside_during
         self._lines = max(verdict.entries, 1)
         self.lanes = [lane for lane in self._lanes(steps) if lane.bars]
         self.attestations = [
@@ -54,7 +56,7 @@ class TimelineChart:
         lanes: dict[str | None, set[Bar]] = {tool: set() for tool, _ in named}
         lanes[None] = set()
         for call in calls:
-            style = "outside" if call.outside else call.result.replace(" ", "-")
+            style = "outside" if call.outside or call.seq in self._outside_during else call.result.replace(" ", "-")
             lanes.get(call.tool, lanes[None]).add(self._bar(call.seq, (call.outcome or call).seq, style))
         for tool, bars in lanes.items():
             name = "Other tools" if tool is None else tool

@@ -8,8 +8,10 @@ from functools import wraps
 
 import pytest
 
+from recorderd_format import names
+from tests.audit.support import SECRET, observed_day
 from tests.support import need
-from tests.support.forger import FINGERPRINT_KEY, POLICY, Forger
+from tests.support.forger import FINGERPRINT_KEY, OBSERVED_POLICY, POLICY, BoundaryForger, Forger
 
 HOSTILE = "</template></script><img src=x onerror='window.ran=1'><script>window.ran=1</script>\"'{{7*7}}\u202e"
 RED = "rgb(168, 33, 26)"
@@ -151,3 +153,31 @@ def test_an_agents_text_stays_text_even_without_the_pages_policy(browser, report
     page.get_by_text("Later", exact=True).click()
     assert spelt in rows(page).last.inner_text() and "\u202e" not in page.content()
     assert (page.evaluate("window.ran"), page.locator("img").count(), len(browser.requests)) == (None, 0, 1)
+
+
+@in_browser
+def test_observations_stand_under_their_call_and_those_outside_lead_the_page(browser, report, folder):
+    page = browser.open(report(observed_day(folder / "records").parent))
+    assert page.inner_text("h1") == "This record is intact, and 2 observations went outside what was allowed"
+    texts = [" ".join(text.split()) for text in rows(page).all_inner_texts()]
+    [bash] = [number for number, text in enumerate(texts) if "Bash" in text]
+    assert texts[bash + 1].endswith("Observed read build.sh")
+    assert texts[bash + 2].endswith(f"outside read {SECRET} not named by the call")
+    assert "Sensor seccomp" in page.inner_text(".boundary") and "/usr/**" in page.inner_text(".boundary")
+    page.select_option(".steps select", ".beyond")
+    assert rows(page).count() == 2
+
+
+@in_browser
+def test_a_crowd_of_observations_inside_pushes_none_outside_off_the_page(browser, report, folder):
+    agent = (boundary := BoundaryForger()).begin().ask("Bash")
+    boundary.saw("read", *(f"src/{number}" for number in range(500)), f"/<img src=x>{HOSTILE}", at=agent)
+    boundary.end(agent.answer().close()).save(folder / "records")
+    page = browser.open(report(agent.save(folder / "records")))
+    assert "<img src=x>" in page.inner_text(".steps .beyond") and "and 450 more" in page.inner_text(".steps")
+
+
+@in_browser
+def test_the_page_of_an_unobserved_session_says_so_first(browser, report, folder):
+    record = Forger(policy=OBSERVED_POLICY, labels={names.UNOBSERVED: True}).work().save(folder / "records")
+    assert "not observed" in browser.open(report(record)).inner_text("h1")

@@ -8,9 +8,9 @@ import pytest
 from recorderd.audit import Verdict, check_record
 from recorderd.audit.verify import linked
 from recorderd_format import names
+from tests.audit.support import SECRET
 from tests.support.forger import OBSERVED_POLICY, POLICY, RECORDER, BoundaryForger, Forger, key_of
 
-SECRET = "/home/dev/.ssh/id_ed25519"
 GAP, CONTRADICTION = ("BOUNDARY", "gap", None), ("BOUNDARY", "contradiction", None)
 
 
