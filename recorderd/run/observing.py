@@ -21,6 +21,7 @@ from recorderd_boundary.seccomp import Refused
 from recorderd_format.errors import BadData
 from recorderd_format.observations import Surroundings, Welcome
 from recorderd_hook import choices
+from recorderd_hook.runtimes import settings_file
 from recorderd_hook.user_environment import runtime_in
 
 _HOOK_PACKAGES = ("recorderd_hook", "recorderd_journal", "recorderd_durable", "recorderd_format")
@@ -42,7 +43,7 @@ class Observing:
             hook_paths=tuple(os.path.realpath(path) for path in (scratch, journal) if path),
             cwd=os.getcwd(),
             homes={
-                name: os.path.realpath(os.path.dirname(locations.settings_file(runtime, "user", "")))
+                name: os.path.realpath(os.path.dirname(settings_file(runtime, "user")))
                 for name, runtime in _HOMES.items()
             },
         )
