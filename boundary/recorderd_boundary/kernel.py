@@ -92,6 +92,11 @@ class Memory:
 
     def string(self, thread: int, address: int) -> bytes:
         """Empty if it is too long for a path, which the kernel refuses as it does an empty one."""
+        remote = self._remote  # at first as `read` does, with no call between: this is the observer's busiest code
+        remote[0], remote[1] = address, _USUAL_PATH
+        if self._readv(thread, self._local, self._one, remote, self._one, self._zero) == _USUAL_PATH:
+            if len(text := self._buffer.value) < _USUAL_PATH:
+                return text
         text = b""
         while len(text) < _PATH_MAX:
             size = min(_PAGE - address % _PAGE, _USUAL_PATH)  # the next page may not be mapped

@@ -7,6 +7,7 @@ The observer is the command's parent and adopts its orphans, since Yama lets a p
 it dies, the supervisor adopts them all.
 """
 
+import gc
 import json
 import os
 import select
@@ -143,6 +144,7 @@ def _observe(command: Command, setup: Setup, channels: Channels, control: socket
         observer = Observer(listener, setup, outbox, lambda text: tell(notice=text))
         with suppress(OSError):
             _send(control, {"pid": process, "keeper": observer.keeper.process}, handle)
+        gc.freeze()  # what the supervisor had loaded need never be looked through
         observer.start()
         _send(child, {"go": True})
         tell(errno=_receive(child)[0].get("errno"))

@@ -15,6 +15,7 @@ from recorderd_boundary.kernel import ANY_WAY, ON_ONE_MOUNT, WITHOUT_LINKS, open
 AT_FDCWD = -100
 _MOST_LINKS = 40  # as the kernel
 _DELETED = b" (deleted)"
+_SLASH = ord("/")
 _PROC_ROOT_INODE = 1
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
@@ -68,35 +69,39 @@ class View:
             os.close(found)
 
     def resolve(self, thread: int, folder: int, path: bytes, follow: bool, creates: bool = False) -> Resolved:
-        """Unless the call `creates`, a file that is absent is None."""
-        if self.shared:
-            whole = path
-            if path[0] != 47:
-                try:
-                    whole = os.readlink(_link(thread, folder))
-                except OSError:
-                    return self.walk(thread, folder, path, follow)
-                if whole[0] != 47 or whole.endswith(_DELETED):
-                    return self.walk(thread, folder, path, follow)
-                whole = whole + b"/" + path
-            found = open_in_root(self.root, whole, WITHOUT_LINKS[follow])
-            if found >= 0:
-                os.close(found)
-                if b"/." in whole or b"//" in whole or whole[-1] == 47:
-                    whole = b"/" + os.path.normpath(whole).lstrip(b"/")
-                return whole, True
-            if found == -errno.ELOOP:  # on one mount no link leads through /proc, where `self` would be the observer
-                found = open_in_root(self.root, whole, ON_ONE_MOUNT[follow])
-                if found >= 0:
-                    try:
-                        return os.readlink(b"%d" % found, dir_fd=self._descriptors), True
-                    except OSError:
-                        raise Unresolved from None
-                    finally:
-                        os.close(found)
-            if found == -errno.ENOENT and not creates:
+        """Unless the call `creates`, a file that is absent may be None. Most paths take one system call."""
+        if not self.shared or not (whole := path if path[0] == _SLASH else self._joined(thread, folder, path)):
+            return self.walk(thread, folder, path, follow)
+        found = open_in_root(self.root, whole, WITHOUT_LINKS[follow])
+        if found >= 0:
+            os.close(found)
+            return _normal(whole), True
+        if found == -errno.ENOENT and creates:
+            if (found := open_in_root(self.root, whole.rstrip(b"/").rpartition(b"/")[0] + b"/", WITHOUT_LINKS[True])) < 0:
                 return None
-        return self.walk(thread, folder, path, follow)
+            os.close(found)
+            return _normal(whole), False
+        if found == -errno.ELOOP:  # on one mount no link leads through /proc, where `self` would be the observer
+            found = open_in_root(self.root, whole, ON_ONE_MOUNT[follow])
+            if found >= 0:
+                try:
+                    return self._path_of(found), True
+                finally:
+                    os.close(found)
+        return None if found == -errno.ENOENT and not creates else self.walk(thread, folder, path, follow)
+
+    def _joined(self, thread: int, folder: int, path: bytes) -> bytes | None:
+        try:
+            start = os.readlink(_link(thread, folder))
+        except OSError:
+            return None
+        return start + b"/" + path if start[0] == _SLASH and not start.endswith(_DELETED) else None
+
+    def _path_of(self, descriptor: int) -> bytes:
+        try:
+            return os.readlink(b"%d" % descriptor, dir_fd=self._descriptors)
+        except OSError:  # longer than a page
+            raise Unresolved from None
 
     def of_descriptor(self, thread: int, descriptor: int) -> Resolved:
         return self.walk(thread, descriptor, b"", True)
@@ -150,11 +155,7 @@ class View:
         return os.path.sameopenfile(one, other) and _mount_id(one) == _mount_id(other)
 
     def _named(self, thread: int, descriptor: int, rest: bytes, exists: bool) -> Resolved:
-        try:
-            path = os.readlink(b"%d" % descriptor, dir_fd=self._descriptors)
-        except OSError:  # longer than a page
-            raise Unresolved from None
-        if not path.startswith(b"/"):
+        if not (path := self._path_of(descriptor)).startswith(b"/"):
             return None
         status = os.fstat(descriptor)
         name = mounts.below(self._prefix, path)
@@ -175,6 +176,13 @@ class View:
         if any(mount.id == wanted for mount in self._mounts) and self._prefix == b"/":
             return path
         raise Unresolved  # a mount that is attached nowhere, or in a third process's namespace
+
+
+def _normal(path: bytes) -> bytes:
+    """Of a path through no link, where `..` is the folder before."""
+    if b"/." in path or b"//" in path or path[-1] == _SLASH:
+        return b"/" + os.path.normpath(path).lstrip(b"/")
+    return path
 
 
 def _link(thread: int, folder: int) -> bytes:

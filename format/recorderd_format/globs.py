@@ -86,6 +86,8 @@ class Globs:
         text = _split_astral(text)
         if text in self._plain:
             return True
+        if not self._patterns:
+            return False
         state, units, work = self._start, iter(text), 0
         while True:
             try:

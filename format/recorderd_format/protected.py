@@ -47,7 +47,7 @@ class ProtectedFiles:
         for folder, name in self._homes:
             if (absolute + "/").startswith(folder):
                 return self._in_home(seen, name + absolute[len(folder) - 1 :])
-        found = _IN_HOME.search(path)
+        found = _IN_HOME.search(path) if "/." in "/" + path else None
         return self._in_home(seen, found[1]) if found else None
 
     def _in_home(self, seen: Observation, path: str) -> Protected | None:

@@ -41,14 +41,15 @@ _GEMINI_SETTINGS = {
 
 
 class Machine:
-    def __init__(self, folder):
+    def __init__(self, folder, programs=RECORDERD.parent):
+        """`programs` holds `recorderd`."""
         need("unshare", "ip", "git", "node", root=True)
         if not (RUNTIMES / "node_modules/.bin/claude").exists():
             pytest.skip("needs RUNTIMES, the folder in which npm installed Claude Code, Codex CLI and Gemini CLI")
         self.home = folder / "home"
         self.home.mkdir()
         self.data = self.home / ".local/state/recorderd"
-        keep = [ROOT, RUNTIMES, sys.base_prefix, sys.prefix]
+        keep = [ROOT, RUNTIMES, sys.base_prefix, *{sys.prefix, str(programs.parent)}]
         namespaces = ["unshare", "-n", "-m", "-p", "-f", "--mount-proc", "--kill-child"]
         self._process = subprocess.Popen(
             [*namespaces, sys.executable, "-B", HERE / "inside.py", self.home, *keep],
@@ -59,7 +60,7 @@ class Machine:
         )
         url = json.loads(self._process.stdout.readline())
         self.env = {
-            "PATH": f"{RECORDERD.parent}:{RUNTIMES}/node_modules/.bin:{_SYSTEM_PATH}",
+            "PATH": f"{programs}:{RUNTIMES}/node_modules/.bin:{_SYSTEM_PATH}",
             "HOME": HOME,
             "LANG": "C.UTF-8",
             "SHELL": "/bin/bash",
