@@ -22,7 +22,6 @@ class Cast:
 
     is_runtime: Callable[[list[bytes]], object] = lambda _: False  # by a program and its arguments
     hook_commands: list[list[bytes]] = field(default_factory=list)  # each begins with the path of its Python
-    hook_helper: bytes = b""  # an argument of what the hook itself starts
 
 
 @dataclass
@@ -115,7 +114,7 @@ class Actors:
             return None
         elif parent.actor == "runtime" and parent.may_hand_over and self._is_runtime(process, words):
             actor = "runtime"
-        elif parent.actor != "hook" or self._cast.hook_helper not in words:
+        elif parent.actor != "hook" or words[1:2] not in ([b"-I"], [b"-s"]):  # the hook's own helpers
             return None
         if len(self._known) >= _MOST_KNOWN:
             for other in list(self._known):

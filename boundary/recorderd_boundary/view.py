@@ -77,7 +77,9 @@ class View:
             os.close(found)
             return _normal(whole), True
         if found == -errno.ENOENT and creates:
-            if (found := open_in_root(self.root, whole.rstrip(b"/").rpartition(b"/")[0] + b"/", WITHOUT_LINKS[True])) < 0:
+            if (
+                found := open_in_root(self.root, whole.rstrip(b"/").rpartition(b"/")[0] + b"/", WITHOUT_LINKS[True])
+            ) < 0:
                 return None
             os.close(found)
             return _normal(whole), False

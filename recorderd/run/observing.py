@@ -66,7 +66,7 @@ def cast() -> Cast:
     with suppress(BadData):  # no hook is installed
         registered, program = hook_command(), hook_program()
         commands = [registered[registered.index("-I") - 1 :], [locations.python_of(program) or sys.executable, program]]
-    return Cast(runtime_in, [list(map(os.fsencode, words)) for words in commands], b"recorderd_journal.retention")
+    return Cast(runtime_in, [list(map(os.fsencode, words)) for words in commands])
 
 
 def hook_code() -> list[str]:
