@@ -61,10 +61,11 @@ class Keyring:
         """The keys, current or retired, that a record was opened under."""
         if identity == self.current().identity:
             return self._current
-        home = self._archive(identity.public_key)
-        if identity not in self._retired and (home / PEM).exists():
-            keys = _read_secrets(home, pq=(home / PQ_SEED).exists())
-            self._retired[keys.identity] = keys
+        for folder in filter(None, (self._folder.keys, self._supplied)):
+            home = self._archive(identity.public_key, folder)
+            if identity not in self._retired and os.path.exists(home / PEM):
+                keys = _read_secrets(home, pq=(home / PQ_SEED).exists())
+                self._retired[keys.identity] = keys
         return self._retired.get(identity)
 
     def find_to_close(self, identity: RecorderIdentity) -> Keys | None:
@@ -106,8 +107,8 @@ class Keyring:
         status = os.stat(self._folder.key_json)
         return status.st_ino, status.st_mtime_ns
 
-    def _archive(self, public_key: str) -> Path:
-        return self._folder.keys / "by-id" / key_id(public_key)
+    def _archive(self, public_key: str, folder: Path | None = None) -> Path:
+        return (folder or self._folder.keys) / "by-id" / key_id(public_key)
 
     def _home(self, public_key: str | None) -> Path:
         if public_key and (self._archive(public_key) / PEM).exists():

@@ -72,3 +72,18 @@ def test_supplied_keys_are_used_and_not_copied(processes, folder, variable):
     daemon.send("Stop")
     assert daemon.lines()[0]["public_key"] == keys(daemon, "show")["public_key"] == made["public_key"]
     assert not list(daemon.data.rglob("*.pem"))
+
+
+def test_an_open_record_finishes_under_its_supplied_key_after_a_rotation(processes, folder):
+    recorderd("keys", "init", "--dir", folder / "made", check=True)
+    daemon = Daemon(processes, folder, "--keys", folder / "made/keys")
+    daemon.send("SessionStart")
+    daemon.stop()
+    new = json.loads(recorderd("keys", "rotate", "--dir", folder / "made", "--json").stdout)
+    daemon.start()
+    daemon.send("SessionEnd")
+    daemon.send("SessionEnd", "later")
+    assert daemon.events() == ["RecorderKey", "SessionStart", "SessionEnd", "Seal"]
+    assert daemon.lines("later")[0]["public_key"] == new["public_key"]
+    assert recorderd("verify", daemon.data, "--require-end").returncode == 0
+    assert not list(daemon.data.rglob("*.pem"))
