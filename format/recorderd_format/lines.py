@@ -13,12 +13,6 @@ from recorderd_format.signing import PqSigningKey, SigningKey
 Line = dict[str, Any]
 
 
-def hashed(body: Line) -> tuple[bytes, str]:
-    """The canonical body and its hash, which is all that the next line needs."""
-    text = canonical(body)
-    return text, sha256(text).hexdigest()
-
-
 def signed(text: bytes, digest: str, key: SigningKey, pq_key: PqSigningKey | None = None) -> bytes:
     """The line as stored: the canonical body with the three other fields at the end."""
     second = f',"sig_pq":"{pq_key.sign(text)}"' if pq_key else ""
@@ -27,7 +21,8 @@ def signed(text: bytes, digest: str, key: SigningKey, pq_key: PqSigningKey | Non
 
 def sign_line(body: Line, key: SigningKey, pq_key: PqSigningKey | None = None) -> tuple[bytes, str]:
     """The line as stored, and its hash."""
-    text, digest = hashed(body)
+    text = canonical(body)
+    digest = sha256(text).hexdigest()
     return signed(text, digest, key, pq_key), digest
 
 

@@ -33,7 +33,7 @@ def failing(processes, folder, function, **options):
 
 @pytest.mark.parametrize(
     ("function", "pq"),
-    [("store.record.signed", "0"), ("store.record.signed", "1"), ("store.record.hashed", "0")],
+    [("store.record.signed", "0"), ("store.record.signed", "1"), ("store.record.canonical_body", "0")],
 )
 @pytest.mark.parametrize("before", [[], ["One"]], ids=["first line", "later line"])
 def test_an_event_that_cannot_be_signed_is_answered_and_the_chain_stays_whole(processes, folder, function, pq, before):

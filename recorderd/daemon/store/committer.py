@@ -104,8 +104,9 @@ class Committer:
         each(finish, shared)
         for helper in helpers:
             helper.result()
-        # One look at their folder spares a look at each file, which is 5% of an event's work.
-        stamp = folder_stamp(os.path.dirname(sound[0].file.path)) if len(sound) > 1 else None
+        # One look at their folder spares a look at each file, which is 5% of an event's work. That holds for a single
+        # file too: once its times have been read, Linux stores finer ones with the next write.
+        stamp = folder_stamp(os.path.dirname(sound[0].file.path)) if sound else None
         each(lambda record: record.file.confirm(stamp), (record for record in sound if record not in errors))
         return errors
 

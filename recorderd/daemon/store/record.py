@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from hashlib import sha256
 
+from recorderd.daemon.store.line_body import canonical_body
 from recorderd.daemon.store.record_file import RecordFile
 from recorderd.daemon.tenant import Owner, Tenant
 from recorderd.datadir.keys import Keys
 from recorderd_format import names
 from recorderd_format.admission import Labels
 from recorderd_format.exclusions import Exclusions
-from recorderd_format.lines import Line, format_time, hashed, now_ms, signed
+from recorderd_format.lines import Line, format_time, now_ms, signed
 from recorderd_format.scope import Scope, is_outside
 
 Waiter = Callable[[OSError | None], None]
@@ -113,7 +115,8 @@ class Record:
             body["labels"] = labels
         body["v"], body["key"], body["session"] = names.LINE_VERSION, self.keys.key.key_id, self.session
         body["seq"], body["prev"], body["t"] = self.count, self.head, format_time(now)
-        text, self.head = hashed(body)
+        text = canonical_body(body)
+        self.head = sha256(text).hexdigest()
         self.batch.lines.append((text, self.head))
         self.batch.size += len(text) + (_TWO_SIGNATURES if self.keys.pq_key else _ONE_SIGNATURE)
         self.batch.started |= not self.count
