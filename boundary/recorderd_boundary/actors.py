@@ -59,7 +59,7 @@ class Actors:
                 if procfs.read(thread, "auxv") != starting[1]:  # which a failed `execve` leaves as it was
                     known = self._admit(process, status)
         if starting and thread in (starting[0], process):
-            del self._starting[process]
+            self._starting.pop(process, None)
         found = process, known.actor if known else "tool"
         self.threads[thread] = found
         return found
@@ -85,7 +85,7 @@ class Actors:
         """From now on, what a runtime starts is a tool, even another runtime."""
         for process, known in list(self._known.items()):
             with suppress(OSError):
-                if known.may_hand_over and self._cast.is_runtime(procfs.arguments(process)):
+                if known.may_hand_over and (words := procfs.arguments(process)) and self._cast.is_runtime(words):
                     known.may_hand_over = False
 
     def expire(self) -> None:
@@ -119,7 +119,7 @@ class Actors:
         if len(self._known) >= _MOST_KNOWN:
             for other in list(self._known):
                 self._current(other)
-        known = self._known[process] = _Known(procfs.started(process), actor)
+        known = self._known[process] = _Known(procfs.started(process), actor, may_hand_over=actor == "runtime")
         return known
 
     def _is_hook(self, process: int, words: list[bytes]) -> bool:

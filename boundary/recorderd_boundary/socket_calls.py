@@ -53,7 +53,8 @@ class SocketCalls:
     def unexplained(self, *, at_end: bool = False) -> list[Observation]:
         """A connection to the resolver on which no question was seen is reported as any other is."""
         before = time.monotonic() + (1 if at_end else -_SECONDS_TO_ASK)
-        return [self._silent.pop(key)[1] for key, (since, _) in list(self._silent.items()) if since < before]
+        overdue = [self._silent.pop(key, None) for key, (since, _) in list(self._silent.items()) if since < before]
+        return [entry[1] for entry in overdue if entry]  # the thread that reads calls may have taken one
 
     def _address(self, thread: int, address: int, size: int) -> bytes:
         size = signed(size)
@@ -62,7 +63,7 @@ class SocketCalls:
     def _connect(self, thread: int, process: int, given: Sequence[int]) -> Sequence[Sighting]:
         key, address = (process, signed(given[0])), self._address(thread, given[1], given[2])
         self._to_resolver.pop(key, None)
-        earlier = [self._silent.pop(key)[1]] if key in self._silent else []
+        earlier = [entry[1]] if (entry := self._silent.pop(key, None)) else []
         if (peer := _internet(address)) and self._names.is_resolver(*peer) and len(self._silent) < _MOST_SOCKETS:
             self._note_resolver(key, peer[0])
             self._silent[key] = time.monotonic(), _connection(*peer)

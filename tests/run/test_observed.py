@@ -204,6 +204,20 @@ def test_a_tool_cannot_pass_for_the_runtime_or_the_hook(folder, claim):
     assert readers == ["runtime", "tool"]
 
 
+def test_a_hook_that_has_ended_and_is_not_yet_collected_does_not_stop_the_observer():
+    code = f"""
+import os, subprocess, sys
+hooks = []
+for _ in range(2):
+    hooks.append(hook := subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE))
+    hook.stdin.write({json.dumps(CALL).encode()})
+    hook.stdin.close()
+    os.waitid(os.P_PID, hook.pid, os.WEXITED | os.WNOWAIT)
+"""
+    run(*RUN, *PYTHON, code, *hook_command(), check=True)
+    assert outside() == set()
+
+
 def test_an_ordinary_users_command_can_neither_take_the_observers_channel_nor_send_observations(folder, public_bin):
     data = own_folder(folder / "data", AGENT_UID)
     code = """
