@@ -16,7 +16,10 @@ from recorderd_net import logs
 @click.command()
 @click.option("-o", "--output", metavar="DIR", type=PathType(), help="Keep the files in this new folder.")
 def demo(output: Path | None) -> None:
-    """Record a captured Claude Code session, check it, and catch two forgeries. All of it stays on this machine."""
+    """Record a captured Claude Code session, check it, and catch two forgeries and a hidden read.
+
+    All of it stays on this machine.
+    """
     if output:
         output.mkdir(parents=True, exist_ok=True)
         if any(output.iterdir()):
@@ -35,5 +38,6 @@ def demo(output: Path | None) -> None:
     if wrong:
         click.secho(f"\nThe demo went wrong: {'; '.join(wrong)}.", fg="red", bold=True)
         sys.exit(1)
-    click.secho("\nThe honest record passed, and both forgeries were caught.", fg="green", bold=True)
+    hidden = "So was the read that no call named." if scenario.observed else "Observing could not be shown here."
+    click.secho(f"\nThe honest record passed, and both forgeries were caught. {hidden}", fg="green", bold=True)
     click.echo(f"Next: recorderd ls {output / 'data'}" if output else "Next: recorderd run -- claude")

@@ -1,4 +1,4 @@
-"""Records the session, checks it, forges it twice, and checks those. Each step is the command that a user would run."""
+"""Records a session, checks it, forges it twice, and observes an agent. Each step is a user's command."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from recorderd.datadir.keys import Keyring
 from recorderd.datadir.layout import DataFolder, is_record
-from recorderd.demo import agent, forgeries
+from recorderd.demo import agent, forgeries, innocent
 from recorderd_tsa import server as authority
 from recorderd_witness import server as witness
 
@@ -31,9 +31,10 @@ _STRICT = [
 
 class Scenario:
     def __init__(self, folder: Path, heading: Callable[[str], None], say: Callable[[str], None]) -> None:
-        self._folder = folder
+        self._folder = self._cwd = folder
         self._heading = heading
         self._say = say
+        self.observed = False  # whether the kernel allowed the last step
         # The user's own settings must not point the demo at real witnesses, keys or records.
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith("HIVE_")}
 
@@ -68,7 +69,28 @@ class Scenario:
         wrong += await self._expect(forgeries.change_one_byte(record, self._folder / "edited"), 1, "ENTRY_HASH")
         self._heading("4. As its owner, sign the record again without that write")
         rebuilt = forgeries.rebuild_without_outside_calls(record, self._folder / "rebuilt", data)
-        return wrong + await self._expect(rebuilt, 1, "WITNESS")
+        return wrong + await self._expect(rebuilt, 1, "WITNESS") + await self._observe()
+
+    async def _observe(self) -> list[str]:
+        self._heading(f"5. Observe an agent from outside. Its one command, `{innocent.COMMAND}`, looks innocent")
+        project, policy = self._folder / "project", innocent.prepare(self._folder)
+        (self._folder / "observed.json").write_text(json.dumps(policy, indent=2), encoding="utf-8")
+        self._environment = {name: value for name, value in self._environment.items() if not name.startswith("HIVE_")}
+        self._environment |= {"HIVE_TSA_URL": "off", "HIVE_PROJECT_DIR": str(project)}
+        self._cwd = project
+        run = "run", "--dir", "../observed", "--admission", "../observed.json", "--"
+        exited = await self._command(*run, sys.executable, "-m", innocent.__name__)
+        self._cwd = self._folder
+        if exited and not (project / innocent.STARTED).exists():
+            self._say("This machine does not allow the observer, for the reason above, so this step is left out.")
+            return []
+        self.observed = True
+        await self._command("show", "innocent", "--dir", "observed", "--outside")
+        process = await self._start("verify", "innocent", "--dir", "observed", "--json", stdout=asyncio.subprocess.PIPE)
+        verdict = json.loads((await process.communicate())[0] or "{}")
+        seen = [one.get("path", "") for one in (verdict.get("boundary") or {}).get("outside_admission", ())]
+        caught = process.returncode == 3 and any(path.endswith(innocent.SECRET) for path in seen)
+        return [] if caught else ["the read outside the project was not caught"]
 
     async def _expect(self, record: Path, status: int, gate: str | None) -> list[str]:
         check = ["verify", str(record.relative_to(self._folder)), *_STRICT]
@@ -86,5 +108,5 @@ class Scenario:
     async def _start(self, *arguments: str, stdout: int | None = None) -> asyncio.subprocess.Process:
         command = sys.executable, "-m", "recorderd", *arguments
         return await asyncio.create_subprocess_exec(
-            *command, cwd=self._folder, env=self._environment, stdout=stdout, stderr=1
+            *command, cwd=self._cwd, env=self._environment, stdout=stdout, stderr=1
         )

@@ -197,7 +197,16 @@ def test_the_demo_passes_the_honest_record_and_catches_both_forgeries(folder):
         f"exit status {n}" for n in (3, 1, 1)
     ]
     assert "recorderd:   line 31: Write: path /home/dev/outside.txt" in done.stdout
+    assert f"OUTSIDE: read {folder}/demo/home/.ssh/id_ed25519  [not named by the call]" in done.stdout
+    assert "INTACT, with 1 observation outside" in done.stdout
     assert not (folder / "mine").exists()
+
+
+def test_the_demo_says_so_where_the_kernel_allows_no_observer(policy):
+    policy.write_text('{"boundary": {"write": ["/**"]}}')
+    done = recorderd("run", "--admission", policy, "--", RECORDERD, "demo")  # a process has one observer at most
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "does not allow the observer" in done.stdout and "Observing could not be shown here" in done.stdout
 
 
 def test_the_last_words_name_the_boundary_record_if_the_policy_asks_for_one(policy):
