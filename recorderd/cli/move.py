@@ -16,6 +16,7 @@ _LEFT = {
     State.OPEN: "not closed",
     State.AWAITING: "closed, with a statement or token still to come; `recorderd health` says from whom",
     State.RECENT: "written to within --min-age",
+    State.LINKED: "waiting for another record of the same observed run or sandbox",
     State.TAKEN: "FAILED: the destination has another file of that name",
 }
 

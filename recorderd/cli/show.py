@@ -15,7 +15,7 @@ from recorderd.audit.collection.placement import Placed, Placement, boundary_of
 from recorderd.audit.disclosure.document import Disclosure, fingerprint_keys
 from recorderd.audit.disclosure.values import ProofStatus, ShownValue, ValuesFromDisclosures, ValuesFromJournal
 from recorderd.audit.render import boundary_sentences, sentences
-from recorderd.audit.verify.boundary_files import identity, is_boundary
+from recorderd.audit.verify.boundary_files import identity
 from recorderd.audit.verify.follow import follow as follow_record
 from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.timeline import Step
@@ -23,6 +23,7 @@ from recorderd.cli import audit_output
 from recorderd.cli.audit_options import checker_options, disclosures_option, record_and_journal
 from recorderd.cli.options import fingerprint_key_option
 from recorderd.cli.printing import say
+from recorderd.datadir.record_names import is_boundary
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time
 from recorderd_format.text import printable

@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from recorderd.datadir.layout import DataFolder, companion, is_record
+from recorderd.datadir.record_names import boundary_id
 from recorderd_durable import files
 from recorderd_durable.linefile import LineFile, LineReader
 from recorderd_durable.lock import Busy
@@ -25,6 +26,7 @@ class State(StrEnum):
     OPEN = "open"
     AWAITING = "awaiting"  # closed, and a statement or token is still to come
     RECENT = "recent"  # complete, unless a straggler comes
+    LINKED = "linked"  # complete, but another record of its observed run or sandbox is not
     TAKEN = "taken"  # the destination has another file of its name
 
 
@@ -46,10 +48,30 @@ def move_complete(folder: DataFolder, to: Path, min_age: float, *, dry_run: bool
         raise BadData(f"the records are in {to} already")
     if not dry_run:
         files.make_dir(to, 0o750)
+    groups: dict[str, list[str]] = {}
     for name in sorted(filter(is_record, os.listdir(folder.records))):
         with suppress(FileNotFoundError):  # somebody else moved it
-            state = state_of(folder, name, min_age)
-            yield name, _move(folder, name, to, min_age) if state is State.COMPLETE and not dry_run else state
+            groups.setdefault(_boundary_of(folder, name) or name, []).append(name)
+    for group in groups.values():
+        states = {}
+        for name in group:
+            with suppress(FileNotFoundError):
+                states[name] = state_of(folder, name, min_age)
+        ready = set(states.values()) == {State.COMPLETE}
+        for name, state in states.items():
+            with suppress(FileNotFoundError):
+                if ready and not dry_run:
+                    yield name, _move(folder, name, to, min_age)
+                else:
+                    yield name, State.LINKED if state is State.COMPLETE and not ready else state
+
+
+def _boundary_of(folder: DataFolder, name: str) -> str | None:
+    """A boundary record and its sessions move together, since none verifies without the others."""
+    with LineReader(folder.records / name) as record, suppress(BadData, KeyError, TypeError, AttributeError):
+        first = parse(next(record.forwards(), b""))
+        return boundary_id(first["session"], first["labels"])
+    return None
 
 
 def _is_closed(record: LineReader) -> bool:

@@ -4,10 +4,12 @@ A derived session holds "~", and a client's id that holds one is itself replaced
 """
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from recorderd.datadir.layout import is_record
 from recorderd_format.canonical import canonical
-from recorderd_format.names import BOUNDARY_PREFIX, RECORD_SUFFIX, is_identifier
+from recorderd_format.names import BOUNDARY, BOUNDARY_OF, BOUNDARY_PREFIX, RECORD_SUFFIX, is_identifier
 from recorderd_format.native import sha256
 
 # Lower case alone, since a record may be copied to a file system that ignores case.
@@ -35,6 +37,17 @@ def base_session(session: str) -> str:
     """A record's session without what marks a successor."""
     kept = len(BOUNDARY_PREFIX) if session.startswith(BOUNDARY_PREFIX) else 1
     return session[:kept] + session[kept:].partition("~")[0]
+
+
+def is_boundary(session: str, labels: Mapping[str, Any]) -> bool:
+    """By line 0. Another recorder lets a client choose any session id, so the name alone is not enough."""
+    return BOUNDARY_OF in labels and session.startswith(BOUNDARY_PREFIX)
+
+
+def boundary_id(session: str, labels: Mapping[str, Any]) -> str | None:
+    """The first boundary record of the run or sandbox that a record with this line 0 belongs to."""
+    named = session if is_boundary(session, labels) else labels.get(BOUNDARY)
+    return None if named is None else "~".join(str(named).split("~")[:2])
 
 
 def file_name(session: str) -> str:

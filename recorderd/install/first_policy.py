@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from recorderd.audit import check_record
-from recorderd.audit.verify.boundary_files import identity, is_boundary
+from recorderd.audit.verify.boundary_files import identity
 from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
+from recorderd.datadir.record_names import is_boundary
 from recorderd.install import everyday, machine_section
 from recorderd.install.learning import ObservedNames, Rejudged
 from recorderd_format import names

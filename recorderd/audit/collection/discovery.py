@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from recorderd.audit.collection.survey import Survey
-from recorderd.audit.verify.boundary_files import beside, boundary_files, boundary_id, identity
+from recorderd.audit.verify.boundary_files import beside, boundary_files, identity
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import first_line, read_lines
 from recorderd.audit.verify.storage import FOLDERS, EntryKind, Storage
 from recorderd.datadir.layout import DataFolder, is_record
-from recorderd.datadir.record_names import record_session
+from recorderd.datadir.record_names import boundary_id, record_session
 from recorderd_format import names
 from recorderd_format.errors import BadData
 

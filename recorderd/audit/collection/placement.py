@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 from msgspec.structs import astuple
 
 from recorderd.audit.verify import observed
-from recorderd.audit.verify.boundary_files import beside, boundary_files, boundary_id, identity, is_boundary
+from recorderd.audit.verify.boundary_files import beside, boundary_files, identity
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.verifier import verify_record
+from recorderd.datadir.record_names import boundary_id, is_boundary
 from recorderd_format import limits, names
 from recorderd_format.boundary_lines import Recorded
 from recorderd_format.observations import Observation

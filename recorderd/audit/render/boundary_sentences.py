@@ -6,6 +6,7 @@ from typing import Any
 from recorderd.audit.collection.placement import Placed
 from recorderd.audit.verify.observed import Observed
 from recorderd.audit.verify.verdict import Verdict
+from recorderd_format import names
 from recorderd_format.observations import COVERAGE
 from recorderd_format.text import counted, some
 
@@ -49,6 +50,15 @@ def action(seen: Mapping[str, Any]) -> str:
     if protected := seen.get("protected"):
         words += f" ({_PROTECTED.get(protected, protected)})"
     return words if seen["by"] == "tool" else f"{words}, by the {seen['by']}"
+
+
+def reserved(entry: str) -> str | None:
+    """A boundary record's own reserved entry of `touched`, in words."""
+    if entry.startswith(names.UNSEEN_PATH):
+        return f"not seen: {_UNSEEN.get(why := entry.removeprefix(names.UNSEEN_PATH), why)}"
+    if entry.startswith(names.PROTECTED_PATH):
+        return f"protected path {entry.removeprefix(names.PROTECTED_PATH)}".rstrip()
+    return None
 
 
 def _peer(seen: Mapping[str, Any]) -> str:

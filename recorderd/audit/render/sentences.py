@@ -95,7 +95,12 @@ def outside_words(outside: Mapping[str, Any]) -> list[str]:
     words = ["tool not admitted"] if outside.get("tool") else []
     for kind, entries in outside.items():
         if isinstance(entries, list):
-            words += [_RESERVED.get(entry) or f"{kind.removesuffix('s')} {touched_name(entry)}" for entry in entries]
+            words += [
+                _RESERVED.get(entry)
+                or boundary_sentences.reserved(entry)
+                or f"{kind.removesuffix('s')} {touched_name(entry)}"
+                for entry in entries
+            ]
     return words
 
 

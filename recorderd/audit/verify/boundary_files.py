@@ -7,19 +7,7 @@ from typing import Any
 
 from recorderd.audit.verify.storage import Storage
 from recorderd.datadir.record_names import file_name, generation
-from recorderd_format import names
 from recorderd_format.lines import Line
-
-
-def is_boundary(session: str, labels: Mapping[str, Any]) -> bool:
-    """By line 0. The name alone is not enough: the successor of a session called "boundary" starts the same way."""
-    return names.BOUNDARY_OF in labels and session.startswith(names.BOUNDARY_PREFIX)
-
-
-def boundary_id(session: str, labels: Mapping[str, Any]) -> str | None:
-    """The first boundary record of the run or sandbox that a record with this line 0 belongs to."""
-    named = session if is_boundary(session, labels) else labels.get(names.BOUNDARY)
-    return None if named is None else "~".join(str(named).split("~")[:2])
 
 
 def identity(first: Line) -> tuple[str, Mapping[str, Any]]:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from recorderd.audit.verify.boundary_files import is_boundary
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Failure, FailureKind, Gate
 from recorderd.audit.verify.line import AnyLine, Unsupported, decode_line
 from recorderd.audit.verify.timeline import Step
+from recorderd.datadir.record_names import is_boundary
 from recorderd_format import names
 from recorderd_format.admission import boundary_policy, policy_sha256, scope_lists
 from recorderd_format.boundary import section_of

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice, pairwise
 
 from recorderd.audit.verify import boundary_gate
-from recorderd.audit.verify.boundary_files import beside, boundary_files, boundary_id, identity, is_boundary
+from recorderd.audit.verify.boundary_files import beside, boundary_files, identity
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Failure, Gate
 from recorderd.audit.verify.observed import Observed
@@ -16,6 +16,7 @@ from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.audit.verify.verifier import unreadable, verify_record
+from recorderd.datadir.record_names import boundary_id, is_boundary
 from recorderd_format import limits, names
 
 OnStep = Callable[[Step], None]

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import msgspec
 
-from recorderd.audit.verify.boundary_files import is_boundary
 from recorderd.audit.verify.evidence import Evidence
 from recorderd.audit.verify.failure import GATES, Failure, FailureKind, Gate
 from recorderd.audit.verify.observed import Observed
 from recorderd.audit.verify.summary import Summary
+from recorderd.datadir.record_names import is_boundary
 
 
 class Verdict(msgspec.Struct):

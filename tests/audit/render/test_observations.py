@@ -7,6 +7,7 @@ import tracemalloc
 import pytest
 
 from recorderd.audit.collection.placement import Placement
+from recorderd.audit.render.sentences import outside_words
 from recorderd_format import names
 from tests.audit.support import HOSTILE, SECRET, observed_day
 from tests.support.forger import OBSERVED_POLICY, BoundaryForger, Forger
@@ -142,3 +143,11 @@ def test_placing_observations_holds_none_of_them_in_memory(folder, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < peaks[0] * 1.3
+
+
+def test_a_boundary_records_reserved_entries_are_put_in_words():
+    outside = {"paths": [f"{names.PROTECTED_PATH}.claude/settings.json", f"{names.UNSEEN_PATH}abi"]}
+    assert outside_words(outside) == [
+        "protected path .claude/settings.json",
+        "not seen: system calls of another architecture",
+    ]

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from recorderd.datadir.layout import DataFolder
+from recorderd.datadir.moving import move_complete
 from tests.support import recorderd, wait_for
 from tests.support.daemon import Daemon, labels, lines_of
-from tests.support.forger import Forger
+from tests.support.forger import BoundaryForger, Forger
 
 
 def move(data, to, *flags):
@@ -109,3 +111,14 @@ def test_records_move_to_another_file_system(folder, stored):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as out:
         assert move(folder / "data", out, "--min-age", 0) == {"s1.jsonl": "complete"}
         assert {path.name: path.read_bytes() for path in Path(out).iterdir()} == whole
+
+
+def test_a_boundary_record_and_its_sessions_move_together(folder):
+    data, agent = DataFolder(folder / "data"), (boundary := BoundaryForger()).begin().close()
+    for forger in (agent, boundary, Forger("alone").close()):
+        forger.save(data.records)
+    states = dict(move_complete(data, folder / "old", 0, dry_run=False))
+    assert states == {"alone.jsonl": "complete", "boundary~of-b1.jsonl": "open", "s1.jsonl": "linked"}
+    boundary.end(agent).save(data.records)
+    assert [state for _, state in move_complete(data, folder / "old", 0, dry_run=False)] == ["complete"] * 2
+    assert not any(data.records.iterdir())
