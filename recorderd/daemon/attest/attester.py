@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 _SOON = 1.0  # seconds; the longest that a new head waits because of its record's earlier requests
 _BEHIND_SECONDS = 1.0  # a head has waited this long for its turn, though the party answers
-_CATCH_UP_SECONDS = 0.5  # from the last such answer, so it soon ends if the party hangs or dies
+_CATCH_UP_SECONDS = 0.5  # from the last such answer, all connections are used
 
 
 @dataclass(eq=False, slots=True)
@@ -48,7 +48,7 @@ class Attester(ABC):
         self.on_stored = Signal[Tenant, int]()  # with the bytes that it took
         self.on_attested = Signal[float]()  # with the lag in seconds
         self.on_failure = Signal[()]()
-        self.on_behind = Signal[float]()  # with the time until which it needs more of the loop
+        self.on_behind = Signal[()]()  # for each answer that comes while heads wait too long for their turn
         self._folder = folder
         self._loop = asyncio.get_running_loop()
         self._ready = SubmissionQueue()
@@ -201,7 +201,7 @@ class Attester(ABC):
         self._latency.answered(now - request.sent_at)
         if self._ready and now > self._ready.first().wanted_since + _BEHIND_SECONDS:
             self._behind_until = now + _CATCH_UP_SECONDS
-            self.on_behind.emit(self._behind_until)
+            self.on_behind.emit()
         for submission, head, attestation in zip(request.submissions, request.heads, attestations, strict=True):
             if not ours and submission.done and submission.record.released:
                 continue  # the record may have been moved since

@@ -14,6 +14,7 @@ _SLICE_ALONE_SECONDS = 0.02  # longer, so that more events share a sync
 _ALONE_AFTER_SECONDS = 2
 # A request to a witness takes about four passes of the loop, so at most some 24 heads are witnessed in each.
 _MESSAGES_A_SHORT_PASS = 8
+_MOST_OWED = 256
 
 
 class Share:
@@ -39,7 +40,8 @@ class Share:
                 slow = seconds > (_SLICE_ALONE_SECONDS if alone else _SLICE_SECONDS)
                 self.resting = True
                 asyncio.get_running_loop().call_later(seconds if slow else 0, self.wake)
-        if now < shares.short_passes_until and not self.resting:
+        if shares.owed and not self.resting:
+            shares.owed -= 1
             self.resting = True
             shares.line_up(self)
 
@@ -69,13 +71,16 @@ class FairShares:
         self._shares = WeakValueDictionary[Client, Share]()
         self.latest: Client = None
         self.changed_at = float("-inf")  # when `latest` last became another client
-        self.short_passes_until = float("-inf")
+        self.owed = 0  # messages that are yet to be taken in short passes
         self._line: deque[Share] = deque()
         self._next_pass = False  # is arranged
 
-    def shorten_passes(self, until: float) -> None:
-        """Take few messages in each pass of the loop, so that other work gets more passes. The loop never idles."""
-        self.short_passes_until = until
+    def shorten_passes(self) -> None:
+        """Take one more message in a short pass of the loop, which leaves more passes to a witness's requests.
+
+        One for each answer: passes stay short only while that lets the witness keep up, and a slow one shortens few.
+        """
+        self.owed = min(self.owed + 1, _MOST_OWED)
 
     def line_up(self, share: Share) -> None:
         self._line.append(share)

@@ -60,9 +60,9 @@ def test_a_busy_daemon_gets_old_heads_witnessed_faster_than_it_takes_in_new_ones
             send(clients, range(400))
             await until(lambda: len(recorded) == len(old))
             await asyncio.sleep(2)
-            assert daemon.pipeline.shares.short_passes_until < 0  # a witness that hangs gets no share of the loop
+            assert not daemon.pipeline.shares.owed  # a witness that hangs gets no share of the loop
             answering.set()
-            while not witnessed:
+            while len(witnessed) < 50:  # its requests are in full flow
                 await asyncio.sleep(0)
             send(clients, range(400, 1200))
             await until(lambda: old == witnessed.keys() and len(recorded) == 1200)
