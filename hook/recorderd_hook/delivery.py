@@ -36,6 +36,10 @@ def _for_older_daemon(line: bytes) -> bytes:
         return line
 
 
+def _holds_events(folder: str) -> bool:
+    return os.access(f"{folder}/{SPOOL_NAME}", os.F_OK) or os.access(f"{folder}/{LOSSES_NAME}", os.F_OK)
+
+
 def _route_of(message: dict[str, Any]) -> Route:
     return {"session_id": "", **{name: message[name] for name in ("session_id", "policy", "root") if name in message}}
 
@@ -44,18 +48,17 @@ class Delivery:
     def __init__(self, settings: HookSettings) -> None:
         self._settings = settings
         self._client = settings.client()
-        self._spool_file = os.path.join(settings.spool_dir, SPOOL_NAME)
-        self._losses_file = os.path.join(settings.spool_dir, LOSSES_NAME)
+        # What waits in the hook folder itself may be from an earlier version, or the folder was named to flush it.
+        self._folders = dict.fromkeys((settings.hook_dir, settings.spool_dir))
         self._unspooled: dict[str, dict[str, Any]] = {}  # losses that could not even be written down
         self._backoff_until = 0.0
         self._answering = False  # the daemon, as far as the latest message shows
         self._route = _route_of({})  # of the latest message
 
-    @property
-    def _spool(self) -> Spool:
+    def _spool(self, folder: str = "") -> Spool:
         from recorderd_hook.spool import Spool
 
-        return Spool(self._settings.spool_dir)
+        return Spool(folder or self._settings.spool_dir)
 
     def deliver(self, message: dict[str, Any], deadline: float) -> None:
         """Touches no file unless the daemon fails it. Raises `OSError` only if it was neither delivered nor spooled."""
@@ -87,11 +90,11 @@ class Delivery:
         from contextlib import suppress  # not on the usual path
 
         with suppress(OSError):
-            return self._spool.add(message, self._route)
+            return self._spool().add(message, self._route)
         with suppress(OSError):
             return self._send([canonical({**message, "late": True})], deadline, [])
         try:
-            return self._spool.add(message, self._route, wait=_LAST_LOCK_WAIT)
+            return self._spool().add(message, self._route, wait=_LAST_LOCK_WAIT)
         except OSError:
             self._remember_loss()
             raise
@@ -99,7 +102,7 @@ class Delivery:
     def count_lost(self) -> None:
         """In the session last seen, or else in the next."""
         try:
-            self._spool.count_lost(self._route)
+            self._spool().count_lost(self._route)
         except OSError:
             self._remember_loss()
 
@@ -107,7 +110,7 @@ class Delivery:
         self._unspooled.setdefault(self._route["session_id"], {**self._route, "lost": 0})["lost"] += 1
 
     def pending(self) -> bool:
-        return os.access(self._spool_file, os.F_OK) or os.access(self._losses_file, os.F_OK) or bool(self._unspooled)
+        return any(map(_holds_events, self._folders)) or bool(self._unspooled)
 
     def flush(self, deadline: float, *, wait: bool = True) -> None:
         """Deliver all that waits, or raise `OSError` having delivered some."""
@@ -117,17 +120,16 @@ class Delivery:
             if session_id or self._route["session_id"]:
                 self._send([canonical(loss if session_id else loss | self._route)], deadline, [])
                 del self._unspooled[session_id]
-        if not self.pending():
-            return
-        spool = self._spool
-        with spool.delivering(wait=max(0, deadline - time.monotonic()) if wait else 0):
-            self._drain(spool, deadline)
-            if os.access(self._losses_file, os.F_OK):
-                spool.queue_losses(self._route)
-                self._drain(spool, deadline)
+        for folder in filter(_holds_events, self._folders):
+            spool = self._spool(folder)
+            with spool.delivering(wait=max(0, deadline - time.monotonic()) if wait else 0):
+                self._drain(spool, folder, deadline)
+                if os.access(f"{folder}/{LOSSES_NAME}", os.F_OK):
+                    spool.queue_losses(self._route)
+                    self._drain(spool, folder, deadline)
 
-    def _drain(self, spool: Spool, deadline: float) -> None:
-        while os.access(self._spool_file, os.F_OK):
+    def _drain(self, spool: Spool, folder: str, deadline: float) -> None:
+        while os.access(f"{folder}/{SPOOL_NAME}", os.F_OK):
             waiting = spool.oldest()
             answered: list[bytes] = []
             try:

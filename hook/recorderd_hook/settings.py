@@ -6,10 +6,8 @@ import os
 import time
 
 from recorderd_durable.paths import (
-    LOSSES_NAME,
     POLICY_IN_PROJECT,
     SOCKET_NAME,
-    SPOOL_NAME,
     HookPaths,
     given_or_env,
     home,
@@ -93,11 +91,8 @@ class HookSettings(HookPaths):
         chosen.pop("HIVE_ADMISSION", None)
         self.daemon = chosen | ({"HIVE_FINGERPRINT": "single"} if self.single_key else {})
         self.instance = sha256(ascii(sorted(self.daemon.items())).encode()).hexdigest()[:12]
-        socket, spool_dir = instance_paths(self.data_dir, self.hook_dir, self.instance)
+        socket, self.spool_dir = instance_paths(self.data_dir, self.hook_dir, self.instance)
         self._sockets.insert(1, socket)  # after that of a `recorderd serve` which the user has started
-        # What waits in the hook folder itself is from an earlier version, or the folder was named to flush it.
-        if not any(os.access(os.path.join(self.hook_dir, name), os.F_OK) for name in (SPOOL_NAME, LOSSES_NAME)):
-            self.spool_dir = spool_dir
 
     def client(self) -> SocketClient:
         return SocketClient(*self._sockets, suits=self._suits)

@@ -60,7 +60,7 @@ def _abandoned(path: Path, folder: DataFolder) -> Iterator[Finding]:
         unattested = _flush(path, "", folder.root).replace("`", "`HIVE_TSA_URL=off HIVE_WITNESS_URL=off ", 1)
         fix = f"It waits for a session with other settings than those here. Or run {unattested}."
     elif path == folder.hook_dir:
-        fix = f"It is for a daemon of your own, which no hook here uses. Run {_flush(path, '', folder.root)}."
+        fix = f"The next daemon of your own takes it in, under its settings. Or run {_flush(path, '', folder.root)}."
     else:
         fix = f"It is for a socket that no hook here uses. Run {_flush(path, 'SOCKET', folder.root)} with that socket."
     yield _backlog(path, waiting, lost, fix)

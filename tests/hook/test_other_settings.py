@@ -73,6 +73,20 @@ def test_a_spool_waits_for_a_daemon_with_its_sessions_settings(data, on):
     assert stamped(data) == ["on"]
 
 
+def test_no_event_joins_the_spool_of_an_earlier_version_which_any_daemon_takes(data, on):
+    Spool(data.hook_dir).add({"session_id": "old", "id": "a" * 24, "desc": {"event": "Stop"}}, {"session_id": "old"})
+    data.log.mkdir()  # so no daemon can start
+    run(HOOK, input=payload("off", "Stop"))
+    data.log.rmdir()
+
+    whole_session("on", on)
+    run(HOOK, "--flush")
+
+    wait_for(lambda: len(stamped(data)) > 1 and not any(data.root.glob("*.sock")), 60)
+    assert stamped(data) == ["old", "on"]
+    assert verdict(data.records / "off.jsonl").exit_code == 0
+
+
 def test_a_daemon_that_was_started_by_hand_gets_no_session_that_has_named_other_parties(data, on, processes):
     daemon = processes.start(RECORDERD, "serve", "--tsa-url", on["HIVE_TSA_URL"])
     wait_for(lambda: accepts(data.socket))

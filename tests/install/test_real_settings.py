@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 
 import pytest
 
@@ -35,6 +36,13 @@ A_PROJECTS = {
     "HIVE_RUN": "claude",
     "XDG_STATE_HOME": f"{HOME}/leak",
 }
+KILL_DAEMON = f"""
+import glob, os, socket
+from recorderd_durable.unix_socket import peer_credentials
+connection = socket.socket(socket.AF_UNIX)
+connection.connect(*glob.glob("{HOME}/.local/state/recorderd/recorderd-*.sock"))
+os.kill(peer_credentials(connection)[0], 9)
+"""
 
 
 def records(data):
@@ -279,3 +287,34 @@ def test_under_the_managed_install_a_nested_claude_cannot_leave_its_sandboxs_rec
         for record in found
     ]
     assert sorted(done.returncode for done in revealed) == [0, 0, 1], revealed  # the outer call had another input
+
+
+def test_a_session_with_two_hooks_and_a_journal_passes_a_strict_check_after_its_daemon_was_killed(machine):
+    serve_party(machine, "tsa", 8788)
+    serve_party(machine, "witness", 8787)
+    machine.env |= {"HIVE_TSA_URL": AUTHORITY, "HIVE_WITNESS_URL": WITNESS}
+    machine.run("recorderd", "admission", "init")
+    for scope in ("--managed", "--user"):
+        machine.run("recorderd", "install", "claude-code", scope, "--journal", f"{HOME}/traces")
+    machine.write("project/crash.py", KILL_DAEMON)
+
+    machine.run(
+        *claude("day"), scripts={"day": [[bash(f"{sys.executable} crash.py")], [bash("cat README.md")], "Done."]}
+    )
+
+    machine.run("recorderd-hook", "--flush")
+    [record] = records(machine.data)
+    data = f"{HOME}/{machine.data.relative_to(machine.home)}"
+    pins = "--key", f"{data}/keys/key.json", "--witness-key", f"{HOME}/witness/witness.json"
+    strict = (
+        "recorderd",
+        "verify",
+        "--strict",
+        *pins,
+        "--ca-file",
+        f"{HOME}/tsa/root.pem",
+        f"{data}/records/{record.name}",
+    )
+    wait_for(lambda: machine.run(*strict, status=None).returncode == 0, 60)
+    assert calls(record) == (2, 2, 0)
+    machine.run("recorderd", "journal", "trace", f"{HOME}/traces/{record.name}", "--verify", "--record", record.stem)
