@@ -60,6 +60,7 @@ def main():
         resolver = socket.socket(type=socket.SOCK_DGRAM)
         resolver.bind((RESOLVER, 53))
         threading.Thread(target=resolve, args=[resolver], daemon=True).start()
+        socket.getfqdn = str  # or each server would look up its own address
         for address in set(NAMES.values()):
             server = http.server.ThreadingHTTPServer((address, PORT), Handler)
             threading.Thread(target=server.serve_forever, daemon=True).start()
