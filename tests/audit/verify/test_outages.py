@@ -49,6 +49,7 @@ def test_lines_of_an_accepted_outage_pass_and_every_verdict_names_it(folder, cli
         (START + 1000, 3_600_000, False),  # backdated into the period, an hour after it
         (END + 1000, 12_000, False),  # after the period, the usual lag holds
     ],
+    ids=range(6),  # the times differ between the processes that collect these
 )
 def test_an_outage_excuses_no_more_than_itself(folder, verify, strict, caught_up, written_ms, after, ok):
     assert verify(caught_up(session(written_ms), after).save(folder), *strict, "--accept-outage", PERIOD)["ok"] == ok
