@@ -2,8 +2,8 @@
 
     sudo python examples/orchestrator.py /var/tmp/fleet
 
-It starts a daemon under one user, and two bubblewrap sandboxes with no network under another. Then it checks each
-record as an auditor would. The witness and the authority run here too; in earnest they are other parties'.
+It starts a daemon under one user, and two bubblewrap sandboxes with no network under another. It observes both, and
+checks each record as an auditor would. The witness and the authority run here too; in earnest they are other parties'.
 """
 
 import json
@@ -22,9 +22,14 @@ from recorderd.control import Control, Sandbox
 RECORDER_UID, AGENT_UID = 61001, 61002
 BIN = Path(sys.executable).parent
 
+# What any program uses goes unrecorded. Every other file outside /work is outside.
+PROJECT = {
+    "paths": ["**"],
+    "boundary": {"read": ["/usr/**", "/bin/**", "/lib/**", "/lib64/**", "/proc/**"], "write": ["/dev/**"]},
+}
 ADMISSIONS = {
-    "reader": {"purpose": "Summarise the notes.", "tools": ["Read"], "paths": ["**"]},
-    "builder": {"purpose": "Build it.", "tools": ["Read", "Bash"], "paths": ["**"], "hosts": ["*.example.org"]},
+    "reader": {"purpose": "Summarise the notes.", "tools": ["Read"], **PROJECT},
+    "builder": {"purpose": "Build it.", "tools": ["Read", "Bash"], "hosts": ["*.example.org"], **PROJECT},
 }
 
 
@@ -39,6 +44,7 @@ AGENT = [
     reported("SessionStart", source="startup"),
     reported("PreToolUse", tool_name="Read", tool_input={"file_path": "notes.txt"}, tool_use_id="1"),
     reported("PreToolUse", tool_name="Bash", tool_input={"command": "curl https://pkg.example.org"}, tool_use_id="2"),
+    "echo built > result.txt",  # no hook tells of this, and the boundary record has it
 ]
 
 
@@ -72,10 +78,22 @@ def fleet(home: Path) -> Iterator[Control]:
         yield control
 
 
-def confined(sandbox: Sandbox, script: str) -> subprocess.Popen[str]:
-    """Of the recorder, only the sandbox's own hook folder is mounted."""
+def confined(control: Control, sandbox: Sandbox, script: str) -> subprocess.Popen[str]:
+    """Of the recorder, only the sandbox's own hook folder is mounted. The observer stays outside, as root."""
     readable = {"/usr", "/bin", "/lib", "/lib64", sys.prefix}
     command = [
+        *(
+            f"{BIN}/recorderd",
+            "sandbox",
+            "exec",
+            sandbox["name"],
+            "--control",
+            control.socket,
+            "--starts-at",
+            "sh",
+            "--",
+        ),
+        *("setpriv", f"--reuid={AGENT_UID}", f"--regid={AGENT_UID}", "--clear-groups"),
         *("bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev"),
         *(word for path in sorted(readable) for word in ("--ro-bind-try", path, path)),
         *("--tmpfs", "/work", "--chdir", "/work", "--bind", sandbox["hook_dir"], "/run/hook"),
@@ -87,7 +105,7 @@ def confined(sandbox: Sandbox, script: str) -> subprocess.Popen[str]:
         "HIVE_HOOK_DIR": "/run/hook",
         "HIVE_PROJECT_DIR": "/work",
     }
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, **as_user(AGENT_UID))
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, cwd="/")
 
 
 def verify(home: Path, record: str) -> int:
@@ -98,12 +116,13 @@ def verify(home: Path, record: str) -> int:
 def main(home: Path) -> int:
     with fleet(home) as control:
         sandboxes = [control.open(name, admission=ADMISSIONS[name], root="/work", uid=AGENT_UID) for name in ADMISSIONS]
-        for agent in [confined(sandbox, "; ".join(AGENT)) for sandbox in sandboxes]:
+        for agent in [confined(control, sandbox, "; ".join(AGENT)) for sandbox in sandboxes]:
             agent.communicate()
         closed = [control.close(sandbox["name"]) for sandbox in sandboxes]
-    statuses = {each["name"]: [verify(home, record["file"]) for record in each["records"]] for each in closed}
+    # The check of a session takes in its boundary record, which comes last.
+    statuses = {each["name"]: verify(home, each["records"][0]["file"]) for each in closed}
     print(f"verify exited {statuses}")
-    return 0 if statuses == {"reader": [3], "builder": [0]} else 1
+    return 0 if statuses == {"reader": 3, "builder": 0} else 1
 
 
 if __name__ == "__main__":

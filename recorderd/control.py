@@ -26,6 +26,7 @@ class Sandbox(TypedDict):
     uid: int | None
     policy_sha256: str | None  # None without an admission: then no call is checked
     boundary: str | None  # the session id of its boundary record, if its policy asks for one
+    observer_dir: str | None  # where its observers spool; never mount it
     opened_at: str
     seconds_since_event: float | None
     used_bytes: int

@@ -40,6 +40,7 @@ class Actors:
     def __init__(self, first: int, cast: Cast, view: View, memory: Memory) -> None:
         self._cast, self._view, self._memory = cast, view, memory
         self._environment = frozenset(procfs.environment(first))
+        self._launcher: tuple[int, bytes] | None = first, procfs.read(first, "auxv")
         self._hook_programs = {
             found[0]: command
             for command in cast.hook_commands
@@ -54,6 +55,9 @@ class Actors:
         status = procfs.read(thread, "status")
         process = int(procfs.field(status, b"Tgid")[0])
         known = self._current(process)
+        if self._launcher and self._launcher[0] == process and procfs.read(thread, "auxv") != self._launcher[1]:
+            # Its program has started, with the variables that a sandbox's launcher chose.
+            self._environment, self._launcher = frozenset(procfs.environment(process)), None
         if (starting := self._starting.get(process)) and not known:
             with suppress(PermissionError):
                 if procfs.read(thread, "auxv") != starting[1]:  # which a failed `execve` leaves as it was

@@ -126,9 +126,8 @@ def _observe(command: Command, setup: Setup, channels: Channels, control: socket
             _become(command, theirs)
         theirs.close()
         handle = os.pidfd_open(process)
-        _detach(channels.log)
         kept = [each.fileno() for each in (control, child, channels.daemon) if each]
-        close_all_but(0, 1, 2, supervisor, handle, channels.spool, *kept)
+        detach(channels.log, supervisor, handle, channels.spool, *kept)
 
         def tell(**message: object) -> None:
             with suppress(OSError):  # if the supervisor was killed, the command is still observed to its end
@@ -160,7 +159,7 @@ def _observe(command: Command, setup: Setup, channels: Channels, control: socket
         os._exit(0)
 
 
-def _detach(log: int) -> None:
+def detach(log: int, *kept: int) -> None:
     """From the terminal and its signals, which are the command's."""
     os.setsid()
     os.chdir("/")
@@ -168,6 +167,7 @@ def _detach(log: int) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     for standard, ours in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
         os.dup2(ours, standard)
+    close_all_but(0, 1, 2, *kept)
 
 
 def _listener_of(process: int, child: socket.socket) -> int:

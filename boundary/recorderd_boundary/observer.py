@@ -22,6 +22,7 @@ from recorderd_boundary.socket_calls import SocketCalls
 from recorderd_boundary.view import Unresolved, View
 from recorderd_format.observations import Actor, Observation, Welcome
 
+ANY_PROGRAM = b""  # for `starts_at`: an OCI runtime starts no other program under the filter first
 _TICK_SECONDS = 0.25
 _DRAIN_SECONDS = 10
 _GAP = Observation("read", unseen="gap")
@@ -77,6 +78,8 @@ class Observer:
             self._reporter.report(_GAP)
         if not self._begun:
             self._reporter.report(Observation("exec", unseen="launcher"))
+            if self._setup.starts_at:
+                self._notify(f"{os.fsdecode(self._setup.starts_at)} was never seen to start, so nothing was observed")
         self._reporter.finish(_DRAIN_SECONDS)
 
     def _tick(self, *, at_end: bool = False) -> None:
@@ -116,7 +119,7 @@ class Observer:
             path = self._memory.string(call[1], call[FIRST_ARGUMENT])
         except OSError:
             return False
-        return wanted in (path, os.path.basename(path))
+        return wanted in (ANY_PROGRAM, path, os.path.basename(path))
 
     def _begin(self, thread: int) -> None:
         process = int(procfs.field(procfs.read(thread, "status"), b"Tgid")[0])

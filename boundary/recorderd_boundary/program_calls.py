@@ -8,6 +8,7 @@ from recorderd_boundary import procfs
 from recorderd_boundary.actors import Actors
 from recorderd_boundary.calls import Access, Reader, signed
 from recorderd_boundary.file_calls import AT_SYMLINK_NOFOLLOW, FileCalls
+from recorderd_boundary.kernel import PR_SET_DUMPABLE
 from recorderd_boundary.view import AT_FDCWD, Resolved, View
 
 _FIRST_LINE = 256  # as much of a script as the kernel reads
@@ -54,7 +55,7 @@ class ProgramCalls:
         return started
 
     def _sets_dumpable(self, thread: int, _: int, given: Sequence[int]) -> Sequence[Access]:
-        if not given[1]:
+        if signed(given[0]) == PR_SET_DUMPABLE and not given[1]:  # a container's filter sends every `prctl`
             found = self._view.resolve(thread, AT_FDCWD, b"/proc/self/exe", True)
             self._remember(found[0] if found else b"")
         return ()

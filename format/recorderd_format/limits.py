@@ -59,6 +59,8 @@ SANDBOX_BYTES = 1024 * MIB  # a sandbox's records, by default
 BATCH_OBSERVATIONS = 4096  # observations in one batch
 BATCH_BYTES = MIB  # one batch
 SENSORS = 1024  # sensors of one boundary record, and watches that are under way
+SECCOMP_PROFILE_BYTES = 1 * MIB  # the profile that `sandbox profile` starts from
+CONTAINER_STATE_BYTES = 1 * MIB  # what an OCI runtime sends with a listener
 OBSERVER_SPOOL_BYTES = 256 * MIB  # what the observer keeps while the daemon is away
 OBSERVED_BYTES = 1024 * MIB  # observations in one boundary record, by default; those inside may take three quarters
 

@@ -1,21 +1,14 @@
 import dataclasses
 import os
-import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import click
 
+from recorderd.cli.foreground import exit_as, notify, tell_of_living
 from recorderd.cli.outcomes import outcome_lines
 from recorderd.cli.recording import is_given, with_config
 from recorderd.daemon.config import Config
-from recorderd_format.text import printable, some
-
-
-def _notify(text: str) -> None:
-    with suppress(OSError):  # the terminal may be gone
-        click.echo(f"recorderd: {printable(text)}", err=True)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -44,20 +37,13 @@ def run(config: Config, journal: bool | None, command: tuple[str, ...]) -> None:
         config = dataclasses.replace(config, single_fingerprint_key=True)
     config = dataclasses.replace(config, per_session=True)
     try:
-        result = supervisor.run(config, list(command), journal=journal_dir, notify=_notify)
+        result = supervisor.run(config, list(command), journal=journal_dir, notify=notify)
     except supervisor.CannotStart as error:
-        _notify(str(error))
+        notify(str(error))
         sys.exit(error.status)
     for line in outcome_lines(result.records, result.missing):
-        _notify(line)
-    if living_on := [f"{name} ({process})" for process, name in sorted(result.living_on.items())]:
-        _notify(
-            f"these live on unobserved, which the boundary record counts as a gap: {some(living_on, len(living_on))}"
-        )
+        notify(line)
+    tell_of_living(result.living_on)
     if not result.records and not result.missing:
-        _notify("nothing was recorded, since the command sent no event")
-    if result.status < 0:  # end as it did, so that a shell's loop stops at a Ctrl-C
-        with suppress(OSError):
-            signal.signal(-result.status, signal.SIG_DFL)
-        signal.raise_signal(-result.status)
-    sys.exit(result.status if result.status >= 0 else 128 - result.status)
+        notify("nothing was recorded, since the command sent no event")
+    exit_as(result.status)

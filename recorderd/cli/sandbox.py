@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from recorderd.cli import sandbox_observer
 from recorderd.cli.controlling import with_control
 from recorderd.cli.options import absolute, filled, json_option
 from recorderd.cli.outcomes import outcome_lines
@@ -13,9 +14,9 @@ from recorderd.daemon.config import read_admission
 from recorderd_format import limits
 
 
-@click.group()
+@click.group(commands=[sandbox_observer.exec_, sandbox_observer.profile, sandbox_observer.listen])
 def sandbox() -> None:
-    """Open, close and watch the sandboxes of a running daemon."""
+    """Open, observe, watch and close the sandboxes of a running daemon."""
 
 
 def _labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:

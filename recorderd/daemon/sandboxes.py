@@ -8,7 +8,6 @@ import asyncio
 import os
 import re
 import shutil
-import struct
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ import msgspec
 import structlog
 from msgspec import Meta
 
-from recorderd.daemon import left_journal
+from recorderd.daemon import access_list, left_journal, observer_spools
 from recorderd.daemon.daemon import Daemon
 from recorderd.daemon.ingest.quota import Quota
 from recorderd.daemon.ingest.spool_drain import drain
@@ -71,17 +70,18 @@ class _OpenSandbox:
     quota: Quota
     home: Path
     boundary: Boundary | None = None
+    observer_dir: Path | None = None
     server: Acceptor | None = None
     closing: asyncio.Task[dict[str, Any]] | None = None
 
 
 class Sandboxes:
-    def __init__(self, daemon: Daemon, mounts: Path) -> None:
+    def __init__(self, daemon: Daemon, mounts: Path, control_group: int | None) -> None:
         self._connections, self._pipeline, self._sequencer = daemon.connections, daemon.pipeline, daemon.sequencer
         self._quotas, self._closer, self._tracker = daemon.quotas, daemon.closer, daemon.tracker
         self._folder, self._default_admission = daemon.config.folder, daemon.config.admission
         self._boundaries, self._add_boundary = daemon.boundaries, daemon.add_boundary
-        self._mounts = mounts
+        self._mounts, self._control_group = mounts, control_group
         self._most = daemon.most_sandboxes
         self._open: dict[str, _OpenSandbox] = {}
 
@@ -184,11 +184,14 @@ class Sandboxes:
             tenant.boundary = names.BOUNDARY_PREFIX + home.name
             around = Surroundings(hook_paths=(os.path.realpath(stored.hook_dir),))
             sandbox.boundary = self._add_boundary(tenant, home, around, spec.max_observed_bytes)
+            sandbox.observer_dir = self._folder.observers / home.name
         return sandbox
 
     async def _listen(self, sandbox: _OpenSandbox) -> None:
         hook_dir = Path(sandbox.stored.hook_dir)
         await asyncio.to_thread(self._make_hook_dir, sandbox, hook_dir)
+        if sandbox.observer_dir:
+            await asyncio.to_thread(observer_spools.make, self._folder, sandbox.observer_dir, self._control_group)
         listener = unix_listener.bind(hook_dir / SOCKET_NAME, 0o666, backlog=limits.SANDBOX_CONNECTIONS)
         sandbox.server = Acceptor(listener, lambda: EventConnection(self._connections, sandbox.tenant), at_once=4)
 
@@ -219,8 +222,11 @@ class Sandboxes:
             log.warning(warnings[0])
             await self._closer.record_nothing_sent(tenant.sender(Role.HOOK, uid))
             written = await self._closer.close_all(tenant, "sandbox")
-        if sandbox.boundary:
+        if sandbox.boundary and sandbox.observer_dir:
+            spools = await observer_spools.left_in(sandbox.observer_dir)
             await sandbox.boundary.finish()
+            for spool in spools:
+                await sandbox.boundary.take_spool(spool)
             written += await sandbox.boundary.record.close()
         missing = await self._tracker.flush(wait, written)
         records = await asyncio.to_thread(outcomes, self._folder, written)
@@ -250,6 +256,8 @@ def _erase(sandbox: _OpenSandbox, *, hook_dir_too: bool = True) -> None:
     if (sandbox.home / _STATE).exists():
         files.remove(sandbox.home / _STATE)
     shutil.rmtree(sandbox.home, ignore_errors=True)
+    if sandbox.observer_dir:
+        shutil.rmtree(sandbox.observer_dir, ignore_errors=True)
     if not hook_dir_too:
         return
     try:
@@ -259,15 +267,11 @@ def _erase(sandbox: _OpenSandbox, *, hook_dir_too: bool = True) -> None:
 
 
 def _let_write(folder: Path, uid: int | None) -> None:
-    """Sticky, so that the agent cannot replace the key or the socket. Only root could give the folder away."""
+    """Sticky, so that the agent cannot replace the key or the socket."""
     folder.chmod(0o1777 if uid is None else 0o1700)
     if uid is not None:
-        # An access list in the kernel's form: a version, then entries for owner, one user, group, mask and others.
-        nobody = 2**32 - 1
-        entries = [(0x01, 7, nobody), (0x02, 7, uid), (0x04, 0, nobody), (0x10, 7, nobody), (0x20, 0, nobody)]
-        acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
         try:
-            os.setxattr(folder, "system.posix_acl_access", acl)
+            access_list.grant(folder, uid)
         except OSError as error:
             raise BadData(f"cannot grant uid {uid} the folder {folder} ({error.strerror}); see --sandbox-dir") from None
 
@@ -284,6 +288,7 @@ def _described(sandbox: _OpenSandbox) -> dict[str, Any]:
         "uid": stored.spec.uid,
         "policy_sha256": tenant.admission and tenant.admission.sha256,
         "boundary": tenant.boundary,
+        "observer_dir": sandbox.observer_dir and str(sandbox.observer_dir),
         "opened_at": stored.opened_at,
         "seconds_since_event": tenant.last_event_at and round(max(0, time.time() - tenant.last_event_at), 3),
         "used_bytes": sandbox.quota.used_bytes,

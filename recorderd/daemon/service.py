@@ -159,7 +159,8 @@ class _Service:
             return
         path = Path(activated.getsockname()) if activated else options.control or folder.control
         listener = self._socket(held, "control", path, 0o660 if options.control_group else 0o600, options.control_group)
-        self._sandboxes = Sandboxes(daemon, options.sandbox_dir or path.parent / "mounts")
+        group = status.st_gid if (status := path.stat()).st_mode & 0o020 else None
+        self._sandboxes = Sandboxes(daemon, options.sandbox_dir or path.parent / "mounts", group)
         await self._sandboxes.restore()
         guarded = bool(options.control_group or activated)
         self._control = ControlServer(daemon, self._sandboxes, guarded_by_mode=guarded)

@@ -16,6 +16,8 @@ RUN_POLICY = "admission.json"
 RUN_ROOT = "root"
 RUN_BOUNDARY = "boundary"  # the session id of its boundary record
 
+OBSERVER_SPOOL_SUFFIX = ".spool"
+
 
 class DataFolder:
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
@@ -29,6 +31,7 @@ class DataFolder:
         self.open = self.root / "open"  # marks records that are not closed yet
         self.closed = self.root / "closed"  # marks records that were closed, so that they can be moved away
         self.sandboxes = self.root / "sandboxes"
+        self.observers = self.root / "observers"  # a folder of spools for each observed sandbox
         self.runs = self.root / "runs"
         self.bad_policies = self.root / "bad-policies"  # for each project whose policy was refused: its path and why
         self.hook_dir = self.root / HOOK_DIR

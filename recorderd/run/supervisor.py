@@ -35,6 +35,7 @@ _FROM_KERNEL = 0x80  # si_code of a signal from the terminal, which the command 
 _POLL_SECONDS = 0.5  # a stalled observer does not tell of the command's end
 
 Notify = Callable[[str], None]
+StartObserved = Callable[[list[str], dict[str, str], Collection[int], Notify], "ObservedProcess"]
 
 
 class RunResult(NamedTuple):
@@ -91,7 +92,9 @@ def run(config: Config, command: list[str], *, journal: Path | None, notify: Not
         observing.daemon_end.close()
     with channel:
         try:
-            status, living_on = _supervise(launch.argv, environment, channel, observing, notify)
+            status, living_on = supervise(
+                launch.argv, environment, channel, observing.start if observing else None, notify
+            )
         finally:
             report = _read_report(channel, notify)
             with suppress(ChildProcessError):  # it has died, and was collected with the command's orphans
@@ -131,8 +134,12 @@ def _plan(
     return launch, {**os.environ, **{variable: value for _, variable, value in settings if value}, **launch.env}
 
 
-def _supervise(
-    argv: list[str], environment: dict[str, str], channel: socket.socket, observing: "Observing | None", notify: Notify
+def supervise(
+    argv: list[str],
+    environment: dict[str, str],
+    channel: socket.socket | None,
+    observed: StartObserved | None,
+    notify: Notify,
 ) -> tuple[int, dict[int, str]]:
     """Run the command on this terminal, and pass on each signal that it does not get by itself."""
     watched = _PASSED_ON | {signal.SIGCHLD}
@@ -141,14 +148,12 @@ def _supervise(
     try:
         process: subprocess.Popen[bytes] | ObservedProcess
         try:
-            process = (
-                observing.start(argv, environment, before, notify) if observing else _start(argv, environment, before)
-            )
+            process = observed(argv, environment, before, notify) if observed else _start(argv, environment, before)
         except OSError as error:
             raise CannotStart(argv[0], 126, error.strerror or "") from None
         _send(channel, f"{process.pid}\n")
         while (status := process.poll()) is None:
-            if sent := signal.sigtimedwait(watched, _POLL_SECONDS) if observing else signal.sigwaitinfo(watched):
+            if sent := signal.sigtimedwait(watched, _POLL_SECONDS) if observed else signal.sigwaitinfo(watched):
                 # A hang-up goes to the session's leader alone, which this process may be.
                 if sent.si_signo == signal.SIGHUP or (sent.si_signo in _PASSED_ON and sent.si_code != _FROM_KERNEL):
                     process.send_signal(sent.si_signo)
@@ -170,9 +175,10 @@ def _start(argv: list[str], environment: dict[str, str], mask: Collection[int]) 
     )
 
 
-def _send(channel: socket.socket, text: str) -> None:
+def _send(channel: socket.socket | None, text: str) -> None:
     with suppress(OSError):  # a daemon that has died is noticed at the end
-        channel.sendall(text.encode())
+        if channel:
+            channel.sendall(text.encode())
 
 
 def _read_report(channel: socket.socket, notify: Notify) -> dict[str, Any] | None:

@@ -229,21 +229,24 @@ def test_from_inside_only_its_own_socket_is_in_reach_and_a_killed_agent_gets_a_c
     example = runpy.run_path(str(ROOT / "examples/orchestrator.py"))
     home = folder / "fleet"
     with example["fleet"](home) as control:
-        ours, theirs = (control.open(name, admission=NARROW, uid=AGENT_UID) for name in "ab")
+        ours, theirs = (
+            control.open(name, admission=example["ADMISSIONS"]["reader"], root="/work", uid=AGENT_UID) for name in "ab"
+        )
         paths = [
             home / "recorder/keys",
             home / "recorder/records",
             control.socket,
             theirs["socket"],
+            ours["observer_dir"],
             "/run/hook/../../tmp/rd-*/fleet",
         ]
         looking = [f"ls -d {path} 2>/dev/null" for path in (*paths, "/run/hook/recorderd.sock")]
-        with example["confined"](ours, "; ".join([*example["AGENT"], *looking, "sleep 60"])) as agent:
+        with example["confined"](control, ours, "; ".join([*example["AGENT"], *looking, "sleep 60"])) as agent:
             assert agent.stdout.readline() == "/run/hook/recorderd.sock\n"
-            agent.kill()
+            agent.terminate()
         closed = control.close("a")
     record = closed["records"][0]["file"]
-    assert labels(only_record(closed)[0])["mode"] == "service"
+    assert labels(lines_of(Path(record))[0])["mode"] == "service"
     assert example["verify"](home, record) == 3
 
     (folder / "value.json").write_text('{"file_path": "notes.txt"}')
