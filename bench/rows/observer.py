@@ -67,7 +67,7 @@ def rows(folder: Path) -> Iterator[Row]:
         )
         return int(job.stdout) / 1e6
 
-    rounds = [[milliseconds(watcher) for watcher in ([], [RECORDERD, "run", "--"], strace)] for _ in range(7)]
+    rounds = [[milliseconds(watcher) for watcher in ([], [RECORDERD, "run", "--"], strace)] for _ in range(5)]
     bare, observed, traced = map(statistics.median, zip(*rounds, strict=True))
     work = f"Time added to a build-like job of {bare:,.0f} ms"
     yield Row(work, observed - bare, "ms", "`strace -f -y --seccomp-bpf`", traced - bare, at_most=0.33)

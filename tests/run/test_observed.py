@@ -13,7 +13,7 @@ import pytest
 from recorderd.datadir.layout import DataFolder
 from recorderd.install.runtimes.base import hook_command
 from recorderd_boundary import procfs
-from tests.support import HOOK, RECORDERD, run, wait_for
+from tests.support import HOOK, RECORDERD, need, run, wait_for
 from tests.support.daemon import labels, lines_of
 from tests.support.observed import PYTHON
 from tests.support.users import AGENT_UID, as_user, own_folder
@@ -238,3 +238,42 @@ print(json.loads(events.recv(999))["ok"])
     done = run(public_bin / "recorderd", "run", "--dir", data, "--", *PYTHON, code, **options)
     assert done.stdout == "4 {-1}\nFalse\n", done.stderr
     assert {labels(line).get("sensor") for line in boundary_lines(data)} == {None, "seccomp"}
+
+
+def test_the_call_that_the_observer_holds_as_it_dies_goes_on():
+    """With four processes that do nothing but open, it holds one nearly always."""
+    code = """
+import os, time
+observer, until = os.getppid(), time.monotonic() + 0.6
+for _ in range(4):
+    if not os.fork():
+        while time.monotonic() < until:
+            os.close(os.open("/dev/fd/0", 0))
+        os._exit(0)
+time.sleep(0.3)
+os.kill(observer, 9)
+print([os.wait()[1] for _ in range(4)])
+"""
+    assert run(*RUN, *PYTHON, code, stdin=subprocess.DEVNULL, timeout=30).stdout == "[0, 0, 0, 0]\n"
+
+
+def test_the_command_is_observed_to_its_end_though_run_is_killed(processes, secret):
+    running, _ = started(processes, f"cat {secret}")
+    running.kill()
+    assert running.communicate("\n")[0] == "s3cret\n"
+    wait_for(lambda: boundary_lines()[-1]["event"] == "Seal" and str(secret) in outside())
+
+
+def test_a_policy_can_accept_ssh_agent_which_cannot_be_read(folder, project, public_bin):
+    need("ssh-agent", "ssh-add")
+    section = POLICY["boundary"] | {"unreadable": ["/usr/bin/ssh-agent"]}
+    (project / ".claude/hive-admission.json").write_text(json.dumps(POLICY | {"boundary": section}))
+    os.chown(project, AGENT_UID, AGENT_UID)
+    data = own_folder(folder / "data", AGENT_UID)
+    script = 'eval "$(ssh-agent -s -a "$PWD/agent")"; ssh-add -l; ssh-agent -k'
+    done = run(
+        public_bin / "recorderd", "run", "--dir", data, "sh", "-c", script, **as_user(AGENT_UID) | {"cwd": project}
+    )
+    assert "no identities" in done.stdout
+    assert {labels(line).get("program") for line in boundary_lines(data)} == {None, "/usr/bin/ssh-agent"}
+    assert not [path for line in boundary_lines(data) for path in paths_outside(line)]
