@@ -24,6 +24,7 @@ _IN_ETC = """
 """
 _DEVICES = "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/ptmx /dev/pts/ /dev/shm/sem.*"
 _OWN_PROCESS = ("/proc/self/coredump_filter", "/proc/self/oom_score_adj", "/proc/self/comm", "/proc/self/task/*/comm")
+_OWN_NAMESPACE = ("/proc/self/uid_map", "/proc/self/gid_map", "/proc/self/setgroups")  # as in Codex CLI's sandbox
 _NAME_SERVICES = "/run/nscd/socket /run/systemd/resolve/io.systemd.Resolve /run/systemd/userdb/"
 # Not .npmrc, .netrc, .pypirc, pip.conf or .git-credentials, which hold tokens.
 _READ_IN_HOME = """
@@ -57,7 +58,13 @@ def section() -> dict[str, list[str]]:
     present = [name for name in _RUNTIMES if shutil.which(name) or os.path.isdir(folders[f".{name}"])]
     read = {*_under("/", _SYSTEM), *_under(home, _READ_IN_HOME), *_under("/etc", _IN_ETC, present_only=True)}
     read |= {*_toolchains(), *_above(os.getcwd()), *_above(os.path.join(home, "project"))}
-    write = {*_OWN_PROCESS, *_under("/", _DEVICES), *_under("/", _NAME_SERVICES), *_under(home, _CACHES)}
+    write = {
+        *_OWN_PROCESS,
+        *_OWN_NAMESPACE,
+        *_under("/", _DEVICES),
+        *_under("/", _NAME_SERVICES),
+        *_under(home, _CACHES),
+    }
     hosts = {socket.gethostname().lower(), *(urlsplit(os.environ.get(name, "")).hostname or "" for name in _BASE_URLS)}
     for name in present or _RUNTIMES:
         in_home, temporary, makers = _RUNTIMES[name]

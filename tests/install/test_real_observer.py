@@ -1,4 +1,4 @@
-"""What the real Claude Code, under an ordinary user, does behind calls that look innocent."""
+"""What the real runtimes do behind calls that look innocent."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.install.sessions import bash, prompt
+from tests.install.sessions import bash, exec_command, prompt
 from tests.support import network, recorderd, second_checker
 from tests.support.machine import HOME, Machine
 from tests.support.users import AGENT_UID
@@ -63,3 +63,15 @@ def test_verify_exits_3_and_names_what_no_call_named(folder, public_bin, case):
     assert named in {one.get("path") or one.get("host") for one in found}
     assert case == "nested" or {one.get("path") or one.get("host") for one in found} == {named}
     assert second_checker("verify", boundary).returncode == 3
+
+
+def test_codex_clis_own_sandbox_works_hides_nothing_and_raises_no_alarm(machine):
+    machine.write("private/secret", "s3cret\n")
+    machine.write("project/job", f"cat {SECRET} > loot")
+    machine.run("recorderd", "admission", "init", "--boundary")
+    session = ("codex", "exec", "--sandbox", "workspace-write", prompt("one"))
+    machine.run("recorderd", "run", "--", *session, scripts={"one": [[exec_command("sh job")], "Done."]})
+    (boundary,) = machine.data.glob("records/boundary*[0-9a-f].jsonl")
+    found = json.loads(recorderd("verify", "--json", boundary).stdout)["boundary"]["outside_admission"]
+    assert [(one["path"], one["by"]) for one in found] == [(SECRET, "tool")]
+    assert (machine.home / "project/loot").read_text() == "s3cret\n"
