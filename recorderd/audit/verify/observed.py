@@ -30,6 +30,7 @@ class Observed(Struct):
     section: dict[str, list[str]] | None = None  # the policy's, as it was signed
     sessions: dict[str, bool] = {}  # those that it names, and whether each lies beside it
     sensors: dict[str, list[str]] = {}  # with the kinds that each covered
+    blind: list[str] = []  # those of them that never got past a launcher's set-up
     count: int = 0
     outside_count: int = 0
     outside: CappedList[dict[str, Any]] = field(default_factory=CappedList)
@@ -62,6 +63,9 @@ class Observed(Struct):
             return
         for found in recorded_in(step):
             seen = found.observation
+            if seen.unseen == "launcher":
+                sensor = (step.labels or {}).get(names.SENSOR)
+                self.blind = [name for name in self.sensors if name in self.blind or sensor in (name, None)]
             self.count += found.times
             if found.outside:
                 self.outside_count += found.times
@@ -75,10 +79,8 @@ class Observed(Struct):
 
     @property
     def covered(self) -> list[str]:
-        """A sensor that never got past a launcher's set-up covered nothing."""
-        if self.unseen["launcher"] and self.count == self.unseen.total():
-            return []
-        return [kind for kind in COVERAGE if any(kind in kinds for kinds in self.sensors.values())]
+        seeing = [kinds for sensor, kinds in self.sensors.items() if sensor not in self.blind]
+        return [kind for kind in COVERAGE if any(kind in kinds for kinds in seeing)]
 
     @property
     def uncovered(self) -> list[str]:

@@ -191,6 +191,15 @@ def test_a_kind_that_nobody_covered_is_never_quiet(folder, verify, cli, given):
     assert "Which files were used in 1 session" in cli("verify", folder / "r").stdout
 
 
+def test_a_sensor_that_never_saw_its_program_start_covered_nothing(folder, verify, cli, given):
+    agent = (boundary := BoundaryForger()).begin().close()
+    boundary.saw("exec", unseen="launcher")
+    boundary.add(names.SENSOR_STARTED, labels={names.SENSOR: "squid", names.KINDS: "connections"})
+    record = saved(folder / "r", agent, boundary.saw("connect", host="a.example.org").end(agent))
+    assert "NOT OBSERVED IN FULL, with 1 observation outside" in cli("verify", record).stdout
+    assert "files and programs to be observed" in verify(record, *given())["first_failure"]["why"]
+
+
 def test_a_boundary_records_successor_is_read_and_missed(folder, verify):
     agent = (first := BoundaryForger()).begin().call().close()
     second = first.successor().saw("read", SECRET).end(agent)
