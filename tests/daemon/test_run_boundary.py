@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from recorderd.datadir.layout import RUN_LOCK, RUN_OBSERVATIONS, RUN_POLICY, RUN_ROOT, DataFolder
+from recorderd.datadir.layout import RUN_LOCK, RUN_POLICY, RUN_ROOT, DataFolder
 from recorderd_format import names
 from tests.daemon.test_boundary_record import POLICY, batch, read, recorded
 from tests.support import wait_for
@@ -31,7 +31,8 @@ witnesses, authorities = (url_list(os.environ.get(name, "off")) for name in ("HI
 config = Config(DataFolder(), witnesses=witnesses, authorities=authorities)
 with Lock(scratch / "%s"):
     listener = bind(scratch / "s", 0o600)
-    print(json.dumps(run_loop(run_daemon(config, config.prepare(), scratch, listener, supervisor, observer))))
+    work = run_daemon(config, config.prepare(), scratch, listener, supervisor, observer, spool=scratch / "batches")
+    print(json.dumps(run_loop(work)))
 """
 
 
@@ -41,6 +42,7 @@ class Run:
         self.scratch.mkdir(parents=True)
         (self.scratch / RUN_POLICY).write_text(json.dumps(POLICY))
         (self.scratch / RUN_ROOT).write_text("/w")
+        (self.scratch / "batches").touch()
         (self._supervisor, first), (self._observer, second) = socket.socketpair(), socket.socketpair()
         with first, second:
             ends = first.fileno(), second.fileno()
@@ -86,16 +88,18 @@ def test_a_session_that_is_resumed_in_another_run_goes_on_in_a_successor(process
 
 
 @pytest.mark.parametrize("crash", [False, True])
-def test_the_observers_spool_is_written_once_and_a_later_run_closes_what_a_crash_left(processes, crash):
+def test_the_observers_spool_is_written_once_and_a_later_run_records_a_gap_where_a_crash_took_it(processes, crash):
     run, first = Run(processes, "a"), batch(read("a.py"))
     run.observe(first)
     wait_for(lambda: recorded(run.path))
     spooled = first, batch(read("/etc/secret"), last=True)
-    (run.scratch / RUN_OBSERVATIONS).write_text("".join(f"{json.dumps(each)}\n" for each in spooled))
+    (run.scratch / "batches").write_text("".join(f"{json.dumps(each)}\n" for each in spooled))
     if crash:
         run.process.kill()
     run.end()
     Run(processes, "b").end()
-    assert recorded(run.path) == [("a.py", False), *[("gap", True)] * crash, ("/etc/secret", True)]
+    first_line, *rest = recorded(run.path)
+    assert first_line == ("a.py", False)
+    assert set(rest) == {("gap", True)} if crash else rest == [("/etc/secret", True)]
     assert labels(lines_of(run.path)[-2])["closed_by"] == "run"
     assert verdict(run.path)
