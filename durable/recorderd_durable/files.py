@@ -92,6 +92,10 @@ def draft_name(path: StrPath) -> str:
     return os.path.join(parent(path), f".draft-{os.urandom(8).hex()}")
 
 
+def is_draft(name: str) -> bool:
+    return len(name) == 23 and name.startswith(".draft-") and not name[7:].strip("0123456789abcdef")
+
+
 def publish_dir(draft: StrPath, path: StrPath) -> None:
     """Move a finished folder into place. Fails if `path` is anything but missing or an empty folder."""
     for folder, _, files in os.walk(draft, topdown=False):

@@ -23,7 +23,7 @@ from recorderd.daemon.tenant import Manifest, Tenant
 from recorderd.daemon.transport import unix_listener
 from recorderd.daemon.transport.acceptor import Acceptor
 from recorderd.datadir.keys import Keyring
-from recorderd.datadir.layout import DataFolder
+from recorderd.datadir.layout import MOUNTS, DataFolder
 from recorderd_durable import files
 from recorderd_durable.lock import Busy, Lock
 from recorderd_durable.paths import instance_paths
@@ -160,7 +160,7 @@ class _Service:
         path = Path(activated.getsockname()) if activated else options.control or folder.control
         listener = self._socket(held, "control", path, 0o660 if options.control_group else 0o600, options.control_group)
         group = status.st_gid if (status := path.stat()).st_mode & 0o020 else None
-        self._sandboxes = Sandboxes(daemon, options.sandbox_dir or path.parent / "mounts", group)
+        self._sandboxes = Sandboxes(daemon, options.sandbox_dir or path.parent / MOUNTS, group)
         await self._sandboxes.restore()
         guarded = bool(options.control_group or activated)
         self._control = ControlServer(daemon, self._sandboxes, guarded_by_mode=guarded)

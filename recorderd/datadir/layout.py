@@ -8,6 +8,7 @@ from recorderd_durable.paths import HOOK_DIR, KEY_NAME, KEYS_DIR, LOG_NAME, SOCK
 from recorderd_format import names
 
 KEY_JSON = "key.json"
+MOUNTS = "mounts"  # beside the control socket: the sandboxes' hook folders, which agents write
 
 # In a folder under `runs/`
 RUN_LOCK = "run.lock"

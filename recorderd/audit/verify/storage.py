@@ -6,11 +6,12 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
-from recorderd.datadir.layout import DataFolder
+from recorderd.datadir.layout import MOUNTS, DataFolder
+from recorderd_durable.files import is_draft
 
 _DATA_FOLDERS = ("keys", "closed", "unvouched", "journal")  # an owner who copies a data folder leaves `keys/` out
 # What a data folder holds besides records. Some have a suffix, as a rotated log or a socket's hook folder does.
-_OWN = {path.name for path in vars(DataFolder("/")).values() if isinstance(path, Path)} | {"witness", "tsa"}
+_OWN = {path.name for path in vars(DataFolder("/")).values() if isinstance(path, Path)} | {"witness", "tsa", MOUNTS}
 _OWN_PREFIXES = (DataFolder("/").log.name, DataFolder("/").hook_dir.name)
 
 
@@ -79,6 +80,8 @@ def _contents(folder: _Folder) -> list[Entry | _Folder]:
             found += [Entry(entry.path, EntryKind.OWN)] if entry.path != records else []
         elif entry.is_dir(follow_symlinks=False):
             found.append(_Folder(entry.path, aside or is_data_folder))
+        elif is_draft(entry.name):  # a record's first lines, which no client was answered for and no witness saw
+            found.append(Entry(entry.path, EntryKind.OWN))
         elif entry.is_file(follow_symlinks=False) or os.path.isfile(entry.path):
             found.append(Entry(entry.path, EntryKind.FILE, aside))
         else:
