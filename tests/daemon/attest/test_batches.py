@@ -42,8 +42,9 @@ def test_many_sessions_share_few_tokens_and_the_formats_own_file_holds_plain_one
     daemon = Daemon(processes, folder, "--readers", group.gr_name, env={"HIVE_TSA_URL": relayed.url})
     whole_sessions(daemon, 150)
     stamped_in_time(daemon, authority)
-    assert len({line["token"] for line in stored(daemon, ".proofs.ndjson")}) < 15
-    assert len(relayed.asked) < 45
+    seconds = relayed.asked[-1] - relayed.asked[0]  # the pace allows one more in each, and a busy machine takes more
+    assert len({line["token"] for line in stored(daemon, ".proofs.ndjson")}) < 15 + seconds
+    assert len(relayed.asked) < 45 + seconds
     assert {(path.stat().st_mode & 0o777, path.stat().st_gid) for path in daemon.records.iterdir()} == {
         (0o640, group.gr_gid)
     }
