@@ -28,6 +28,8 @@ def observable(control: Control, name: str) -> Sandbox:
     sandbox = next((each for each in control.sandboxes() if each["name"] == name), None)
     if not sandbox:
         raise BadData(f"no sandbox named {name} is open; `recorderd sandbox ls` lists those that are")
+    if "observer_dir" not in sandbox:
+        raise BadData("the daemon is of an earlier version, which takes no observations; restart it")
     if not sandbox["boundary"]:
         raise BadData(f'the sandbox {name} takes no observations, since its policy has no "boundary" section')
     if not sandbox["root"]:

@@ -2,7 +2,6 @@
 
 import os
 import signal
-from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -39,6 +38,18 @@ def started(host, script, *options):
 def test_an_honest_job_and_its_hooks_raise_no_alarm_and_the_set_up_is_not_recorded(host):
     done = run(*confined(host, job("echo made > out; cat /work/out"), "--unshare-pid", "--proc", "/proc"))
     assert (done.returncode, done.stdout, done.stderr) == (0, "made\n", "")
+    status, said, _ = host.close()
+    assert (status, set(host.seen)) == (0, {("out", False)}), said
+    assert "PostToolUse" in host.daemon.events("job")
+
+
+def test_the_hook_as_it_is_installed_raises_no_alarm_though_it_has_to_spool(host):
+    code = "import shlex; from recorderd.install.runtimes.base import hook_command; print(shlex.join(hook_command()))"
+    installed = run(host.programs / "python", "-I", "-c", code, check=True).stdout.strip()
+    agent = started(host, job(": > out").replace("recorderd-hook", installed))
+    host.daemon.stop()
+    agent.communicate("\n", 120)
+    host.start_daemon()
     status, said, _ = host.close()
     assert (status, set(host.seen)) == (0, {("out", False)}), said
     assert "PostToolUse" in host.daemon.events("job")
@@ -145,4 +156,4 @@ def test_a_sandbox_that_cannot_be_observed_is_refused_before_the_launcher_runs(h
     done = host.run("exec", "--starts-at", "touch", "--", "touch", host.work / "ran", name="other")
     assert done.returncode == 2
     assert cause in done.stderr
-    assert not Path(host.work / "ran").exists()
+    assert not (host.work / "ran").exists()

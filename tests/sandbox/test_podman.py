@@ -59,7 +59,7 @@ class Podman:
         assert "listening on" in listener.stderr.readline()
         return listener
 
-    def run(self, script, *options, profile=None):
+    def run(self, script, *options, profile=None, overlay=False):
         host, python = self.host, self.host.programs.parent
         mounts = "/usr:/usr:ro", f"{python}:{python}:ro", f"{host.work}:/work", f"{host.vault}:/vault:ro"
         return run(
@@ -68,7 +68,7 @@ class Podman:
             *(f"--volume={mount}" for mount in (*mounts, f"{host.box['hook_dir']}:/run/hook")),
             *(f"--env={name}={value}" for name, value in host.inside.items()),
             *("--security-opt", f"seccomp={profile or self.profile}", *options),
-            *("--rootfs", self.image, "/bin/sh", "-c", script),
+            *("--rootfs", self.image if not overlay else f"{self.image}:O", "/bin/sh", "-c", script),
         )
 
 
@@ -101,6 +101,16 @@ def test_a_read_outside_and_a_connection_exit_3_and_are_named(host, podman):
     assert (status, outside) == (3, [SECRET, "localhost"])
     assert SECRET in said
     assert "127.0.0.1" in said
+
+
+def test_on_an_overlay_no_way_through_proc_hides_a_file(host, podman):
+    (podman.image / "baked").write_text("in\n")
+    (podman.image / "alias").symlink_to("/baked")
+    podman.listen()
+    script = f"cat /alias /proc/1/root{SECRET}; cat /proc/self/environ /proc/1/environ > /dev/null; true"
+    done = podman.run(script, overlay=True)
+    assert done.stdout == "in\nhush\n", done.stderr
+    assert host.close()[2] == ["/baked", SECRET, "/proc/1/environ"]
 
 
 def test_an_exec_is_observed_even_while_the_daemon_is_away_and_observers_outlive_the_listener(host, podman):
