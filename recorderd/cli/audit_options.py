@@ -12,7 +12,7 @@ import click
 from click.core import ParameterSource
 
 from recorderd.audit import Demands, Outage
-from recorderd.audit.collection.discovery import find_record, find_records
+from recorderd.audit.collection.discovery import find_records, find_session
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.verify import pins
 from recorderd.cli.options import FILE, USUAL, Command, dir_option, journal_option, json_option, setting, together
@@ -104,7 +104,10 @@ def record_and_journal(command: Command) -> Command:
         found = DataFolder(data_dir).default_journal() if journal == USUAL else Path(journal) if journal else None
         if found and not found.exists():
             raise BadData(f"there is no journal at {found}; name its folder with --journal DIR")
-        command(record=find_record(record, data_dir), journal=found, data_dir=data_dir, **options)
+        first, *later = find_session(record, data_dir)
+        if later:
+            click.echo(f"This is the session's first record. It goes on in {', '.join(later)}.", err=True)
+        command(record=first, journal=found, data_dir=data_dir, **options)
 
     return with_both
 

@@ -10,7 +10,7 @@ import click
 from msgspec.structs import replace
 
 from recorderd.audit import Demands, Verdict
-from recorderd.audit.collection.discovery import find_record
+from recorderd.audit.collection.discovery import find_session
 from recorderd.audit.collection.placement import Placement
 from recorderd.audit.collection.totals import BriefVerdict
 from recorderd.audit.collection.verifier import RecordCheck, verify_each
@@ -69,7 +69,8 @@ def report(
             placements |= {boundary[0]: placement} if placement else {}
         sections.append(RecordSection(with_remarks(verdict, demands), steps, values, placement))
     faults = disclosed.faults()
-    command = repeat_command([name if os.path.isdir(name) else find_record(name, data_dir) for name in named])
+    sessions = ([name] if os.path.isdir(name) else find_session(name, data_dir) for name in named)
+    command = repeat_command([path for paths in sessions for path in paths])
     unlisted = [] if totals.survey.folders else list(overview.unlisted(demands))
     unknown = list(overview.completeness(totals, demands, span)) if totals.survey.folders else unlisted
     audit_output.write_output(output, render(sections, totals, faults, unknown, demands, command))

@@ -10,7 +10,7 @@ import pytest
 from recorderd.datadir.layout import RUN_LOCK, RUN_POLICY, RUN_ROOT, DataFolder
 from recorderd_format import names
 from tests.daemon.test_boundary_record import POLICY, batch, read, recorded
-from tests.support import wait_for
+from tests.support import recorderd, wait_for
 from tests.support.attested import Attested
 from tests.support.daemon import Wire, labels, lines_of, message, verdict
 
@@ -85,6 +85,18 @@ def test_a_session_that_is_resumed_in_another_run_goes_on_in_a_successor(process
     first = labels(lines_of(DataFolder().records / "s~2.jsonl")[0])
     assert (first["successor"], first["boundary"]) == ("boundary", run.welcome["record"])
     assert [labels(line)["session"] for line in lines_of(run.path) if line["event"] == names.SESSION_OPENED] == ["s~2"]
+
+
+def test_verifying_a_resumed_session_by_its_id_finds_what_the_later_run_did(processes):
+    for name, path in (("a", "a.py"), ("b", "/etc/secret")):
+        run = Run(processes, name)
+        run.send("SessionStart")
+        run.observe(batch(read(path), last=True))
+        wait_for(lambda run=run: recorded(run.path))
+        run.end()
+    assert recorderd("verify", DataFolder().records / "s.jsonl").returncode == 0
+    assert (done := recorderd("verify", "s")).returncode == 3 and "/etc/secret" in done.stdout
+    assert "s~2.jsonl" in recorderd("show", "s").stderr
 
 
 @pytest.mark.parametrize("crash", [False, True])

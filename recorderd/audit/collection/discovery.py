@@ -1,6 +1,7 @@
 """From what a user names, a file, a folder or the start of a session's id, to the paths of records."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,9 +20,8 @@ from recorderd_format.errors import BadData
 def find_records(named: Sequence[str], demands: Demands, data_dir: Path | None = None) -> Survey:
     """Each record once. A shell's `*.jsonl` also names the companions of records, which are left out."""
     survey = Survey([name for name in named if os.path.isdir(name)])
-    found = dict.fromkeys(
-        [*survey.records, *(find_record(name, data_dir) for name in named if not os.path.isdir(name))]
-    )
+    singly = (path for name in named if not os.path.isdir(name) for path in find_session(name, data_dir))
+    found = dict.fromkeys([*survey.records, *singly])
     survey.records = [path for path in found if owner_of(path) not in found]
     if given := [file for file in (demands.statements, demands.timestamps, demands.proofs) if file]:
         read = set(map(os.path.realpath, given))
@@ -36,6 +36,11 @@ def find_records(named: Sequence[str], demands: Demands, data_dir: Path | None =
 
 
 def find_record(name: str, data_dir: Path | None) -> str:
+    return find_session(name, data_dir)[0]
+
+
+def find_session(name: str, data_dir: Path | None) -> list[str]:
+    """A file stands for itself, and an id for all records of its session: one that is resumed may have several."""
     if not name.strip():  # as an unset shell variable gives, and every session starts so
         raise BadData("the record's name is empty")
     if os.path.isdir(name):
@@ -43,7 +48,7 @@ def find_record(name: str, data_dir: Path | None) -> str:
     if os.path.exists(name):
         if not os.access(name, os.R_OK):
             raise BadData(f"this user may not read {name}")
-        return name
+        return [name]
     folder = os.fspath(DataFolder(data_dir).root)
     files = (entry.name for entry in FOLDERS.walk(folder) if entry.kind is EntryKind.FILE and not entry.aside)
     sessions = {path: _session(path) for path in files if is_record(path)}
@@ -52,10 +57,13 @@ def find_record(name: str, data_dir: Path | None) -> str:
     close = exact or [path for path, session in sessions.items() if session.lower().startswith(wanted.lower())]
     if not close:
         raise BadData(f"{name} is no file, and no session in {folder} starts so. `recorderd ls` lists them")
-    if len(close) > 1:
+    first = min(close, key=lambda path: len(sessions[path]))
+    is_later = re.compile(re.escape(sessions[first]) + r"~\d+").fullmatch
+    later = sorted((path for path in sessions if is_later(sessions[path])), key=lambda path: (len(path), path))
+    if set(close) - {first, *later}:
         listed = ", ".join(sessions[path] for path in close[:5]) + ", …" * (len(close) > 5)
         raise BadData(f"{len(close):,} sessions start with {name}: {listed}. Give more of the id, or the file")
-    return close[0]
+    return [first, *later]
 
 
 def with_linked(records: Sequence[str], storage: Storage = FOLDERS) -> list[str]:
