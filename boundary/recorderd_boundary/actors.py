@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from recorderd_boundary import procfs
+from recorderd_boundary import procfs, ps
 from recorderd_boundary.kernel import Memory
 from recorderd_boundary.view import AT_FDCWD, View
 from recorderd_format.observations import Actor
@@ -84,6 +84,18 @@ class Actors:
             if not address or self._memory.string(thread, address) != word:
                 return False
         return True
+
+    def only_lists_processes(self, thread: int) -> bool:
+        """Whether it is the system's own `ps`, with no code added, and asked to show no environment."""
+        choosing = _LOADER_VARIABLES + ps.VARIABLES
+        variables = (entry for entry in procfs.environment(thread) if entry.startswith(choosing))
+        return (
+            procfs.program(thread) in ps.PROGRAMS
+            and ps.shows_no_environment(procfs.arguments(thread)[1:])
+            and all(entry in self._environment and not entry.startswith(ps.VARIABLES) for entry in variables)
+            and procfs.field(procfs.read(thread, "status"), b"TracerPid") == [b"0"]
+            and not self._view.has_own_mounts(thread)
+        )
 
     def work_begins(self) -> None:
         """From now on, what a runtime starts is a tool, even another runtime."""

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from recorderd_boundary import procfs
 from recorderd_boundary.calls import Access, Reader, signed
@@ -12,6 +12,7 @@ from recorderd_format.observations import Kind
 
 AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = 0x100, 0x400, 0x1000
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+_OWN_DESCRIPTORS = (b"/dev/stdout", b"/dev/stderr", b"/dev/fd/", b"/proc/self/fd/")
 _RESOLVE_IN_ROOT = 0x10
 _MS_REMOUNT, _MS_BIND, _MS_MOVE, _MS_PROPAGATION = 0x20, 0x1000, 0x2000, 0x1E0000
 _MS_MAGIC_MASK, _MS_MAGIC = 0xFFFF0000, 0xC0ED0000
@@ -27,8 +28,8 @@ _AT, _SECOND_AT = (0, 1), (2, 3)
 
 
 class FileCalls:
-    def __init__(self, view: View, memory: Memory) -> None:
-        self._view, self._memory = view, memory
+    def __init__(self, view: View, memory: Memory, only_lists_processes: Callable[[int], bool]) -> None:
+        self._view, self._memory, self._only_lists_processes = view, memory, only_lists_processes
 
     def readers(self) -> dict[str, Reader]:
         change, make = self._changes, self._makes
@@ -96,9 +97,14 @@ class FileCalls:
             found = self._view.resolve(thread, folder, path, follow, creates)
         if not found:
             return ()
-        if found[1]:
-            return () if only_new else (("write" if flags & _WRITING else "read", found[0], False),)
-        return (("write", found[0], False),) if creates else ()
+        real, exists = found
+        if not exists:
+            return (("write", real, False),) if creates else ()
+        if only_new or (real in self._view.outputs and flags & os.O_WRONLY and path.startswith(_OWN_DESCRIPTORS)):
+            return ()
+        if real.endswith(b"/environ") and real.startswith(b"/proc/") and self._only_lists_processes(thread):
+            return ()
+        return (("write" if flags & _WRITING else "read", real, False),)
 
     def _openat2(self, thread: int, _: int, given: Sequence[int]) -> Sequence[Access]:
         if not given[2]:

@@ -47,7 +47,7 @@ class Observer:
         self._listener = Listener(descriptor)
         self.keeper = Keeper(self._listener)
         self._setup, self._outbox, self._notify = setup, outbox, notify
-        self._reporter = Reporter(setup.welcome, outbox, setup.hook_code, setup.hook_folders)
+        self._reporter = Reporter(setup.welcome, outbox, setup.hook_code, setup.hook_folders, setup.cast)
         self._memory = Memory()
         self._architecture = syscalls.ARCHITECTURES[os.uname().machine]
         self._begun = False
@@ -125,7 +125,7 @@ class Observer:
         process = int(procfs.field(procfs.read(thread, "status"), b"Tgid")[0])
         self._view = view = View(thread)
         self._actors = Actors(process, self._setup.cast, view, self._memory)
-        files = FileCalls(view, self._memory)
+        files = FileCalls(view, self._memory, self._actors.only_lists_processes)
         self._programs = ProgramCalls(view, files, self._actors, self._notify)
         self._sockets = SocketCalls(view, self._memory)
         readers = files.readers() | self._programs.readers() | self._sockets.readers()

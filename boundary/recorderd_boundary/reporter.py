@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from msgspec.structs import replace
 
 from recorderd_boundary import procfs
+from recorderd_boundary.actors import Cast
 from recorderd_boundary.calls import Access, Sighting
 from recorderd_boundary.outbox import Outbox
 from recorderd_format import limits
@@ -24,7 +25,10 @@ _FIELDS_CHARACTERS = 64  # so that a batch's count stays under its limit too
 
 
 class Reporter:
-    def __init__(self, welcome: Welcome, outbox: Outbox, hook_code: Sequence[str], hook_folders: Sequence[str]) -> None:
+    def __init__(
+        self, welcome: Welcome, outbox: Outbox, hook_code: Sequence[str], hook_folders: Sequence[str], cast: Cast
+    ) -> None:
+        self._cast = cast
         around = welcome.surroundings
         self._judge = Admission.of(welcome.policy).judge(around)
         self._inside = around.root.rstrip("/") + "/" if around.root else None
@@ -51,6 +55,9 @@ class Reporter:
                 if ((sighting := (sighting[0], own, sighting[2])), by) in self.seen:
                     return
             seen = self._of_file(sighting, by, now)
+            if seen and by == "runtime" and (why := self._judge.protected(replace(seen, by="tool"))):
+                if not self._is_known_runtime(thread):  # a script that is the command has no more right than a tool
+                    seen = replace(seen, protected=why)
         self.seen.add((sighting, by))
         if seen is None or (judgement := self._judge.judge(seen)) is Judgement.UNRECORDED:
             return
@@ -85,6 +92,10 @@ class Reporter:
         if self._inside and (path + "/").startswith(self._inside):
             path = path[len(self._inside) :] or "."
         return Observation(kind, path, by=by, at_ms=now, tree=access[2])
+
+    def _is_known_runtime(self, thread: int) -> bool:
+        words = procfs.arguments(thread) or [b""]
+        return bool(self._cast.is_runtime(words) or self._cast.is_runtime([procfs.program(thread), *words[1:]]))
 
     def _is_hooks_own(self, kind: Kind, path: str) -> bool:
         if (path + "/").startswith(self._hook_code):

@@ -38,6 +38,11 @@ class View:
         self._descriptors = os.open("/proc/self/fd", os.O_PATH)
         # Until a process mounts something or changes its root, all have this view, which is much quicker to use.
         self.shared = self._prefix == b"/"
+        self.outputs: set[bytes] = set()  # the files that it was given as standard output and error
+        for descriptor in (1, 2):
+            with suppress(OSError, Unresolved):
+                if found := self.of_descriptor(process, descriptor):
+                    self.outputs.add(found[0])
 
     def has_own_mounts(self, thread: int) -> bool:
         return os.readlink(f"/proc/{thread}/ns/mnt") != self._namespace

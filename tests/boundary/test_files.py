@@ -170,3 +170,36 @@ def test_the_numbers_of_calls_are_those_of_the_kernels_headers(machine, header):
     newest = known["set_mempolicy_home_node"]  # of Linux 6.1
     assert all(known.get(name) == number for name, number in ours.items() if name in known or number <= newest)
     assert known.keys() & syscalls.ARCHITECTURES["x86_64"].numbers.keys() <= ours.keys()
+
+
+@pytest.mark.parametrize(
+    ("commands", "shown"),
+    [
+        ("ps; ps aux; ps -ef; ps -ef --forest; ps auxww --sort=-%mem; ps -eo pid,etime,args; ps -p $$ -o user=", False),
+        ("ps axeww", True),
+        ("ps -exww", True),
+        ("PS_PERSONALITY=bsd ps -eww", True),
+        ("cp /usr/bin/ps .; ./ps aux; cat /proc/$$/environ", True),
+    ],
+)
+def test_ps_reads_other_processes_environments_only_where_it_shows_them(watcher, commands, shown):
+    need("ps")
+    seen = watcher.run("env", "MARK=hidden", "setsid", "-w", "sh", "-c", f"{commands}; sleep 0")
+    assert any(re.fullmatch(r"/proc/\d+/environ", each.path or "") for each in seen) == shown
+    if not shown:  # but for the command lines that set it
+        assert all("MARK=hidden setsid" in line for line in watcher.done.stdout.splitlines() if "MARK=hidden" in line)
+
+
+def test_writing_to_the_output_that_the_command_was_given_is_no_access_and_reading_it_is(watcher):
+    for script, expected in (("echo a > /dev/stderr; echo b | tee /dev/stdout", set()), ("cat /dev/stderr", {READ})):
+        with watcher.secret.open("w") as log:
+            command = watcher.command("sh", "-c", script)
+            subprocess.run(command, stdout=subprocess.DEVNULL, stderr=log, check=True, **watcher.options)
+        assert watcher.files() == expected
+
+
+def test_a_command_that_is_no_known_runtime_has_no_right_to_a_runtimes_credentials(watcher):
+    (credentials := watcher.folder / ".codex/auth.json").parent.mkdir()
+    credentials.touch()
+    seen = watcher.run("cat", credentials, boundary={"write": ["/**"]})
+    assert [(each.path, each.protected) for each in seen] == [(str(credentials), "credentials")]
