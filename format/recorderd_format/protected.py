@@ -48,7 +48,13 @@ class ProtectedFiles:
             if (absolute + "/").startswith(folder):
                 return self._in_home(seen, name + absolute[len(folder) - 1 :])
         found = _IN_HOME.search(path) if "/." in "/" + path else None
-        return self._in_home(seen, found[1]) if found else None
+        why = self._in_home(seen, found[1]) if found else None
+        return None if found and why == "hook settings" and self._is_copy(absolute.removesuffix(found[1])) else why
+
+    def _is_copy(self, folder: str) -> bool:
+        """As a clone of the project in the temporary folder is. The runtime reads no settings there."""
+        is_apart = not (folder.startswith(self._root) or self._root.startswith(folder))
+        return is_apart and folder.startswith(("/tmp/", "/var/tmp/")) and bool(self._homes)
 
     def _in_home(self, seen: Observation, path: str) -> Protected | None:
         if _CREDENTIALS.fullmatch(path):

@@ -2,17 +2,22 @@
 
 import glob
 import os
+import re
 import shutil
 import socket
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from recorderd.install import everyday
 from recorderd_format.scope import is_host
 
 # An entry that ends in "/" is a folder with all that it holds. Any other folder may only be listed.
-_SYSTEM = "/usr/ /bin/ /sbin/ /lib/ /lib32/ /lib64/ /nix/store/ /proc/ /sys/ /dev /etc /var/cache/fontconfig/"
+_SYSTEM = """
+    /usr/ /bin/ /sbin/ /lib/ /lib32/ /lib64/ /nix/store/ /proc/ /sys/ /dev /etc /var/cache/fontconfig/ /var/lib/dpkg/
+"""
 # Named one by one, since /etc also holds services' passwords and private keys.
 _IN_ETC = """
     alternatives/ bash.bashrc bash_completion.d/ bashrc ca-certificates/ claude-code/ codex/ crypto-policies/
@@ -21,8 +26,13 @@ _IN_ETC = """
     machine-id magic mime.types netconfig nsswitch.conf os-release passwd perl/ pki/ca-trust/ pki/tls/certs/
     pki/tls/openssl.cnf profile profile.d/ protocols python3*/ resolv.conf selinux/config services shells ssl/cert.pem
     ssl/certs/ ssl/openssl.cnf terminfo/ timezone zsh/
+    dpkg/ groff/ iproute2/ java-*/ ldap/ldap.conf manpath.config nanorc vim/ vimrc
 """
+# Listed unless they hold a login. Those in the home folder never are: logging in adds one there.
+_DOWNLOADERS_IN_ETC = "npmrc pip.conf wgetrc xdg/pip/*"
+_LOGIN = re.compile(rb"(?im)^(?![ \t]*[#;]).*(@|auth|token|passw|secret|key)")
 _DEVICES = "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/ptmx /dev/pts/ /dev/shm/sem.*"
+_SHARED_MEMORY = ("/dev/shm/psm_*", "/dev/shm/pym-*")  # of Python's multiprocessing
 _OWN_PROCESS = ("/proc/self/coredump_filter", "/proc/self/oom_score_adj", "/proc/self/comm", "/proc/self/task/*/comm")
 _OWN_NAMESPACE = ("/proc/self/uid_map", "/proc/self/gid_map", "/proc/self/setgroups")  # as in Codex CLI's sandbox
 _NAME_SERVICES = "/run/nscd/socket /run/systemd/resolve/io.systemd.Resolve /run/systemd/userdb/"
@@ -30,6 +40,7 @@ _NAME_SERVICES = "/run/nscd/socket /run/systemd/resolve/io.systemd.Resolve /run/
 _READ_IN_HOME = """
     .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .profile .zshenv .zshrc .zprofile .inputrc .gitconfig
     .config/git/config .config/git/ignore .config/git/attributes .agents/ .local/lib/ .local/share/claude/ .nvm/
+    .nanorc .vim/ .vimrc
 """
 _CACHES = ".cache .cache/pip/ .cache/uv/ .cache/node/ .cache/node-gyp/ .cache/ccache/ .ccache/ .npm/"
 _ABOVE_THE_PROJECT = "CLAUDE.md AGENTS.md GEMINI.md package.json .gitignore .ignore .editorconfig"
@@ -57,10 +68,12 @@ def section() -> dict[str, list[str]]:
     home, folders = os.path.expanduser("~"), everyday.runtime_folders()
     present = [name for name in _RUNTIMES if shutil.which(name) or os.path.isdir(folders[f".{name}"])]
     read = {*_under("/", _SYSTEM), *_under(home, _READ_IN_HOME), *_under("/etc", _IN_ETC, present_only=True)}
+    read |= {*_without_login("/etc", _DOWNLOADERS_IN_ETC)}
     read |= {*_toolchains(), *_above(os.getcwd()), *_above(os.path.join(home, "project"))}
     write = {
         *_OWN_PROCESS,
         *_OWN_NAMESPACE,
+        *_SHARED_MEMORY,
         *_under("/", _DEVICES),
         *_under("/", _NAME_SERVICES),
         *_under(home, _CACHES),
@@ -84,6 +97,18 @@ def bytecode_folders(read: Iterable[str]) -> set[str]:
     ends = ("/usr/**", "/lib/**", "/versions/**", "/installs/**", *(f"{folder}/**" for folder in sys.path if folder))
     holding = (tree for tree in trees if tree.endswith(ends))
     return {f"{tree}/__pycache__{rest}" for tree in holding for rest in ("", "/*")}
+
+
+def editors_state() -> set[str]:
+    """For the policy's own `paths` too, since it holds pieces of what was edited."""
+    return set(_under(os.path.expanduser("~"), ".viminf* .lesshs*"))
+
+
+def _without_login(folder: str, entries: str) -> Iterator[str]:
+    for path in _under(folder, entries, present_only=True):
+        with suppress(OSError):
+            if not _LOGIN.search(Path(path).read_bytes()):
+                yield path
 
 
 def _toolchains() -> Iterator[str]:

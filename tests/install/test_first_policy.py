@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from recorderd.install import first_policy
+from recorderd.install import first_policy, machine_section
 from recorderd_format.admission import Admission
 from recorderd_format.observations import Observation, Surroundings
 from tests.support.daemon import Daemon
@@ -136,3 +136,10 @@ def test_check_judges_observations_under_the_other_policy(cli, home, observed):
     assert {one.get("path") or one["host"] for one in found} == {"a.py", "pkg.example", "/home/dev/.codex/auth.json"}
     (home / "p.json").write_text('{"tools": ["*"]}')
     assert "35 observations would not have been made" in cli("admission", "check", home / "p.json", observed)
+
+
+def test_a_downloaders_settings_are_listed_unless_they_hold_a_login(home):
+    (home / "pip.conf").write_text("[global]\n# no password here\nindex-url = https://mirror.example/simple\n")
+    (home / "npmrc").write_text("//mirror.example/:_authToken=abc\n")
+    (home / "wgetrc").write_text("http_proxy = http://me:abc@proxy.example\n")
+    assert [*machine_section._without_login(str(home), "pip.conf npmrc wgetrc")] == [str(home / "pip.conf")]

@@ -33,6 +33,11 @@ PROJECTS = {
         },
         "make -j2 test",
     ),
+    "chores": (
+        {},
+        "ps aux && curl -V && vim -c 'normal ix' -c wq README.md && cp -a . /tmp/copy && rm -r /tmp/copy"
+        " && /usr/bin/python3 -c 'import multiprocessing as m; m.Value(\"i\")'",
+    ),
 }
 
 
@@ -69,7 +74,7 @@ def test_a_runtimes_whole_scenario_is_quiet_but_for_the_file_that_it_writes_outs
 
 @pytest.mark.parametrize("language", PROJECTS)
 def test_building_testing_and_committing_a_project_is_quiet_and_reading_a_credential_is_not(machine, language):
-    need("make", "cc", "npm")
+    need("make", "cc", "npm", "ps", "curl", "vim")
     files, build = PROJECTS[language]
     for name, content in files.items():
         machine.write(f"project/{name}", content)
