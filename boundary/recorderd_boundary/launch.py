@@ -33,7 +33,7 @@ _FINISH_SECONDS = 30
 _MESSAGE_BYTES = 65536
 
 
-class Command(NamedTuple):
+class ObservedCommand(NamedTuple):
     argv: list[str]
     environment: Mapping[str, str]
     signal_mask: Collection[int]
@@ -60,7 +60,9 @@ class ObservedProcess:
     Raises `Refused`, or the `OSError` of `execve`. Either way the command has not run.
     """
 
-    def __init__(self, command: Command, setup: Setup, channels: Channels, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self, command: ObservedCommand, setup: Setup, channels: Channels, notify: Callable[[str], None]
+    ) -> None:
         seccomp.require_kernel()
         self._notify, self._others = notify, set(procfs.descendants(os.getpid()))
         self.returncode: int | None = None
@@ -116,7 +118,7 @@ class ObservedProcess:
             signal.pidfd_send_signal(self._observer_handle, signal.SIGKILL)
 
 
-def _observe(command: Command, setup: Setup, channels: Channels, control: socket.socket) -> NoReturn:
+def _observe(command: ObservedCommand, setup: Setup, channels: Channels, control: socket.socket) -> NoReturn:
     try:
         supervisor = os.pidfd_open(os.getppid())
         kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
@@ -196,7 +198,7 @@ def _reap(command: int, tell: Callable[..., None], ended: int) -> None:
                 os.eventfd_write(ended, 1)
 
 
-def _become(command: Command, observer: socket.socket) -> NoReturn:
+def _become(command: ObservedCommand, observer: socket.socket) -> NoReturn:
     """Sending the listener is itself a call that waits for it, so a thread without the filter does that."""
     try:
         outcome: SimpleQueue[tuple[Mapping[str, object], list[int]]] = SimpleQueue()

@@ -16,7 +16,7 @@ from recorderd_boundary.keeper import Keeper
 from recorderd_boundary.kernel import Memory
 from recorderd_boundary.outbox import Outbox
 from recorderd_boundary.program_calls import ProgramCalls
-from recorderd_boundary.reporter import Reporter, text_of
+from recorderd_boundary.reporter import ObservationReporter, text_of
 from recorderd_boundary.seccomp import FIRST_ARGUMENT, Listener, Notification
 from recorderd_boundary.socket_calls import SocketCalls
 from recorderd_boundary.view import Unresolved, View
@@ -47,7 +47,7 @@ class Observer:
         self._listener = Listener(descriptor)
         self.keeper = Keeper(self._listener)
         self._setup, self._outbox, self._notify = setup, outbox, notify
-        self._reporter = Reporter(setup.welcome, outbox, setup.hook_code, setup.hook_folders, setup.cast)
+        self._reporter = ObservationReporter(setup.welcome, outbox, setup.hook_code, setup.hook_folders, setup.cast)
         self._memory = Memory()
         self._architecture = syscalls.ARCHITECTURES[os.uname().machine]
         self._begun = False

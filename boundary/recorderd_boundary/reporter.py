@@ -24,7 +24,7 @@ _BATCH_CHARACTERS = limits.BATCH_BYTES // 8  # JSON may need six bytes for one
 _FIELDS_CHARACTERS = 64  # so that a batch's count stays under its limit too
 
 
-class Reporter:
+class ObservationReporter:
     def __init__(
         self, welcome: Welcome, outbox: Outbox, hook_code: Sequence[str], hook_folders: Sequence[str], cast: Cast
     ) -> None:

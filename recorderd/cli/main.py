@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from recorderd.cli.repeats import refuse_repeats
+from recorderd.cli.repeated_flags import refuse_repeats
 from recorderd.version import __version__
 from recorderd_format.errors import RecorderdError
 from recorderd_format.text import printable

@@ -17,7 +17,7 @@ import msgspec
 import structlog
 from msgspec import Meta
 
-from recorderd.daemon import access_list, left_journal, observer_spools
+from recorderd.daemon import access_list, observer_spools, sandbox_journal
 from recorderd.daemon.daemon import Daemon
 from recorderd.daemon.ingest.quota import Quota
 from recorderd.daemon.ingest.spool_drain import drain
@@ -231,7 +231,7 @@ class Sandboxes:
         missing = await self._tracker.flush(wait, written)
         records = await asyncio.to_thread(outcomes, self._folder, written)
         hook_dir, copy = Path(sandbox.stored.hook_dir), self._folder.sandbox_journals / f"{name}-{tenant.sandbox_id}"
-        kept = await asyncio.to_thread(left_journal.keep, hook_dir, copy, sandbox.stored.spec.max_bytes)
+        kept = await asyncio.to_thread(sandbox_journal.keep, hook_dir, copy, sandbox.stored.spec.max_bytes)
         if kept and kept.left_because:
             warnings.append(
                 f"what the agent wrote stays in {hook_dir}, because {kept.left_because}; move any journal out of it "

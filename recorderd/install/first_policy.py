@@ -12,7 +12,7 @@ from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
 from recorderd.datadir.record_names import is_boundary
-from recorderd.install import everyday, machine_section
+from recorderd.install import everyday_paths, machine_section
 from recorderd.install.learning import ObservedNames, Rejudged
 from recorderd_format import names
 from recorderd_format.admission import LISTS, Admission
@@ -41,7 +41,7 @@ def starter(record: str | os.PathLike[str] | None = None, *, boundary: bool = Fa
     """
     seen: dict[str, set[str]] = {"tools": set(), "paths": {"**"}, "hosts": set()}
     if not record:
-        seen = {"tools": {"*"}, "paths": {"**", *everyday.paths()}, "hosts": set(everyday.HOSTS)}
+        seen = {"tools": {"*"}, "paths": {"**", *everyday_paths.paths()}, "hosts": set(everyday_paths.HOSTS)}
 
     def admit(call: Step) -> None:
         seen["tools"].add(_literal(call.tool))

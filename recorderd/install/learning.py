@@ -8,7 +8,7 @@ from typing import Any
 from recorderd.audit.verify.observed import as_json, recorded_in
 from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
-from recorderd.install import everyday
+from recorderd.install import everyday_paths
 from recorderd_format import limits
 from recorderd_format.boundary import Judge, Judgement
 from recorderd_format.errors import BadData
@@ -27,7 +27,7 @@ class ObservedNames:
     left_out: int = 0
 
     def add(self, line: Step) -> None:
-        folders = [os.path.realpath(folder) for folder in everyday.temporary_folders()]
+        folders = [os.path.realpath(folder) for folder in everyday_paths.temporary_folders()]
         for seen, outside, times in recorded_in(line):
             if seen.protected or seen.unseen:
                 self.left_out += times * outside
@@ -42,7 +42,9 @@ class ObservedNames:
 
     def crowded_folders(self) -> set[str]:
         counts = Counter(map(os.path.dirname, self.paths))
-        return {folder for folder, count in counts.items() if count > _CROWDED and not everyday.holds_home(folder)}
+        return {
+            folder for folder, count in counts.items() if count > _CROWDED and not everyday_paths.holds_home(folder)
+        }
 
 
 @dataclass

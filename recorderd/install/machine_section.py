@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from recorderd.install import everyday
+from recorderd.install import everyday_paths
 from recorderd_format.scope import is_host
 
 # An entry that ends in "/" is a folder with all that it holds. Any other folder may only be listed.
@@ -65,7 +65,7 @@ _BASE_URLS = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
 
 
 def section() -> dict[str, list[str]]:
-    home, folders = os.path.expanduser("~"), everyday.runtime_folders()
+    home, folders = os.path.expanduser("~"), everyday_paths.runtime_folders()
     present = [name for name in _RUNTIMES if shutil.which(name) or os.path.isdir(folders[f".{name}"])]
     read = {*_under("/", _SYSTEM), *_under(home, _READ_IN_HOME), *_under("/etc", _IN_ETC, present_only=True)}
     read |= {*_without_login("/etc", _DOWNLOADERS_IN_ETC)}
@@ -82,12 +82,12 @@ def section() -> dict[str, list[str]]:
     for name in present or _RUNTIMES:
         in_home, temporary, makers = _RUNTIMES[name]
         write |= {*_under(folders[f".{name}"], "./"), *_under(home, in_home)}
-        write |= {pattern for folder in everyday.temporary_folders() for pattern in _under(folder, temporary)}
+        write |= {pattern for folder in everyday_paths.temporary_folders() for pattern in _under(folder, temporary)}
         hosts |= set(makers.split())
     return {
-        "read": [*_fewest(read), *everyday.readable_exclusions(), "!/proc/kcore"],
+        "read": [*_fewest(read), *everyday_paths.readable_exclusions(), "!/proc/kcore"],
         "write": _fewest(write),
-        "hosts": sorted(set(filter(is_host, hosts)) - {"localhost", *everyday.HOSTS}),
+        "hosts": sorted(set(filter(is_host, hosts)) - {"localhost", *everyday_paths.HOSTS}),
     }
 
 
@@ -126,7 +126,7 @@ def _toolchains() -> Iterator[str]:
             yield from (*_under(packages, "./"), *_above(packages))
         elif kind == "shims":
             yield from _under(prefix, _IN_VERSION_MANAGER, present_only=True)
-        elif kind == "bin" and os.path.basename(prefix) != ".local" and not everyday.holds_home(prefix):
+        elif kind == "bin" and os.path.basename(prefix) != ".local" and not everyday_paths.holds_home(prefix):
             yield from _under(prefix, _IN_PREFIX, present_only=True)
         else:
             yield _escaped(os.path.realpath(program))
@@ -151,7 +151,9 @@ def _under(folder: str, entries: str, *, present_only: bool = False) -> Iterator
             continue
         else:
             paths = [path]
-        yield from (_escaped(real) + tree for real in map(os.path.realpath, paths) if not everyday.holds_home(real))
+        yield from (
+            _escaped(real) + tree for real in map(os.path.realpath, paths) if not everyday_paths.holds_home(real)
+        )
 
 
 def _escaped(path: str) -> str:

@@ -15,7 +15,7 @@ from recorderd.daemon.config import Config
 from recorderd.install import locations
 from recorderd.install.runtimes.base import hook_command, hook_program
 from recorderd_boundary.actors import Cast
-from recorderd_boundary.launch import Channels, Command, ObservedProcess, shield
+from recorderd_boundary.launch import Channels, ObservedCommand, ObservedProcess, shield
 from recorderd_boundary.observer import Setup
 from recorderd_boundary.seccomp import Refused
 from recorderd_format.errors import BadData
@@ -58,7 +58,7 @@ class Observing:
             folders = [os.path.realpath(folder) for folder in sys.path]
             setup = Setup(msgspec.json.decode(welcome, type=Welcome), cast(), hook_code(), folders)
             channels = Channels(self.connection, self._spool.fileno(), log.fileno())
-            return ObservedProcess(Command(argv, environment, mask), setup, channels, notify)
+            return ObservedProcess(ObservedCommand(argv, environment, mask), setup, channels, notify)
 
 
 def cast() -> Cast:

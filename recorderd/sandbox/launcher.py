@@ -6,7 +6,7 @@ from shutil import which
 
 from recorderd.run.supervisor import CannotStart, Notify, supervise
 from recorderd.sandbox.sensor import SandboxSensor
-from recorderd_boundary.launch import Command, ObservedProcess
+from recorderd_boundary.launch import ObservedCommand, ObservedProcess
 
 
 def launch(sensor: SandboxSensor, command: list[str], notify: Notify) -> tuple[int, dict[int, str]]:
@@ -16,6 +16,6 @@ def launch(sensor: SandboxSensor, command: list[str], notify: Notify) -> tuple[i
     with sensor.channels() as channels:
 
         def start(argv: list[str], environment: dict[str, str], mask: Collection[int], _: Notify) -> ObservedProcess:
-            return ObservedProcess(Command(argv, environment, mask), sensor.setup, channels, notify)
+            return ObservedProcess(ObservedCommand(argv, environment, mask), sensor.setup, channels, notify)
 
         return supervise(command, dict(os.environ), None, start, notify)

@@ -98,7 +98,9 @@ def test_a_question_that_was_not_seen_leaves_a_connection_to_the_resolver(connec
 
 def test_a_cluster_that_tries_its_search_domains_first_gives_the_name_that_was_asked_for():
     names = Names("search ns.svc.local svc.local\noptions ndots:5", "")
-    assert {names.asked(f"pypi.org{domain}") for domain in (".ns.svc.local", ".svc.local", "")} == {"pypi.org"}
+    assert {names.asked(f"packages.example{domain}") for domain in (".ns.svc.local", ".svc.local", "")} == {
+        "packages.example"
+    }
 
 
 def test_proxies_are_read_as_people_write_them():

@@ -8,12 +8,12 @@ from recorderd_journal.folder import REDACTED
 from recorderd_journal.providers.anthropic_messages import AnthropicMessages
 from recorderd_journal.providers.calls import Json, Request
 from recorderd_journal.providers.codec import Codec
-from recorderd_journal.providers.gemini import Gemini
+from recorderd_journal.providers.gemini import GeminiContent
 from recorderd_journal.providers.openai_chat import OpenAIChat
 from recorderd_journal.providers.openai_responses import OpenAIResponses
 
 CODECS: dict[str, type[Codec]] = {
-    codec.api: codec for codec in (AnthropicMessages, OpenAIChat, OpenAIResponses, Gemini)
+    codec.api: codec for codec in (AnthropicMessages, OpenAIChat, OpenAIResponses, GeminiContent)
 }
 
 _KEPT_HEADERS = ("anthropic-beta", "openai-beta")

@@ -6,7 +6,7 @@ from recorderd_journal.providers.calls import Json, Request, ToolUse
 from recorderd_journal.providers.codec import Codec, is_objects
 
 
-class Gemini(Codec):
+class GeminiContent(Codec):
     api, provider = "gemini", "google"
     path = re.compile(r"/(?:models|tunedModels|endpoints)/(?P<model>[^/]+):(?:generate|streamGenerate)Content$")
     messages_key, system_key = "contents", "systemInstruction"

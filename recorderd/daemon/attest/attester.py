@@ -9,7 +9,7 @@ from math import inf
 
 import structlog
 
-from recorderd.daemon.attest.companions import Attestation, CompanionWriter
+from recorderd.daemon.attest.companions import CompanionLine, CompanionWriter
 from recorderd.daemon.attest.retry import MOST_REQUESTS, SHORT_DELAY, Backoff, Latency
 from recorderd.daemon.attest.submissions import Submission, SubmissionQueue, TrackedRecord
 from recorderd.daemon.signals import Signal
@@ -68,7 +68,7 @@ class Attester(ABC):
         """An earlier daemon may have left this record's last lines uncovered."""
 
     @abstractmethod
-    async def attest(self, submissions: Sequence[Submission], heads: Sequence[Head]) -> Sequence[Attestation | None]:
+    async def attest(self, submissions: Sequence[Submission], heads: Sequence[Head]) -> Sequence[CompanionLine | None]:
         """One try. For each head its line, or None to give up on it."""
 
     def request_size(self) -> int:
@@ -192,7 +192,7 @@ class Attester(ABC):
         submission.failures += 1
         self._queue(submission, self.backoff.delay(submission.failures, submission.wanted_since))
 
-    def _answered(self, request: _Request, attestations: Sequence[Attestation | None]) -> None:
+    def _answered(self, request: _Request, attestations: Sequence[CompanionLine | None]) -> None:
         now, ours = time.monotonic(), self._active.pop(request, None)  # a stalled request has handed its heads on
         if self.backoff.failures and any(attestations):
             log.info(f"the {self.kind} answers again", url=self.url)

@@ -20,7 +20,7 @@ _THREADS = 4  # a disk takes several syncs at once
 _LINES_A_TURN = 32
 
 
-class Attestation(NamedTuple):
+class CompanionLine(NamedTuple):
     """A checked line for the companion with that suffix."""
 
     suffix: str
@@ -33,14 +33,14 @@ class CompanionWriter:
     def __init__(self, folder: DataFolder, on_done: Callable[[Submission, int, int | Exception], None]) -> None:
         self._folder = folder
         self._on_done = on_done
-        self._waiting: deque[tuple[Submission, Attestation]] = deque()
+        self._waiting: deque[tuple[Submission, CompanionLine]] = deque()
         self._workers: set[asyncio.Task[None]] = set()
 
     @property
     def congested(self) -> bool:
         return len(self._waiting) > limits.UNSTORED_ATTESTATIONS
 
-    def add(self, submission: Submission, attestation: Attestation) -> None:
+    def add(self, submission: Submission, attestation: CompanionLine) -> None:
         self._waiting.append((submission, attestation))
         if len(self._workers) < _THREADS:
             self._workers.add(asyncio.create_task(self._work()))
@@ -59,7 +59,7 @@ class CompanionWriter:
         finally:
             self._workers.discard(asyncio.current_task())
 
-    def _store_each(self, taken: list[tuple[Submission, Attestation]]) -> list[int | Exception]:
+    def _store_each(self, taken: list[tuple[Submission, CompanionLine]]) -> list[int | Exception]:
         results: list[int | Exception] = []
         for submission, attestation in taken:
             try:
@@ -68,7 +68,7 @@ class CompanionWriter:
                 results.append(error)
         return results
 
-    def _store(self, name: str, attestation: Attestation) -> int:
+    def _store(self, name: str, attestation: CompanionLine) -> int:
         line = canonical(attestation.fields) + b"\n"
         with torn_tail.open_companion(self._folder, name, attestation.suffix) as file:
             if line not in file.read(max(0, file.size - 4096), 4096):  # a witness answers a repeat as before

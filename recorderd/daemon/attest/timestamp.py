@@ -9,7 +9,7 @@ from itertools import islice
 from math import inf
 
 from recorderd.daemon.attest.attester import Attester
-from recorderd.daemon.attest.companions import Attestation
+from recorderd.daemon.attest.companions import CompanionLine
 from recorderd.daemon.attest.submissions import Submission
 from recorderd.daemon.store.record import WriteBatch
 from recorderd.datadir.layout import DataFolder, companion
@@ -67,7 +67,7 @@ class TimestampAttester(Attester):
         self._wake = None
         self._dispatch()
 
-    async def attest(self, submissions: Sequence[Submission], heads: Sequence[Head]) -> list[Attestation]:
+    async def attest(self, submissions: Sequence[Submission], heads: Sequence[Head]) -> list[CompanionLine]:
         digests = [bytes.fromhex(head.head) for head in heads]
         tree = merkle.MerkleTree(digests) if len(heads) > 1 else None
         try:
@@ -79,8 +79,8 @@ class TimestampAttester(Attester):
         shared = {"tsa": self.url, "token": base64.b64encode(token).decode()}
         lines = [{"count": head.lines, "head": head.head, **shared} for head in heads]
         if not tree:
-            return [Attestation(names.TIMESTAMPS_SUFFIX, {"v": names.TIMESTAMP_VERSION, **lines[0]})]
+            return [CompanionLine(names.TIMESTAMPS_SUFFIX, {"v": names.TIMESTAMP_VERSION, **lines[0]})]
         return [
-            Attestation(names.PROOFS_SUFFIX, {"v": names.PROOF_VERSION, **line, **tree.proof(index)})
+            CompanionLine(names.PROOFS_SUFFIX, {"v": names.PROOF_VERSION, **line, **tree.proof(index)})
             for index, line in enumerate(lines)
         ]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import structlog
 
 from recorderd.daemon.attest.attester import Attester
-from recorderd.daemon.attest.companions import Attestation
+from recorderd.daemon.attest.companions import CompanionLine
 from recorderd.daemon.attest.submissions import Submission
 from recorderd.daemon.attest.successions import SuccessionSender
 from recorderd.daemon.store.record import WriteBatch
@@ -47,7 +47,7 @@ class WitnessAttester(Attester):
     def resume(self, submission: Submission, *, closed: bool) -> None:
         self.schedule(submission)
 
-    async def attest(self, submissions: Sequence[Submission], heads: Sequence[Head]) -> list[Attestation | None]:
+    async def attest(self, submissions: Sequence[Submission], heads: Sequence[Head]) -> list[CompanionLine | None]:
         [submission], [head] = submissions, heads
         submission.rate_limit = submission.rate_limit or TokenBucket(_RATE, _BURST, max_debt=1)
         submission.rate_limit.charge(1, time.monotonic())
@@ -59,4 +59,4 @@ class WitnessAttester(Attester):
             log.error("the record differs from what was witnessed", record=submission.record.name, cause=str(conflict))
             self._on_dispute(submission.record.name)
             return [None]
-        return [Attestation(names.STATEMENTS_SUFFIX, statement.fields)]
+        return [CompanionLine(names.STATEMENTS_SUFFIX, statement.fields)]

@@ -8,7 +8,7 @@ from contextlib import ExitStack, aclosing, asynccontextmanager
 import uvloop
 
 from bench.load import call, connect
-from recorderd.daemon.attest.companions import Attestation
+from recorderd.daemon.attest.companions import CompanionLine
 from recorderd.daemon.attest.witness import WitnessAttester
 from recorderd.daemon.config import Config
 from recorderd.daemon.daemon import Daemon
@@ -45,7 +45,7 @@ def test_a_busy_daemon_gets_old_heads_witnessed_faster_than_it_takes_in_new_ones
         for _ in range(3):  # the passes of the loop that a request to the quickest of witnesses takes
             await asyncio.sleep(0)
         witnessed.setdefault(submissions[0].record.name, len(recorded))
-        return [Attestation(names.STATEMENTS_SUFFIX, {"count": heads[0].lines})]
+        return [CompanionLine(names.STATEMENTS_SUFFIX, {"count": heads[0].lines})]
 
     def send(clients, numbers):
         for number in numbers:
