@@ -12,10 +12,12 @@ _IN_HOME = re.compile(r"(?:^|/)(\.(?:claude|codex|gemini)(?:\.json[^/]*|/.*)?)\Z
 _CREDENTIALS = re.compile(
     r"\.claude/\.credentials\.json|\.claude(/\.claude|/backups/\.claude)?\.json[^/]*|\.codex/(auth|\.credentials)\.json"
     r"|\.gemini/(oauth_creds\.json|mcp-oauth-tokens[^/]*|gemini-credentials\.json|\.env)"
+    r"|\.claude/\.config\.json|\.codex/secrets/.+|\.gemini/a2a-oauth-tokens\.json"
 )
 _TRANSCRIPTS = re.compile(
     r"\.claude/projects/([^/]+)/.+|\.gemini/tmp/([^/]+)/(?:chats/.+|logs\.json|checkpoint.*)"
-    r"|\.(?:claude|codex)/history\.jsonl|\.codex/(?:archived_)?sessions/.+\.jsonl.*",
+    r"|\.(?:claude|codex)/history\.jsonl|\.codex/(?:archived_)?sessions/.+\.jsonl.*"
+    r"|\.codex/(?:thread_history|state|logs)[_\d]*\.sqlite[^/]*|\.claude/file-history/.+/.+",
     re.DOTALL,
 )
 _TRANSCRIPT_FOLDERS = re.compile(r"\.claude/projects(/[^/]+)?|\.gemini/tmp(/[^/]+(/chats)?)?|\.codex/sessions[/\d]*")
