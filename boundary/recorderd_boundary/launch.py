@@ -79,7 +79,8 @@ class ObservedProcess:
             raise Refused(started.get("refused", "the observer stopped as it started"))
         self.pid: int = started["pid"]
         self._handle = handles[0]
-        self._others |= {self._observer, started["keeper"]}
+        self._keeper: int = started["keeper"]
+        self._others |= {self._observer, self._keeper}
         while (message := _receive(self._control)[0]).get("notice"):
             notify(message["notice"])
         if number := message.get("errno"):
@@ -111,7 +112,14 @@ class ObservedProcess:
             self._kill_observer()
             _is_ready(self._observer_handle, _SILENT_SECONDS)
         self.poll()
-        return {pid: name for pid, name in procfs.descendants(os.getpid()).items() if pid not in self._others}
+        alive = procfs.descendants(os.getpid())
+        live_on = {pid: name for pid, name in alive.items() if pid not in self._others}
+        if self._keeper in alive and not live_on:  # a container's first process may never collect it
+            with suppress(ProcessLookupError):
+                _is_ready(keeper := os.pidfd_open(self._keeper), _GRACE_SECONDS)
+                os.close(keeper)
+        self.poll()
+        return live_on
 
     def _kill_observer(self) -> None:
         with suppress(ProcessLookupError):
