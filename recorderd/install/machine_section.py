@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import socket
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -97,6 +98,15 @@ def bytecode_folders(read: Iterable[str]) -> set[str]:
     ends = ("/usr/**", "/lib/**", "/versions/**", "/installs/**", *(f"{folder}/**" for folder in sys.path if folder))
     holding = (tree for tree in trees if tree.endswith(ends))
     return {f"{tree}/__pycache__{rest}" for tree in holding for rest in ("", "/*")}
+
+
+def repository() -> set[str]:
+    """For the policy's own `paths` too: a linked worktree or a submodule has its git folder outside the project."""
+    with suppress(OSError, subprocess.CalledProcessError):
+        if os.path.isfile(".git"):
+            found = subprocess.run(["git", "rev-parse", "--git-common-dir"], capture_output=True, check=True)
+            return set(_under(os.fsdecode(found.stdout).removesuffix("\n"), ". ./"))
+    return set()
 
 
 def editors_state() -> set[str]:

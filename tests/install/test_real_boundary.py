@@ -88,3 +88,13 @@ def test_building_testing_and_committing_a_project_is_quiet_and_reading_a_creden
     shutil.rmtree(machine.data / "records")
     machine.run("recorderd", "run", "--", "sh", "-c", "cat README.md CLAUDE.md sub/* ~/.ssh/id_ed25519")
     assert outside(machine) == [f"read tool {HOME}/.ssh/id_ed25519"]
+
+
+def test_committing_in_a_linked_worktree_is_quiet_and_reading_the_main_one_is_not(machine):
+    machine.write(".gitconfig", "[user]\nname = Dev\nemail = dev@example.org\n")
+    machine.run("sh", "-c", f"{COMMIT} && git worktree add -q ../branch")
+    machine.run("recorderd", "admission", "init", "--boundary", cwd=f"{HOME}/branch")
+
+    job = "touch a && git add a && git commit -qm second && git status && cat ../project/README.md"
+    machine.run("recorderd", "run", "--", "sh", "-c", job, cwd=f"{HOME}/branch")
+    assert outside(machine) == [f"read tool {HOME}/project/README.md"]
