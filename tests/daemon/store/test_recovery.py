@@ -126,7 +126,7 @@ def test_a_full_disk_loses_no_acknowledged_line_and_fails_the_health_check(proce
 
         (disk / "ballast").unlink()
         daemon.hook({"session_id": "s", "hook_event_name": "After"})
-        assert daemon.events() == ["RecorderKey", *["Ping"] * acknowledged, "Spooled", "After"]
+        assert daemon.events() == ["RecorderKey", *["Ping"] * acknowledged, "After", "Spooled"]  # live goes first
         assert acknowledged > 50
         verdict(daemon.record())
         daemon.stop()
