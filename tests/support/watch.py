@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from recorderd_boundary.launch import Channels, Command, ObservedProcess
+from recorderd_boundary.launch import Channels, ObservedCommand, ObservedProcess
 from recorderd_boundary.observer import Setup
 from recorderd_format.observations import Surroundings, Welcome
 
@@ -18,7 +18,9 @@ setup = Setup(
 )
 before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
 channels = Channels(None, os.open(spool, os.O_RDWR | os.O_CREAT | os.O_TRUNC), 2)
-process = ObservedProcess(Command(argv, os.environ, before), setup, channels, lambda text: print(text, file=sys.stderr))
+process = ObservedProcess(
+    ObservedCommand(argv, os.environ, before), setup, channels, lambda text: print(text, file=sys.stderr)
+)
 while process.poll() is None:
     signal.sigtimedwait({signal.SIGCHLD}, 0.5)
 process.finish()
