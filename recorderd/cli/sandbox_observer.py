@@ -27,6 +27,7 @@ def _in_sandbox(_: click.Context, __: click.Parameter, path: str) -> str:
 
 _hook_mount = click.option(
     "--hook-mount",
+    type=filled,
     metavar="DIR",
     default="/run/hook",
     show_default=True,

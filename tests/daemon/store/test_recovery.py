@@ -164,8 +164,11 @@ def test_200_kills_under_16_parallel_hooks_leave_each_event_in_its_record_exactl
 
     assert [path.stem for path in daemon.all_records()] == ["s0", "s1", "s2", "s3"]
     for number, calls in enumerate(sent):
-        recorded = [line["tool"]["use_id"] for line in daemon.lines(f"s{number % 4}") if "tool" in line]
-        assert [call for call in recorded if call.startswith(f"call-{number}-")] == calls
+        lines = [line for line in daemon.lines(f"s{number % 4}") if line.get("tool", {}).get("use_id") in calls]
+        assert sorted(line["tool"]["use_id"] for line in lines) == sorted(calls)
+        for late in (False, True):  # a live event overtakes those in the spool, and each kind keeps its order
+            order = [calls.index(line["tool"]["use_id"]) for line in lines if ("late" in labels(line)) == late]
+            assert order == sorted(order)
     for path in daemon.all_records():
         verdict(path)
     assert sum(map(len, sent)) > 200
