@@ -95,6 +95,8 @@ class Machine:
         """`scripts` are for the model (see model.py). A `status` of None takes any."""
         asked = {"args": list(map(str, argv)), "env": {**self.env, **(env or {})}, "cwd": cwd, "scripts": scripts or {}}
         print(json.dumps(asked), file=self._process.stdin, flush=True)
-        done = subprocess.CompletedProcess(argv, *json.loads(self._process.stdout.readline()))
+        *outcome, received = json.loads(self._process.stdout.readline())
+        done = subprocess.CompletedProcess(argv, *outcome)
+        done.received = received  # the path, headers and body of each request to the model
         assert status in (None, done.returncode), done.stdout + done.stderr
         return done

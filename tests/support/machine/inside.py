@@ -43,7 +43,8 @@ def main():
             done = subprocess.run(**asked, stdin=subprocess.DEVNULL, stdout=out, stderr=err, timeout=200)
             out.seek(0)
             err.seek(0)
-            print(json.dumps([done.returncode, out.read(), err.read()]), flush=True)
+            print(json.dumps([done.returncode, out.read(), err.read(), server.received]), flush=True)
+        server.received.clear()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A scripted model server on loopback: Anthropic Messages, OpenAI Responses and Gemini (SSE).
+"""A scripted model server on loopback: Anthropic Messages, OpenAI Responses and Gemini (SSE), and Chat Completions.
 
 `scripts` maps a name to a list of steps. The last "[script:NAME]" in the user's text picks
 the script; each request that offers tools takes its next step. A step is a string (final
@@ -92,6 +92,19 @@ def openai(step, body):
     }
 
 
+def chat_completion(step, body):
+    message = {"role": "assistant", "content": step if isinstance(step, str) else None}
+    if not isinstance(step, str):
+        functions = [{"name": name, "arguments": json.dumps(args)} for name, args in step]
+        message["tool_calls"] = [{"id": f"call_{next(ids):04}", "type": "function", "function": f} for f in functions]
+    return {
+        "id": f"chatcmpl-{next(ids):04}",
+        "model": body["model"],
+        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+        "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15},
+    }
+
+
 def gemini(step, body):
     parts = (
         [{"text": step}]
@@ -121,12 +134,15 @@ class Handler(BaseHTTPRequestHandler):
         if "count_tokens" in self.path or "countTokens" in self.path:
             return self.reply(200, '{"input_tokens":10,"totalTokens":10}')
         body = json.loads(raw)
+        self.server.received.append({"path": self.path, "headers": dict(self.headers), "body": body})
         names = re.findall(r"\[script:([\w-]+)\]", "\n".join(user_text(body)))
         side_query = "/responses" not in self.path and not body.get("tools")
         steps = self.server.scripts.get(names[-1]) if names and not side_query else None
         step = steps.pop(0) if steps else "ok"
         if isinstance(step, int):
             return self.reply(step, '{"type":"error","error":{"type":"invalid_request_error","message":"scripted"}}')
+        if "/chat/completions" in self.path:
+            return self.reply(200, json.dumps(chat_completion(step, body)))
         dialect = anthropic if "/messages" in self.path else openai if "/responses" in self.path else gemini
         if ":generateContent" in self.path:
             return self.reply(200, json.dumps(next(gemini(step, body))))
@@ -142,7 +158,7 @@ class Handler(BaseHTTPRequestHandler):
 
 def serve(scripts):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.scripts = scripts
+    server.scripts, server.received = scripts, []
     server.url = f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return server
