@@ -68,7 +68,7 @@ def replace(path: StrPath, data: bytes | Iterable[bytes], mode: int = 0o600) -> 
     sync_path(parent(path))
 
 
-def create(path: StrPath, data: bytes, mode: int = 0o600) -> bool:
+def create(path: StrPath, data: bytes | Iterable[bytes], mode: int = 0o600) -> bool:
     """Write a file unless it exists. Of several that race exactly one gets True, and nobody sees half a file."""
     draft = _draft(path, data, mode)
     try:

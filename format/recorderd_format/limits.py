@@ -122,6 +122,15 @@ REPORT_OBSERVATIONS = 10_000  # observations inside, and again outside, in a rep
 REPORT_STEP_OBSERVATIONS = 50  # observations inside, under one step of a report
 SHOWN_VALUE_CHARS = 4 * KIB  # one value in a timeline
 
+# Packs and stores
+PACK_MEMBERS = 250_000  # files in one pack
+PACK_DIRECTORY_BYTES = 48 * MIB  # a pack's central directory
+PACK_NAME_CHARS = 1024  # a member's name
+PACK_RATIO = 100  # what a pack unpacks to, over its size
+PACK_SMALL_BYTES = 16 * MIB  # what any pack may unpack to
+STORE_RETRIES = 4  # of one request to a store
+STORE_RETRY_SECONDS = 60  # after which a request is not tried again
+
 # The journal
 JOURNAL_LINE_BYTES = 1024 * MIB  # one line
 JOURNAL_SNAPSHOT_BYTES = 256 * KIB  # file bodies inlined in a snapshot

@@ -1,7 +1,7 @@
 """Where records and their companions are kept. The checker reads them through a `Storage` and in no other way."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from pathlib import Path
 from typing import IO, NamedTuple, Protocol
@@ -17,6 +17,7 @@ _OWN_PREFIXES = (DataFolder("/").log.name, DataFolder("/").hook_dir.name)
 
 class EntryKind(Enum):
     FILE = auto()
+    PACK = auto()  # a ZIP file, which is walked like a folder
     SPECIAL = auto()  # a pipe, a socket, a device, or a link that leads nowhere
     FOLDER_LINK = auto()  # not followed
     UNLISTED = auto()  # a folder that cannot be listed
@@ -87,6 +88,29 @@ def _contents(folder: _Folder) -> list[Entry | _Folder]:
         else:
             found.append(_neither(entry.path, aside))
     return found
+
+
+def entries_named(folder: str, paths: Sequence[str]) -> Iterator[Entry]:
+    """What a walk would find in a folder with these paths in it. One that ends with a slash is a folder's."""
+    parents = {path.rpartition("/")[0] for path in paths}
+    folders = {"/".join(parts[:end]) for parts in (p.split("/") for p in parents) for end in range(1, len(parts) + 1)}
+    roots = (name.removesuffix("records") for name in folders if f"/{name}".endswith("/records"))
+    data_folders = {root for root in roots if any(root + part in folders for part in _DATA_FOLDERS)}
+    own: set[str] = set()
+    for path in paths:
+        above, aside = "", False
+        for part in path.split("/"):
+            if part and above in data_folders and part != "records" and _is_own(part):
+                break
+            aside = aside or part.startswith(".") or (above in data_folders and part != "records" and above + part != path)
+            above += f"{part}/"
+        else:
+            if part:
+                yield Entry(f"{folder}/{path}", EntryKind.OWN if is_draft(part) else EntryKind.FILE, aside)
+            continue
+        if above + part not in own:
+            own.add(above + part)
+            yield Entry(f"{folder}/{above}{part}", EntryKind.OWN)
 
 
 def _is_own(name: str) -> bool:

@@ -1,0 +1,135 @@
+"""Objects in a store, by URL. obstore takes the endpoint and the credentials from the environment.
+
+A store that fails raises `Unreachable`, which is no `OSError`, so that no reader takes it for a verdict on a file.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from recorderd_format import limits
+from recorderd_format.errors import BadData, RecorderdError, Unreachable
+
+T = TypeVar("T")
+SCHEMES = ("s3", "s3a", "gs", "az", "azure", "abfs", "abfss", "adl", "https", "http")
+_SETTINGS = ("AWS_", "GOOGLE_", "AZURE_")
+
+_runtime_pid: int | None = None  # the process in which obstore's threads run
+_fetchers: dict[int, "subprocess.Popen[bytes]"] = {}  # by the forked process that each serves
+
+
+class ObjectInfo(NamedTuple):
+    size: int
+    version: str  # changes when the object does
+
+
+def listing(url: str) -> dict[str, ObjectInfo]:
+    """All objects under a prefix, by URL."""
+    return _call(_listing, url)
+
+
+def info(url: str) -> ObjectInfo | None:
+    return _call(_info, url)
+
+
+def read_range(url: str, start: int, count: int) -> bytes:
+    """The range must lie within the object."""
+    if len(data := _call(_read_range, url, start, count)) != count:
+        raise Unreachable(f"the store gave {len(data):,} of {count:,} bytes of {url}; try again")
+    return data
+
+
+def create(url: str, source: Path) -> bool:
+    return _call(_create, url, source)
+
+
+def _listing(store: Any, root: str, key: str) -> dict[str, ObjectInfo]:
+    return {f"{root}/{meta['path']}": _info_of(meta) for page in store.list(key or None, chunk_size=1000) for meta in page}
+
+
+def _info(store: Any, root: str, key: str) -> ObjectInfo | None:
+    with suppress(FileNotFoundError):
+        return _info_of(store.head(key)) if key else None
+    return None
+
+
+def _info_of(meta: dict[str, Any]) -> ObjectInfo:
+    return ObjectInfo(meta["size"], f"{meta['e_tag']} {meta['last_modified'].timestamp():.0f}")
+
+
+def _read_range(store: Any, root: str, key: str, start: int, count: int) -> bytes:
+    return bytes(store.get_range(key, start=start, length=count))
+
+
+def _create(store: Any, root: str, key: str, source: Path) -> bool:
+    from obstore.exceptions import AlreadyExistsError
+
+    try:
+        store.put(key, source, mode="create")
+    except AlreadyExistsError:
+        return False
+    return True
+
+
+def _call(operation: Callable[..., T], url: str, *arguments: object) -> T:
+    global _runtime_pid
+    if (_runtime_pid := _runtime_pid or os.getpid()) != os.getpid():
+        return _call_from_fork(operation, url, *arguments)
+    try:
+        from obstore.exceptions import BaseError
+    except ImportError:
+        raise BadData("an object store needs obstore: pip install 'recorderd[store]'") from None
+    scheme, _, rest = url.partition("://")
+    host, _, key = rest.partition("/")
+    settings = tuple(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
+    try:
+        return operation(_store(root := f"{scheme}://{host}", settings), root, key, *arguments)
+    except (BaseError, OSError, ValueError) as error:
+        why = " ".join(str(error).partition("Debug source:")[0].split())[:600]
+        raise Unreachable(f"the store failed at {url}: {why}") from None
+
+
+@lru_cache(maxsize=8)
+def _store(root: str, settings: object) -> Any:
+    """`settings` is only the cache's key: a program may change its environment."""
+    from obstore.store import from_url
+
+    patience = timedelta(seconds=limits.STORE_RETRY_SECONDS)
+    options: Any = {"client_options": {"allow_http": True}} if root.startswith("http://") else {}
+    return from_url(root, retry_config={"max_retries": limits.STORE_RETRIES, "retry_timeout": patience}, **options)
+
+
+def _call_from_fork(operation: Callable[..., T], url: str, *arguments: object) -> T:
+    """A fork has none of obstore's threads, and would wait for them for ever. So a new process works for it."""
+    if not (fetcher := _fetchers.get(os.getpid())):
+        command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
+        fetcher = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        _fetchers[os.getpid()] = fetcher
+    assert fetcher.stdin and fetcher.stdout
+    try:
+        pickle.dump((operation, url, *arguments), fetcher.stdin)
+        fetcher.stdin.flush()
+        answer: T | RecorderdError = pickle.load(fetcher.stdout)
+    except (OSError, EOFError, pickle.UnpicklingError):
+        raise Unreachable(f"the process that read {url} has ended; try again") from None
+    if isinstance(answer, RecorderdError):
+        raise answer
+    return answer
+
+
+def _serve() -> None:
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            try:
+                answer = _call(*pickle.load(sys.stdin.buffer))
+            except RecorderdError as error:
+                answer = error
+            pickle.dump(answer, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
