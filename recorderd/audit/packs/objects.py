@@ -51,7 +51,9 @@ def create(url: str, source: Path) -> bool:
 
 
 def _listing(store: Any, root: str, key: str) -> dict[str, ObjectInfo]:
-    return {f"{root}/{meta['path']}": _info_of(meta) for page in store.list(key or None, chunk_size=1000) for meta in page}
+    return {
+        f"{root}/{meta['path']}": _info_of(meta) for page in store.list(key or None, chunk_size=1000) for meta in page
+    }
 
 
 def _info(store: Any, root: str, key: str) -> ObjectInfo | None:

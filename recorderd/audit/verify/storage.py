@@ -102,7 +102,9 @@ def entries_named(folder: str, paths: Sequence[str]) -> Iterator[Entry]:
         for part in path.split("/"):
             if part and above in data_folders and part != "records" and _is_own(part):
                 break
-            aside = aside or part.startswith(".") or (above in data_folders and part != "records" and above + part != path)
+            aside = (
+                aside or part.startswith(".") or (above in data_folders and part != "records" and above + part != path)
+            )
             above += f"{part}/"
         else:
             if part:
