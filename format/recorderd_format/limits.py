@@ -64,6 +64,18 @@ CONTAINER_STATE_BYTES = 1 * MIB  # what an OCI runtime sends with a listener
 OBSERVER_SPOOL_BYTES = 256 * MIB  # what the observer keeps while the daemon is away
 OBSERVED_BYTES = 1024 * MIB  # observations in one boundary record, by default; those inside may take three quarters
 
+# The gateway
+GATEWAY_REQUEST_BYTES = 128 * MIB  # a request that is read, decompressed; a larger one is only relayed
+GATEWAY_JSON_VALUES = 4_000_000  # commas and opening brackets in it
+GATEWAY_ANSWER_BYTES = 128 * MIB  # an answer that is read, decompressed
+GATEWAY_ROUTE_BACKLOG_BYTES = 256 * MIB  # one run's or sandbox's calls that are in flight or not yet written
+GATEWAY_BACKLOG_BYTES = 1024 * MIB  # those of all together
+GATEWAY_HEADER_BYTES = 64 * KIB  # a request's first line, and each header
+GATEWAY_ID_CHARS = 200  # an id or a kind of error that is taken from a header or an answer
+GATEWAY_CONNECTIONS = 4096  # from clients
+GATEWAY_CONNECT_SECONDS = 60  # connecting to an upstream
+GATEWAY_CLOSE_SECONDS = 30  # writing what is left when a run or sandbox ends
+
 # Every HTTP server
 HTTP_REQUEST_SECONDS = 10.0  # a connection's first headers, and any request's body
 HTTP_IDLE_SECONDS = 75.0  # from an answer to the end of the next request's headers

@@ -1,0 +1,37 @@
+"""Which headers pass, and the few that are read."""
+
+from contextlib import suppress
+
+from multidict import CIMultiDict, MultiMapping
+
+from recorderd_format import limits
+from recorderd_gateway.sinks import Origin
+from recorderd_journal.reader import loads
+
+# These describe one connection (RFC 9110, 7.6.1), so each side has its own.
+_ONE_HOP = frozenset(
+    "connection expect host keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
+    "transfer-encoding upgrade".split()
+)
+
+
+def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
+    named = {name.strip().lower() for value in headers.getall("Connection", ()) for name in value.split(",")}
+    dropped = _ONE_HOP | (named - {"content-length"})  # without its length, a body could pass for a second request
+    return CIMultiDict([(name, value) for name, value in headers.items() if name.lower() not in dropped])
+
+
+def origin_of(headers: MultiMapping[str]) -> Origin:
+    if session := headers.get("x-claude-code-session-id"):
+        agent, kind = headers.get("x-claude-code-agent-id"), headers.get("x-claude-code-request-class")
+    else:  # Codex CLI, whose main thread has the session's id
+        session, thread, kind = headers.get("session-id"), headers.get("thread-id"), None
+        agent = thread if thread != session else None
+        with suppress(ValueError, RecursionError, AttributeError):
+            kind = loads(headers.get("x-codex-turn-metadata", "{}").encode()).get("request_kind")
+    return Origin(identifier(session), identifier(agent), identifier(kind))
+
+
+def identifier(value: object) -> str:
+    """Empty for what is too long or not printable."""
+    return value if isinstance(value, str) and len(value) <= limits.GATEWAY_ID_CHARS and value.isprintable() else ""

@@ -1,0 +1,127 @@
+"""Sends a request on to the provider, as its client would have."""
+
+import os
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import cached_property
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import aiohttp
+from yarl import URL
+
+from recorderd_format import limits
+from recorderd_format.errors import BadData, Unreachable
+from recorderd_gateway.headers import end_to_end
+from recorderd_gateway.responders import HttpRequest, HttpResponse
+from recorderd_net.urls import is_loopback
+
+# Those of OpenSSL, Node, Codex CLI and Python's clients.
+CA_FILES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+class Upstream:
+    """A `Responder`. `environment` is the client's, for its proxy and CA variables. Bad values raise `BadData`."""
+
+    def __init__(self, url: str, environment: Mapping[str, str] = os.environ) -> None:
+        self.url = _base_url(url)
+        self.base_path = self.url.raw_path.rstrip("/")
+        self._proxy = _proxy(self.url, environment)
+        self._trust = {name: path for name in (*CA_FILES, "SSL_CERT_DIR") if (path := environment.get(name))}
+        self._session: aiohttp.ClientSession | None = None
+
+    @asynccontextmanager
+    async def respond(self, request: HttpRequest) -> AsyncIterator[HttpResponse]:
+        self._session = self._session or self._connect()
+        path, _, query = request.target.partition("?")
+        # Built from parts and never parsed, so nothing in a target can name a host.
+        url = URL.build(
+            scheme=self.url.scheme,
+            authority=self.url.raw_authority,
+            path=self.base_path + path,
+            query_string=query,
+            encoded=True,
+        )
+        try:
+            response = await self._session.request(
+                request.method,
+                url,
+                headers=request.headers,
+                data=request.body,
+                allow_redirects=False,
+                proxy=self._proxy,
+            )
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
+            raise Unreachable(f"{self.url.host_port_subcomponent} cannot be reached: {_cause(error)}") from None
+        async with response:  # which closes the connection unless the answer is whole, and so cancels the call
+            yield HttpResponse(
+                response.status, response.reason, end_to_end(response.headers), response.content.iter_any()
+            )
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    def _connect(self) -> aiohttp.ClientSession:
+        secure = "https" in (self.url.scheme, self._proxy and self._proxy.scheme)
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls if secure else True),
+            # How long an answer may take is for the client to say, by hanging up.
+            timeout=aiohttp.ClientTimeout(sock_connect=limits.GATEWAY_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            auto_decompress=False,
+            max_line_size=limits.GATEWAY_HEADER_BYTES,
+            max_field_size=limits.GATEWAY_HEADER_BYTES,
+        )
+        session._retry_connection = False  # retrying is for the client too
+        return session
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        for name, path in self._trust.items():
+            context.load_verify_locations(*((None, path) if name == "SSL_CERT_DIR" else (path,)))
+        return context
+
+
+def _base_url(text: str) -> URL:
+    """The text may hold a credential, so no message quotes it."""
+    try:
+        url = URL(text.strip())
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise BadData("an upstream must be a URL such as https://api.anthropic.com")
+    if url.raw_user or url.raw_password or url.raw_query_string or url.raw_fragment:
+        raise BadData(f"the URL of the upstream {url.host} has a user, a query or a fragment, which cannot be relayed")
+    return url
+
+
+def _proxy(url: URL, environment: Mapping[str, str]) -> URL | None:
+    def variable(name: str) -> str:
+        return (environment.get(name) or environment.get(name.upper()) or "").strip()
+
+    text = variable(f"{url.scheme}_proxy") or variable("all_proxy")
+    host = url.host or ""
+    if not text or is_loopback(host) or proxy_bypass_environment(f"{host}:{url.port}", {"no": variable("no_proxy")}):
+        return None
+    try:
+        proxy = URL(text if "://" in text else f"http://{text}")
+    except ValueError:
+        proxy = URL()
+    if proxy.scheme not in ("http", "https") or not proxy.host:
+        raise BadData(f"{url.scheme}_proxy or all_proxy is not an HTTP proxy's URL, such as http://proxy:3128")
+    return proxy
+
+
+def _cause(error: Exception) -> str:
+    """aiohttp's own messages quote the URL, whose query may hold a key."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered HTTP {error.status}"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return f"its certificate is not trusted ({getattr(error.certificate_error, 'verify_message', '')})"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        who = "the proxy: " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+        return f"{who}{error.strerror or type(error.os_error).__name__}"
+    return f"no connection within {limits.GATEWAY_CONNECT_SECONDS} s"
