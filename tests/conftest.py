@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import SHARED, users
+from tests.support import SHARED, need, users
+from tests.support.browser import Browser
 from tests.support.daemon import Daemon
 from tests.support.processes import Processes
 
@@ -74,3 +75,11 @@ public_bin = pytest.fixture(scope="session")(users.public_install)
 def daemon(processes, folder):
     """A daemon with no admission."""
     return Daemon(processes, folder)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    need("chromium")
+    started = Browser()
+    yield started
+    started.stop()

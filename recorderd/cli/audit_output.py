@@ -25,7 +25,6 @@ from recorderd_format.text import counted, some
 T = TypeVar("T")
 COLOURS = {0: "green", 3: "yellow", 1: "red"}
 _PIECES_A_WRITE = 4096
-_GATE_COLOURS = {"PASS": "green", "FAIL": "red", "NONE": None}
 
 
 def write_output(path: Path, chunks: Iterable[str], mode: int = 0o644) -> None:
@@ -75,8 +74,9 @@ def print_missing(totals: Totals, *, err: bool = False) -> None:
         say(f"MISSING: {what}", "red", err=err)
     for what in overview.unread(totals):
         say(f"NOT READ: {what}", "red", err=err)
-    for fork in totals.forks:
-        say(f"FAILED: {sentences.forked(fork)}", "red", err=err)
+    for fork in totals.forks.items():
+        say(f"FAILED: {sentences.forked(*fork)}", "red", err=err)
+        say(f"    {sentences.AFTER_A_FORK}", err=err)
     for why in totals.unanswered:
         say(f"FAILED: no list of sessions: {why}", "red", err=err)
 
@@ -86,14 +86,20 @@ def print_not_checked(doubts: Iterable[str]) -> None:
         say(f"Not checked: {doubt}", err=True)
 
 
+def print_headline(verdict: Verdict) -> None:
+    colour = "yellow" if verdict.ok and sentences.shortcomings(verdict) else COLOURS[verdict.exit_code]
+    say(f"{verdict.file}: {sentences.headline(verdict)}", colour)
+
+
 def print_verdict(verdict: Verdict) -> None:
-    say(f"{verdict.file}: {sentences.headline(verdict)}", COLOURS[verdict.exit_code])
+    print_headline(verdict)
     print_failures(verdict.failures)
     say()
     for gate, state in verdict.gates.items():
         in_part = gate == Gate.KEY_PIN and state == "PASS" and not verdict.pinned
         remark = "one key throughout, and none was pinned" if in_part else verdict.skipped.get(gate, "")
-        click.echo(f"  {gate:13}{click.style(state, _GATE_COLOURS[state])}  {remark}".rstrip())
+        colour = {"PASS": "green" if verdict.ok else None, "FAIL": "red"}.get(state)
+        click.echo(f"  {gate:13}{click.style(state, colour)}  {remark}".rstrip())
     if verdict.summary.last:
         print_section("What happened" if verdict.ok else "What the record claims", _what_happened(verdict))
     if not (verdict.is_boundary and verdict.boundary):

@@ -56,8 +56,6 @@ def report(
     placements: dict[str, Placement] = {}  # the latest few, since the sessions of one run share theirs
     for verdict, steps in audit_output.with_progress(verify_each(records, demands, _whole), len(records)):
         values = {step.seq: found for step in steps if (found := disclosed.values(step))}
-        if not verdict.ok:
-            values = {seq: [value.unproven() for value in found] for seq, found in values.items()}
         totals.add(brief := BriefVerdict.of(verdict))
         if brief.annex and verdict.ok and _has_a_session_among(verdict, listed):
             continue

@@ -94,7 +94,7 @@ def show(
             audit_output.print_observed(verdict.boundary, outside=follow)
         audit_output.print_remarks(verdict)
         say()
-        say(f"{verdict.file}: {sentences.headline(verdict)}", audit_output.COLOURS[verdict.exit_code])
+        audit_output.print_headline(verdict)
         audit_output.print_failures(verdict.failures)
         for fault in faults:
             say(f"FAILED: {fault}", "red")

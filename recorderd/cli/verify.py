@@ -12,22 +12,12 @@ from recorderd.audit.collection.totals import BriefVerdict, Totals
 from recorderd.audit.collection.verifier import RecordCheck, verify_each
 from recorderd.audit.render import overview
 from recorderd.audit.render.sentences import at_least, outside_counts, with_remarks
-from recorderd.audit.verify.failure import FailureKind
 from recorderd.cli import audit_output
 from recorderd.cli.audit_options import demand_options, records_to_check
 from recorderd.cli.audit_output import COLOURS
 from recorderd.cli.options import dir_option, json_option, span_options
 from recorderd.cli.printing import print_json, say
 from recorderd_format.spans import Span
-from recorderd_format.text import counted
-
-_KINDS = {
-    FailureKind.CONTRADICTION: "with a contradiction",
-    FailureKind.GAP: "with a gap",
-    FailureKind.CLOCK: "with a clock fault",
-    FailureKind.UNREADABLE: "unreadable",
-    FailureKind.UNSUPPORTED: "unsupported",
-}
 
 
 @click.command()
@@ -82,33 +72,9 @@ def _print_totals(totals: Totals, outside: list[BriefVerdict], demands: Demands,
     audit_output.print_problems(totals)
     if outside or totals.exit_code:
         say()
-    counts = totals.counts
-    least = at_least(counts["lost_events"])
-    size = (
-        f"{counted(totals.records, 'record')}, {counted(counts['lines'], 'line')}, "
-        f"{least}{counted(counts['calls'], 'call')}"
-    )
-    say(f"{'FAILED' if totals.exit_code == 1 else 'INTACT'}: {size}", COLOURS[totals.exit_code])
-    what = "calls or observations" if counts["boundary_records"] else "calls"
-    say(f"  {totals.intact:,} intact, {least}{totals.with_outside:,} of them with {what} outside the admission")
-    if boundaries := counts["boundary_records"]:
-        seen = f"{counted(counts['observations'], 'observation')}, {counts['observations_outside']:,} outside"
-        say(f"  {counted(boundaries, 'boundary record')}: {seen}")
-    for kind, text in _KINDS.items():
-        if totals.kinds[kind] or kind in (FailureKind.CONTRADICTION, FailureKind.GAP):
-            say(f"  {totals.kinds[kind]:,} {text}")
-    if totals.forks:
-        say(f"  {len(totals.forks):,} contradicted by another record")
-    if totals.missing or (demands.ask_witness and not totals.unanswered):
-        later = len(totals.completeness.successors)
-        say(
-            f"  {len(totals.missing):,} missing" + f", with {counted(later, 'successor key')} asked about" * bool(later)
-        )
-    for url, others in totals.completeness.under_other_keys.items():
-        if others is not None:
-            say(f"  {others:,} seen under other keys by {url}", "yellow" if others else None)
-    if totals.survey.unread:
-        say(f"  {len(totals.survey.unread):,} not read, that may hold records")
+    say(overview.headline(totals), COLOURS[totals.exit_code or 3 * bool(totals.counts["not_closed"])])
+    for line in overview.figures(totals, demands):
+        say(f"  {line}")
     audit_output.print_section("Notes", overview.notes(totals))
     audit_output.print_section("Not checked", overview.not_checked(totals, demands, span))
     audit_output.print_section("Warning", totals.warnings, "yellow")

@@ -78,7 +78,8 @@ class Totals:
     failed: list[tuple[str, FailureKind, list[Failure]]] = field(default_factory=list)  # each record's file first
     with_outside: int = 0
     counts: Counter[str] = field(default_factory=Counter)
-    forks: list[tuple[str, str]] = field(default_factory=list)  # two files that tell one session differently
+    # Two files that tell one session differently, and the first line that differs if both are copies of one record
+    forks: dict[tuple[str, str], int | None] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)
     _boundaries: set[str] = field(default_factory=set)
     _longest: dict[object, tuple[int, str, str | None]] = field(default_factory=dict)
@@ -127,7 +128,7 @@ class Totals:
         for place in filter(self._sessions.__contains__, places):
             for successor, count, head in self._awaited.pop(place, ()):
                 if (earlier := self._sessions[place]) and count and self._head_at(earlier, count) != head:
-                    self.forks.append((earlier, successor))
+                    self.forks[earlier, successor] = None
 
     @property
     def absent_predecessors(self) -> int:
@@ -151,7 +152,7 @@ class Totals:
             (lines, shorter, head), longer = sorted((other, copy))
             self._longest[brief.identity] = longer
             if self._head_at(longer[1], lines) != head:
-                self.forks.append((shorter, longer[1]))
+                self.forks[shorter, longer[1]] = self._first_difference(shorter, longer[1])
 
     @property
     def intact(self) -> int:
@@ -185,7 +186,7 @@ class Totals:
         found = {
             "totals": totals,
             "missing": self.missing,
-            "forks": self.forks,
+            "forks": list(self.forks),
             "unanswered": self.unanswered,
             "unread": [{"file": file, "why": why} for file, why in self.survey.unread.items()],
             "passed_over": [*self.survey.own, *self.survey.others],
@@ -193,6 +194,10 @@ class Totals:
             "under_other_keys": self.completeness.under_other_keys,
         }
         return {"ok": self.exit_code != 1, "exit_code": self.exit_code, **found}
+
+    def _first_difference(self, *copies: str) -> int | None:
+        pairs = enumerate(zip(*(read_lines(copy, self.survey.storage) for copy in copies), strict=False))
+        return next((seq for seq, (one, other) in pairs if one.get("hash") != other.get("hash")), None)
 
     def _head_at(self, record: str, count: int) -> object:
         lines = enumerate(read_lines(record, self.survey.storage), 1)

@@ -1,5 +1,6 @@
 """Values to show beside a record's steps, each compared with its fingerprint first."""
 
+import json
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -39,6 +40,17 @@ class ShownValue(NamedTuple):
         text = self.value if isinstance(self.value, str) else canonical(self.value).decode()
         more = len(text) - limits.SHOWN_VALUE_CHARS
         return text if more <= 0 else f"{text[: limits.SHOWN_VALUE_CHARS]}… ({more:,} more characters)"
+
+    @property
+    def parts(self) -> list[tuple[str, str]]:
+        """All of it, laid out for a page: an object's members by name, and text as it was written."""
+        if self.value is None:
+            return [("", self.text)]
+        members = self.value.items() if isinstance(self.value, dict) and self.value else [("", self.value)]
+        return [
+            (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2))
+            for name, value in members
+        ]
 
 
 class ValuesFromDisclosures:

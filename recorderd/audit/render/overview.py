@@ -8,6 +8,7 @@ from itertools import islice
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.render import sentences
 from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.failure import FailureKind
 from recorderd_format import limits
 from recorderd_format.observations import COVERAGE
 from recorderd_format.spans import Span
@@ -30,6 +31,43 @@ _NOTES = {
     "not_witnessed": ("record", "not witnessed to the end"),
     "keys_in_reach": ("record", "where the agent may have been able to read the keys"),
 }
+_KINDS = {
+    FailureKind.CONTRADICTION: "with a contradiction",
+    FailureKind.GAP: "with a gap",
+    FailureKind.CLOCK: "with a clock fault",
+    FailureKind.UNREADABLE: "unreadable",
+    FailureKind.UNSUPPORTED: "unsupported",
+}
+
+
+def headline(totals: Totals) -> str:
+    counts, least = totals.counts, sentences.at_least(totals.counts["lost_events"])
+    state = "FAILED" if totals.exit_code == 1 else "INTACT"
+    size = f"{counted(counts['lines'], 'line')}, {least}{counted(counts['calls'], 'call')}"
+    unclosed = f"; {counts['not_closed']:,} NOT CLOSED" if counts["not_closed"] else ""
+    return f"{state}: {counted(totals.records, 'record')}, {size}{unclosed}"
+
+
+def figures(totals: Totals, demands: Demands) -> Iterator[str]:
+    counts, least = totals.counts, sentences.at_least(totals.counts["lost_events"])
+    what = "calls or observations" if counts["boundary_records"] else "calls"
+    yield f"{totals.intact:,} intact, {least}{totals.with_outside:,} of them with {what} outside the admission"
+    if boundaries := counts["boundary_records"]:
+        seen = f"{counted(counts['observations'], 'observation')}, {counts['observations_outside']:,} outside"
+        yield f"{counted(boundaries, 'boundary record')}: {seen}"
+    for kind, text in _KINDS.items():
+        if totals.kinds[kind] or kind in (FailureKind.CONTRADICTION, FailureKind.GAP):
+            yield f"{totals.kinds[kind]:,} {text}"
+    if totals.forks:
+        yield f"{len(totals.forks):,} contradicted by another record"
+    if totals.missing or (demands.ask_witness and not totals.unanswered):
+        later = len(totals.completeness.successors)
+        yield f"{len(totals.missing):,} missing" + f", with {counted(later, 'successor key')} asked about" * bool(later)
+    for url, others in totals.completeness.under_other_keys.items():
+        if others is not None:
+            yield f"{others:,} seen under other keys by {url}"
+    if totals.survey.unread:
+        yield f"{len(totals.survey.unread):,} not read, that may hold records"
 
 
 def notes(totals: Totals) -> Iterator[str]:

@@ -2,19 +2,17 @@
 
 import base64
 import hashlib
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from importlib.resources import files
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jinja2
 from markupsafe import Markup
 
 from recorderd.audit.collection.placement import Placement
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.disclosure.values import ShownValue
-from recorderd.audit.render import boundary_sentences, overview, sentences
+from recorderd.audit.render import boundary_sentences, pages, sentences
 from recorderd.audit.render.observed_rows import ObservedRows
 from recorderd.audit.render.timeline_chart import WIDTH, TimelineChart
 from recorderd.audit.verify.demands import Demands
@@ -25,20 +23,20 @@ from recorderd.version import __version__
 from recorderd_format.admission import LISTS
 from recorderd_format.exclusions import excluded_name
 from recorderd_format.lines import format_time, now_ms
-from recorderd_format.text import counted, printable
 
 PAGE_ROWS = 100
-_FLAG = re.compile(r"(--[a-z-]+)")
+Fork = tuple[tuple[str, str], int | None]  # an item of `Totals.forks`
 _NAMES_SHOWN = 24  # of each kind, beside the admission; the table has them all
+# Whoever holds the key can rebuild a record that passes the first eight, so none of them says "unchanged".
 _GATES = {
     Gate.FORMAT: "The file is a record of one session",
     Gate.KEY_PIN: "Every line names the one key",
-    Gate.CHAIN_ORDER: "No line was removed, added or moved",
-    Gate.ENTRY_HASH: "No line was edited",
-    Gate.SIGNATURE: "The recorder signed every line",
-    Gate.PQ_SIGNATURE: "Post-quantum signatures",
+    Gate.CHAIN_ORDER: "Each line names the one before it",
+    Gate.ENTRY_HASH: "Each line matches its own hash",
+    Gate.SIGNATURE: "Each line is signed by that key",
+    Gate.PQ_SIGNATURE: "Each line is signed by its post-quantum key",
     Gate.SEAL: "The seals fit the lines before them",
-    Gate.ADMISSION: "Calls are rightly marked inside or outside",
+    Gate.ADMISSION: "The marks inside and outside fit what the calls named",
     Gate.WITNESS: "Witnesses saw these very lines",
     Gate.TIMESTAMP: "An authority dated these very lines",
     Gate.BOUNDARY: "The boundary record and its sessions are all here",
@@ -69,8 +67,31 @@ class RecordSection:
         self.observed = ObservedRows(placement, verdict, steps)
         self.chart = TimelineChart(steps, verdict, self.observed.outside_during)
         self.touched = list(self._touched(steps))
+        self.tools = Counter(sentences.title(step) for step in steps if step.is_tool)
+        self.forks: list[Fork] = []  # with other records
         self._steps = steps
         self._values = values
+
+    @property
+    def failed(self) -> bool:
+        return not self.verdict.ok or bool(self.forks)
+
+    @property
+    def failing_line(self) -> int | None:
+        lines = [failure.line for failure in self.verdict.failures[:1]] + [line for _, line in self.forks]
+        return next((line for line in lines if line is not None), None)
+
+    @property
+    def state(self) -> tuple[str, str]:
+        """Its tone, and a word or two."""
+        if self.failed:
+            return "bad", "contradicted" if self.verdict.ok else "FAILED"
+        lacks = ["outside"] * bool(self.verdict.exit_code) + sentences.shortcomings(self.verdict)
+        return ("warn", ", ".join(lacks)) if lacks else ("good", "intact")
+
+    def rank(self) -> tuple[bool, bool, bool]:
+        """The worst come first."""
+        return not self.failed, not self.verdict.exit_code, self.state[0] == "good"
 
     def _touched(self, steps: Sequence[Step]) -> Iterator[ScopeRow]:
         admitted = (self.summary.admission or {}).get("scope")
@@ -93,7 +114,7 @@ class RecordSection:
             yield ScopeRow(kind, patterns, seen[:_NAMES_SHOWN], max(0, len(seen) - _NAMES_SHOWN))
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
-        failed_at = self.verdict.first_failure and self.verdict.first_failure.line
+        failed_at, failed = self.failing_line, self.failed
         for step in self._steps:
             if self.verdict.is_boundary and step.is_call:
                 yield from self._observed_rows(step)
@@ -112,7 +133,8 @@ class RecordSection:
                 sentences.outside_words(step.outside) if step.outside else (),
                 ", ".join(sentences.inside_names(step)),
                 ["the check fails here", *marks] if fails else marks,
-                self._values.get(step.seq, ()),
+                [value.unproven() if failed else value for value in self._values.get(step.seq, ())],
+                _listed(name for touched in (step.touched or {}).values() for name in touched),
             )
             yield from self._observed_rows(step)
 
@@ -122,10 +144,11 @@ class RecordSection:
             action, marks = boundary_sentences.action(seen), boundary_sentences.place(placed, in_timeline=here)
             style = "observed" + " under" * bool(placed.call and here) + " outside" * seen["outside"]
             beyond, inside = ([action], "") if seen["outside"] else ((), action)
-            yield style, "", seen["t"][11:19], "Observed", None, "", "", beyond, inside, marks, ()
+            named = _listed(seen.get(name) for name in ("path", "host", "address"))
+            yield style, "", seen["t"][11:19], "Observed", None, "", "", beyond, inside, marks, (), named
         if more := self.observed.left_out[step.seq]:
             rest = f"and {more:,} more, which recorderd show lists"
-            yield "observed under", "", "", "Observed", None, "", "", (), rest, (), ()
+            yield "observed under", "", "", "Observed", None, "", "", (), rest, (), (), ""
 
 
 def render(
@@ -135,46 +158,35 @@ def render(
 
     The page's policy lets no script or style run but its own.
     """
-    script, style, template = (
-        (files("recorderd.audit.render") / "templates" / name).read_text("utf-8")
-        for name in ("report.js", "report.css", "report.html")
-    )
-    environment = jinja2.Environment(
-        autoescape=True, finalize=_as_text, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters |= {
-        "counted": counted,
-        "number": "{:,}".format,
-        "moment": _moment,
-        "flags": _FLAG.split,
-        "labels": sentences.label_words,
-    }
-    return environment.from_string(template).generate(
-        sections=sections,
+    forks = defaultdict[str, list[Fork]](list)
+    for fork in totals.forks.items():
+        for file in fork[0]:
+            forks[file].append(fork)
+    for section in sections:
+        section.forks = forks[section.verdict.file]
+    environment = pages.environment()
+    script, style = (pages.TEMPLATES.get_source(environment, name)[0] for name in ("report.js", "report.css"))
+    return environment.get_template("report.html").generate(
+        sections=sorted(sections, key=RecordSection.rank),
         totals=totals,
         faults=faults,
         unknown=unknown,
         demands=demands,
         command=command,
-        words=sentences,
-        overview=overview,
-        boundary_words=boundary_sentences,
         gates=_GATES,
         width=WIDTH,
         page_rows=PAGE_ROWS,
-        made=f"{_moment(now_ms())} by recorderd {__version__}",
+        made=f"{pages.moment(now_ms())} by recorderd {__version__}",
         script=Markup(script),
         style=Markup(style),
         allow=_allowed,
     )
 
 
-def _as_text(value: object) -> object:
-    return printable(value) if type(value) is str else value
-
-
-def _moment(ms: int) -> str:
-    return f"{format_time(ms)[:19].replace('T', ' ')} UTC"
+def _listed(touched: Iterable[str | None]) -> str:
+    """For the filter by exact path or host."""
+    found = [name for name in touched if name]
+    return json.dumps(found, separators=(",", ":")) if found else ""
 
 
 def _allowed(source: str) -> str:

@@ -40,6 +40,11 @@ UNCHECKED = "under an unknown event name, and so without a scope check"
 LATE_WHILE_UP = "held back although the recorder was running: others may have been removed from the spool"
 INPUT_CHANGED = "changed between the call and its outcome"
 UNPINNED_WITNESSES = "Who the witnesses are: none was pinned (--witness-key), so the owner may have made them."
+AFTER_A_FORK = "Rely on neither until you know which one the witness saw: keep both, and check each with --ask-witness."
+NO_OUTCOME = (
+    "The runtime announced the call and reported no end. It may have been denied or cancelled, or may still be "
+    "running; Codex CLI reports none for a failed patch. It does not show that the call did not run."
+)
 SHELL_CALLS = "The files and hosts that shell calls touched beyond those they spell out: only a call's input is read."
 _RESERVED = {
     names.PARTIAL_PATH: "(call recorded in part)",
@@ -57,18 +62,28 @@ def headline(verdict: Verdict) -> str:
     if verdict.kind:
         return f"FAILED: {KINDS[verdict.kind]}"
     outside, observed = outside_counts(verdict.calls[1], verdict.observed_outside), verdict.boundary
+    intact = "INTACT"
+    if lacks := shortcomings(verdict):
+        intact += " but " + " and ".join(lacks).upper()
+    elif observed and not observed.closed:
+        intact += " SO FAR"
     if lost := verdict.summary.lost:
         beyond = f", and at least {outside} outside the admission" if outside else ""
-        return f"INTACT but INCOMPLETE, with {counted(lost, 'event')} lost{beyond}"
-    intact = "INTACT"
-    if verdict.unobserved or (observed and observed.uncovered):
-        intact += " but NOT OBSERVED" + " IN FULL" * bool(observed and observed.covered)
-    elif observed and verdict.summary.closed and not observed.closed:
-        intact += " SO FAR"
+        return f"{intact}, with {counted(lost, 'event')} lost{beyond}"
     if outside:
         return f"{intact}, with {outside} outside the admission"
     unchecked = verdict.summary.unchecked.count
     return f"{intact}, with {counted(unchecked, 'call')} that could not be checked" if unchecked else intact
+
+
+def shortcomings(verdict: Verdict) -> list[str]:
+    """Why an intact record may not tell all that happened."""
+    found, observed = ["incomplete"] if verdict.summary.lost else [], verdict.boundary
+    if not verdict.summary.closed:
+        found.append("not closed")
+    if verdict.unobserved or (observed and observed.uncovered):
+        found.append("not observed" + " in full" * bool(observed and observed.covered))
+    return found
 
 
 def outside_counts(calls: int, observations: int) -> str:
@@ -125,8 +140,9 @@ def missing(session: Mapping[str, Any]) -> str:
     return f"a session of {counted(session['count'], 'line')} that a witness saw {span} ({which})"
 
 
-def forked(files: tuple[str, str]) -> str:
-    return f"{files[0]} and {files[1]} tell one session in two ways, so one of them was rewritten or cut short"
+def forked(files: tuple[str, str], line: int | None) -> str:
+    where = "" if line is None else f" from line {line:,} on"
+    return f"{files[0]} and {files[1]} tell one session in two ways{where}, so one of them was rewritten or cut short"
 
 
 def marks(step: Step) -> list[str]:

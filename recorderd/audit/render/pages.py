@@ -1,0 +1,49 @@
+"""The templates' environment, in which an agent's text stays text."""
+
+import re
+
+import jinja2
+from markupsafe import Markup
+
+from recorderd.audit.render import boundary_sentences, overview, sentences
+from recorderd_format import limits
+from recorderd_format.lines import format_time
+from recorderd_format.text import counted, printable
+
+_FLAG = re.compile(r"(--[a-z-]+)")
+_LAYOUT = re.compile(r"(\r?\n|\t)")
+TEMPLATES = jinja2.PackageLoader("recorderd.audit.render")
+
+
+def environment(loader: jinja2.BaseLoader = TEMPLATES) -> jinja2.Environment:
+    made = jinja2.Environment(
+        loader=loader,
+        autoescape=True,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    made.filters |= {
+        "counted": counted,
+        "number": "{:,}".format,
+        "moment": moment,
+        "flags": _FLAG.split,
+        "labels": sentences.label_words,
+        "laid_out": laid_out,
+    }
+    made.globals |= {"words": sentences, "overview": overview, "boundary_words": boundary_sentences, "limits": limits}
+    return made
+
+
+def moment(ms: int) -> str:
+    return f"{format_time(ms)[:19].replace('T', ' ')} UTC"
+
+
+def laid_out(text: str) -> Markup:
+    """Line breaks and tabs stay what they are. Any other control character is spelt out."""
+    return Markup().join(part if n % 2 else printable(part) for n, part in enumerate(_LAYOUT.split(text)))
+
+
+def _as_text(value: object) -> object:
+    return printable(value) if type(value) is str else value
