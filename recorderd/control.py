@@ -28,6 +28,7 @@ class Sandbox(TypedDict):
     boundary: str | None  # the session id of its boundary record, if its policy asks for one
     observer_dir: str | None  # where its observers spool; never mount it
     opened_at: str
+    expires_at: str | None  # when the daemon closes it, if it was given a `ttl`
     seconds_since_event: float | None
     used_bytes: int
     max_bytes: int
@@ -59,10 +60,12 @@ class Control:
         rate: float | None = None,
         max_bytes: int | None = None,
         max_observed_bytes: int | None = None,
+        ttl: float | None = None,
     ) -> Sandbox:
+        """The daemon closes the sandbox `ttl` seconds from now, unless somebody has."""
         policy = None if admission is None else dict(admission)
         terms = {"admission": policy, "labels": dict(labels or {}), "uid": uid, "rate": rate, "max_bytes": max_bytes}
-        terms["max_observed_bytes"] = max_observed_bytes
+        terms |= {"max_observed_bytes": max_observed_bytes, "ttl": ttl}
         folder = None if root is None else os.fspath(root)
         return cast(Sandbox, self._ask({"op": "open", "name": name, "root": folder, **terms}))
 

@@ -54,6 +54,7 @@ SANDBOX_RATE = 500  # a sandbox's messages a second, by default
 KEPT_JOURNAL_FILES = 20_000  # files of a journal that is copied out of a sandbox's hook folder
 KEPT_JOURNAL_DEPTH = 16  # its folders within folders
 SANDBOX_BYTES = 1024 * MIB  # a sandbox's records, by default
+SANDBOX_TTL_SECONDS = 3650 * 86400
 
 # Observations
 BATCH_OBSERVATIONS = 4096  # observations in one batch

@@ -47,6 +47,7 @@ MODE_HTTP = "http"  # the client came over HTTP, so its user is unknown
 UID = "recorderd.uid"
 SANDBOX = "recorderd.sandbox"
 SANDBOX_ID = "recorderd.sandbox_id"  # a name may be used again, an id never
+EXPIRES_AT = "recorderd.expires_at"  # when the sandbox is closed at the latest
 SUCCESSOR = "recorderd.successor"  # why the session's own id was not used: one of SUCCESSOR_REASONS
 FOLLOWS = "recorderd.follows"  # the earlier record's session, count and head, where the owner is the same
 FOLLOWS_COUNT = "recorderd.follows_count"

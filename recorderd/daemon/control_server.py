@@ -67,6 +67,7 @@ class ControlServer:
         self._clients: set[asyncio.StreamWriter] = set()
         self._working = 0
         daemon.committer.on_durable.subscribe(self._durable)
+        sandboxes.on_closed.subscribe(self._closed)
 
     def protocol(self) -> asyncio.Protocol:
         return asyncio.StreamReaderProtocol(asyncio.StreamReader(_REQUEST_BYTES), self._serve)
@@ -116,12 +117,7 @@ class ControlServer:
             case _Open():
                 return await self._sandboxes.open(SandboxSpec(**msgspec.structs.asdict(request)))
             case _Close(name, wait_seconds):
-                closed = await self._sandboxes.close(name, wait_seconds)
-                for watcher in [watcher for watcher, watched in self._watchers.items() if watched == closed["id"]]:
-                    _send(watcher, {"closed": name})
-                    del self._watchers[watcher]
-                    watcher.close()
-                return closed
+                return await self._sandboxes.close(name, wait_seconds)
             case _List():
                 return {"sandboxes": self._sandboxes.listing()}
             case _Watch(name):
@@ -129,6 +125,12 @@ class ControlServer:
                 return {}
             case _:
                 return await health(self._daemon)
+
+    def _closed(self, name: str, sandbox_id: str) -> None:
+        for watcher in [watcher for watcher, watched in self._watchers.items() if watched == sandbox_id]:
+            _send(watcher, {"closed": name})
+            del self._watchers[watcher]
+            watcher.close()
 
     def _durable(self, record: Record, batch: WriteBatch) -> None:
         if self._watchers:
@@ -155,6 +157,7 @@ class ControlServer:
     async def finish(self) -> None:
         while self._working:
             await asyncio.sleep(0.005)
+        await self._sandboxes.finish()
 
     def close(self) -> None:
         for writer in self._clients:

@@ -22,6 +22,7 @@ from recorderd.daemon.daemon import Daemon
 from recorderd.daemon.ingest.quota import Quota
 from recorderd.daemon.ingest.spool_drain import drain
 from recorderd.daemon.outcomes import outcomes
+from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.recovery import restore_last_session
 from recorderd.daemon.tenant import Manifest, Role, Tenant
 from recorderd.daemon.transport import unix_listener
@@ -34,7 +35,7 @@ from recorderd_format import limits, names
 from recorderd_format.admission import Admission, checked_labels
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
-from recorderd_format.lines import format_time, now_ms
+from recorderd_format.lines import format_time, now_ms, parse_time
 from recorderd_format.observations import Surroundings
 
 log = structlog.get_logger()
@@ -54,6 +55,7 @@ class SandboxSpec(msgspec.Struct, forbid_unknown_fields=True):
     rate: Annotated[float, Meta(ge=1)] = limits.SANDBOX_RATE
     max_bytes: Annotated[int, Meta(ge=1)] = limits.SANDBOX_BYTES
     max_observed_bytes: Annotated[int, Meta(ge=1)] = limits.OBSERVED_BYTES
+    ttl: Annotated[float, Meta(gt=0, le=limits.SANDBOX_TTL_SECONDS)] | None = None  # seconds from its opening
 
 
 class _SandboxState(msgspec.Struct):
@@ -61,6 +63,10 @@ class _SandboxState(msgspec.Struct):
     hook_dir: str
     opened_at: str
     version: int = 1
+
+    @property
+    def expires_ms(self) -> int | None:
+        return None if self.spec.ttl is None else parse_time(self.opened_at) + round(1000 * self.spec.ttl)
 
 
 @dataclass(slots=True)
@@ -84,6 +90,8 @@ class Sandboxes:
         self._mounts, self._control_group = mounts, control_group
         self._most = daemon.most_sandboxes
         self._open: dict[str, _OpenSandbox] = {}
+        self._expiring: dict[str, int] = {}  # by name: when each that has a `ttl` is closed, in ms since 1970
+        self.on_closed = Signal[str, str]()  # its name and id
 
     def __len__(self) -> int:
         return len(self._open)
@@ -93,6 +101,7 @@ class Sandboxes:
             try:
                 sandbox = self._sandbox(msgspec.json.decode(state.read_bytes(), type=_SandboxState), state.parent)
                 self._open[sandbox.stored.spec.name] = sandbox  # so that it can be closed, even if it cannot listen
+                self._note_expiry(sandbox)
                 sandbox.quota.charge_stored_records(self._folder.records)
                 restore_last_session(sandbox.tenant, self._folder.records)
                 if sandbox.boundary:
@@ -132,6 +141,7 @@ class Sandboxes:
             del self._open[spec.name], self._quotas[sandbox.tenant]
             _erase(sandbox)
             raise
+        self._note_expiry(sandbox)
         log.info("opened a sandbox", name=spec.name)
         return _described(sandbox)
 
@@ -155,7 +165,29 @@ class Sandboxes:
     async def close_all(self) -> None:
         await asyncio.gather(*(self.close(name) for name in list(self._open)))
 
+    async def close_expired(self) -> None:
+        """By the wall clock, which goes on while the daemon is down or the machine sleeps."""
+        now = now_ms()
+        await asyncio.gather(*(self._expire(name) for name, at in self._expiring.items() if at <= now))
+
+    async def finish(self) -> None:
+        """Wait for those that are being closed."""
+        await asyncio.gather(*filter(None, (each.closing for each in self._open.values())), return_exceptions=True)
+
+    def _note_expiry(self, sandbox: _OpenSandbox) -> None:
+        if expires_ms := sandbox.stored.expires_ms:
+            self._expiring[sandbox.stored.spec.name] = expires_ms
+
+    async def _expire(self, name: str) -> None:
+        """Nobody gets the answer, so the log has it. Statements and tokens come in their own time."""
+        if name in self._expiring:
+            records = (await self.close(name, wait=0))["records"]
+            outside = sum(record["summary"]["tool_calls_outside"] for record in records)
+            failed = [record["file"] for record in records if not record["ok"]]
+            log.warning("a sandbox expired", name=name, calls_outside=outside, failed_records=failed)
+
     def stop_listening(self) -> None:
+        self._expiring.clear()  # the next daemon closes them
         for sandbox in self._open.values():
             if sandbox.server:
                 sandbox.server.close()
@@ -173,7 +205,7 @@ class Sandboxes:
             manifest=Manifest(home / "records"),
             sandbox=spec.name,
             sandbox_id=home.name,
-            labels=checked_labels(spec.labels),
+            labels=checked_labels(spec.labels) | ({names.EXPIRES_AT: expires} if (expires := _expiry(stored)) else {}),
             only_uid=spec.uid,
             root=spec.root,
             root_file=home / "root",
@@ -241,6 +273,8 @@ class Sandboxes:
         await asyncio.to_thread(_erase, sandbox, hook_dir_too=not (kept and kept.left_because))
         del self._open[name], self._quotas[tenant]
         self._boundaries.pop(tenant, None)
+        self._expiring.pop(name, None)
+        self.on_closed.emit(name, sandbox.home.name)
         log.info("closed a sandbox", name=name, records=len(records))
         closed = {"name": name, "id": tenant.sandbox_id, "records": records, "missing": missing, "warnings": warnings}
         return closed | {"journal": kept and str(kept.path)}
@@ -276,6 +310,10 @@ def _let_write(folder: Path, uid: int | None) -> None:
             raise BadData(f"cannot grant uid {uid} the folder {folder} ({error.strerror}); see --sandbox-dir") from None
 
 
+def _expiry(stored: _SandboxState) -> str | None:
+    return format_time(stored.expires_ms) if stored.expires_ms else None
+
+
 def _described(sandbox: _OpenSandbox) -> dict[str, Any]:
     stored, tenant = sandbox.stored, sandbox.tenant
     return {
@@ -290,6 +328,7 @@ def _described(sandbox: _OpenSandbox) -> dict[str, Any]:
         "boundary": tenant.boundary,
         "observer_dir": sandbox.observer_dir and str(sandbox.observer_dir),
         "opened_at": stored.opened_at,
+        "expires_at": _expiry(stored),
         "seconds_since_event": tenant.last_event_at and round(max(0, time.time() - tenant.last_event_at), 3),
         "used_bytes": sandbox.quota.used_bytes,
         "max_bytes": stored.spec.max_bytes,

@@ -204,6 +204,8 @@ class _Service:
         started, flushers = time.time(), [SpoolFlusher(self._path, folder) for folder in self._spools]
         if seconds := systemd.watchdog_seconds():
             daemon.every(seconds, ping_watchdog)
+        if self._sandboxes is not None:
+            daemon.every(1, self._sandboxes.close_expired)
         if self._options.idle_seconds is not None:
             daemon.every(0.5, exit_when_idle)
 

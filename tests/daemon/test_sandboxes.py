@@ -9,7 +9,8 @@ import pytest
 
 from recorderd.control import Control
 from recorderd_format.errors import BadData
-from tests.support import RECORDERD, ROOT, need, recorderd, run
+from recorderd_format.lines import now_ms, parse_time
+from tests.support import RECORDERD, ROOT, need, recorderd, run, wait_for
 from tests.support.daemon import Daemon, Wire, labels, lines_of, message
 from tests.support.users import AGENT_UID, RECORDER_UID, STRANGER_UID, as_user, own_folder
 
@@ -63,6 +64,35 @@ def test_the_commands_open_list_watch_and_close(daemon, processes, folder):
     assert labels(end) == {"closed_by": "sandbox"}
     assert not os.path.exists(opened["hook_dir"])
     assert "no sandbox named a" in sandbox("close", "a").stderr
+
+
+def test_a_sandbox_expires_and_its_watcher_is_told(daemon, control):
+    control.open("reused", ttl=2), control.close("reused"), control.open("reused")
+    opened = json.loads(recorderd("sandbox", "open", "a", "--ttl", 4, "--json", "--control", daemon.control).stdout)
+    calls = control.watch("a")
+    assert parse_time(opened["expires_at"]) - parse_time(opened["opened_at"]) == 4000
+    ask(opened, message("PreToolUse"))
+    assert list(calls) == []
+    first, *_, end, _ = daemon.lines()
+    assert labels(first)["expires_at"] == opened["expires_at"] <= end["t"]
+    assert labels(end) == {"closed_by": "sandbox"}
+    assert [(each["name"], each["expires_at"]) for each in control.sandboxes()] == [("reused", None)]
+    wait_for(lambda: "a sandbox expired" in daemon.log.read_text())
+    for ttl in (0, -1, 1e12):
+        with pytest.raises(BadData, match="ttl"):
+            control.open("b", ttl=ttl)
+
+
+def test_a_sandbox_that_expired_while_the_daemon_was_down_is_closed_at_the_next_start(daemon, control):
+    control.open("later", ttl=3600)
+    opened = control.open("a", ttl=2, admission={**NARROW, "boundary": {}})
+    daemon.kill()
+    daemon.hook({"session_id": "s", "hook_event_name": "Stop"}, env=hook_env(opened))
+    wait_for(lambda: now_ms() > parse_time(opened["expires_at"]))
+    daemon.start()
+    wait_for(lambda: [each["name"] for each in control.sandboxes()] == ["later"])
+    assert daemon.events()[-4:] == ["Stop", "Seal", "SessionEnd", "Seal"]
+    assert daemon.events(opened["boundary"])[-2:] == ["SessionEnd", "Seal"]
 
 
 def test_sandboxes_share_no_record_and_no_fingerprint_key(control):
