@@ -26,6 +26,7 @@ class Sandbox(TypedDict):
     uid: int | None
     policy_sha256: str | None  # None without an admission: then no call is checked
     boundary: str | None  # the session id of its boundary record, if its policy asks for one
+    gateway: bool
     observer_dir: str | None  # where its observers spool; never mount it
     opened_at: str
     expires_at: str | None  # when the daemon closes it, if it was given a `ttl`
@@ -61,11 +62,12 @@ class Control:
         max_bytes: int | None = None,
         max_observed_bytes: int | None = None,
         ttl: float | None = None,
+        gateway: bool = False,
     ) -> Sandbox:
         """The daemon closes the sandbox `ttl` seconds from now, unless somebody has."""
         policy = None if admission is None else dict(admission)
         terms = {"admission": policy, "labels": dict(labels or {}), "uid": uid, "rate": rate, "max_bytes": max_bytes}
-        terms |= {"max_observed_bytes": max_observed_bytes, "ttl": ttl}
+        terms |= {"max_observed_bytes": max_observed_bytes, "ttl": ttl, "gateway": gateway or None}
         folder = None if root is None else os.fspath(root)
         return cast(Sandbox, self._ask({"op": "open", "name": name, "root": folder, **terms}))
 

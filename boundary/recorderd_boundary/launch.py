@@ -24,8 +24,8 @@ from typing import Any, NamedTuple, NoReturn
 from recorderd_boundary import kernel, procfs, seccomp
 from recorderd_boundary.keeper import close_all_but
 from recorderd_boundary.observer import Observer, Setup
-from recorderd_boundary.outbox import Outbox
 from recorderd_boundary.seccomp import Refused
+from recorderd_durable.outbox import Outbox
 
 _GRACE_SECONDS = 1  # for processes that end with the command
 _SILENT_SECONDS = 5  # before an observer that does not tell of the command's end is killed

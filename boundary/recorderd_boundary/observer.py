@@ -14,12 +14,12 @@ from recorderd_boundary.calls import Reader, Sighting
 from recorderd_boundary.file_calls import FileCalls
 from recorderd_boundary.keeper import Keeper
 from recorderd_boundary.kernel import Memory
-from recorderd_boundary.outbox import Outbox
 from recorderd_boundary.program_calls import ProgramCalls
 from recorderd_boundary.reporter import ObservationReporter, text_of
 from recorderd_boundary.seccomp import FIRST_ARGUMENT, Listener, Notification
 from recorderd_boundary.socket_calls import SocketCalls
 from recorderd_boundary.view import Unresolved, View
+from recorderd_durable.outbox import Outbox
 from recorderd_format.observations import Actor, Observation, Welcome
 
 ANY_PROGRAM = b""  # for `starts_at`: an OCI runtime starts no other program under the filter first

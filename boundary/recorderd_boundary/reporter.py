@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from recorderd_boundary import procfs
 from recorderd_boundary.actors import Cast
 from recorderd_boundary.calls import Access, Sighting
-from recorderd_boundary.outbox import Outbox
+from recorderd_durable.outbox import Outbox
 from recorderd_format import limits
 from recorderd_format.admission import Admission
 from recorderd_format.boundary import Judgement

@@ -139,6 +139,13 @@ class Admission:
         return Judge(scope_lists(boundary_policy(self.policy)), self.boundary, surroundings)
 
 
+def observed_under(admission: Admission | None) -> Admission:
+    """What a boundary record judges by. A gateway has one without the section, and even without a policy."""
+    if admission and admission.boundary:
+        return admission
+    return Admission.of({**(admission.policy if admission else {"hosts": ["**"]}), "boundary": {"kinds": []}})
+
+
 def _check_boundary(section: dict[str, Any]) -> None:
     _check_fields(section, boundary.FIELDS, ' in "boundary"')
     for name, kind in boundary.PATTERN_LISTS.items():

@@ -71,7 +71,7 @@ class Judge:
             accepted = seen.unseen == "unreadable" and seen.path and self._unreadable.covers(seen.path)
             return Judgement.INSIDE if accepted else Judgement.OUTSIDE
         if not (path := seen.path):
-            return self._judge_hosts([name for name in (seen.host, seen.address) if name])
+            return self._judge_hosts([name for name in (seen.host, seen.address) if name], seen.by == "provider")
         if self.protected(seen):
             return Judgement.OUTSIDE
         if seen.by != "tool" and (path + "/").startswith(self._hook_paths):
@@ -94,10 +94,11 @@ class Judge:
         """Whether a `!` pattern of the policy's own `paths` or `hosts` does."""
         return self._exclusions is not None and self._exclusions.excludes(kind, name, self._root)
 
-    def _judge_hosts(self, spellings: list[str]) -> Judgement:
-        """A connection is admitted by its name or by its address."""
+    def _judge_hosts(self, spellings: list[str], by_provider: bool) -> Judgement:
+        """A connection is admitted by its name or by its address. The section's `hosts` are for this machine alone."""
         if any(self.excludes("hosts", name) for name in spellings):
             return Judgement.OUTSIDE
-        if any(map(self._hosts.covers, spellings)) and not any(map(self._hosts.excludes, spellings)):
+        listed = any(map(self._hosts.covers, spellings)) and not any(map(self._hosts.excludes, spellings))
+        if listed and not by_provider:
             return Judgement.UNRECORDED
         return Judgement.INSIDE if any(self.scope.admits("hosts", name) for name in spellings) else Judgement.OUTSIDE

@@ -111,6 +111,28 @@ UNSEEN = "recorderd.unseen"
 PROGRAM = "recorderd.program"
 COUNTED = "recorderd.counted"
 
+# What the gateway puts there
+MODELS = "models"  # among a sensor's KINDS
+MODEL_CALL = "recorderd.ModelCall"  # with MODEL, PROVIDER and TOKENS, and perhaps RUNTIME, SESSION, UPSTREAM and FAILED
+TOOL_ISSUED = "recorderd.ToolIssued"  # perhaps with RUNTIME and SESSION
+TOOL_RETURNED = "recorderd.ToolReturned"  # with USE_ID and RESULT, and perhaps HOOK_NAME and HOOK_INPUTS
+RUNTIME = "recorderd.runtime"
+PROVIDER = "recorderd.provider"
+UPSTREAM = "recorderd.upstream"
+FAILED = "recorderd.failed"
+USE_ID = "recorderd.use_id"
+RESULT = "recorderd.result"
+HOOK_NAME = "recorderd.hook_name"
+HOOK_INPUTS = "recorderd.hook_inputs"  # fingerprints separated by spaces, or ANY_INPUT
+ANY_INPUT = "any"
+OWN_USE_ID = "gateway-"  # starts the id of a call to which the model gave none
+TOKENS = {
+    "input_tokens": "recorderd.input_tokens",
+    "output_tokens": "recorderd.output_tokens",
+    "cache_read_tokens": "recorderd.cache_read_tokens",
+    "cache_write_tokens": "recorderd.cache_write_tokens",
+}
+
 # Reserved entries of `touched`, which count as outside for any checker. `**` cannot match a line feed, and `*`
 # stops at a separator, so no usual pattern gets through; an admission with one that does is refused.
 PARTIAL_PATH = "\n/" * 6 + "partial"
@@ -140,7 +162,7 @@ def event_word(event: str) -> str:
 def is_call_by_another_name(event: str, has_tool: bool) -> bool:
     """Whether an event other than `PreToolUse` looks like a runtime's word for a tool call that is about to run."""
     word = event_word(event)
-    if word.startswith(_ABOUT_A_CALL):
+    if word.startswith(_ABOUT_A_CALL) or event == TOOL_ISSUED:
         return False
     acts = word.startswith(("pre", "before")) and word.removeprefix("pre").removeprefix("before").startswith(_ACTS)
     return has_tool or acts

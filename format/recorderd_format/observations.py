@@ -7,15 +7,17 @@ from msgspec import Meta, Struct
 
 from recorderd_format import limits, names
 from recorderd_format.errors import BadData
+from recorderd_format.model_reports import ModelReport
 
 Kind = Literal["read", "write", "exec", "connect"]
 Coverage = Literal["files", "programs", "connections"]
-Actor = Literal["runtime", "hook", "tool"]
+Actor = Literal["runtime", "hook", "tool", "provider"]
 Protected = Literal["signing key", "credentials", "transcripts", "process", "hook settings"]
 Unseen = Literal["unreadable", "abi", "proxy", "gap", "launcher", "uncovered", "quota", "malformed"]
 
 COVERAGE: tuple[Coverage, ...] = ("files", "programs", "connections")
 FORGET = b'{"forget":true}\n'  # from the daemon: a call opens or ends, so report everything anew
+CLOSING = b'{"closing":true}\n'  # to a gateway: the record is about to be closed, so send the last batch
 
 _Word = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_./:+-]{1,64}\Z")]
 _Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{16,32}\Z")]
@@ -37,7 +39,7 @@ class Observation(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
 
 class Sensor(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     name: _Word
-    kinds: Annotated[tuple[Coverage, ...], Meta(min_length=1, max_length=3)]
+    kinds: Annotated[tuple[Coverage | Literal["models"], ...], Meta(min_length=1, max_length=4)]
     watch: _Id | None = None  # promises a `last` batch under this id; without one by the close, there is a gap
     proxy: _Word | None = None  # ADDRESS:PORT of the proxy whose destinations it reports
 
@@ -47,6 +49,7 @@ class Batch(Struct, omit_defaults=True, forbid_unknown_fields=True):
     id: _Id  # random; a batch that is sent again is written once
     observations: Annotated[list[Observation], Meta(max_length=limits.BATCH_OBSERVATIONS)] = []
     last: bool = False
+    model_reports: Annotated[list[ModelReport], Meta(max_length=limits.BATCH_OBSERVATIONS)] = []
 
 
 class Surroundings(Struct, frozen=True, omit_defaults=True):

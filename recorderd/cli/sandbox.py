@@ -45,6 +45,7 @@ def _labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> di
     "--max-observed-bytes", type=int, metavar="N", help=f"Of its boundary record.  [default: {limits.OBSERVED_BYTES}]"
 )
 @click.option("--ttl", type=float, metavar="SECONDS", help="Close it this long after opening, unless somebody has.")
+@click.option("--gateway", is_flag=True, help="Its model calls go through `recorderd gateway serve`.")
 @json_option
 @with_control
 def open_(control: Control, name: str, admission: Path | None, as_json: bool, **terms: Any) -> None:

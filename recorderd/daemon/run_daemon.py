@@ -41,11 +41,14 @@ async def run_daemon(
     observer: socket.socket | None = None,
     surroundings: Surroundings | None = None,
     spool: Path | None = None,
+    *,
+    gateway: socket.socket | None = None,
+    gateway_spool: Path | None = None,
 ) -> dict[str, Any]:
     """Record until the supervisor says that the command has ended, then close its records. With none, only close.
 
     `observer` is one end of a socket pair, on which the last batch must be sent before the supervisor says so. `spool`
-    holds the batches that were not answered there.
+    holds the batches that were not answered there. The same goes for `gateway` and `gateway_spool`.
     """
     daemon = Daemon(config, keyring)
     tenant = _tenant(config, scratch)
@@ -54,15 +57,18 @@ async def run_daemon(
             # A signal for all of a session is the command's to act on; this process follows when that has ended.
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, signal.SIG_IGN)
-            observing = await _open_boundary(daemon, tenant, scratch, observer, surroundings)
+            serving = []
+            if boundary := _add_boundary(daemon, tenant, scratch, for_gateway=bool(gateway)):
+                await logged(boundary.record.open())
+                serving = [await _serve(boundary, sensor, surroundings) for sensor in (observer, gateway) if sensor]
             await _close_abandoned(daemon, config)
             daemon.listen(listener, tenant)
             await _command_ended(supervisor)
-            if observing:
-                await daemon.boundaries[tenant].finish()
-                await observing
+            if boundary:
+                await boundary.finish()
+                await asyncio.gather(*serving)
         await daemon.stop_accepting()
-        written = await _close(daemon, tenant, scratch, spool)
+        written = await _close(daemon, tenant, scratch, *filter(None, (spool, gateway_spool)))
         await daemon.release_records()
         missing = await daemon.tracker.flush(limits.STRICT_LAG_SECONDS, written)
     return {"records": outcomes(config.folder, written), "missing": missing}
@@ -74,14 +80,14 @@ def _tenant(config: Config, scratch: Path) -> Tenant:
     tenant = Tenant(config.folder.fingerprint_key, admission, manifest=manifest, root_file=scratch / RUN_ROOT)
     if (scratch / RUN_ATTESTERS).exists():  # of the run itself, which may be an earlier one with other settings
         tenant.labels = {names.ATTESTERS: (scratch / RUN_ATTESTERS).read_text()}
-    if (scratch / RUN_BOUNDARY).exists() and admission and admission.boundary:
+    if (scratch / RUN_BOUNDARY).exists():
         tenant.boundary = (scratch / RUN_BOUNDARY).read_text()
     restore_last_session(tenant, config.folder.records)
     return tenant
 
 
-def _add_boundary(daemon: Daemon, tenant: Tenant, scratch: Path) -> Boundary | None:
-    if not (tenant.admission and tenant.admission.boundary):
+def _add_boundary(daemon: Daemon, tenant: Tenant, scratch: Path, *, for_gateway: bool = False) -> Boundary | None:
+    if not (for_gateway or tenant.boundary or (tenant.admission and tenant.admission.boundary)):
         return None
     if not tenant.boundary:
         (scratch / _MANIFEST).touch(0o600)  # so that a later run closes it, even if no session begins
@@ -90,32 +96,26 @@ def _add_boundary(daemon: Daemon, tenant: Tenant, scratch: Path) -> Boundary | N
     return daemon.add_boundary(tenant, scratch, Surroundings(hook_paths=(os.path.realpath(scratch),)))
 
 
-async def _open_boundary(
-    daemon: Daemon, tenant: Tenant, scratch: Path, observer: socket.socket | None, told: Surroundings | None
-) -> asyncio.Task[None] | None:
-    async def serve(boundary: Boundary, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _serve(boundary: Boundary, sensor: socket.socket, told: Surroundings | None) -> asyncio.Task[None]:
+    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer):
             await logged(boundary.serve(reader, writer, told))
 
-    if boundary := _add_boundary(daemon, tenant, scratch):
-        await logged(boundary.record.open())
-    if not (boundary and observer):
-        return None
-    streams = await asyncio.open_unix_connection(sock=observer, limit=2 * limits.BATCH_BYTES)
-    observing = asyncio.create_task(serve(boundary, *streams))
+    streams = await asyncio.open_unix_connection(sock=sensor, limit=2 * limits.BATCH_BYTES)
+    serving = asyncio.create_task(serve(*streams))
     await asyncio.sleep(0)  # so that it has begun, however soon the command ends
-    return observing
+    return serving
 
 
-async def _close(daemon: Daemon, tenant: Tenant, scratch: Path, spool: Path | None = None) -> list[str]:
+async def _close(daemon: Daemon, tenant: Tenant, scratch: Path, *spools: Path) -> list[str]:
     boundary = daemon.boundaries.get(tenant)
-    if not boundary and (boundary := _add_boundary(daemon, tenant, scratch)):
+    if not boundary and (boundary := _add_boundary(daemon, tenant, scratch, for_gateway=bool(spools))):
         await boundary.record.resume()
     await drain(daemon.pipeline, tenant, scratch, os.geteuid())
     written = await daemon.closer.close_all(tenant, "run")
     if boundary:
         await boundary.finish()
-        if spool:
+        for spool in spools:
             await boundary.take_spool(spool)
         written += await boundary.record.close()
         del daemon.boundaries[tenant]

@@ -56,6 +56,7 @@ class SandboxSpec(msgspec.Struct, forbid_unknown_fields=True):
     max_bytes: Annotated[int, Meta(ge=1)] = limits.SANDBOX_BYTES
     max_observed_bytes: Annotated[int, Meta(ge=1)] = limits.OBSERVED_BYTES
     ttl: Annotated[float, Meta(gt=0, le=limits.SANDBOX_TTL_SECONDS)] | None = None  # seconds from its opening
+    gateway: bool = False  # it gets a boundary record whatever its policy, for its model calls
 
 
 class _SandboxState(msgspec.Struct):
@@ -212,7 +213,7 @@ class Sandboxes:
         )
         quota = self._quotas[tenant] = Quota(tenant, spec.rate, spec.max_bytes, self._sequencer)
         sandbox = _OpenSandbox(stored, tenant, quota, home)
-        if tenant.admission and tenant.admission.boundary:
+        if spec.gateway or (tenant.admission and tenant.admission.boundary):
             tenant.boundary = names.BOUNDARY_PREFIX + home.name
             around = Surroundings(hook_paths=(os.path.realpath(stored.hook_dir),))
             sandbox.boundary = self._add_boundary(tenant, home, around, spec.max_observed_bytes)
@@ -255,6 +256,7 @@ class Sandboxes:
             await self._closer.record_nothing_sent(tenant.sender(Role.HOOK, uid))
             written = await self._closer.close_all(tenant, "sandbox")
         if sandbox.boundary and sandbox.observer_dir:
+            await sandbox.boundary.await_gateways()
             spools = await observer_spools.left_in(sandbox.observer_dir)
             await sandbox.boundary.finish()
             for spool in spools:
@@ -326,6 +328,7 @@ def _described(sandbox: _OpenSandbox) -> dict[str, Any]:
         "uid": stored.spec.uid,
         "policy_sha256": tenant.admission and tenant.admission.sha256,
         "boundary": tenant.boundary,
+        "gateway": stored.spec.gateway,
         "observer_dir": sandbox.observer_dir and str(sandbox.observer_dir),
         "opened_at": stored.opened_at,
         "expires_at": _expiry(stored),

@@ -22,7 +22,7 @@ from recorderd.sandbox.sensor import SandboxSensor
 from recorderd_boundary import seccomp
 from recorderd_boundary.launch import detach
 from recorderd_boundary.observer import Observer
-from recorderd_boundary.outbox import Outbox
+from recorderd_durable.outbox import Outbox
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 

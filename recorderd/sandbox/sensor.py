@@ -1,27 +1,17 @@
 """What the observers of an open sandbox need from its daemon: the policy, a connection and a spool."""
 
-import fcntl
 import os
-import select
-import socket
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-
-import msgspec
+from contextlib import contextmanager
 
 from recorderd.control import Control, Sandbox
-from recorderd.datadir.layout import OBSERVER_SPOOL_SUFFIX
 from recorderd.run.observing import cast, hook_code
+from recorderd.sandbox.link import SandboxLink
 from recorderd_boundary.launch import Channels, shield
 from recorderd_boundary.observer import Setup
-from recorderd_durable.unix_socket import at_address
-from recorderd_format.errors import BadData, Unreachable
-from recorderd_format.observations import Surroundings, Welcome
-
-_WELCOME_SECONDS = 30
+from recorderd_format.errors import BadData
+from recorderd_format.observations import Surroundings
 
 
 def observable(control: Control, name: str) -> Sandbox:
@@ -31,68 +21,27 @@ def observable(control: Control, name: str) -> Sandbox:
     if "observer_dir" not in sandbox:
         raise BadData("the daemon is of an earlier version, which takes no observations; restart it")
     if not sandbox["boundary"]:
-        raise BadData(f'the sandbox {name} takes no observations, since its policy has no "boundary" section')
+        raise _no_section(name)
     if not sandbox["root"]:
         raise BadData(f"the sandbox {name} has no root, so no path could be judged; open it with --root")
     return sandbox
 
 
-class SandboxSensor:
-    """The daemon must answer when this is made. From then on it may come and go."""
-
+class SandboxSensor(SandboxLink):
     def __init__(self, control: Control, name: str, hook_mount: str | None, starts_at: bytes) -> None:
         shield()
-        self.sandbox = observable(control, name)
-        self.folder = Path(self.sandbox["observer_dir"] or "")
-        if not os.access(self.folder, os.W_OK):
-            raise BadData(f"the observer cannot spool in {self.folder}; run it as root or as the daemon's user")
-        self._control = os.path.abspath(control.socket)  # the observer leaves this folder
         around = Surroundings(hook_paths=(hook_mount,) if hook_mount else ())
-        self._request = msgspec.json.encode({"op": "observe", "name": name, "surroundings": around}) + b"\n"
-        self._pending: socket.socket | None = None
-        self._received = b""
-        if not (welcomed := self._connect(_WELCOME_SECONDS)):
-            raise Unreachable(f"the daemon on {control.socket} takes no observations for {name} now")
-        welcomed[0].close()
-        self.setup = Setup(welcomed[1], cast(), hook_code(), [*map(os.path.realpath, sys.path)], starts_at)
+        super().__init__(control, observable(control, name), around)
+        if not self.welcome.policy["boundary"].get("kinds", True):  # it has a boundary record for its gateway alone
+            raise _no_section(name)
+        self.setup = Setup(self.welcome, cast(), hook_code(), [*map(os.path.realpath, sys.path)], starts_at)
 
     @contextmanager
     def channels(self) -> Iterator[Channels]:
-        """For one observer. Its spool is locked while it works, and stays for `close` unless it is empty."""
-        path = self.folder / f"{time.time_ns()}-{os.getpid()}{OBSERVER_SPOOL_SUFFIX}"
-        with open(path, "x+b") as spool:
-            os.fchmod(spool.fileno(), 0o644)  # the daemon may be another user; the folder keeps the rest out
-            fcntl.flock(spool, fcntl.LOCK_EX)
-            try:
-                yield Channels(self._reconnect(1), spool.fileno(), sys.stderr.fileno(), self._reconnect)
-            finally:
-                if not os.fstat(spool.fileno()).st_size:
-                    path.unlink(missing_ok=True)
+        """For one observer."""
+        with self.spool() as spool:
+            yield Channels(self.reconnect(1), spool, sys.stderr.fileno(), self.reconnect)
 
-    def _reconnect(self, seconds: float = 0.02) -> socket.socket | None:
-        """The agent waits meanwhile, so a slow daemon's welcome is looked for again the next time."""
-        welcomed = self._connect(seconds)
-        return welcomed[0] if welcomed else None
 
-    def _connect(self, seconds: float) -> tuple[socket.socket, Welcome] | None:
-        with suppress(OSError, msgspec.DecodeError):
-            if not self._pending:
-                self._pending, self._received = socket.socket(socket.AF_UNIX), b""
-                self._pending.setblocking(False)
-                at_address(self._control, self._pending.connect)
-                self._pending.sendall(self._request)
-            connection = self._pending
-            while not self._received.endswith(b"\n"):
-                if not select.select([connection], [], [], seconds)[0]:
-                    return None
-                if not (ahead := connection.recv(65536, socket.MSG_PEEK)):
-                    raise ConnectionResetError
-                self._received += connection.recv(ahead.find(b"\n") + 1 or len(ahead))  # the rest is the outbox's
-            welcome = msgspec.json.decode(self._received, type=Welcome)
-            if welcome.record == self.sandbox["boundary"]:  # and not a later sandbox of the same name
-                self._pending = None
-                return connection, welcome
-        if self._pending:
-            self._pending.close()
-        self._pending = None
-        return None
+def _no_section(name: str) -> BadData:
+    return BadData(f'the sandbox {name} takes no observations, since its policy has no "boundary" section')

@@ -5,8 +5,8 @@ import tempfile
 
 import pytest
 
-from recorderd_boundary import outbox
-from recorderd_boundary.outbox import Outbox
+from recorderd_durable import outbox
+from recorderd_durable.outbox import Outbox
 from recorderd_format import limits
 
 

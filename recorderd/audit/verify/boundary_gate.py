@@ -58,8 +58,9 @@ def whole(observed: Observed, parts: Sequence[Summary], demands: Demands) -> Ite
 def belongs(session: Summary, observed: Observed, first: Summary) -> Iterator[Failure]:
     """Of a session, and the boundary record that it names."""
     own, theirs = session.admission or {}, first.admission or {}
+    lists = ("paths", "hosts") if own else ()  # a gateway's record has an Admission even where there is no policy
     if (theirs.get("labels") or {}).get(names.SESSIONS_POLICY) != own.get("policy_sha256") or any(
-        (theirs.get("scope") or {}).get(kind) != (own.get("scope") or {}).get(kind) for kind in ("paths", "hosts")
+        (theirs.get("scope") or {}).get(kind) != (own.get("scope") or {}).get(kind) for kind in lists
     ):
         yield contradiction("the boundary record is under another policy than the session")
     if session.session not in observed.sessions:

@@ -20,12 +20,13 @@ from recorderd.daemon.store.recovery import opener_of
 from recorderd.daemon.tenant import Manifest, Role, Tenant
 from recorderd.datadir.layout import DataFolder
 from recorderd_format import limits, names
-from recorderd_format.admission import Admission, Labels, boundary_policy
+from recorderd_format.admission import Admission, Labels, boundary_policy, observed_under
 from recorderd_format.boundary import Judge, Judgement
 from recorderd_format.boundary_lines import lines_of, unseen_line, well_formed
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
 from recorderd_format.lines import Line, now_ms
+from recorderd_format.model_reports import line_of
 from recorderd_format.observations import Batch, Kind, Observation, Sensor, Surroundings, Unseen, Welcome
 
 MANIFEST = "boundary-records"  # in the folder of a run or sandbox
@@ -48,9 +49,10 @@ class BoundaryRecord:
         surroundings: Surroundings,
         max_bytes: int,
     ) -> None:
-        assert tenant.admission and tenant.admission.boundary and tenant.boundary
+        admission = observed_under(tenant.admission)
+        assert admission.boundary and tenant.boundary
         self._folder, self._records, self._committer, self._closer, self._pipeline = parts
-        self._tenant, self._admission, self._kinds = tenant, tenant.admission, tenant.admission.boundary["kinds"]
+        self._tenant, self._admission, self._kinds = tenant, admission, admission.boundary["kinds"]
         self.session = tenant.boundary
         self._surroundings = msgspec.structs.replace(surroundings, keys=os.path.realpath(self._folder.keys))
         self._max_bytes = max_bytes
@@ -95,7 +97,8 @@ class BoundaryRecord:
             if not state.closed:
                 for sensor in state.sensors.values():
                     if names.WATCH in sensor:
-                        entries.append(_unseen("gap", labels={**sensor}))
+                        kind: Kind = "connect" if sensor[names.KINDS] == names.MODELS else "read"
+                        entries.append(_unseen("gap", kind, {**sensor}))
                 if uncovered := [kind for kind in self._kinds if kind not in state.covered]:
                     entries.append(_unseen("uncovered", _KIND_OF[uncovered[0]], {names.KINDS: " ".join(uncovered)}))
             if entries or self._counted or self._crashed or not state.closed:
@@ -151,6 +154,10 @@ class BoundaryRecord:
                     some = batch.observations[start : start + _JUDGED_AT_ONCE]
                     for fields, labels in self._lines(state, some, surroundings, counted):
                         entries.append((fields, labels | {names.SENSOR: batch.sensor.name}))
+            if self._has_room(state, outside=True):
+                entries += map(line_of, batch.model_reports)
+            elif batch.model_reports:
+                counted["connect", True] += len(batch.model_reports)
             if not self._counted_outside:  # the first is on disk before it is answered, and a watcher hears of it
                 entries += [_count_line(*key, counted.pop(key)) for key in list(counted) if key[1]]
             if batch.last:
@@ -238,9 +245,12 @@ class BoundaryRecord:
             self._counted.clear()
 
 
-def _own_admission(admission: Admission) -> Admission:
+def _own_admission(of_sessions: Admission | None) -> Admission:
+    admission = observed_under(of_sessions)
     own = Admission.of(boundary_policy(admission.policy))
-    signed = {names.BOUNDARY_SECTION: canonical(admission.boundary).decode(), names.SESSIONS_POLICY: admission.sha256}
+    signed = {names.BOUNDARY_SECTION: canonical(admission.boundary).decode()}
+    if of_sessions:
+        signed[names.SESSIONS_POLICY] = of_sessions.sha256
     return replace(own, labels={**own.labels, **signed})
 
 

@@ -275,7 +275,7 @@ class OpenRecords:
             first |= {"pq_alg": PQ_ALGORITHM, "pq_public_key": keys.pq_key.public_key}
         if admission is project_policy.BAD_POLICY:
             labels[names.BAD_POLICY] = True
-        if admission and admission.boundary and sender.role is Role.HOOK:
+        if (tenant.boundary or (admission and admission.boundary)) and sender.role is Role.HOOK:
             record.boundary = tenant.boundary
             labels |= {names.BOUNDARY: tenant.boundary} if tenant.boundary else {names.UNOBSERVED: True}
         if admission and root:

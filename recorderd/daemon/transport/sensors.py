@@ -13,13 +13,14 @@ import structlog
 from recorderd.daemon.ingest.boundary_record import BoundaryRecord
 from recorderd.daemon.store.record import Record, WriteBatch
 from recorderd.daemon.tenant import Tenant
-from recorderd_format import limits
+from recorderd_format import limits, names
 from recorderd_format.errors import BadData, RecorderdError
-from recorderd_format.observations import FORGET, Surroundings, encode, read_batch
+from recorderd_format.observations import CLOSING, FORGET, Batch, Surroundings, encode, read_batch
 
 log = structlog.get_logger()
 
 _TOO_LONG = f"a batch is at most {limits.BATCH_BYTES:,} bytes"
+_LAST_BATCH_SECONDS = 5
 
 
 class Boundary:
@@ -28,6 +29,7 @@ class Boundary:
     def __init__(self, record: BoundaryRecord) -> None:
         self.record = record
         self._sensors: dict[asyncio.StreamWriter, asyncio.Event] = {}  # set when all that it sent has been taken
+        self._gateways: set[asyncio.StreamWriter] = set()  # those of them that report model calls
         self._naming: set[asyncio.Task[None]] = set()
         self._finishing = False
 
@@ -44,8 +46,10 @@ class Boundary:
             with suppress(ConnectionError):
                 while (line := await self._next_line(reader, writer)).endswith(b"\n"):
                     if not line.isspace():
-                        _send(writer, msgspec.json.encode(await self._answer(line, welcome.surroundings)) + b"\n")
+                        answer = await self._answer(line, welcome.surroundings, writer)
+                        _send(writer, msgspec.json.encode(answer) + b"\n")
         finally:
+            self._gateways.discard(writer)
             self._sensors.pop(writer).set()
 
     async def take_spool(self, path: Path) -> None:
@@ -56,6 +60,14 @@ class Boundary:
                 if not line.isspace():
                     with suppress(BadData):
                         await self._take(line, around)
+
+    async def await_gateways(self) -> None:
+        """A host's gateway outlives its sandboxes, so it is asked for its last batch."""
+        hung_up = [asyncio.create_task(self._sensors[writer].wait()) for writer in self._gateways]
+        for writer in self._gateways:
+            _send(writer, CLOSING)
+        if hung_up:
+            await asyncio.wait(hung_up, timeout=_LAST_BATCH_SECONDS)
 
     async def finish(self) -> None:
         """Take what sensors have sent so far, and nothing more."""
@@ -69,7 +81,7 @@ class Boundary:
 
     def session_wrote(self, record: Record, batch: WriteBatch) -> None:
         if batch.call or batch.outcome:
-            for writer in self._sensors:
+            for writer in self._sensors.keys() - self._gateways:
                 _send(writer, FORGET)
         if batch.started and not self._finishing:  # the close names all that are left
             task = asyncio.create_task(logged(self.record.name_session(record.session)))
@@ -84,23 +96,25 @@ class Boundary:
             _send(writer, msgspec.json.encode({"ok": False, "error": _TOO_LONG}) + b"\n")
             return b""
 
-    async def _answer(self, line: bytes, around: Surroundings) -> dict[str, Any]:
+    async def _answer(self, line: bytes, around: Surroundings, writer: asyncio.StreamWriter) -> dict[str, Any]:
         try:
-            await self._take(line, around)
+            if (await self._take(line, around)).sensor.kinds == (names.MODELS,):
+                self._gateways.add(writer)
         except BadData as error:
             return {"ok": False, "error": str(error)}
         except (OSError, RecorderdError) as error:
             return {"ok": False, "error": f"the recorder cannot write: {error}", "retry": True}
         return {"ok": True}
 
-    async def _take(self, line: bytes, around: Surroundings) -> None:
+    async def _take(self, line: bytes, around: Surroundings) -> Batch:
         try:
             if len(line) > limits.BATCH_BYTES:
                 raise BadData(_TOO_LONG)
-            await self.record.add(read_batch(line), around)
+            await self.record.add(batch := read_batch(line), around)
         except BadData:
             await self.record.refuse()
             raise
+        return batch
 
 
 class Boundaries(dict[Tenant, Boundary]):

@@ -19,7 +19,7 @@ class Outbox:
     """Never waits for the daemon, except in `drain`. For one thread at a time.
 
     `spool` is a descriptor of a file that the observed processes cannot reach; what it holds already is sent first.
-    `reconnect` gives a new connection whose welcome has been read, or None.
+    `reconnect` gives a new connection, or None.
     """
 
     def __init__(
@@ -37,6 +37,11 @@ class Outbox:
         self._refused = False  # a batch is to be sent again, and so all after it
         self.connection = connection
         self.has_lost = False
+        self.asked_to_close = False
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._size
 
     def put(self, batch: bytes) -> None:
         try:
@@ -60,7 +65,9 @@ class Outbox:
         for answer in map(json.loads, self._lines()):
             if answer.get("forget"):
                 forget = True
-            elif self._ends:
+            elif answer.get("closing"):
+                self.asked_to_close = True
+            elif self._ends and "record" not in answer:  # which only the welcome has
                 self._settle(self._ends.popleft(), answer)
         if self._refused and not self._ends and self._is_between_batches():
             self._start_again()
