@@ -18,7 +18,12 @@ _ONE_HOP = frozenset(
 def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
     named = {name.strip().lower() for value in headers.getall("Connection", ()) for name in value.split(",")}
     dropped = _ONE_HOP | (named - {"content-length"})  # without its length, a body could pass for a second request
-    return CIMultiDict([(name, value) for name, value in headers.items() if name.lower() not in dropped])
+    kept = CIMultiDict[str]()
+    spelling: dict[str, str] = {}  # aiohttp's client loses a repeated header whose name differs in case
+    for name, value in headers.items():
+        if (lower := name.lower()) not in dropped:
+            kept.add(spelling.setdefault(lower, name), value)
+    return kept
 
 
 def origin_of(headers: MultiMapping[str]) -> Origin:

@@ -3,11 +3,13 @@
 import os
 import ssl
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from functools import cached_property
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
+from ipaddress import ip_address, ip_network
 
 import aiohttp
+import certifi
+import structlog
 from yarl import URL
 
 from recorderd_format import limits
@@ -16,8 +18,17 @@ from recorderd_gateway.headers import end_to_end
 from recorderd_gateway.responders import HttpRequest, HttpResponse
 from recorderd_net.urls import is_loopback
 
+log = structlog.get_logger()
+
 # Those of OpenSSL, Node, Codex CLI and Python's clients.
-CA_FILES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_TRUST = (
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "CODEX_CA_CERTIFICATE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+)
 
 
 class Upstream:
@@ -26,8 +37,8 @@ class Upstream:
     def __init__(self, url: str, environment: Mapping[str, str] = os.environ) -> None:
         self.url = _base_url(url)
         self.base_path = self.url.raw_path.rstrip("/")
-        self._proxy = _proxy(self.url, environment)
-        self._trust = {name: path for name in (*CA_FILES, "SSL_CERT_DIR") if (path := environment.get(name))}
+        self.proxy = _proxy(self.url, environment)
+        self._trust = tuple((name, path) for name in _TRUST if (path := environment.get(name)))
         self._session: aiohttp.ClientSession | None = None
 
     @asynccontextmanager
@@ -49,13 +60,13 @@ class Upstream:
                 headers=request.headers,
                 data=request.body,
                 allow_redirects=False,
-                proxy=self._proxy,
+                proxy=self.proxy,
             )
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
             raise Unreachable(f"{self.url.host_port_subcomponent} cannot be reached: {_cause(error)}") from None
         async with response:  # which closes the connection unless the answer is whole, and so cancels the call
             yield HttpResponse(
-                response.status, response.reason, end_to_end(response.headers), response.content.iter_any()
+                response.status, response.reason, end_to_end(response.headers), _chunks(response.content)
             )
 
     async def close(self) -> None:
@@ -63,9 +74,9 @@ class Upstream:
             await self._session.close()
 
     def _connect(self) -> aiohttp.ClientSession:
-        secure = "https" in (self.url.scheme, self._proxy and self._proxy.scheme)
+        secure = "https" in (self.url.scheme, self.proxy and self.proxy.scheme)
         session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls if secure else True),
+            connector=aiohttp.TCPConnector(limit=0, ssl=_tls(self._trust) if secure else True),
             # How long an answer may take is for the client to say, by hanging up.
             timeout=aiohttp.ClientTimeout(sock_connect=limits.GATEWAY_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -77,12 +88,29 @@ class Upstream:
         session._retry_connection = False  # retrying is for the client too
         return session
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()
-        for name, path in self._trust.items():
+
+async def _chunks(content: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    try:
+        while chunk := await content.readany():
+            yield chunk
+    except aiohttp.ClientError:
+        if last := content._read_nowait(-1):  # aiohttp reports a broken connection before what came ahead of it
+            yield last
+        raise
+
+
+@lru_cache(maxsize=16)
+def _tls(trust: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
+    """Clients bring Mozilla's authorities with them, so these must do on a machine that has none."""
+    named = dict(trust)
+    context = ssl.create_default_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Node accepts the company authorities that this refuses
+    for name, path in {"SSL_CERT_FILE": certifi.where(), **named}.items():
+        try:
             context.load_verify_locations(*((None, path) if name == "SSL_CERT_DIR" else (path,)))
-        return context
+        except OSError as error:  # Node too only warns
+            log.warning("cannot read certificates", variable=name, path=path, cause=error.strerror)
+    return context
 
 
 def _base_url(text: str) -> URL:
@@ -103,8 +131,8 @@ def _proxy(url: URL, environment: Mapping[str, str]) -> URL | None:
         return (environment.get(name) or environment.get(name.upper()) or "").strip()
 
     text = variable(f"{url.scheme}_proxy") or variable("all_proxy")
-    host = url.host or ""
-    if not text or is_loopback(host) or proxy_bypass_environment(f"{host}:{url.port}", {"no": variable("no_proxy")}):
+    exempt = variable("no_proxy").lower().replace(",", " ").split()
+    if not text or is_loopback(url.host or "") or any(_exempts(entry, url) for entry in exempt):
         return None
     try:
         proxy = URL(text if "://" in text else f"http://{text}")
@@ -113,6 +141,15 @@ def _proxy(url: URL, environment: Mapping[str, str]) -> URL | None:
     if proxy.scheme not in ("http", "https") or not proxy.host:
         raise BadData(f"{url.scheme}_proxy or all_proxy is not an HTTP proxy's URL, such as http://proxy:3128")
     return proxy
+
+
+def _exempts(entry: str, url: URL) -> bool:
+    """The forms that the runtimes take between them; `urllib` knows neither `*.name` nor networks."""
+    host = url.host or ""
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(entry, strict=False)
+    suffix = "." + entry.removeprefix("*").removeprefix(".")
+    return entry == "*" or f".{host}".endswith(suffix) or f".{host}:{url.port}".endswith(suffix)
 
 
 def _cause(error: Exception) -> str:
