@@ -1,7 +1,6 @@
 """The flags that the auditor's commands share."""
 
 import math
-import os
 import shlex
 from collections.abc import Sequence
 from functools import wraps
@@ -12,13 +11,26 @@ import click
 from click.core import ParameterSource
 
 from recorderd.audit import Demands, Outage
-from recorderd.audit.collection.discovery import find_records, find_session
+from recorderd.audit.collection.discovery import Within, find_records, find_session, storage_for
+from recorderd.audit.collection.listing import SessionFilter
 from recorderd.audit.collection.totals import Totals
+from recorderd.audit.packs.stores import is_url
 from recorderd.audit.verify import pins
-from recorderd.cli.options import FILE, USUAL, Command, dir_option, journal_option, json_option, setting, together
+from recorderd.cli.options import (
+    FILE,
+    USUAL,
+    Command,
+    absolute,
+    journal_option,
+    json_option,
+    setting,
+    span_options,
+    together,
+)
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
+from recorderd_format.successions import RecorderIdentity
 
 disclosures_option = click.option(
     "--disclosure", "disclosures", multiple=True, type=FILE, help="Show this revealed value in its place. Repeatable."
@@ -89,36 +101,79 @@ def demand_options(command: Command) -> Command:
     return _DEMANDS(with_demands)
 
 
-checker_options = together(demand_options, dir_option, json_option)
+def folder_or_url(text: str) -> Path | str:
+    return text if is_url(text) else absolute(text)
+
+
+within_option = setting(
+    "--dir",
+    "HIVE_RECORDER_DIR",
+    "Where sessions are found by id: a folder, a pack or a store's URL. Default: ~/.local/state/recorderd.",
+    name="data_dir",
+    metavar="DIR",
+    type=folder_or_url,
+)
+checker_options = together(demand_options, within_option, json_option)
+
+_FILTERS = together(
+    span_options,
+    click.option("--label", "labels", multiple=True, metavar="NAME[=VALUE]", help="Only sessions with this label."),
+    click.option("--tool", "tools", multiple=True, metavar="GLOB", help="Only those that called this tool."),
+    click.option("--host", "hosts", multiple=True, metavar="GLOB", help="Only those that named or reached this host."),
+    click.option("--path", "paths", multiple=True, metavar="GLOB", help="Only those that touched this file or folder."),
+    click.option("--outside", is_flag=True, help="Only those with a call or observation outside the admission."),
+)
+
+
+def filter_options(command: Command) -> Command:
+    """Gives the command `span`, and `wanted`: the filter of sessions, or None if no flag asks for one."""
+
+    @wraps(command)
+    def with_filter(span: Span, **options: Any) -> None:
+        asked = {name: options.pop(name) for name in ("labels", "tools", "hosts", "paths", "outside")}
+        wanted = SessionFilter(span, **asked) if span != (None, None) or any(asked.values()) else None
+        command(span=span, wanted=wanted, **options)
+
+    return _FILTERS(with_filter)
 
 
 def record_and_journal(command: Command) -> Command:
-    """Gives the command `record`, the path of one, and `journal`, where its content is. It needs `dir_option`."""
+    """Gives the command `record`, the path of one, the `storage` that reads it, and `journal`, where its content is.
+
+    It needs `checker_options`, and leaves `data_dir` None where `--dir` names a pack or a store.
+    """
 
     @click.argument("record", required=False, metavar="RECORD")
     @journal_option("record", "Take the content from the journal in")
     @wraps(command)
-    def with_both(record: str | None, journal: str | None, data_dir: Path | None, **options: Any) -> None:
+    def with_both(record: str | None, journal: str | None, data_dir: Within, **options: Any) -> None:
         if record is None:
             raise click.UsageError("Missing argument 'RECORD'.")
+        within, storage = data_dir, storage_for([record], data_dir)
+        data_dir = within if isinstance(within, Path) and not within.is_file() else None
         found = DataFolder(data_dir).default_journal() if journal == USUAL else Path(journal) if journal else None
         if found and not found.exists():
             raise BadData(f"there is no journal at {found}; name its folder with --journal DIR")
-        first, *later = find_session(record, data_dir)
+        first, *later = find_session(record, within, storage, _pinned_keys())
         if later:
             click.echo(f"This is the session's first record. It goes on in {', '.join(later)}.", err=True)
-        command(record=first, journal=found, data_dir=data_dir, **options)
+        command(record=first, storage=storage, journal=found, data_dir=data_dir, **options)
 
     return with_both
 
 
+def _pinned_keys() -> list[RecorderIdentity]:
+    return [pins.recorder_key(key) for key in click.get_current_context().params["keys"]]
+
+
 def records_to_check(
-    named: Sequence[str], demands: Demands, span: Span, data_dir: Path | None
-) -> tuple[list[str], Totals]:
+    named: Sequence[str], demands: Demands, span: Span, data_dir: Within
+) -> tuple[Sequence[str], Totals]:
     """The records to check, and totals that already know what the named folders lack."""
-    if span != (None, None) and not (any(map(os.path.isdir, named)) and demands.ask_witness):
+    survey = find_records(named, demands, data_dir)
+    if span != (None, None) and not (survey.folders and demands.ask_witness):
         raise BadData("--since and --until bound what --ask-witness lists for a folder; `recorderd ls` filters by time")
-    totals = Totals.before_checking(find_records(named, demands, data_dir), demands, span)
+    totals = Totals.before_checking(survey, demands, span)
     if not (totals.survey.records or totals.exit_code or demands.ask_witness):
         raise BadData(f"there is no record in {', '.join(named)}")
     return totals.survey.records, totals

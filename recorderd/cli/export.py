@@ -1,6 +1,7 @@
 """`recorderd export`."""
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,42 +9,59 @@ from pathlib import Path
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.collection.discovery import find_records
+from recorderd.audit.collection.discovery import Within, find_records
 from recorderd.audit.collection.handover import hand_over
+from recorderd.audit.collection.listing import SessionFilter
 from recorderd.audit.collection.totals import Totals
+from recorderd.audit.collection.verifier import verify_each
 from recorderd.audit.render import overview
 from recorderd.audit.render.csv_export import calls_csv
 from recorderd.cli import audit_output
-from recorderd.cli.audit_options import checker_options
+from recorderd.cli.audit_options import checker_options, filter_options
 from recorderd.cli.options import PathType
 from recorderd.cli.printing import print_json, say, warn
 from recorderd_durable import files
 from recorderd_format.errors import BadData
-from recorderd_format.text import counted
+from recorderd_format.spans import Span
+from recorderd_format.text import counted, some
 
 
 @click.command()
 @click.argument("named", nargs=-1, required=True, metavar="RECORD|DIR...")
-@click.option("-o", "--output", type=PathType(), metavar="DIR", help="A new folder, or FILE.csv.")
+@click.option("-o", "--output", type=PathType(), metavar="DIR", help="A new folder, FILE.zip or FILE.csv.")
 @click.option("--format", "form", type=click.Choice(["records", "csv"]), help="csv gives one row a call.")
+@filter_options
 @checker_options
 def export(
-    named: Sequence[str], output: Path | None, form: str | None, demands: Demands, data_dir: Path | None, as_json: bool
+    named: Sequence[str],
+    output: Path | None,
+    form: str | None,
+    span: Span,
+    wanted: SessionFilter | None,
+    demands: Demands,
+    data_dir: Within,
+    as_json: bool,
 ) -> None:
     """Gather records with their statements, tokens and public keys, and a note on how to check them.
 
+    The filters choose sessions, as in `ls`.
     With --format csv the calls go to FILE.csv, to DIR/calls.csv, or without -o to standard output.
     Exits 1 if a record fails its check; it is exported all the same, and marked.
     """
     # An export may be of any part of what a witness saw, so only the folders themselves can show a lack.
     totals = Totals.before_checking(find_records(named, demands, data_dir), replace(demands, ask_witness=()))
-    if not (records := totals.survey.records):
+    records: Sequence[str] = totals.survey.records
+    if not records:
         audit_output.print_missing(totals, err=True)
         raise BadData(f"there is no record in {', '.join(named)}")
+    if not output and (form != "csv" or as_json):
+        raise BadData("name where to write with -o")
+    records, hidden = _fitting(totals, wanted, demands) if wanted else (records, [])
+    if not records:
+        audit_output.print_missing(totals, err=True)
+        raise BadData(f"no session in {', '.join(named)} fits, so nothing was exported")
     names_a_csv = output and output.suffix.lower() == ".csv"
     if not output:
-        if form != "csv" or as_json:
-            raise BadData("name where to write with -o")
         sys.stdout.writelines(calls_csv(records, demands, totals))
     elif form == "csv" or (names_a_csv and not form):
         if not (names_a_csv or output.is_file()):
@@ -51,12 +69,13 @@ def export(
             output /= "calls.csv"
         audit_output.write_output(output, calls_csv(records, demands, totals))
     else:
-        for brief in hand_over(records, output, demands):
+        for brief in hand_over(records, output, demands, totals.survey.storage):
             totals.add(brief)
 
-    failed = totals.exit_code == 1
+    failed = totals.exit_code == 1 or bool(hidden)
     if as_json:
-        print_json({"output": str(output), **totals.as_json(), "exit_code": int(failed)})
+        verdicts = {"ok": not failed, "exit_code": int(failed), "failed_and_left_out": hidden}
+        print_json({"output": str(output), **totals.as_json(), **verdicts})
     else:
         audit_output.print_problems(totals, err=not output)
         audit_output.print_not_checked([*overview.unlisted(demands), *overview.passed_over(totals)])
@@ -65,3 +84,21 @@ def export(
     if demands.keys:
         warn(*totals.warnings)
     sys.exit(int(failed))
+
+
+def _fitting(totals: Totals, wanted: SessionFilter, demands: Demands) -> tuple[list[str], list[str]]:
+    """The records that fit, and the others that fail: what they say of themselves is no reason to overlook them."""
+    survey, fitting, hidden, unsearched = totals.survey, [], [], Counter[str]()
+    rows = verify_each(survey.records, demands, wanted.row, survey.storage)
+    for brief, row, obstacle in audit_output.with_progress(rows, len(survey.records)):
+        if row:
+            fitting.append(brief.file)
+        elif brief.kind and not brief.annex:
+            hidden.append(brief.file)
+        elif obstacle:
+            unsearched[obstacle] += 1
+    if hidden:
+        say(f"Not exported, and FAILED: {some(hidden, len(hidden))}", "red", err=True)
+    for obstacle, count in unsearched.items():
+        say(f"{counted(count, 'session')} could not be searched {obstacle}.", "yellow", err=True)
+    return fitting, hidden

@@ -1,24 +1,24 @@
 """`recorderd ls`."""
 
-import os
 import sys
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.collection.discovery import find_records
+from recorderd.audit.collection.discovery import Within, find_records, searched
 from recorderd.audit.collection.listing import SessionFilter
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.collection.verifier import verify_each
+from recorderd.audit.packs.storage import PackStorage
+from recorderd.audit.packs.stores import location
 from recorderd.audit.render import overview, sentences
-from recorderd.cli.audit_options import checker_options
+from recorderd.cli.audit_options import checker_options, filter_options
 from recorderd.cli.audit_output import print_missing, print_not_checked, with_progress
-from recorderd.cli.options import span_options
+from recorderd.cli.options import filled
 from recorderd.cli.printing import print_json, print_table, say, warn
-from recorderd.datadir.layout import DataFolder
+from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
 from recorderd_format.text import counted, printable, some
 
@@ -27,21 +27,22 @@ _WIDEST = 64  # a longer cell does not widen its column
 
 
 @click.command()
-@click.argument("folder", required=False, type=click.Path(exists=True, file_okay=False), metavar="[DIR]")
-@span_options
-@click.option("--label", "labels", multiple=True, metavar="NAME[=VALUE]", help="Only sessions with this label.")
-@click.option("--tool", "tools", multiple=True, metavar="GLOB", help="Only those that called this tool.")
-@click.option("--host", "hosts", multiple=True, metavar="GLOB", help="Only those that named or reached this host.")
-@click.option("--path", "paths", multiple=True, metavar="GLOB", help="Only those that touched this file or folder.")
-@click.option("--outside", is_flag=True, help="Only those with a call or observation outside the admission.")
+@click.argument("folder", required=False, type=filled, metavar="[DIR]")
+@filter_options
 @checker_options
-def ls(folder: str | None, span: Span, demands: Demands, data_dir: Path | None, as_json: bool, **filters: Any) -> None:
+def ls(
+    folder: str | None, span: Span, demands: Demands, data_dir: Within, as_json: bool, wanted: SessionFilter | None
+) -> None:
     """List the sessions in a folder, oldest first. Exits 1 if one fails its check, listed or not."""
-    named, folder = bool(folder), folder or os.fspath(DataFolder(data_dir).root)
-    totals = Totals.before_checking(find_records([folder] if os.path.isdir(folder) else [], demands), demands, span)
-    records, wanted = totals.survey.records, SessionFilter(span, **filters)
+    named, folder = bool(folder), location(folder) if folder else searched(data_dir)
+    if not (found := PackStorage().is_folder(folder)) and named:
+        raise BadData(f"{folder} is no folder, pack or store")
+    totals = Totals.before_checking(find_records([folder] * found, demands), demands, span)
+    records, wanted = totals.survey.records, wanted or SessionFilter()
     rows, hidden, unsearched = [], [], Counter[str]()
-    for brief, row, obstacle in with_progress(verify_each(records, demands, wanted.row), len(records)):
+    for brief, row, obstacle in with_progress(
+        verify_each(records, demands, wanted.row, totals.survey.storage), len(records)
+    ):
         totals.add(brief)
         if row:
             rows.append(row)

@@ -1,7 +1,6 @@
 """`recorderd report`."""
 
 import math
-import os
 import sys
 from collections.abc import Container
 from pathlib import Path
@@ -10,7 +9,7 @@ import click
 from msgspec.structs import replace
 
 from recorderd.audit import Demands, Verdict
-from recorderd.audit.collection.discovery import find_session
+from recorderd.audit.collection.discovery import Within
 from recorderd.audit.collection.placement import Placement
 from recorderd.audit.collection.totals import BriefVerdict
 from recorderd.audit.collection.verifier import RecordCheck, verify_each
@@ -20,10 +19,17 @@ from recorderd.audit.render import overview
 from recorderd.audit.render.report import RecordSection, render
 from recorderd.audit.render.sentences import with_remarks
 from recorderd.audit.verify.boundary_files import beside
+from recorderd.audit.verify.storage import Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.cli import audit_output
-from recorderd.cli.audit_options import demand_options, disclosures_option, records_to_check, repeat_command
-from recorderd.cli.options import PathType, dir_option, json_option, span_options
+from recorderd.cli.audit_options import (
+    demand_options,
+    disclosures_option,
+    records_to_check,
+    repeat_command,
+    within_option,
+)
+from recorderd.cli.options import PathType, json_option, span_options
 from recorderd.cli.printing import print_json, say, warn
 from recorderd_format import names
 from recorderd_format.spans import Span
@@ -38,7 +44,7 @@ _KEPT = 8
 @disclosures_option
 @demand_options
 @span_options
-@dir_option
+@within_option
 @json_option
 def report(
     named: tuple[str, ...],
@@ -46,29 +52,28 @@ def report(
     disclosures: tuple[Path, ...],
     demands: Demands,
     span: Span,
-    data_dir: Path | None,
+    data_dir: Within,
     as_json: bool,
 ) -> None:
     """Write one HTML page that needs no network. Exits 1 if a check fails; the page then shows the failure."""
     records, totals = records_to_check(named, demands, span, data_dir)
     disclosed, sections = ValuesFromDisclosures(map(Disclosure.read, disclosures)), []
-    listed = set(records)
+    listed, storage = set(records), totals.survey.storage
     placements: dict[str, Placement] = {}  # the latest few, since the sessions of one run share theirs
-    for verdict, steps in audit_output.with_progress(verify_each(records, demands, _whole), len(records)):
+    for verdict, steps in audit_output.with_progress(verify_each(records, demands, _whole, storage), len(records)):
         values = {step.seq: found for step in steps if (found := disclosed.values(step))}
         totals.add(brief := BriefVerdict.of(verdict))
-        if brief.annex and verdict.ok and _has_a_session_among(verdict, listed):
+        if brief.annex and verdict.ok and _has_a_session_among(verdict, listed, storage):
             continue
         placement = None
         if boundary := verdict.boundary and verdict.boundary.files[:1]:
             if len(placements) > _KEPT:
                 placements.pop(next(iter(placements))).close()
-            placement = placements.get(boundary[0]) or Placement.of(verdict.file)
+            placement = placements.get(boundary[0]) or Placement.of(verdict.file, storage)
             placements |= {boundary[0]: placement} if placement else {}
         sections.append(RecordSection(with_remarks(verdict, demands), steps, values, placement))
     faults = disclosed.faults()
-    sessions = ([name] if os.path.isdir(name) else find_session(name, data_dir) for name in named)
-    command = repeat_command([path for paths in sessions for path in paths])
+    command = repeat_command([*totals.survey.folders, *totals.survey.singly])
     unlisted = [] if totals.survey.folders else list(overview.unlisted(demands))
     unknown = list(overview.completeness(totals, demands, span)) if totals.survey.folders else unlisted
     audit_output.write_output(output, render(sections, totals, faults, unknown, demands, command))
@@ -98,7 +103,8 @@ def _whole(check: RecordCheck) -> tuple[Verdict, list[Step]]:
     return check(on_step=keep, hold=math.inf), steps
 
 
-def _has_a_session_among(verdict: Verdict, records: Container[str]) -> bool:
+def _has_a_session_among(verdict: Verdict, records: Container[str], storage: Storage) -> bool:
     return any(
-        beside(verdict.file, name) in records for name in (verdict.boundary.sessions if verdict.boundary else ())
+        beside(verdict.file, name, storage) in records
+        for name in (verdict.boundary.sessions if verdict.boundary else ())
     )

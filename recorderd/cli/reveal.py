@@ -11,6 +11,7 @@ from recorderd.audit.disclosure.document import Disclosure, fingerprint_keys, re
 from recorderd.audit.disclosure.reveal import reveal_value
 from recorderd.audit.disclosure.values import ProofStatus, ShownValue
 from recorderd.audit.render.sentences import with_remarks
+from recorderd.audit.verify.storage import Storage
 from recorderd.cli import audit_output
 from recorderd.cli.audit_options import checker_options, record_and_journal
 from recorderd.cli.options import FILE, PathType, fingerprint_key_option
@@ -33,6 +34,7 @@ from recorderd_format.errors import BadData
 @checker_options
 def reveal(
     record: str,
+    storage: Storage,
     seq: int | None,
     field: str | None,
     value: Path | None,
@@ -50,12 +52,13 @@ def reveal(
     if check:
         if seq is not None or field or value or journal or output:
             raise BadData("--check takes the line, the field and the value from the disclosure: leave the others out")
-        found = check_disclosure(record, demands, Disclosure.read(check))
+        found = check_disclosure(record, demands, Disclosure.read(check), storage)
     elif seq is None or bool(value) == bool(journal):
         raise BadData("give --seq with either --value or --journal; or --check with a disclosure")
     else:
-        keys = fingerprint_keys(record, fingerprint_key, data_dir)
-        found = reveal_value(record, demands, seq, field, read_value(value, text=text) if value else journal, keys)
+        keys = fingerprint_keys(record, fingerprint_key, data_dir, storage)
+        source = read_value(value, text=text) if value else journal
+        found = reveal_value(record, demands, seq, field, source, keys, storage)
         if output and found.disclosure:
             if found.key_is_shared and not disclose_shared_key:
                 raise BadData(

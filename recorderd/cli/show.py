@@ -1,6 +1,7 @@
 """`recorderd show`."""
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from recorderd.audit.render import boundary_sentences, sentences
 from recorderd.audit.verify.boundary_files import identity
 from recorderd.audit.verify.follow import follow as follow_record
 from recorderd.audit.verify.reading import first_line
+from recorderd.audit.verify.storage import Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.cli import audit_output
 from recorderd.cli.audit_options import checker_options, disclosures_option, record_and_journal
@@ -40,6 +42,7 @@ _PROOF_COLOURS = {ProofStatus.PROVEN: "cyan", ProofStatus.NOT_CHECKABLE: None, P
 @checker_options
 def show(
     record: str,
+    storage: Storage,
     follow: bool,
     outside: bool,
     disclosures: tuple[Path, ...],
@@ -52,14 +55,18 @@ def show(
     """Read one session as a timeline. RECORD is a file, or the start of a session's id. Exits 1 if a check fails."""
     if follow and journal:
         raise BadData("--journal reads the journal once, so it cannot go with --follow")
+    if follow and not os.path.exists(record):
+        raise BadData(f"{record} is in a pack or a store, where it does not grow: leave --follow out")
     sources: list[ValuesFromDisclosures | ValuesFromJournal]
     sources = [ValuesFromDisclosures(map(Disclosure.read, disclosures))] if disclosures else []
-    if journal and isinstance(session := first_line(record).get("session"), str):
-        sources.append(ValuesFromJournal(journal, session, fingerprint_keys(record, fingerprint_key, data_dir)))
+    if journal and isinstance(session := first_line(record, storage).get("session"), str):
+        sources.append(
+            ValuesFromJournal(journal, session, fingerprint_keys(record, fingerprint_key, data_dir, storage))
+        )
     screen = _JsonOutput(follow) if as_json else _TextOutput(follow)
 
-    placement = None if follow else Placement.of(record)
-    own, labels = identity(first_line(record)) if boundary_of(record) else ("", {})
+    placement = None if follow else Placement.of(record, storage)
+    own, labels = identity(first_line(record, storage)) if boundary_of(record, storage) else ("", {})
     screen.of_boundary = is_boundary(own, labels)
 
     def on_step(step: Step) -> None:
@@ -79,7 +86,7 @@ def show(
     if follow:
         with suppress(KeyboardInterrupt):
             stopped_at = follow_record(record, demands, on_step)
-    verdict = check_record(record, demands, on_step=None if follow else on_step)
+    verdict = check_record(record, demands, storage=storage, on_step=None if follow else on_step)
     if placement:
         for placed in () if screen.of_boundary else placement.outside_elsewhere(own):
             screen.observation(placed, elsewhere=True)

@@ -1,21 +1,20 @@
 """`recorderd verify`."""
 
-import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
 
 from recorderd.audit import Demands
+from recorderd.audit.collection.discovery import Within
 from recorderd.audit.collection.totals import BriefVerdict, Totals
 from recorderd.audit.collection.verifier import RecordCheck, verify_each
 from recorderd.audit.render import overview
 from recorderd.audit.render.sentences import at_least, outside_counts, with_remarks
 from recorderd.cli import audit_output
-from recorderd.cli.audit_options import demand_options, records_to_check
+from recorderd.cli.audit_options import demand_options, records_to_check, within_option
 from recorderd.cli.audit_output import COLOURS
-from recorderd.cli.options import dir_option, json_option, span_options
+from recorderd.cli.options import json_option, span_options
 from recorderd.cli.printing import print_json, say
 from recorderd_format.spans import Span
 
@@ -24,10 +23,10 @@ from recorderd_format.spans import Span
 @click.argument("named", nargs=-1, required=True, metavar="RECORD|DIR...")
 @demand_options
 @span_options
-@dir_option
+@within_option
 @json_option
-def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Path | None, as_json: bool) -> None:
-    """Check records: files, whole folders, or sessions by the start of their id.
+def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Within, as_json: bool) -> None:
+    """Check records: files, whole folders, ZIP packs, stores by URL, or sessions by the start of their id.
 
     For a folder, --ask-witness also finds the sessions between --since and --until that the folder lacks.
 
@@ -35,13 +34,13 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Path 
     wrong call. A session's boundary record is checked with it.
     """
     records, totals = records_to_check(named, demands, span, data_dir)
-    folders = any(map(os.path.isdir, named))
+    folders = bool(totals.survey.folders)
 
     def extract(check: RecordCheck) -> tuple[BriefVerdict, Any]:
         verdict = check() if folders and not as_json else with_remarks(check(), demands)
         return BriefVerdict.of(verdict), verdict.as_json() if as_json else None if folders else verdict
 
-    results, outside = verify_each(records, demands, extract), []
+    results, outside = verify_each(records, demands, extract, totals.survey.storage), []
     bar = folders and not (as_json and sys.stdout.isatty())
     for brief, whole in audit_output.with_progress(results, len(records)) if bar else results:
         totals.add(brief)

@@ -53,5 +53,9 @@ def boundary_id(session: str, labels: Mapping[str, Any]) -> str | None:
 def file_name(session: str) -> str:
     if _PLAIN.fullmatch(session) and is_record(session + RECORD_SUFFIX):
         return session + RECORD_SUFFIX
-    hint = re.sub("[^a-z0-9]+", "-", session.lower()).strip("-")[:40]
-    return f"_{hint}_{_digest(session)}{RECORD_SUFFIX}"
+    return f"_{name_hint(session)}_{_digest(session)}{RECORD_SUFFIX}"
+
+
+def name_hint(session: str) -> str:
+    """What a derived file name shows of its session."""
+    return re.sub("[^a-z0-9]+", "-", session.lower()).strip("-")[:40]

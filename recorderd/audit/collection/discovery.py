@@ -1,4 +1,4 @@
-"""From what a user names, a file, a folder or the start of a session's id, to the paths of records."""
+"""From what a user names, a file, a folder, a pack, a store or the start of a session's id, to the paths of records."""
 
 import os
 import re
@@ -6,28 +6,44 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from recorderd.audit.collection.survey import Survey
+from recorderd.audit.collection.survey import Survey, owner_of
+from recorderd.audit.packs.storage import PackStorage
+from recorderd.audit.packs.stores import is_url, location
 from recorderd.audit.verify.boundary_files import beside, boundary_files, identity
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import first_line, read_lines
-from recorderd.audit.verify.storage import FOLDERS, EntryKind, Storage
-from recorderd.datadir.layout import DataFolder, is_record
-from recorderd.datadir.record_names import boundary_id, record_session
+from recorderd.audit.verify.storage import FOLDERS, Storage
+from recorderd.datadir.layout import DataFolder
+from recorderd.datadir.record_names import boundary_id, name_hint, record_session
 from recorderd_format import names
 from recorderd_format.errors import BadData
+from recorderd_format.successions import RecorderIdentity
+from recorderd_format.text import some
+
+Within = Path | str | None  # where sessions are looked for by id: a folder, a pack or a store; else the data folder
+_HINTED = re.compile(r"_([a-z0-9-]*)_[0-9a-f]{32}\.jsonl")
 
 
-def find_records(named: Sequence[str], demands: Demands, data_dir: Path | None = None) -> Survey:
-    """Each record once. A shell's `*.jsonl` also names the companions of records, which are left out."""
-    survey = Survey([name for name in named if os.path.isdir(name)])
-    singly = (path for name in named if not os.path.isdir(name) for path in find_session(name, data_dir))
-    found = dict.fromkeys([*survey.records, *singly])
-    survey.records = [path for path in found if owner_of(path) not in found]
+def find_records(named: Sequence[str], demands: Demands, within: Within = None) -> Survey:
+    """Each record once. A shell's `*.jsonl` also names the companions of records, which are left out.
+
+    The survey's `storage` reads them.
+    """
+    storage = storage_for(named, within)
+    folders = dict.fromkeys(name for name in map(location, named) if name and storage.is_folder(name))
+    survey = Survey(list(folders), storage)
+    rest = (name for name in named if location(name) not in folders)
+    if singly := dict.fromkeys(path for name in rest for path in find_session(name, within, storage, demands.keys)):
+        survey.singly = list(singly)
+        surveyed = {*singly, *map(owner_of, singly)}.intersection(survey.records)
+        for path in singly:
+            if path not in surveyed and (owner := owner_of(path)) not in surveyed and owner not in singly:
+                survey.records.append(path)
     if given := [file for file in (demands.statements, demands.timestamps, demands.proofs) if file]:
         read = set(map(os.path.realpath, given))
         survey.unread = {name: why for name, why in survey.unread.items() if os.path.realpath(name) not in read}
         # Every session but one would be accused of having another's.
-        firsts = map(first_line, filter(FOLDERS.size, survey.records))
+        firsts = (first_line(record, storage) for record in survey.records if storage.size(record))
         if (count := len({str(line["session"]) for line in firsts if "session" in line})) > 1:
             raise BadData(
                 f"--witness, --timestamps and --proofs name one session's files, and {count:,} are to be checked"
@@ -35,51 +51,112 @@ def find_records(named: Sequence[str], demands: Demands, data_dir: Path | None =
     return survey
 
 
+def storage_for(named: Sequence[str], within: Within = None) -> PackStorage:
+    """Over what is named, and over `within` if a session's id is."""
+    storage = PackStorage(named)
+    if not all(storage.is_folder(name) or _is_file(name, storage) for name in storage.named):
+        storage.named.append(searched(within))
+    return storage
+
+
 def find_record(name: str, data_dir: Path | None) -> str:
-    return find_session(name, data_dir)[0]
+    """For a command that reads only files of this machine."""
+    if PackStorage().pack_of(record := find_session(name, data_dir)[0]) or is_url(record):
+        raise BadData(f"{record} is in a pack or a store; `recorderd export` it first")
+    return record
 
 
-def find_session(name: str, data_dir: Path | None) -> list[str]:
-    """A file stands for itself, and an id for all records of its session: one that is resumed may have several."""
+def find_session(
+    name: str, within: Within, storage: PackStorage | None = None, pins: Sequence[RecorderIdentity] = ()
+) -> list[str]:
+    """A file stands for itself, and an id for all records of its session: one that is resumed may have several.
+
+    `pins` choose among the recorders that used the same id.
+    """
     if not name.strip():  # as an unset shell variable gives, and every session starts so
         raise BadData("the record's name is empty")
-    if os.path.isdir(name):
-        raise BadData(f"{name} is a folder: name one record. `recorderd ls` lists them")
-    if os.path.exists(name):
-        if not os.access(name, os.R_OK):
-            raise BadData(f"this user may not read {name}")
-        return [name]
-    folder = os.fspath(DataFolder(data_dir).root)
-    files = (entry.name for entry in FOLDERS.walk(folder) if entry.kind is EntryKind.FILE and not entry.aside)
-    sessions = {path: _session(path) for path in files if is_record(path)}
-    wanted = name.strip()
-    exact = [path for path, session in sessions.items() if session in (wanted, record_session(wanted))]
+    storage, path = storage or storage_for([name], within), location(name)
+    if os.path.isfile(path) and not os.access(path, os.R_OK):
+        raise BadData(f"this user may not read {name}")
+    if storage.is_folder(path):
+        raise BadData(f"{name} is a folder or a pack: name one record. `recorderd ls` lists them")
+    if _is_file(path, storage):
+        return [path]
+    if pack := storage.pack_of(path):
+        raise BadData(f"{pack} has no member {path[len(pack) + 1 :]}. `recorderd ls` lists its sessions")
+    folder, wanted, refused = searched(within), name.strip(), list[OSError]()
+    forms = wanted, record_session(wanted)
+    fitting = (path for path in storage.records_in(folder, refused.append) if _may_start(path, forms))
+    sessions = {path: _session(path, storage) for path in map(storage.latest, fitting)}
+    exact = [path for path, session in sessions.items() if session in forms]
     close = exact or [path for path, session in sessions.items() if session.lower().startswith(wanted.lower())]
+    if refused:  # it may hold the session, a longer copy of it, or a successor
+        raise BadData(f"{refused[0]}. Move it away, or name the record's own pack or file")
     if not close:
         raise BadData(f"{name} is no file, and no session in {folder} starts so. `recorderd ls` lists them")
-    first = min(close, key=lambda path: len(sessions[path]))
-    is_later = re.compile(re.escape(sessions[first]) + r"~\d+").fullmatch
-    later = sorted((path for path in sessions if is_later(sessions[path])), key=lambda path: (len(path), path))
-    if set(close) - {first, *later}:
-        listed = ", ".join(sessions[path] for path in close[:5]) + ", …" * (len(close) > 5)
-        raise BadData(f"{len(close):,} sessions start with {name}: {listed}. Give more of the id, or the file")
-    return [first, *later]
+    session = min((sessions[path] for path in close), key=len)
+    is_later = re.compile(re.escape(session) + r"~\d+").fullmatch
+    later = sorted(
+        (path for path in sessions if is_later(sessions[path])), key=lambda p: (len(sessions[p]), sessions[p])
+    )
+    firsts = [path for path in close if sessions[path] == session]
+    if set(close) - {*firsts, *later}:
+        ids = list(dict.fromkeys(sessions[path] for path in close))
+        listed = ", ".join(ids[:5]) + ", …" * (len(ids) > 5)
+        raise BadData(f"{len(ids):,} sessions start with {name}: {listed}. Give more of the id, or the file")
+    return [*firsts, *later] if len(firsts) == 1 else _of_one_recorder(session, firsts, later, storage, pins)
 
 
-def with_linked(records: Sequence[str], storage: Storage = FOLDERS) -> list[str]:
-    """The records, then their boundary records and those records' other sessions, as far as they lie beside them."""
-    found = {os.path.abspath(record): record for record in records}
-    done: set[str] = set()
-    for record in filter(storage.size, records):
-        own, labels = identity(first_line(record, storage))
-        if not (boundary := boundary_id(own, labels)) or beside(record, boundary) in done:
+def _of_one_recorder(
+    session: str, firsts: list[str], later: list[str], storage: Storage, pins: Sequence[RecorderIdentity]
+) -> list[str]:
+    keys = {path: first_line(path, storage).get("public_key") for path in (*firsts, *later)}
+    pinned = [pin.public_key for pin in pins]
+    if len(chosen := [path for path in firsts if keys[path] in pinned] or firsts) > 1:
+        differ = any(keys[path] != keys[chosen[0]] for path in chosen)
+        advice = "Name the file, or pin only its recorder with --key" if differ else "`recorderd verify` compares them"
+        raise BadData(f"{len(chosen):,} records have the session {session}: {some(chosen, len(chosen), 5)}. {advice}")
+    others = [keys[path] for path in firsts if path not in chosen]
+    for path in (path for path in later if keys[path] not in others):  # a key that has no first record is a new one
+        near = os.path.dirname(path) == os.path.dirname(chosen[-1])
+        if near or keys[path] in pinned:
+            chosen.append(path)
+    return chosen
+
+
+def searched(within: Within) -> str:
+    """Where sessions are looked for by id."""
+    named = within or os.environ.get("HIVE_RECORDER_DIR")
+    return location(named) if isinstance(named, str) and is_url(named) else os.fspath(DataFolder(within).root)
+
+
+def _is_file(name: str, storage: Storage) -> bool:
+    return os.path.exists(name) or (bool(name) and storage.size(name) is not None)
+
+
+def with_linked(records: Sequence[str], storage: Storage = FOLDERS) -> list[list[str]]:
+    """Each record in a group with its boundary records and their other sessions, as far as they lie beside it."""
+    groups: list[list[str]] = []
+    placed: dict[str, list[str]] = {}
+    for record in records:
+        if os.path.abspath(record) in placed:
             continue
-        done.add(beside(record, boundary))
+        found = {os.path.abspath(file): file for file in (*_linked(record, storage), record)}
+        if not (group := next((placed[path] for path in found if path in placed), [])):
+            groups.append(group)
+        group += [file for path, file in found.items() if path not in placed]
+        placed |= dict.fromkeys(found, group)
+    return groups
+
+
+def _linked(record: str, storage: Storage) -> Iterator[str]:
+    own, labels = identity(first_line(record, storage) if storage.size(record) else {})
+    if boundary := boundary_id(own, labels):
         for _, file in boundary_files(record, own, boundary, storage):
-            for linked in (file, *(beside(record, session) for session in _sessions_named(file, storage))):
-                if storage.size(linked) is not None:
-                    found.setdefault(os.path.abspath(linked), linked)
-    return list(found.values())
+            sessions = (
+                beside(record, session, storage) for session in _sessions_named(file, storage) if session != own
+            )
+            yield from (linked for linked in (file, *sessions) if storage.size(linked) is not None)
 
 
 def _sessions_named(boundary: str, storage: Storage) -> Iterator[str]:
@@ -89,13 +166,16 @@ def _sessions_named(boundary: str, storage: Storage) -> Iterator[str]:
                 yield str(identity(line)[1].get(names.SESSION))
 
 
-def owner_of(path: str) -> str | None:
-    """The record that a file of statements, tokens or proofs belongs to."""
-    suffix = next(filter(path.endswith, names.COMPANION_SUFFIXES), None)
-    return suffix and path.removesuffix(suffix) + names.RECORD_SUFFIX
+def _may_start(path: str, forms: Sequence[str]) -> bool:
+    """Whether the file's session may start as one of `forms` does. It reads nothing."""
+    name = os.path.basename(path).lower()
+    if not name.startswith("_"):
+        return name.startswith(tuple(form.lower() for form in forms))
+    hinted = _HINTED.fullmatch(name)
+    return not hinted or hinted[1].startswith(tuple(map(name_hint, forms)))
 
 
-def _session(path: str) -> str:
+def _session(path: str, storage: Storage) -> str:
     """A file has its session's name, unless that would not do for a file."""
     name = os.path.basename(path).removesuffix(names.RECORD_SUFFIX)
-    return str(first_line(path).get("session", name)) if name.startswith("_") else name
+    return str(first_line(path, storage).get("session", name)) if name.startswith("_") else name

@@ -6,8 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from recorderd.audit.collection.discovery import owner_of
-from recorderd.audit.collection.survey import Survey
+from recorderd.audit.collection.survey import Survey, owner_of
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import first_line
 from recorderd_format import key_json, limits, successions
@@ -61,9 +60,9 @@ def _successors_in(survey: Survey) -> dict[str, list[str]]:
 
 
 def _orphans(survey: Survey, reported: set[str]) -> Iterator[str]:
-    records, orphans = set(survey.records), dict[str, bool]()
-    for path in survey.companions:
-        if (record := owner_of(path)) and record not in records:
+    orphans = dict[str, bool]()
+    for path in survey.orphans:
+        if record := owner_of(path):
             session = str(first_line(path, survey.storage).get("session_fp"))
             orphans[record] = orphans.get(record) or session in reported
     return (record for record, known in sorted(orphans.items()) if not known)

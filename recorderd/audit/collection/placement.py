@@ -93,7 +93,7 @@ class Placement:
                 self._db.executemany(f"INSERT INTO seen VALUES (?, {number}, {step.seq}, ?, ?)", rows)
             elif step.event == names.SESSION_OPENED:
                 session = str((step.labels or {}).get(names.SESSION))
-                sessions.setdefault(session, beside(record, session))
+                sessions.setdefault(session, beside(record, session, storage))
 
         for files, add in (
             (dict(boundary_files(record, own, boundary, storage)), add_line),

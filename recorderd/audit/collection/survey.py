@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from recorderd.audit.collection.name_list import NameList
+from recorderd.audit.packs.directory import DamagedPack
 from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.storage import FOLDERS, Entry, EntryKind, Storage
 from recorderd.datadir.layout import is_record
@@ -13,7 +15,7 @@ from recorderd_format import limits, names
 _OUR_NAMES = (names.RECORD_SUFFIX, *names.COMPANION_SUFFIXES)
 _OUR_LINE = re.compile(rb'"v"\s*:\s*"(?:hive\.agent-action|recorderd\.timestamp-proof)')
 _KEY_FILE = re.compile(r"key(-[0-9a-f]{16})?\.json")
-_EXPORTED = re.compile(r"README\.txt|witness-\d+\.json")
+_EXPORTED = re.compile(r"README\.txt|manifest\.json|witness-\d+\.json")
 _PACKED_START = re.compile(
     rb"\x1f[\x8b\x9d]|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18|LZIP|\x89LZO|\xff\x06\0\0sNaPpY"
     rb"|PK\x03\x04|7z\xbc\xaf|Rar!\x1a|07070[127]|hsqs|.{257}ustar"
@@ -29,19 +31,44 @@ _DOCUMENT_NAME = re.compile(r"\.(?:docx|xlsx|pptx|od[tsp])$", re.I)  # these are
 class Survey:
     folders: Sequence[str] = ()
     storage: Storage = FOLDERS
-    records: list[str] = field(default_factory=list)
-    companions: list[str] = field(default_factory=list)
+    records: NameList = field(default_factory=NameList)  # the loose ones, and then each pack's
+    singly: list[str] = field(default_factory=list)  # the files that were named, or found by a session's id
+    packs: list[str] = field(default_factory=list)
+    orphans: list[str] = field(default_factory=list)  # statements, tokens or proofs with no record beside them
     key_files: list[str] = field(default_factory=list)
     unread: dict[str, str] = field(default_factory=dict)  # what may be or hold a record, and why it was not checked
     others: list[str] = field(default_factory=list)  # files that do not look like one
     own: list[str] = field(default_factory=list)  # the recorder's own parts of a data folder
 
     def __post_init__(self) -> None:
-        for entry in {entry.name: entry for folder in self.folders for entry in self.storage.walk(folder)}.values():
+        packed = dict.fromkeys(filter(self.storage.pack_of, self.folders))
+        walks = (self.storage.walk(folder) for folder in self.folders if folder not in packed)
+        entries = {entry.name: entry for walk in walks for entry in walk}.values()
+        self.packs = [*dict.fromkeys([*packed, *(entry.name for entry in entries if entry.kind is EntryKind.PACK)])]
+        self._sort(entry for entry in entries if entry.kind is not EntryKind.PACK)
+        for pack in self.packs:
+            try:
+                self._sort(list(self.storage.walk(pack)))
+            except OSError as error:
+                self._not_read(pack, error)
+
+    def _sort(self, entries: Iterable[Entry]) -> None:
+        self._records: list[str] = []
+        self._companions: list[str] = []
+        for entry in entries:
             if entry.kind is EntryKind.FILE:
                 self._sort_file(entry)
             else:
                 self._sort_rest(entry)
+        for record in self._records:
+            if self.storage.latest(record) == record:
+                self.records.append(record)
+        records = set(self._records)
+        self.orphans += [name for name in self._companions if owner_of(name) not in records]
+
+    def _not_read(self, name: str, error: OSError) -> None:
+        damaged = isinstance(error, DamagedPack)
+        self.unread[name] = f"is refused: {error.strerror}" if damaged else f"cannot be read ({error.strerror})"
 
     def _sort_rest(self, entry: Entry) -> None:
         name = entry.name
@@ -67,7 +94,7 @@ class Survey:
     def _sort_file(self, entry: Entry) -> None:
         name = entry.name
         if name.endswith(_OUR_NAMES) and not entry.aside:
-            (self.records if is_record(name) else self.companions).append(name)
+            (self._records if is_record(name) else self._companions).append(name)
             return
         try:
             with self.storage.open(name) as file:
@@ -75,7 +102,7 @@ class Survey:
         except FileNotFoundError:  # a draft in a live folder
             return
         except OSError as error:
-            self.unread[name] = f"cannot be read ({error.strerror})"
+            self._not_read(name, error)
             return
         base = os.path.basename(name)
         if (_PACKED_START.match(start) and not _DOCUMENT_NAME.search(base)) or (
@@ -91,10 +118,16 @@ class Survey:
 
     def _sort_misplaced(self, name: str) -> None:
         if str(first_line(name, self.storage).get("v")).startswith("hive.agent-action/"):
-            self.records.append(name)
+            self._records.append(name)
         elif name.endswith(names.COMPANION_SUFFIXES):
-            self.companions.append(name)
+            self._companions.append(name)
         else:
             self.unread[name] = (
                 "holds lines of a record, statements or tokens, but not under their name or in their form"
             )
+
+
+def owner_of(path: str) -> str | None:
+    """The record that a file of statements, tokens or proofs belongs to."""
+    suffix = next(filter(path.endswith, names.COMPANION_SUFFIXES), None)
+    return suffix and path.removesuffix(suffix) + names.RECORD_SUFFIX

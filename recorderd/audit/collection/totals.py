@@ -1,15 +1,14 @@
-"""Adds up many verdicts, and finds the records that contradict each other."""
+"""Adds up many verdicts."""
 
-import os
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from recorderd.audit.collection.copies import Copies, Forks
 from recorderd.audit.collection.missing import Completeness, look_for_missing
 from recorderd.audit.collection.survey import Survey
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Failure, FailureKind
-from recorderd.audit.verify.reading import read_lines
 from recorderd.audit.verify.verdict import Verdict
 from recorderd_format import names
 from recorderd_format.observations import COVERAGE
@@ -28,7 +27,7 @@ class BriefVerdict(NamedTuple):
     identity: tuple[str | None, str]  # the key and the session
     head: str | None
     follows: tuple[str, int, str] | None
-    observed: tuple[str, int, int] | None  # its boundary record, that one's observations, and how many were outside
+    observed: tuple[str, int, int] | None  # its boundary record's key and id, its observations, and those outside
     annex: bool  # a boundary record that a session, or the record that it succeeds, already stands for
 
     @classmethod
@@ -61,7 +60,7 @@ class BriefVerdict(NamedTuple):
         counts = {name: int(count) for name, count in counts.items()}
         found = verdict.exit_code, verdict.kind, verdict.failures, counts, verdict.warnings
         head = summary.last.hash if summary.last else None
-        observed = (boundary.record, boundary.count, boundary.outside_count) if boundary else None
+        observed = (f"{boundary.key} {boundary.record}", boundary.count, boundary.outside_count) if boundary else None
         annex = verdict.is_boundary and bool(
             boundary and boundary.files and (any(boundary.sessions.values()) or summary.session != boundary.record)
         )
@@ -78,14 +77,10 @@ class Totals:
     failed: list[tuple[str, FailureKind, list[Failure]]] = field(default_factory=list)  # each record's file first
     with_outside: int = 0
     counts: Counter[str] = field(default_factory=Counter)
-    # Two files that tell one session differently, and the first line that differs if both are copies of one record
-    forks: dict[tuple[str, str], int | None] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)
-    _boundaries: set[str] = field(default_factory=set)
-    _longest: dict[object, tuple[int, str, str | None]] = field(default_factory=dict)
-    # By folder and session: the file unless it failed, and what successors say of it (their file, a count, a head)
-    _sessions: dict[tuple[str, str], str | None] = field(default_factory=dict)
-    _awaited: dict[tuple[str, str], list[tuple[str, int, str]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._copies = Copies(self.survey.storage)
 
     @classmethod
     def before_checking(cls, survey: Survey, demands: Demands, span: Span = (None, None)) -> "Totals":
@@ -104,55 +99,24 @@ class Totals:
         self.records += 1
         self.with_outside += brief.exit_code == 3 and not brief.annex
         self.counts.update(brief.counts)
-        if brief.observed and brief.observed[0] not in self._boundaries:
-            self._boundaries.add(brief.observed[0])
+        if brief.observed and self._copies.is_new_boundary(brief.observed[0]):
             self.counts.update(observations=brief.observed[1], observations_outside=brief.observed[2])
         self.warnings |= dict.fromkeys(brief.warnings)
         if brief.kind:
             self.kinds[brief.kind] += 1
             self.failed.append((brief.file, brief.kind, brief.failures))
-        comparable = not brief.kind and self.survey.storage.size(brief.file) is not None
-        if comparable:
-            self._compare(brief)
-        self._link(brief, comparable)
+        if not brief.kind and self.survey.storage.size(brief.file) is not None:
+            self._copies.add(brief.file, *brief.identity, brief.counts["lines"], brief.head, brief.follows)
+        else:
+            self._copies.add_failed(brief.file, brief.identity[1])
 
-    def _link(self, brief: BriefVerdict, comparable: bool) -> None:
-        """A successor names the head of the record that it follows, which shows offline if that was cut short."""
-        folder = os.path.dirname(brief.file)
-        places = [(folder, brief.identity[1])]
-        self._sessions[places[0]] = brief.file if comparable else None
-        if comparable and brief.follows:
-            session, count, head = brief.follows
-            places.append((folder, session))
-            self._awaited.setdefault(places[1], []).append((brief.file, count, head))
-        for place in filter(self._sessions.__contains__, places):
-            for successor, count, head in self._awaited.pop(place, ()):
-                if (earlier := self._sessions[place]) and count and self._head_at(earlier, count) != head:
-                    self.forks[earlier, successor] = None
+    @property
+    def forks(self) -> Forks:
+        return self._copies.forks
 
     @property
     def absent_predecessors(self) -> int:
-        """One in another folder, as `move` leaves it, counts only if it fits: it may be another owner's."""
-        files = defaultdict[str, list[str]](list)
-        for (_, session), file in self._sessions.items() if self._awaited else ():
-            files[session] += [file] if file else []
-
-        def is_here(session: str, count: int, head: str) -> bool:
-            return any(not count or self._head_at(file, count) == head for file in files[session])
-
-        return sum(
-            not all(is_here(session, count, head) for _, count, head in successors)
-            for (_, session), successors in self._awaited.items()
-        )
-
-    def _compare(self, brief: BriefVerdict) -> None:
-        """Of two copies of one record, the shorter must be the start of the longer."""
-        copy = brief.counts["lines"], brief.file, brief.head
-        if (other := self._longest.setdefault(brief.identity, copy)) is not copy:
-            (lines, shorter, head), longer = sorted((other, copy))
-            self._longest[brief.identity] = longer
-            if self._head_at(longer[1], lines) != head:
-                self.forks[shorter, longer[1]] = self._first_difference(shorter, longer[1])
+        return self._copies.absent_predecessors
 
     @property
     def intact(self) -> int:
@@ -194,11 +158,3 @@ class Totals:
             "under_other_keys": self.completeness.under_other_keys,
         }
         return {"ok": self.exit_code != 1, "exit_code": self.exit_code, **found}
-
-    def _first_difference(self, *copies: str) -> int | None:
-        pairs = enumerate(zip(*(read_lines(copy, self.survey.storage) for copy in copies), strict=False))
-        return next((seq for seq, (one, other) in pairs if one.get("hash") != other.get("hash")), None)
-
-    def _head_at(self, record: str, count: int) -> object:
-        lines = enumerate(read_lines(record, self.survey.storage), 1)
-        return next((line.get("hash") for number, line in lines if number == count), None)

@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar
 
@@ -34,15 +35,7 @@ def verify_each(
                 verifier.verify(path)
 
     def one(path: str, parallel: bool) -> T:
-        def check(**options: Any) -> Verdict:
-            try:
-                return verifier.verify(path, parallel=parallel, **options)
-            except OSError as error:
-                if error.errno not in _OF_THE_FILE:
-                    raise
-                return unreadable(path, error)
-
-        return extract(check)
+        return extract(partial(check_one, verifier, path, parallel=parallel))
 
     sized = ((path, _LONG_BYTES if (size := storage.size(path)) is None else size) for path in paths)
     for long, group in groupby(sized, lambda pair: pair[1] >= _LONG_BYTES):
@@ -51,6 +44,16 @@ def verify_each(
         else:
             for results in parallel_map(lambda job: [one(path, False) for path in job], _jobs(group), parallel=True):
                 yield from results
+
+
+def check_one(verifier: LinkedVerifier, path: str, **options: Any) -> Verdict:
+    """One of many: a file that cannot be read gets a verdict, and does not end the check."""
+    try:
+        return verifier.verify(path, **options)
+    except OSError as error:
+        if error.errno not in _OF_THE_FILE:
+            raise
+        return unreadable(path, error)
 
 
 def _jobs(sized: Iterable[tuple[str, int]]) -> Iterator[list[str]]:

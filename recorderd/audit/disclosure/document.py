@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from recorderd.audit.verify.reading import first_line
+from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.datadir.layout import DataFolder
 from recorderd_durable.files import read_file
 from recorderd_durable.paths import HookPaths
@@ -42,12 +43,16 @@ class Disclosure(NamedTuple):
         return canonical({"v": VERSION, **self._asdict(), "key": self.key.hex()}) + b"\n"
 
 
-def fingerprint_keys(record: str | os.PathLike[str], given: Path | None, data_dir: Path | None = None) -> list[bytes]:
+def fingerprint_keys(
+    record: str | os.PathLike[str], given: Path | None, data_dir: Path | None = None, storage: Storage = FOLDERS
+) -> list[bytes]:
     """The key in `given`, or else each that this user can read where the record's key is usually kept."""
     if given:
         return [read_file(given, limits.KIB, parse_key)]
-    labels = first_line(record).get("labels")
-    folders = DataFolder(data_dir), DataFolder(Path(record).absolute().parent.parent)
+    labels = first_line(record, storage).get("labels")
+    folders = [DataFolder(data_dir)]
+    if os.path.exists(record):  # and not in a pack
+        folders.append(DataFolder(Path(record).absolute().parent.parent))
     if isinstance(labels, dict) and names.SANDBOX_ID in labels:
         usual = [folder.sandbox_key(str(labels[names.SANDBOX_ID])) for folder in folders]
     else:

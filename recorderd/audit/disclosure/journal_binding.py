@@ -10,6 +10,7 @@ from recorderd.audit.disclosure.document import fingerprint_keys
 from recorderd.audit.disclosure.pruned_journals import PrunedJournals
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import read_lines
+from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.verifier import verify_record
 from recorderd.datadir.record_names import base_session, record_session
 from recorderd_format import names
@@ -151,13 +152,17 @@ class JournalBinding(NamedTuple):
 
 
 def check_binding(
-    journal: Path, record: Path, keys: Sequence[RecorderIdentity] = (), key_file: Path | None = None
+    journal: Path,
+    record: StrPath,
+    keys: Sequence[RecorderIdentity] = (),
+    key_file: Path | None = None,
+    storage: Storage = FOLDERS,
 ) -> JournalBinding:
     """Check a record, and find each of its `JournalHead`s in a journal. Raises `BadData` if it cannot vouch for one."""
-    verdict = verify_record(str(record), Demands(keys=keys))
+    verdict = verify_record(str(record), Demands(keys=keys), storage)
     if verdict.exit_code == 1 and (failure := verdict.first_failure):
         raise BadData(f"{record} fails at {failure.gate}, so it vouches for nothing: {failure.why}")
-    lines = read_lines(record)
+    lines = read_lines(str(record), storage)
     opening = next(lines)
     run_id = _run_id(opening["session"])
     if run_id not in (journal.stem, run_id_of(journal)):
@@ -168,7 +173,7 @@ def check_binding(
             heads.setdefault(expected, {"seq": line["seq"], "t": line["t"]})
     if not heads:
         raise BadData(f"{record} has no JournalHead, so it vouches for no journal; the first is made at a Stop")
-    owners_keys = fingerprint_keys(record, key_file)
+    owners_keys = fingerprint_keys(str(record), key_file, None, storage)
 
     reader, count, vouched = JournalReader(journal), len(heads), 0
     for _ in reader:

@@ -7,16 +7,22 @@ from recorderd.audit.disclosure.check import RevealResult, value_name, verified_
 from recorderd.audit.disclosure.document import Disclosure
 from recorderd.audit.disclosure.values import ProofStatus, ValuesFromJournal
 from recorderd.audit.verify.demands import Demands
-from recorderd.audit.verify.storage import FOLDERS
+from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd_format.errors import BadData
 from recorderd_format.fingerprint import key_that_proves
 
 
 def reveal_value(
-    record: str, demands: Demands, seq: int, field: str | None, source: list[object] | Path | None, keys: list[bytes]
+    record: str,
+    demands: Demands,
+    seq: int,
+    field: str | None,
+    source: list[object] | Path | None,
+    keys: list[bytes],
+    storage: Storage = FOLDERS,
 ) -> RevealResult:
     """`source` is the readings of a value, or a journal. A line with one value needs no `field`."""
-    verdict, line = verified_line(record, demands, seq, FOLDERS)
+    verdict, line = verified_line(record, demands, seq, storage)
     if isinstance(line, RevealResult):
         return line
     fields = line.fingerprints()

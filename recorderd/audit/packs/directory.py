@@ -8,6 +8,7 @@ import zipfile
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from recorderd.audit.packs.layout import unpacks_too_far
 from recorderd_format import limits
 
 ReadRange = Callable[[int, int], bytes]  # from an offset, this many bytes; fewer only at the end
@@ -47,6 +48,7 @@ def member_name(written: str) -> str:
 
 def read_directory(pack: str, read: ReadRange, size: int) -> dict[str, Member]:
     """The members in the order that they lie in. A folder's name ends with a slash."""
+    read(max(0, size - _END_RECORD.size), 1)  # `zipfile` would take a file that cannot be read for no ZIP file
     try:
         return _members(read, size)
     except DamagedPack as error:
@@ -65,7 +67,7 @@ def _members(read: ReadRange, size: int) -> dict[str, Member]:
         raise DamagedPack("there are stray bytes before its first member, or its start is cut off")
     if len(infos) > limits.PACK_MEMBERS:
         raise DamagedPack(f"it has more than {limits.PACK_MEMBERS:,} members")
-    if sum(info.file_size for info in infos) > max(limits.PACK_SMALL_BYTES, limits.PACK_RATIO * size):
+    if unpacks_too_far(sum(info.file_size for info in infos), size):
         raise DamagedPack(f"it would unpack to more than {limits.PACK_RATIO} times its size")
     members: dict[str, Member] = {}
     for info, end in zip(infos, starts[1:], strict=True):

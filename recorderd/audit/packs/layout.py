@@ -43,21 +43,34 @@ def write_pack(
 
     Give each record's companions right after it, so that one range holds them all.
     """
+    listed, start = list(members), file.tell()
+    if manifest is not None:
+        listed.append((MANIFEST, json.dumps({"v": VERSION, **manifest}, separators=(",", ":")).encode() + b"\n"))
+    if len(listed) > limits.PACK_MEMBERS:
+        raise BadData(f"one ZIP file holds at most {limits.PACK_MEMBERS:,} files, and these are {len(listed):,}")
+    infos = _write(file, listed, set())
+    if unpacks_too_far(sum(info.file_size for info in infos), file.tell() - start):  # an agent can repeat itself so
+        file.seek(start)
+        file.truncate()
+        _write(
+            file, listed, {info.filename for info in infos if info.file_size > limits.PACK_RATIO * info.compress_size}
+        )
+
+
+def unpacks_too_far(unpacked_bytes: int, pack_bytes: int) -> bool:
+    return unpacked_bytes > max(limits.PACK_SMALL_BYTES, limits.PACK_RATIO * pack_bytes)
+
+
+def _write(file: IO[bytes], members: list[tuple[str, Path | bytes]], stored: set[str]) -> list[zipfile.ZipInfo]:
     with zipfile.ZipFile(file, "w") as pack:
         for name, source in members:
-            _add(pack, name, source)
-        if manifest is not None:
-            _add(pack, MANIFEST, json.dumps({"v": VERSION, **manifest}, separators=(",", ":")).encode() + b"\n")
-
-
-def _add(pack: zipfile.ZipFile, name: str, source: Path | bytes) -> None:
-    if len(pack.filelist) >= limits.PACK_MEMBERS:
-        raise BadData(f"one ZIP file holds at most {limits.PACK_MEMBERS:,} files")
-    info = zipfile.ZipInfo(name)
-    info.compress_type, info.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
-    if isinstance(source, bytes):
-        pack.writestr(info, source)
-        return
-    info.file_size = source.stat().st_size  # decides on ZIP64
-    with source.open("rb") as original, pack.open(info, "w") as member:
-        shutil.copyfileobj(original, member)
+            info = zipfile.ZipInfo(name)
+            info.compress_type = zipfile.ZIP_STORED if name in stored else zipfile.ZIP_DEFLATED
+            info.external_attr = 0o100644 << 16
+            if isinstance(source, bytes):
+                pack.writestr(info, source)
+                continue
+            info.file_size = source.stat().st_size  # decides on ZIP64
+            with source.open("rb") as original, pack.open(info, "w") as member:
+                shutil.copyfileobj(original, member)
+        return pack.infolist()

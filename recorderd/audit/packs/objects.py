@@ -18,7 +18,7 @@ from recorderd_format import limits
 from recorderd_format.errors import BadData, RecorderdError, Unreachable
 
 T = TypeVar("T")
-SCHEMES = ("s3", "s3a", "gs", "az", "azure", "abfs", "abfss", "adl", "https", "http")
+SCHEMES = ("s3", "s3a", "gs", "az", "azure", "abfs", "abfss", "adl")
 _SETTINGS = ("AWS_", "GOOGLE_", "AZURE_")
 
 _runtime_pid: int | None = None  # the process in which obstore's threads run
@@ -104,8 +104,7 @@ def _store(root: str, settings: object) -> Any:
     from obstore.store import from_url
 
     patience = timedelta(seconds=limits.STORE_RETRY_SECONDS)
-    options: Any = {"client_options": {"allow_http": True}} if root.startswith("http://") else {}
-    return from_url(root, retry_config={"max_retries": limits.STORE_RETRIES, "retry_timeout": patience}, **options)
+    return from_url(root, retry_config={"max_retries": limits.STORE_RETRIES, "retry_timeout": patience})
 
 
 def _call_from_fork(operation: Callable[..., T], url: str, *arguments: object) -> T:

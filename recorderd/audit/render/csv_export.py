@@ -11,15 +11,17 @@ from recorderd.audit.collection.totals import BriefVerdict, Totals
 from recorderd.audit.render import boundary_sentences, sentences
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.linked import LinkedVerifier
+from recorderd.audit.verify.summary import label_text
 from recorderd.audit.verify.timeline import Step
 from recorderd_format import limits
 from recorderd_format.lines import format_time
 from recorderd_format.observations import tool_of
+from recorderd_format.signing import key_id
 from recorderd_format.text import printable
 
 _OF_RECORD = ("session", "record_intact", "labels")
 _OF_CALL = ("seq", "time", "tool", "use_id", "subagent", "result", "duration_ms", "paths", "hosts", "datasets")
-COLUMNS = (*_OF_RECORD, *_OF_CALL, "outside", "outside_what", "notes")
+COLUMNS = (*_OF_RECORD, *_OF_CALL, "outside", "outside_what", "notes", "recorder", "recorder_host")
 
 
 def calls_csv(records: Sequence[str], demands: Demands, totals: Totals) -> Iterator[str]:
@@ -28,7 +30,7 @@ def calls_csv(records: Sequence[str], demands: Demands, totals: Totals) -> Itera
     A run's observations follow the first of its records.
     """
     yield _line(COLUMNS)
-    verifier, observed = LinkedVerifier(demands, totals.survey.storage), set[str]()
+    verifier, observed = LinkedVerifier(demands, totals.survey.storage), set[object]()
     for record in records:
         with SpooledTemporaryFile(limits.MIB, "w+", encoding="utf-8", newline="") as rows:  # until the verdict is in
 
@@ -41,14 +43,19 @@ def calls_csv(records: Sequence[str], demands: Demands, totals: Totals) -> Itera
             summary = verdict.summary
             labels = " | ".join(sentences.label_words(summary.own_labels))
             lead = _line((summary.session, "yes" if verdict.ok else "NO", labels))
+            recorder = (
+                key_id(summary.public_key) if summary.public_key else "",
+                label_text(summary.own_labels.get("host", "")),
+            )
+            tail = _line(recorder)
             rows.seek(0)
-            yield from (f"{lead.rstrip()},{row}" for row in rows if not verdict.is_boundary)
-        if verdict.boundary and (boundary := verdict.boundary.record) not in observed:
-            observed.add(boundary)
+            yield from (f"{lead.rstrip()},{row.rstrip()},{tail}" for row in rows if not verdict.is_boundary)
+        if verdict.boundary and (verdict.boundary.key, boundary := verdict.boundary.record) not in observed:
+            observed.add((verdict.boundary.key, boundary))
             with closing(Placement(record, boundary, totals.survey.storage)) as placement:
                 for placed in placement:
                     of_record = placed.session or boundary, "yes" if verdict.ok else "NO", labels
-                    yield _line((*of_record, *_observed_cells(placed)))
+                    yield _line((*of_record, *_observed_cells(placed), *recorder))
 
 
 def _observed_cells(placed: Placed) -> tuple[object, ...]:

@@ -1,6 +1,5 @@
-"""Where a boundary record, its successors and its sessions lie: in one folder, each under its session's name."""
+"""Where a boundary record, its successors and its sessions lie: in a folder or an archive, by session name."""
 
-import os
 from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import Any
@@ -16,15 +15,15 @@ def identity(first: Line) -> tuple[str, Mapping[str, Any]]:
     return str(first.get("session")), labels if isinstance(labels, dict) else {}
 
 
-def beside(record: str, session: str) -> str:
-    return os.path.join(os.path.dirname(record), file_name(session))
+def beside(record: str, session: str, storage: Storage) -> str:
+    return storage.beside(record, file_name(session))
 
 
 def boundary_files(record: str, own_session: str, boundary: str, storage: Storage) -> Iterator[tuple[str, str]]:
     """The session and file of the boundary record and of each successor, as far as they lie beside `record`."""
     for number in count(1):
         session = generation(boundary, number)
-        file = record if session == own_session else beside(record, session)
+        file = record if session == own_session else beside(record, session, storage)
         if storage.size(file) is None:
             return
         yield session, file

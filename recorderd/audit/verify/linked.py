@@ -129,10 +129,12 @@ class LinkedVerifier:
     def _look_for_sessions(self, path: str, observed: Observed) -> Iterator[Failure]:
         asked = identity(first_line(path, self._storage))[0] if self._storage.size(path) else None
         for session in observed.sessions:
-            file = path if session == asked else beside(path, session)
+            file = path if session == asked else beside(path, session, self._storage)
             if self._storage.size(file) is not None:
                 observed.sessions[session] = True
-                found, labels = identity(first_line(file, self._storage))
+                if not (first := first_line(file, self._storage)):
+                    self._storage.open(file).close()  # a file that cannot be read contradicts nothing
+                found, labels = identity(first)
                 if found != session or boundary_id(found, labels) != observed.record:
                     yield boundary_gate.contradiction(f"{file} is not the session that the boundary record names")
 
@@ -144,6 +146,7 @@ def _beside(demands: Demands) -> Demands:
 
 def _conclude(observed: Observed, parts: list[Verdict]) -> None:
     if parts:
+        observed.key = parts[0].summary.public_key
         observed.of = "sandbox" if parts[0].summary.labels.get(names.BOUNDARY_OF) == "sandbox" else "run"
         observed.closed = observed.ended_ms is not None and parts[-1].summary.closed
         observed.witnessed = all(part.witnesses.lines_covered == part.entries for part in parts)

@@ -26,6 +26,7 @@ class Observed(Struct):
 
     record: str  # its session id
     of: str = "run"  # or "sandbox"
+    key: str | None = None  # of its recorder, since two may use one id
     files: list[str] = []
     section: dict[str, list[str]] | None = None  # the policy's, as it was signed
     sessions: dict[str, bool] = {}  # those that it names, and whether each lies beside it

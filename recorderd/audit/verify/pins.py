@@ -53,7 +53,10 @@ def pin_warnings(record: str, demands: Demands, storage: Storage) -> Iterator[st
     if near := ", ".join(str(file) for file in demands.key_files if _beside(folder, file)):
         yield f"A pinned key lies beside the record ({near}). If they came together, it proves nothing."
     if not demands.keys and storage.size(key := os.path.join(os.path.dirname(record), "key.json")) is not None:
-        yield f"{key} lies beside the record and is no pin: a key counts only when --key names it."
+        if ".zip/" in key.lower():  # once, and not for each of an archive's packs
+            yield "A pack holds a key.json, which is no pin: a key counts only when --key names it."
+        else:
+            yield f"{key} lies beside the record and is no pin: a key counts only when --key names it."
 
 
 @lru_cache(maxsize=64)

@@ -17,7 +17,7 @@ _OWN_PREFIXES = (DataFolder("/").log.name, DataFolder("/").hook_dir.name)
 
 class EntryKind(Enum):
     FILE = auto()
-    PACK = auto()  # a ZIP file, which is walked like a folder
+    PACK = auto()  # a ZIP file, which is not opened until it is walked itself
     SPECIAL = auto()  # a pipe, a socket, a device, or a link that leads nowhere
     FOLDER_LINK = auto()  # not followed
     UNLISTED = auto()  # a folder that cannot be listed
@@ -37,11 +37,20 @@ class Storage(Protocol):
     def walk(self, folder: str) -> Iterator[Entry]:
         """Everything at any depth, in order of name, but for the folders that were entered."""
 
+    def pack_of(self, name: str) -> str | None:
+        """The pack that the name is of, or leads into."""
+
     def size(self, name: str) -> int | None:
         """None if the file is absent, or cannot be read twice, like a pipe."""
 
     def open(self, name: str) -> IO[bytes]:
         """Raises `OSError`, and `FileNotFoundError` if the file is absent."""
+
+    def beside(self, record: str, name: str) -> str:
+        """The file of this name that belongs with `record`: in its folder or, in an archive, in any pack."""
+
+    def latest(self, record: str) -> str:
+        """The copy that is checked in its place, since packs repeat it or go on with it. Else the record itself."""
 
 
 class _Folder(NamedTuple):
@@ -58,11 +67,20 @@ class FolderStorage:
             else:
                 ahead += reversed(_contents(found))
 
+    def pack_of(self, name: str) -> str | None:
+        return None
+
     def size(self, name: str) -> int | None:
         return os.path.getsize(name) if os.path.isfile(name) else None
 
     def open(self, name: str) -> IO[bytes]:
         return open(name, "rb", buffering=0)
+
+    def beside(self, record: str, name: str) -> str:
+        return os.path.join(os.path.dirname(record), name)
+
+    def latest(self, record: str) -> str:
+        return record
 
 
 def _contents(folder: _Folder) -> list[Entry | _Folder]:

@@ -79,10 +79,11 @@ def _verdict(path: Path, chain: Chain, as_json: bool, **more: Any) -> None:
 
 def _verify_against(path: Path, record: str, keys: tuple[str, ...], key_file: Path | None, as_json: bool) -> None:
     from recorderd.audit import recorder_key
-    from recorderd.audit.collection.discovery import find_record
+    from recorderd.audit.collection.discovery import find_session, storage_for
     from recorderd.audit.disclosure.journal_binding import check_binding
 
-    binding = check_binding(path, Path(find_record(record, None)), [recorder_key(key) for key in keys], key_file)
+    storage, pins = storage_for([record]), [recorder_key(key) for key in keys]
+    binding = check_binding(path, find_session(record, None, storage, pins)[0], pins, key_file, storage)
     counts: dict[str, Any] = {"heads": binding.heads, "vouched": binding.vouched, "unmatched": binding.unmatched}
     if binding.pruned:
         counts["pruned"] = binding.pruned

@@ -1,8 +1,7 @@
 """Records in a ZIP file get the verdicts that they get in a folder."""
 
-import io
+import json
 import shutil
-import zipfile
 
 import pytest
 
@@ -13,26 +12,11 @@ from recorderd.audit.collection.totals import BriefVerdict, Totals
 from recorderd.audit.collection.verifier import verify_each
 from recorderd.audit.disclosure.check import check_disclosure
 from recorderd.audit.disclosure.reveal import reveal_value
+from recorderd.audit.packs.storage import PackStorage
 from recorderd.audit.render.csv_export import calls_csv
-from recorderd.audit.verify.storage import FOLDERS, Entry
+from recorderd.audit.verify.storage import FOLDERS
 from tests.audit.support import tamper
 from tests.support.forger import FINGERPRINT_KEY, Forger
-
-
-class ZipStorage:
-    def __init__(self, data):
-        self.zip = zipfile.ZipFile(io.BytesIO(data))
-
-    def walk(self, folder):
-        return (Entry(name) for name in sorted(self.zip.namelist()) if name.startswith(folder) and name[-1] != "/")
-
-    def size(self, name):
-        return self.zip.getinfo(name).file_size if name in self.zip.namelist() else None
-
-    def open(self, name):
-        if self.size(name) is None:
-            raise FileNotFoundError(name)
-        return self.zip.open(name)
 
 
 @pytest.fixture
@@ -41,20 +25,23 @@ def zip_and_remove(records, monkeypatch):
     monkeypatch.chdir(records.parent)
 
     def run():
-        with open(shutil.make_archive("pack", "zip", base_dir="records"), "rb") as pack:
-            shutil.rmtree(records)
-            return ZipStorage(pack.read())
+        shutil.make_archive("records", "zip", records)
+        shutil.rmtree(records)
+        return PackStorage(["records.zip"])
 
     return run
 
 
 def audit(storage, demands):
-    survey = Survey(["records"], storage)
-    paths, totals = survey.records, Totals.before_checking(survey, demands)
+    """With the pack's name taken for the folder's."""
+    survey = Survey(["records" if storage is FOLDERS else "records.zip"], storage)
+    paths, totals = sorted(survey.records), Totals.before_checking(survey, demands)
     verdicts = list(verify_each(paths, demands, lambda check: check(), storage))
     for verdict in verdicts:
         totals.add(BriefVerdict.of(verdict))
-    return verdicts, totals.as_json(), list(calls_csv(paths, demands, Totals(survey)))
+    said = [{**verdict.as_json(), "warnings": len(verdict.warnings)} for verdict in verdicts]
+    found = said, totals.as_json(), list(calls_csv(paths, demands, Totals(survey)))
+    return json.loads(json.dumps(found).replace("records.zip/", "records/"))
 
 
 def test_verdicts_totals_and_csv_are_the_same(records, zip_and_remove, authority):
@@ -67,18 +54,18 @@ def test_verdicts_totals_and_csv_are_the_same(records, zip_and_remove, authority
     verdicts, totals, _ = in_folder = audit(FOLDERS, demands)
     assert audit(zip_and_remove(), demands) == in_folder
     assert (totals["totals"]["intact"], len(totals["missing"]), len(totals["forks"])) == (5, 1, 1)
-    assert any(verdict.witnesses.counted and verdict.timestamps.counted and verdict.warnings for verdict in verdicts)
+    assert any(one["witnesses"]["counted"] and one["timestamps"]["counted"] and one["warnings"] for one in verdicts)
 
 
 def test_a_handover_is_the_same(folder, zip_and_remove):
-    def exported(name, storage):
-        hand_over(["records/mon-1.jsonl"], folder / name, Demands(), storage)
+    def exported(name, source, storage):
+        hand_over([f"{source}/mon-1.jsonl"], folder / name, Demands(), storage)
         return {file.name: file.read_bytes() for file in (folder / name).iterdir()}
 
-    from_folder = exported("first", FOLDERS)
-    assert exported("second", zip_and_remove()) == from_folder and "mon-1.witness.jsonl" in from_folder
+    from_folder = exported("first", "records", FOLDERS)
+    assert exported("second", "records.zip", zip_and_remove()) == from_folder and "mon-1.witness.jsonl" in from_folder
 
 
 def test_a_disclosure_is_checked(zip_and_remove):
     made = reveal_value("records/mon-1.jsonl", Demands(), 3, None, ["Fix the bug."], [FINGERPRINT_KEY])
-    assert check_disclosure("records/mon-1.jsonl", Demands(), made.disclosure, zip_and_remove()).result == "match"
+    assert check_disclosure("records.zip/mon-1.jsonl", Demands(), made.disclosure, zip_and_remove()).result == "match"
