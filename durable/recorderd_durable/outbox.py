@@ -39,10 +39,6 @@ class Outbox:
         self.has_lost = False
         self.asked_to_close = False
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._size
-
     def put(self, batch: bytes) -> None:
         try:
             if self._size > limits.OBSERVER_SPOOL_BYTES or os.pwrite(self._spool, batch, self._size) < len(batch):
@@ -82,11 +78,20 @@ class Outbox:
         deadline, before = time.monotonic() + seconds, self._answered
         self.exchange()
         while self._size and self.connection and time.monotonic() < deadline:
-            select.select([self.connection], [], [], 0.05)
+            readable = select.poll()  # `select` takes no descriptor past 1,023, and a host's gateway has more
+            readable.register(self.connection, select.POLLIN)
+            readable.poll(50)
             self.exchange()
             if self._answered != before:
                 deadline, before = time.monotonic() + seconds, self._answered
         return not self._size
+
+    def close(self) -> None:
+        """Hang up, also on a thread that waits for the connection. The spool keeps what the daemon has not taken."""
+        if self.connection:
+            with self.connection, suppress(OSError):
+                self.connection.shutdown(socket.SHUT_RDWR)
+        self.connection = None
 
     def _settle(self, end: int, answer: dict[str, object]) -> None:
         self._refused = self._refused or bool(answer.get("retry"))

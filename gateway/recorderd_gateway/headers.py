@@ -5,6 +5,7 @@ from contextlib import suppress
 from multidict import CIMultiDict, MultiMapping
 
 from recorderd_format import limits
+from recorderd_gateway.runtimes import CLAUDE_CODE, CODEX, GEMINI
 from recorderd_gateway.sinks import Origin
 from recorderd_journal.reader import loads
 
@@ -34,7 +35,16 @@ def origin_of(headers: MultiMapping[str]) -> Origin:
         agent = thread if thread != session else None
         with suppress(ValueError, RecursionError, AttributeError):
             kind = loads(headers.get("x-codex-turn-metadata", "{}").encode()).get("request_kind")
-    return Origin(identifier(session), identifier(agent), identifier(kind))
+    return Origin(identifier(session), identifier(agent), identifier(kind), _runtime(headers))
+
+
+def _runtime(headers: MultiMapping[str]) -> str:
+    client = headers.get("user-agent", "")
+    if "x-claude-code-session-id" in headers or client.startswith("claude-cli/"):
+        return CLAUDE_CODE
+    if "x-codex-turn-metadata" in headers or client.startswith("codex_"):
+        return CODEX
+    return GEMINI if client.startswith("GeminiCLI") else ""
 
 
 def identifier(value: object) -> str:

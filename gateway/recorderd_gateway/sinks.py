@@ -13,6 +13,7 @@ class Origin(msgspec.Struct, frozen=True):
     session_id: str = ""
     agent_id: str = ""  # a subagent's; empty for the main agent
     request_class: str = ""  # in the runtime's own word, such as `main`, `subagent`, `compaction` or `auxiliary`
+    runtime: str = ""  # `claude-code`, `codex` or `gemini`
 
 
 class Call(msgspec.Struct, eq=False):

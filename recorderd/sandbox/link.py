@@ -62,9 +62,10 @@ class SandboxLink:
                 self._pending.setblocking(False)
                 at_address(self._control, self._pending.connect)
                 self._pending.sendall(self._request)
-            connection = self._pending
+            connection, readable = self._pending, select.poll()
+            readable.register(connection, select.POLLIN)
             while not self._received.endswith(b"\n"):
-                if not select.select([connection], [], [], seconds)[0]:
+                if not readable.poll(1000 * seconds):
                     return None
                 if not (ahead := connection.recv(65536, socket.MSG_PEEK)):
                     raise ConnectionResetError

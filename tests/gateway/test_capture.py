@@ -87,7 +87,11 @@ async def test_codex_s_threads_are_told_apart_and_odd_ids_are_left_out(url, kept
     await ask(url, headers=["session-id: s", "thread-id: t", "x-codex-turn-metadata: ["])
     await ask(url, headers=["session-id: " + "s" * 201, 'x-codex-turn-metadata: {"request_kind": 1}'])
     await settled()
-    assert [call.origin for call in kept.begun] == [Origin("s", "", "turn"), Origin("s", "t", ""), Origin()]
+    assert [call.origin for call in kept.begun] == [
+        Origin("s", "", "turn", "codex"),
+        Origin("s", "t", "", "codex"),
+        Origin(),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,9 @@ class AnthropicMessages(Codec):
             delta = event["delta"]
             if delta.get("type") == "text_delta":
                 self._texts.append(delta["text"])
-            elif delta.get("type") == "input_json_delta" and event["index"] in self._tools:
-                self._tools[event["index"]][1].append(delta["partial_json"])
+            elif delta.get("type") == "input_json_delta":
+                if call := self._tools.get(event["index"]) or self._fetches.get(event["index"]):
+                    call[1].append(delta["partial_json"])
         elif kind == "message_start":
             self._read_message(event["message"])
         elif kind == "content_block_start":
@@ -48,3 +49,7 @@ class AnthropicMessages(Codec):
             self._texts.append(block["text"])
         elif block.get("type") == "tool_use":
             self._tools[index] = ToolUse(block["id"], block["name"], block.get("input")), []
+        elif block.get("type") == "server_tool_use" and block.get("name") == "web_fetch":
+            self._fetches[index] = block.get("input"), []
+        elif block.get("type") == "web_fetch_tool_result":  # its URL is where a redirect led
+            self._fetches[index] = block.get("content"), []

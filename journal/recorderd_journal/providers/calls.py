@@ -46,3 +46,4 @@ class Answer(msgspec.Struct):
     model: str | None
     complete: bool
     error: str | None  # the kind of failure that the provider reported in place of the rest
+    fetched: list[str] = []  # the URLs of the pages that the provider fetched for the model

@@ -39,6 +39,7 @@ class Codec(ABC):
         self.ended = False  # the stream's last event has come
         self._texts: list[str] = []
         self._tools: dict[object, tuple[ToolUse, list[str]]] = {}  # each with the pieces of its input's JSON
+        self._fetches: dict[object, tuple[Any, list[str]]] = {}  # the provider's own calls, each with a `url`
         self._stop_reason: str | None = None
         self._usage: Json = {}
         self._model: str | None = None
@@ -58,7 +59,9 @@ class Codec(ABC):
         ]
         usage = token_counts(self._usage) if self._usage else None
         complete = self.complete and not self._error
-        return Answer("".join(self._texts), calls, self._stop_reason, usage, self._model, complete, self._error)
+        fetches = [_parsed(text) if (text := "".join(pieces)) else given for given, pieces in self._fetches.values()]
+        urls = [given["url"] for given in fetches if isinstance(given, dict) and isinstance(given.get("url"), str)]
+        return Answer("".join(self._texts), calls, self._stop_reason, usage, self._model, complete, self._error, urls)
 
     def _fail(self, error: Any) -> None:
         named = error.get("type") or error.get("status") or error.get("code") if isinstance(error, dict) else None

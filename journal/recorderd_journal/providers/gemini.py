@@ -40,6 +40,8 @@ class GeminiContent(Codec):
         for candidate in event.get("candidates") or ():
             if not candidate.get("index"):
                 reason = candidate.get("finishReason")
+                for page in (candidate.get("urlContextMetadata") or {}).get("urlMetadata") or ():
+                    self._fetches[page.get("retrievedUrl")] = {"url": page.get("retrievedUrl")}, []
                 for part in (candidate.get("content") or {}).get("parts") or ():
                     self._read_part(part)
         if reason:

@@ -72,5 +72,7 @@ class OpenAIResponses(Codec):
         elif kind in ("function_call", "custom_tool_call"):
             use = ToolUse(call_id, item["name"], item.get("input", {}))
             self._tools[len(self._tools)] = use, [item.get("arguments") or ""]
+        elif kind == "web_search_call":  # `open_page` and `find_in_page` have a URL
+            self._fetches[item.get("id") or object()] = item.get("action"), []
         elif kind in _BUILT_IN:
             self._tools[len(self._tools)] = ToolUse(call_id, kind.removesuffix("_call"), item.get(_BUILT_IN[kind])), []
