@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Literal
 
 from recorderd_boundary import procfs, ps
+from recorderd_boundary.calls import Sighting
 from recorderd_boundary.kernel import Memory
 from recorderd_boundary.view import AT_FDCWD, View
-from recorderd_format.observations import Actor
+from recorderd_format.observations import Actor, Surroundings
 
 # These choose the code of a Python that is started; the second kind, unless it is started with -I.
 _LOADER_VARIABLES = (b"LD_", b"GCONV_PATH=", b"OPENSSL_")
@@ -22,6 +24,9 @@ class Cast:
 
     is_runtime: Callable[[list[bytes]], object] = lambda _: False  # by a program and its arguments
     hook_commands: list[list[bytes]] = field(default_factory=list)  # each begins with the path of its Python
+    # The hook's helper that takes a snapshot, after its Python and before its journal and project; and its git.
+    snapshot_options: list[bytes] = field(default_factory=list)
+    git: bytes = b""
 
 
 @dataclass
@@ -29,6 +34,8 @@ class _Known:
     started: bytes
     actor: Actor
     may_hand_over: bool = True
+    is_fork: bool = False  # of a hook, and yet to start a program of its own
+    snapshots: Literal["", "helper", "git"] = ""
 
 
 class Actors:
@@ -37,8 +44,8 @@ class Actors:
     no other. All others are tools.
     """
 
-    def __init__(self, first: int, cast: Cast, view: View, memory: Memory) -> None:
-        self._cast, self._view, self._memory = cast, view, memory
+    def __init__(self, first: int, cast: Cast, view: View, memory: Memory, around: Surroundings) -> None:
+        self._cast, self._view, self._memory, self._around = cast, view, memory, around
         self._environment = frozenset(procfs.environment(first))
         self._launcher: tuple[int, bytes] | None = first, procfs.read(first, "auxv")
         self._hook_programs = {
@@ -58,10 +65,14 @@ class Actors:
         if self._launcher and self._launcher[0] == process and procfs.read(thread, "auxv") != self._launcher[1]:
             # Its program has started, with the variables that a sandbox's launcher chose.
             self._environment, self._launcher = frozenset(procfs.environment(process)), None
-        if (starting := self._starting.get(process)) and not known:
+        if (starting := self._starting.get(process)) and (not known or known.is_fork):
+            fork, known = known, None
+            self._known.pop(process, None)
             with suppress(PermissionError):
                 if procfs.read(thread, "auxv") != starting[1]:  # which a failed `execve` leaves as it was
-                    known = self._admit(process, status)
+                    known = self._admit(process, status, fork)
+        elif not known:
+            known = self._admit_fork(process, status)
         if starting and thread in (starting[0], process):
             self._starting.pop(process, None)
         found = process, known.actor if known else "tool"
@@ -84,6 +95,16 @@ class Actors:
             if not address or self._memory.string(thread, address) != word:
                 return False
         return True
+
+    def is_snapshot_work(self, process: int, sighting: Sighting) -> bool:
+        """Whether a hook's process is only reading for a snapshot, which takes in all the project and git's settings.
+
+        What it writes is judged as ever.
+        """
+        known = self._known.get(process)
+        if not (known and known.snapshots and isinstance(sighting, tuple)):
+            return False
+        return sighting[0] == "read" or sighting[:2] == ("exec", self._cast.git)
 
     def only_lists_processes(self, thread: int) -> bool:
         """Whether it is the system's own `ps`, with no code added, and asked to show no environment."""
@@ -119,10 +140,26 @@ class Actors:
             del self._known[process]
         return None
 
-    def _admit(self, process: int, status: bytes) -> _Known | None:
+    def _admit_fork(self, process: int, status: bytes) -> _Known | None:
+        """A hook's child has the hook's own `auxv`. One that was there before its parent became a hook has not."""
+        above = int(procfs.field(status, b"PPid")[0])
+        parent = self._known.get(above)
+        if not parent or parent.actor != "hook" or parent.snapshots == "git" or not self._current(above):
+            return None
+        with suppress(OSError):
+            if procfs.read(process, "auxv") == procfs.read(above, "auxv"):
+                return self._remember(process, "hook", is_fork=True, snapshots=parent.snapshots)
+        return None
+
+    def _admit(self, process: int, status: bytes, fork: _Known | None) -> _Known | None:
         words = procfs.arguments(process)
         if not words or procfs.field(status, b"TracerPid") != [b"0"]:
             return None
+        if fork and fork.snapshots:
+            is_git = procfs.program(process) == self._cast.git
+            return self._remember(process, "hook", snapshots="git") if is_git else None
+        if fork and self._is_snapshot_helper(words):
+            return self._remember(process, "hook", snapshots="helper")
         actor: Actor = "hook"
         if self._is_hook(process, words):
             self.work_begins()
@@ -132,11 +169,24 @@ class Actors:
             actor = "runtime"
         elif parent.actor != "hook" or words[1:2] not in ([b"-I"], [b"-s"]):  # the hook's own helpers
             return None
+        return self._remember(process, actor)
+
+    def _remember(
+        self, process: int, actor: Actor, *, is_fork: bool = False, snapshots: Literal["", "helper", "git"] = ""
+    ) -> _Known:
         if len(self._known) >= _MOST_KNOWN:
             for other in list(self._known):
                 self._current(other)
-        known = self._known[process] = _Known(procfs.started(process), actor, may_hand_over=actor == "runtime")
+        known = self._known[process] = _Known(procfs.started(process), actor, actor == "runtime", is_fork, snapshots)
         return known
+
+    def _is_snapshot_helper(self, words: list[bytes]) -> bool:
+        """Of this project, into this run's journal: a tool can start the hook with other folders."""
+        options, around = self._cast.snapshot_options, self._around
+        if not options or words[1 : len(options) + 1] != options or len(words) < len(options) + 3:
+            return False
+        journal, project = map(os.fsdecode, words[len(options) + 1 : len(options) + 3])
+        return any(_is_in(journal, own) for own in around.hook_paths) and _is_in(project, around.root or "/")
 
     def _is_hook(self, process: int, words: list[bytes]) -> bool:
         if not any(words[: len(command)] == command for command in self._cast.hook_commands):
@@ -153,3 +203,7 @@ class Actors:
 
     def _is_runtime(self, process: int, words: list[bytes]) -> bool:
         return bool(self._cast.is_runtime(words) and self._cast.is_runtime([procfs.program(process), *words[1:]]))
+
+
+def _is_in(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(folder.rstrip("/") + "/")

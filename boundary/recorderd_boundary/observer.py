@@ -124,7 +124,7 @@ class Observer:
     def _begin(self, thread: int) -> None:
         process = int(procfs.field(procfs.read(thread, "status"), b"Tgid")[0])
         self._view = view = View(thread)
-        self._actors = Actors(process, self._setup.cast, view, self._memory)
+        self._actors = Actors(process, self._setup.cast, view, self._memory, self._setup.welcome.surroundings)
         files = FileCalls(view, self._memory, self._actors.only_lists_processes)
         self._programs = ProgramCalls(view, files, self._actors, self._notify)
         self._sockets = SocketCalls(view, self._memory)
@@ -151,6 +151,8 @@ class Observer:
                     else:
                         sightings = (_FOREIGN,)
                     for sighting in sightings:
+                        if by == "hook" and self._actors.is_snapshot_work(process, sighting):
+                            continue
                         if (sighting, by) not in seen and listener.still_waits(call_id):
                             report(sighting, by, thread)
                 except (OSError, Unresolved) as error:

@@ -164,6 +164,14 @@ JOURNAL_NOTE_BYTES = MIB  # one note
 JOURNAL_LESSONS = 3  # lessons that one run queues
 JOURNAL_LESSON_CHARS = 4000  # one lesson
 
+# Snapshots
+SNAPSHOT_FILE_BYTES = 10 * MIB  # one file
+SNAPSHOT_FILES = 200_000  # files that one snapshot adds or changes
+SNAPSHOT_BYTES = 2048 * MIB  # their size
+SNAPSHOT_WAIT_SECONDS = 3  # a hook's wait for one
+SNAPSHOT_WORK_SECONDS = 300  # the work on one, which goes on after the hook
+SNAPSHOT_COMMITS = 20  # commits noted for one call
+
 # Forks and the run index
 FORK_EXTRA_FILE_BYTES = 50 * MIB  # a file outside the manifest that a fork copies
 FORK_EXTRA_TOTAL_BYTES = 1024 * MIB  # all such files

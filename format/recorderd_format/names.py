@@ -31,6 +31,8 @@ ENTITLEMENT = "Entitlement"  # only the reference's recorder writes it, and its 
 # Ordinary events, sent by the journal's writer
 JOURNAL_HEAD = "JournalHead"
 JOURNAL_FORK = "JournalFork"
+JOURNAL_SNAPSHOT = "JournalSnapshot"
+JOURNAL_COMMIT = "JournalCommit"
 
 # Only the daemon writes an event or a label that starts with this.
 OWN_PREFIX = "recorderd."

@@ -20,7 +20,8 @@ from recorderd_journal import folder, hook_events
 from recorderd_journal.appender import GAP, Appender
 from recorderd_journal.redaction.redactor import Redactor
 from recorderd_journal.redaction.seen_secrets import SeenSecrets
-from recorderd_journal.rules import Redaction, read_rules
+from recorderd_journal.rules import Redaction, read_rules, wants_snapshots
+from recorderd_journal.snapshots import events as snapshot_events
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,34 +30,43 @@ if TYPE_CHECKING:
     from recorderd_hook.event import Event
     from recorderd_hook.settings import HookSettings
     from recorderd_journal.appender import Draft
+    from recorderd_journal.snapshots.taking import Taken
 
 _SEEN_SECRETS = "met"
 
 
 def journal_event(
     event: Event, message: dict[str, Any], settings: HookSettings, fingerprinter: Fingerprinter | None, *, alarm: bool
-) -> Event | None:
-    """Returns a `JournalHead` to record, if one is due. If it raises, the journal counts a gap, now or later.
+) -> list[Event]:
+    """Returns the events by which the record is to vouch for it. If it raises, the journal counts a gap, now or later.
 
     `message` is what the record has been told. With `alarm`, a signal stops the work at its deadline.
     """
     desc = message.get("desc", {})
     seconds = limits.HOOK_JOURNAL_SECONDS + sum(desc.get("bytes", {}).values()) / limits.MIB
+    root = _project_to_snapshot(event, message, settings)
+    seconds += limits.SNAPSHOT_WAIT_SECONDS if root else 0
     # Without fingerprints, different events may be described alike.
     via = "" if fingerprinter is None else message.get("via", "")
     journal = _Journal(event, settings, sha256(canonical(desc)).hexdigest()[:32], via, seconds)
     try:
         with Deadline(seconds if alarm else None):
-            return journal.add(fingerprinter)
+            return journal.add(fingerprinter, root)
     except (Exception, Overdue) as error:
         try:
             with Deadline(2 * limits.JOURNAL_LOCK_SECONDS if alarm else None):
-                head = journal.count_gap()
+                heads = journal.count_gap()
         except (Exception, Overdue):
-            head = None  # the next hook counts it
+            heads = []  # the next hook counts it
         overdue = TimeoutError(f"it took more than {seconds:.0f} s; is a pattern in {folder.RULES} slow?")
         warn("the event is missing from the journal", overdue if isinstance(error, Overdue) else error)
-        return head
+        return heads
+
+
+def _project_to_snapshot(event: Event, message: dict[str, Any], settings: HookSettings) -> str:
+    root: str = message.get("root", "")
+    is_due = settings.runtime != hook_events.PYTHON_API and snapshot_events.is_due(event)
+    return root if is_due and os.path.isdir(root) else ""
 
 
 class _Journal:
@@ -68,8 +78,9 @@ class _Journal:
         self._store = folder.run_store(settings.journal, self._run_id)
         self._ledger = Ledger(self._store, digest, via, seconds)
         self._known: tuple[object, bytes] | None = None
+        self._snapshot: Taken | None = None
 
-    def add(self, fingerprinter: Fingerprinter | None) -> Event | None:
+    def add(self, fingerprinter: Fingerprinter | None, root: str) -> list[Event]:
         event, trace_dir, is_last = self._event, self._settings.journal, self._name == names.SESSION_END
         folder.make_trace_dir(trace_dir)
         self._ledger.begin()
@@ -80,12 +91,17 @@ class _Journal:
             draft = hook_events.draft(event, fingerprinted(event), fingerprinter)
         if fingerprinter:
             self._known, fingerprinter.kept = fingerprinter.kept, None
-        head = self._write(draft, redaction)
+        if root and wants_snapshots(trace_dir):
+            from recorderd_journal.snapshots.taking import Taken
+
+            own = [self._settings.hook_dir, self._settings.data_dir]
+            self._snapshot = Taken(trace_dir, self._run_id, root, own, self._settings.environment)
+        vouchers = self._write(draft, redaction)
         if is_last and retention:
             _prune_later(trace_dir, self._run_id)
-        return head
+        return vouchers
 
-    def count_gap(self) -> Event | None:
+    def count_gap(self) -> list[Event]:
         self._ledger.give_up()
         return self._write(None, None)
 
@@ -101,28 +117,32 @@ class _Journal:
         ]
         return b"".join([b"{", *parts[1:], b"}"])
 
-    def _write(self, draft: Draft | None, redaction: Redaction | None) -> Event | None:
+    def _write(self, draft: Draft | None, redaction: Redaction | None) -> list[Event]:
         settings, run_id, vouches = self._settings, self._run_id, self._name in hook_events.VOUCHED_AT
         envelope = {"run_id": run_id, "harness_name": settings.runtime, "harness_id": "", "harness_version_hash": ""}
         with _locked(folder.run_path(settings.journal, run_id)) as file:
             missed, is_new = self._ledger.settle(own=draft is not None)
             if not missed and not is_new:
                 self._ledger.commit()
-                return None
+                return []
             seen = _load_seen(self._store) if draft else SeenSecrets()
             appender = Appender(file, envelope, Redactor(redaction or Redaction(), seen), self._encode)
             torn = appender.resume()
             drafts = [] if appender.lines else [_started(self._event, settings)]
             drafts += [(GAP, {}, {"torn_bytes": torn})] if torn else []
             drafts += [(GAP, {}, {"events": missed})] if missed else []
+            snapshot = self._snapshot.draft(self._event) if self._snapshot and draft and is_new else None
+            drafts += [snapshot] if snapshot else []
             drafts += [draft] if draft and is_new else []
             events = appender.redact(drafts)
             if seen and seen.unsaved:
                 _keep(seen, self._store)
             appender.append(events, sync=vouches)
             self._ledger.commit()
-        head: Any = hook_events.head_event(self._event.get("session_id"), appender.vouched())
-        return head if vouches else None
+        said = snapshot_events.statements(snapshot[2]) if snapshot else []
+        said += [(names.JOURNAL_HEAD, appender.vouched())] if vouches else []
+        vouchers: list[Any] = [hook_events.voucher(self._event.get("session_id"), *statement) for statement in said]
+        return vouchers
 
 
 def _locked(path: str) -> LineFile:

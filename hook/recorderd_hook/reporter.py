@@ -55,22 +55,24 @@ class Reporter:
         """The deadline runs from `started`, a `time.monotonic` reading."""
         started = started or time.monotonic()
         message = self._record(event, partial, started, self.settings.via)
-        if self.settings.journal and (head := self._journal(event, message)):
-            self._record(head, False, time.monotonic(), None)
+        if self.settings.journal:
+            vouchers, journaled = self._journal(event, message), time.monotonic()
+            for voucher in vouchers:
+                self._record(voucher, False, journaled, None)
         try:
             with self._lock:
                 self._delivery.catch_up(_deadline(started))
         except Exception as error:
             warn("events still wait in the spool", error)
 
-    def _journal(self, event: Event, message: dict[str, Any]) -> Event | None:
+    def _journal(self, event: Event, message: dict[str, Any]) -> list[Event]:
         try:
             from recorderd_hook.journaling import journal_event
 
             return journal_event(event, message, self.settings, self.fingerprinter, alarm=self._owns_process)
         except Exception as error:
             warn("the event is missing from the journal", error)
-            return None
+            return []
 
     def _record(self, event: Event, partial: bool, started: float, via: str | None) -> dict[str, Any]:
         """Returns the message, which is empty if there is none."""

@@ -90,5 +90,6 @@ def recorded_as(kind: str, payload: Mapping[str, Any]) -> tuple[str, dict[str, A
     return name, {label: payload[key] for label, key in _KEYS.items() if key in payload}
 
 
-def head_event(session_id: object, fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {"session_id": session_id, "hook_event_name": names.JOURNAL_HEAD, **fields}
+def voucher(session_id: object, name: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """An event by which the record vouches for something in the journal."""
+    return {"session_id": session_id, "hook_event_name": name, **fields}

@@ -23,6 +23,7 @@ from recorderd_journal.fork_folders import ForkFolder, forks_below
 from recorderd_journal.index import index_log
 from recorderd_journal.index.run_rows import RunRows, rows_of_run
 from recorderd_journal.rules import Retention, read_rules
+from recorderd_journal.snapshots.pruning import sweep
 
 _DAY = 86_400
 _VOUCHED = ("turn_finished", "run_finished", GAP)  # the lines that a hook's `JournalHead` can end at
@@ -195,6 +196,8 @@ def prune(
             with index_log.IndexLog(own) as log:
                 log.add("pruned", _index_rows([run for run in selected if run.path.parent == own]))
         gone = [run for run in selected if _delete(run)]
+        for own in {root, *(run.path.parent for run in gone)}:
+            sweep(own)
     paths = {run.path for run in gone}
     staying = [run for run in runs if run.path not in paths]
     prefixes = list(_spent_prefixes(forks, staying, pruned | {path.stem for path in paths}, retention.days))

@@ -80,11 +80,19 @@ def read_rules(trace_dir: StrPath) -> tuple[Redaction | None, Retention | None]:
     path = os.path.join(trace_dir, RULES)
     if not os.path.lexists(path):
         return None, None
-    return read_file(
-        path,
-        limits.JOURNAL_RULES_BYTES,
-        lambda data: rules_from(_known("the file", parse(data), "redact", "retention")),
-    )
+    return read_file(path, limits.JOURNAL_RULES_BYTES, lambda data: rules_from(_settings(data)))
+
+
+def wants_snapshots(trace_dir: StrPath) -> bool:
+    path = os.path.join(trace_dir, RULES)
+    return not os.path.lexists(path) or read_file(path, limits.JOURNAL_RULES_BYTES, _settings).get("snapshots", True)
+
+
+def _settings(data: bytes) -> dict[str, Any]:
+    settings = _known("the file", parse(data), "redact", "retention", "snapshots")
+    if not isinstance(settings.get("snapshots", True), bool):
+        raise BadData(f"snapshots must be true or false, not {settings['snapshots']!r}")
+    return settings
 
 
 def _known(where: str, settings: object, *names: str) -> dict[str, Any]:

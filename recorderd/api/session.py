@@ -159,7 +159,7 @@ class Session:
     @never_raises
     def _vouch(self) -> None:
         if self.journal and (head := self.journal.head()):
-            self._reporter.report(cast(Event, hook_events.head_event(self.id, head)))
+            self._reporter.report(cast(Event, hook_events.voucher(self.id, names.JOURNAL_HEAD, head)))
 
     def _deliver(self, event: Event) -> None:
         name = event.get("hook_event_name")

@@ -23,6 +23,8 @@ from recorderd_format.observations import Surroundings, Welcome
 from recorderd_hook import choices
 from recorderd_hook.runtimes import settings_file
 from recorderd_hook.user_environment import runtime_in
+from recorderd_journal.snapshots.git import GitError, find_git
+from recorderd_journal.snapshots.taking import worker_command
 
 _HOOK_PACKAGES = ("recorderd_hook", "recorderd_journal", "recorderd_durable", "recorderd_format")
 _HOMES = {".claude": "claude-code", ".codex": "codex", ".gemini": "gemini"}
@@ -62,11 +64,14 @@ class Observing:
 
 
 def cast() -> Cast:
-    commands = []
+    commands, git = [], ""
+    with suppress(GitError):
+        git = os.path.realpath(find_git())
     with suppress(BadData):  # no hook is installed
         registered, program = hook_command(), hook_program()
         commands = [registered[registered.index("-I") - 1 :], [locations.python_of(program) or sys.executable, program]]
-    return Cast(runtime_in, [list(map(os.fsencode, words)) for words in commands])
+    hooks = [list(map(os.fsencode, words)) for words in commands]
+    return Cast(runtime_in, hooks, list(map(os.fsencode, worker_command()[1:])), os.fsencode(git))
 
 
 def hook_code() -> list[str]:

@@ -13,6 +13,7 @@ import pytest
 from recorderd.datadir.layout import DataFolder
 from recorderd.install.runtimes.base import hook_command
 from recorderd_boundary import procfs
+from recorderd_journal.snapshots.history import snapshot_at
 from tests.support import HOOK, RECORDERD, need, run, wait_for
 from tests.support.daemon import labels, lines_of
 from tests.support.observed import PYTHON
@@ -179,6 +180,26 @@ def test_each_thing_is_recorded_once_for_each_call_and_the_hooks_own_files_need_
     script = f"{call(1)}; cat {secret} {secret}; {call(2)}; sleep 0.2; cat {secret} {secret}"
     run(RECORDERD, "run", "--journal", "sh", "-c", script, check=True)
     assert list(filter(None, map(paths_outside, boundary_lines()))) == [[str(secret)]] * 2
+
+
+def test_a_snapshot_raises_no_alarm_unless_a_tool_aims_it_elsewhere(folder, project):
+    need("git")
+    narrow = {**POLICY, "paths": ["src/**", "!private/**"]}
+    (project / ".claude/hive-admission.json").write_text(json.dumps(narrow))
+    (folder / ".gitconfig").write_text("[core]\nexcludesFile = ~/ignores\n")
+    for path in (folder / "ignores", project / "private/plan", project / "NOTES", folder / "other/file"):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("text\n")
+    run("git", "init", "-q", check=True)
+    hook = f"echo '{json.dumps({**CALL, 'cwd': str(project)})}' | {shlex.join(hook_command())}"
+    run(RECORDERD, "run", "--journal", "sh", "-c", hook, check=True)
+    assert outside() <= {"."}  # the shell's own look at its folder
+    assert snapshot_at(DataFolder(None).default_journal() / "s.jsonl").tree
+    for aimed, read in (("--project-dir ../other", str(folder / "other/file")), ("--journal ../copy", "NOTES")):
+        for record in DataFolder(None).records.glob("*boundary*"):
+            record.unlink()
+        run(RECORDERD, "run", "--journal", "sh", "-c", f"{hook} {aimed}", check=True)
+        assert read in outside()
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from recorderd_journal import hook_events
 from recorderd_journal.folder import REDACTED, StrPath
 from recorderd_journal.layout import find_run, trace_dir_of
 from recorderd_journal.reader import Chain, JournalReader, run_id_of
+from recorderd_journal.snapshots import events as snapshot_events
 
 Line = Mapping[str, Any]
 
@@ -58,6 +59,9 @@ class JournalValues:
                     text = canonical(value)
                     group = self._groups[_group(event, payload.get("id") or tags.get(field), field)]
                     group[text] = JournalValue(value, REDACTED.encode() in text)
+            elif entry.type == snapshot_events.SNAPSHOT:
+                for event, value in snapshot_events.statements(entry.payload):
+                    self._groups[_group(event, "", "event_fields")][canonical(value)] = JournalValue(value, False)
         self.chain = reader.chain
 
     @cached_property

@@ -1,0 +1,106 @@
+"""The hook's side of a snapshot: it starts the worker, waits no longer than it may, and drafts the journal's event."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import select
+import sys
+import time
+
+from recorderd_durable import files
+from recorderd_format import limits
+from recorderd_format.canonical import canonical, parse
+from recorderd_journal import folder
+from recorderd_journal.hook_events import identifier
+from recorderd_journal.snapshots.events import OUTCOMES, SNAPSHOT
+from recorderd_journal.snapshots.repository import USERS_VARIABLES
+from recorderd_journal.snapshots.store import store_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from recorderd_journal.appender import Draft
+
+_LATEST = "snapshot"  # in a run's store: what the next is compared with
+
+
+def worker_command() -> list[str]:
+    """With the same code as here, whatever a project's variables say."""
+    packages = (sys.modules[f"recorderd_{name}"].__path__[0] for name in ("journal", "durable", "format"))
+    folders = sorted(set(map(os.path.dirname, packages)))
+    code = f"import sys; sys.path += {folders!a}; from recorderd_journal.snapshots.worker import main; main()"
+    return [sys.executable, "-I", "-S", "-c", code]
+
+
+class Taken:
+    """The snapshot for one event, or why there is none. `own` are the recorder's folders, which it leaves out."""
+
+    def __init__(self, trace_dir: str, run_id: str, root: str, own: list[str], environment: Mapping[str, str]) -> None:
+        self._latest = os.path.join(folder.run_store(trace_dir, run_id), _LATEST)
+        self._root, trace_dir = root, os.path.realpath(trace_dir)
+        home = os.path.realpath(environment.get("HOME") or "/")
+        self._answer: dict[str, Any]
+        if root == trace_dir or f"{home}/".startswith(root.rstrip("/") + "/"):
+            what = "the journal's folder" if root == trace_dir else "the home folder, or holds it"
+            self._answer = {"gap": f"the project is {what}"}
+            return
+        variables = {name: environment[name] for name in (*USERS_VARIABLES, "PATH") if name in environment}
+        try:
+            self._answer = _ask([trace_dir, root, run_id, *map(os.path.realpath, own)], variables)
+        except OSError as error:
+            self._answer = {"gap": str(error)}
+
+    def draft(self, event: Mapping[str, Any]) -> Draft:
+        """Under the journal's lock, and only for an event that it will get."""
+        answer = self._answer
+        metadata = {
+            "event": event["hook_event_name"],
+            "call": identifier(event, "tool_use_id"),
+            "tool": identifier(event, "tool_name"),
+            "store": store_name(self._root),
+        }
+        if "gap" in answer:
+            metadata["taken"] = time.time_ns() // 1000
+            return SNAPSHOT, {"root": self._root, "gap": answer["gap"]}, metadata
+        metadata |= {name: answer[name] for name in ("tree", "left_out", "taken", "folder", "head")}
+        latest = self._read_latest()
+        metadata["changed"] = answer["tree"] != latest.get("tree")
+        if answer["taken"] > latest.get("taken", 0):  # of parallel hooks, the later may have come here first
+            marks = ["", *(mark for mark, _ in answer["reflog"])]
+            since = latest.get("mark") if latest.get("store") == metadata["store"] else None
+            if metadata["event"] in OUTCOMES and since in marks:
+                moves = answer["reflog"][len(marks) - 1 - marks[::-1].index(since) :]
+                if commits := [commit for _, commit in moves if commit]:
+                    metadata["commits"] = commits[-limits.SNAPSHOT_COMMITS :]
+            now = {"mark": marks[-1], **{name: metadata[name] for name in ("tree", "taken", "store")}}
+            if any(now[name] != latest.get(name) for name in ("mark", "tree", "store")):
+                files.replace(self._latest, canonical(now))
+        return SNAPSHOT, {"root": self._root, "branch": answer["branch"], "git_dir": answer["git_dir"]}, metadata
+
+    def _read_latest(self) -> dict[str, Any]:
+        return files.read_file(self._latest, limits.KIB, parse) if os.path.exists(self._latest) else {}
+
+
+def _ask(arguments: list[str], environment: dict[str, str]) -> dict[str, Any]:
+    """The worker holds none of the hook's pipes, since a runtime waits for whoever does."""
+    deadline = time.monotonic() + limits.SNAPSHOT_WAIT_SECONDS
+    reading, writing = os.pipe()
+    with open(reading, "rb", buffering=0) as pipe:
+        streams: list[Any] = [(os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_RDWR, 0) for n in (0, 2)]
+        streams.append((os.POSIX_SPAWN_DUP2, writing, 1))
+        try:
+            command = [*worker_command(), *arguments]
+            worker = os.posix_spawn(sys.executable, command, environment, file_actions=streams, setpgroup=0)
+        finally:
+            os.close(writing)
+        _thread.start_new_thread(os.waitpid, (worker, 0))
+        waiting, text = select.poll(), b""
+        waiting.register(pipe)
+        while waiting.poll(max(0, 1000 * (deadline - time.monotonic()))):
+            if not (more := pipe.read(limits.MIB)):
+                return parse(text) if text.endswith(b"}") else {"gap": "it was stopped halfway"}
+            text += more
+    return {"gap": f"it took more than {limits.SNAPSHOT_WAIT_SECONDS} s"}
