@@ -90,7 +90,7 @@ async def test_codex_s_threads_are_told_apart_and_odd_ids_are_left_out(url, kept
     assert [call.origin for call in kept.begun] == [
         Origin("s", "", "turn", "codex"),
         Origin("s", "t", "", "codex"),
-        Origin(),
+        Origin(runtime="codex"),
     ]
 
 
