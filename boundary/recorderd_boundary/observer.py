@@ -127,7 +127,7 @@ class Observer:
         self._actors = Actors(process, self._setup.cast, view, self._memory, self._setup.welcome.surroundings)
         files = FileCalls(view, self._memory, self._actors.only_lists_processes)
         self._programs = ProgramCalls(view, files, self._actors, self._notify)
-        self._sockets = SocketCalls(view, self._memory)
+        self._sockets = SocketCalls(view, self._memory, self._reporter.connects)
         readers = files.readers() | self._programs.readers() | self._sockets.readers()
         self._readers: dict[int, Reader] = {
             number: readers[name] for name, number in self._architecture.numbers.items()

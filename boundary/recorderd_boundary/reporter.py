@@ -1,7 +1,6 @@
 """Makes observations of what was seen, leaves out what may go unrecorded, and sends the rest in batches."""
 
 import os
-import secrets
 import threading
 import time
 from collections.abc import Sequence
@@ -16,7 +15,17 @@ from recorderd_durable.outbox import Outbox
 from recorderd_format import limits
 from recorderd_format.admission import Admission
 from recorderd_format.boundary import Judgement
-from recorderd_format.observations import COVERAGE, Actor, Batch, Kind, Observation, Sensor, Welcome, encode
+from recorderd_format.observations import (
+    COVERAGE,
+    Actor,
+    Batch,
+    Kind,
+    Observation,
+    Sensor,
+    Welcome,
+    encode,
+    pid_namespace,
+)
 
 SENSOR_NAME = "seccomp"
 _MOST_REMEMBERED = 50_000  # past it a thing may be reported twice in one call, and memory stays flat
@@ -36,10 +45,11 @@ class ObservationReporter:
         # It also opens the folders above its own files, to sync them.
         above = (str(folder) for path in around.hook_paths for folder in PurePosixPath(path).parents)
         self._hook_folders = frozenset((*hook_folders, *above))
-        self._sensor = Sensor(SENSOR_NAME, COVERAGE, watch=secrets.token_hex(8))
+        self._sensor = Sensor(SENSOR_NAME, COVERAGE, watch=os.urandom(8).hex(), pid_namespace=pid_namespace())
         self._outbox, self._lock = outbox, threading.Lock()
         self._waiting: list[Observation] = []
         self._characters = 0
+        self._connected: list[int] = []
         self.seen: set[tuple[Sighting, Actor]] = set()
         self._send()  # so that quiet is on record too
 
@@ -67,6 +77,13 @@ class ObservationReporter:
             if judgement is Judgement.OUTSIDE or self._characters > _BATCH_CHARACTERS:
                 self._send()
 
+    def connects(self, process: int) -> None:
+        """To a Unix socket. If it is the daemon's, this is how that knows a hook to be observed."""
+        with self._lock:
+            self._connected.append(process)
+            if len(self._connected) >= limits.BATCH_OBSERVATIONS:
+                self._send()
+
     def exchange(self, *, flush: bool) -> bool:
         """Deal with the daemon. True if a call of the agent has opened or ended."""
         with self._lock:
@@ -75,7 +92,7 @@ class ObservationReporter:
             if self._outbox.has_lost:
                 self._outbox.has_lost = False
                 self._waiting.append(Observation("read", unseen="gap"))
-            if self._waiting and (flush or forget):
+            if (self._waiting and forget) or (flush and (self._waiting or self._connected)):
                 self._send()
         return forget
 
@@ -103,8 +120,10 @@ class ObservationReporter:
         return path == os.devnull or (kind == "read" and path in self._hook_folders)
 
     def _send(self, *, last: bool = False) -> None:
-        self._outbox.put(encode(Batch(self._sensor, os.urandom(8).hex(), self._waiting, last)))
-        self._waiting, self._characters = [], 0
+        now = time.time_ns() // 1_000_000
+        batch = Batch(self._sensor, os.urandom(8).hex(), self._waiting, last, at_ms=now, connected=self._connected)
+        self._outbox.put(encode(batch))
+        self._waiting, self._connected, self._characters = [], [], 0
 
 
 def text_of(path: bytes) -> str:

@@ -8,7 +8,7 @@ import select
 import socket
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from recorderd_boundary import dns, kernel, procfs
@@ -33,8 +33,8 @@ _Socket = tuple[int, int]  # a process and its descriptor
 
 
 class SocketCalls:
-    def __init__(self, view: View, memory: kernel.Memory) -> None:
-        self._view, self._memory = view, memory
+    def __init__(self, view: View, memory: kernel.Memory, connects_locally: Callable[[int], None]) -> None:
+        self._view, self._memory, self._connects_locally = view, memory, connects_locally
         resolv_conf, etc_hosts = (view.read(path, _SETTINGS_BYTES) for path in (b"/etc/resolv.conf", b"/etc/hosts"))
         self._names = Names(resolv_conf.decode(errors="replace"), etc_hosts.decode(errors="replace"))
         self._to_resolver: dict[_Socket, str] = {}  # its address
@@ -113,7 +113,10 @@ class SocketCalls:
             if address[2:3] == b"\0":
                 return [("connect", b"/@" + address[3:].rstrip(b"\0").replace(b"\0", b"@"), False)]
             path = address[2:].partition(b"\0")[0]
-            return existing("connect", self._view.resolve(thread, AT_FDCWD, path, True)) if path else ()
+            reached = existing("connect", self._view.resolve(thread, AT_FDCWD, path, True)) if path else ()
+            if reached and not sending:
+                self._connects_locally(process)
+            return reached
         return () if family in _LOCAL_FAMILIES else [Observation("connect", unseen="abi")]
 
     def _note_resolver(self, key: _Socket, address: str) -> None:

@@ -59,6 +59,7 @@ SANDBOX_TTL_SECONDS = 3650 * 86400
 # Observations
 BATCH_OBSERVATIONS = 4096  # observations in one batch
 BATCH_BYTES = MIB  # one batch
+UNMATCHED_EVENTS = 16_384  # hooks' connections that no sensor has named yet, in one run or sandbox
 SENSORS = 1024  # sensors of one boundary record, and watches that are under way
 SECCOMP_PROFILE_BYTES = 1 * MIB  # the profile that `sandbox profile` starts from
 CONTAINER_STATE_BYTES = 1 * MIB  # what an OCI runtime sends with a listener

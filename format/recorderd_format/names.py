@@ -44,6 +44,7 @@ NOTHING_SENT = "recorderd.NothingSent"  # the only event of a sandbox that sent 
 # Labels of line 0
 MODE = "recorderd.mode"  # one of the three below
 MODE_SERVICE = "service"  # the daemon ran under another user than its client
+MODE_UNKNOWN = "unknown"  # on the boundary record of a sandbox that names no user
 MODE_PLUGIN = "plugin"  # under the client's own user, or the client was root: it could read the keys
 MODE_HTTP = "http"  # the client came over HTTP, so its user is unknown
 UID = "recorderd.uid"
@@ -104,6 +105,7 @@ SENSOR = "recorderd.sensor"
 KINDS = "recorderd.kinds"  # separated by spaces
 WATCH = "recorderd.watch"
 PROXY = "recorderd.proxy"
+PID_NAMESPACE = "recorderd.pid_namespace"
 BY = "recorderd.by"
 AT_MS = "recorderd.at_ms"
 AFTER_MS = "recorderd.after_ms"

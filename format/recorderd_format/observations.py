@@ -1,5 +1,7 @@
 """What a sensor saw at the boundary, and the messages in which it tells the daemon. docs/protocol.md has the wire."""
 
+import os
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -13,7 +15,7 @@ Kind = Literal["read", "write", "exec", "connect"]
 Coverage = Literal["files", "programs", "connections"]
 Actor = Literal["runtime", "hook", "tool", "provider"]
 Protected = Literal["signing key", "credentials", "transcripts", "process", "hook settings"]
-Unseen = Literal["unreadable", "abi", "proxy", "gap", "launcher", "uncovered", "quota", "malformed"]
+Unseen = Literal["unreadable", "abi", "proxy", "gap", "launcher", "uncovered", "unwatched", "quota", "malformed"]
 
 COVERAGE: tuple[Coverage, ...] = ("files", "programs", "connections")
 FORGET = b'{"forget":true}\n'  # from the daemon: a call opens or ends, so report everything anew
@@ -42,6 +44,7 @@ class Sensor(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     kinds: Annotated[tuple[Coverage | Literal["models"], ...], Meta(min_length=1, max_length=4)]
     watch: _Id | None = None  # promises a `last` batch under this id; without one by the close, there is a gap
     proxy: _Word | None = None  # ADDRESS:PORT of the proxy whose destinations it reports
+    pid_namespace: _Word | None = None  # promises `connected`, and says how those processes are numbered
 
 
 class Batch(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -50,6 +53,9 @@ class Batch(Struct, omit_defaults=True, forbid_unknown_fields=True):
     observations: Annotated[list[Observation], Meta(max_length=limits.BATCH_OBSERVATIONS)] = []
     last: bool = False
     model_reports: Annotated[list[ModelReport], Meta(max_length=limits.BATCH_OBSERVATIONS)] = []
+    at_ms: _Count = 0  # when it was made; 0 stands for the moment when the daemon reads it
+    # The process of each connection to a Unix socket, which tells the hooks that it watches from others.
+    connected: Annotated[list[_Count], Meta(max_length=limits.BATCH_OBSERVATIONS)] = []
 
 
 class Surroundings(Struct, frozen=True, omit_defaults=True):
@@ -83,6 +89,13 @@ def read_batch(data: bytes) -> Batch:
         return _batches.decode(data)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
         raise BadData(f"not a batch of observations: {error}") from None
+
+
+def pid_namespace() -> str:
+    """This process's, by its inode's number."""
+    with suppress(OSError):
+        return str(os.stat("/proc/self/ns/pid").st_ino)
+    return "unknown"
 
 
 def tool_of(kind: Kind) -> str:

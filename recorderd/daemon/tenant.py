@@ -59,7 +59,7 @@ class Manifest:
                 yield from dict.fromkeys(name.decode(errors="replace") for name in manifest.forwards() if name)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Tenant:
     """A sandbox, a run, or the users of the common socket: all who share one admission and one set of labels."""
 

@@ -1,14 +1,18 @@
 import json
 import os
 import resource
+import time
 from pathlib import Path
 
 import pytest
 
 from recorderd.control import Control
+from recorderd_durable.paths import SPOOL_NAME
 from recorderd_format import names
 from recorderd_format.boundary_lines import observations_in
 from recorderd_format.errors import BadData, Unreachable
+from recorderd_format.lines import now_ms
+from recorderd_format.observations import pid_namespace
 from tests.support import recorderd, second_checker, wait_for
 from tests.support.daemon import Daemon, Wire, labels, lines_of, message, verdict
 
@@ -63,6 +67,7 @@ def test_the_record_begins_with_the_sandbox_and_it_and_its_sessions_name_each_ot
     assert (labels(first)["boundary_of"], labels(first)["root"]) == ("sandbox", "/w")
     assert json.loads(labels(admitted)["boundary_section"]) == {**SECTION, "hosts": [], "kinds": KINDS}
     assert labels(admitted)["sessions_policy"] == box.opened["policy_sha256"]
+    box.observe()
     box.send("SessionStart", "one")
     wait_for(lambda: names.SESSION_OPENED in daemon.events(box.session))
     box.observe(read("/w/a.py"), read("/usr/lib/x"), {"kind": "connect", "host": "a.test", "port": 443})
@@ -121,6 +126,55 @@ def test_kinds_that_nobody_covered_are_outside_unless_the_policy_does_without_th
     assert box.close() == []
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_sensor_that_starts_after_an_event_does_not_cover_it(daemon, restart):
+    box = Sandbox(daemon)
+    box.observe(kinds=["files"])
+    box.send("SessionStart")
+    if restart:
+        daemon.restart()
+    time.sleep(0.002)
+    box.observe()
+    assert box.close() == [("unwatched", True)]
+    assert labels(lines_of(box.path)[-3])["kinds"] == "programs connections"
+
+
+@pytest.mark.parametrize(("tried", "found"), [(-1, [("unwatched", True)]), (5, []), (11, [("unwatched", True)])])
+def test_a_spooled_event_is_held_against_the_times_that_the_sensor_gives(daemon, tried, found):
+    box, start = Sandbox(daemon), now_ms() - 1000
+    spooled = {**message("SessionStart"), "late": True, "tried_ms": start + tried}
+    Path(box.opened["hook_dir"], SPOOL_NAME).write_text(json.dumps(spooled) + "\n")
+    with box.sensor() as wire:
+        assert wire.ask(batch(at_ms=start))["ok"] and wire.ask(batch(at_ms=start + 10, last=True))["ok"]
+    assert box.close() == found
+
+
+@pytest.mark.parametrize(
+    ("namespace", "named", "found"),
+    [(pid_namespace(), 2, []), (pid_namespace(), 1, [("unwatched", True)]), ("1", 0, [])],
+    ids=["both", "one", "another namespace"],
+)
+def test_a_sensor_that_names_who_connected_covers_no_other_connection(daemon, namespace, named, found):
+    box, sensor = Sandbox(daemon), WATCHING | {"pid_namespace": namespace}
+    with box.sensor() as wire:
+        wire.ask(batch(sensor=sensor, connected=[os.getpid()][:named]))
+    box.send("SessionStart")
+    box.send("Stop")
+    daemon.restart()
+    with box.sensor() as wire:
+        wire.ask(batch(sensor=sensor, connected=[os.getpid()] * (named - 1), last=True))
+    assert box.close() == found
+
+
+def test_the_record_of_a_sandbox_that_names_no_user_does_not_guess_whether_the_keys_were_in_reach(daemon):
+    box = Sandbox(daemon)
+    box.observe()
+    daemon.restart()
+    assert box.close() == []
+    assert labels(lines_of(box.path)[0])["mode"] == "unknown"
+    assert "does not say whether the agent could read" in recorderd("verify", box.path).stdout
+
+
 @pytest.mark.parametrize("last", [True, False])
 def test_the_close_takes_what_was_sent_and_a_watch_with_no_last_batch_is_a_gap(daemon, last):
     box = Sandbox(daemon)
@@ -134,6 +188,7 @@ def test_the_close_takes_what_was_sent_and_a_watch_with_no_last_batch_is_a_gap(d
 @pytest.mark.parametrize("crash", [False, True])
 def test_a_batch_is_written_once_across_a_restart_and_only_a_crash_leaves_a_gap(daemon, crash):
     box = Sandbox(daemon)
+    box.observe()
     box.send("SessionStart")
     daemon.restart()
     for _ in range(2):
@@ -185,6 +240,7 @@ def test_past_the_quota_those_inside_are_counted_first_and_a_count_of_those_outs
 
 def test_the_agent_can_neither_use_up_that_quota_nor_write_to_the_record(daemon):
     box = Sandbox(daemon, max_bytes=30_000)
+    box.observe()
     assert box.send("PreToolUse", box.session, tool="boundary.read", paths=["forged"])["ok"]
     with Wire(box.opened["socket"]) as wire:
         assert not wire.ask({"op": "observe", "name": "box"})["ok"]
@@ -216,6 +272,7 @@ def test_a_sensor_is_told_to_forget_when_a_call_opens_or_ends(daemon):
 def test_a_sensor_fixes_the_root_of_a_sandbox_that_has_none(daemon):
     box = Sandbox(daemon, root=None)
     box.sensor(surroundings={"root": "/p"}).close()
+    box.observe()
     box.send("SessionStart", root="/")
     box.observe(read("/p/a"), read("/p"), read("/pa"))
     assert box.close() == [("/pa", True), (".", False), ("a", False)]

@@ -9,6 +9,7 @@ import pytest
 
 from recorderd.datadir.layout import RUN_LOCK, RUN_POLICY, RUN_ROOT, DataFolder
 from recorderd_format import names
+from recorderd_format.lines import now_ms
 from tests.daemon.test_boundary_record import POLICY, batch, read, recorded
 from tests.support import recorderd, wait_for
 from tests.support.attested import Attested
@@ -69,7 +70,9 @@ def test_a_run_has_a_boundary_record_that_is_witnessed_and_stamped(processes, fo
     attested = Attested(processes, folder)
     run = Run(processes, "a", attested.env)
     assert (run.welcome["policy"], run.welcome["surroundings"]["root"]) == (POLICY, "/w")
+    began = now_ms()
     run.send("SessionStart")
+    run.observe(batch(at_ms=began))
     run.observe(batch(read("a.py"), last=True))
     report = json.loads(run.end())
     assert [(each["ok"], each["boundary"]) for each in report["records"]] == [(True, False), (True, True)]
@@ -90,6 +93,7 @@ def test_a_session_that_is_resumed_in_another_run_goes_on_in_a_successor(process
 def test_verifying_a_resumed_session_by_its_id_finds_what_the_later_run_did(processes):
     for name, path in (("a", "a.py"), ("b", "/etc/secret")):
         run = Run(processes, name)
+        run.observe(batch(at_ms=now_ms()))
         run.send("SessionStart")
         run.observe(batch(read(path), last=True))
         wait_for(lambda run=run: recorded(run.path))

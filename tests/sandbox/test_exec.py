@@ -72,7 +72,7 @@ def test_a_program_that_is_never_seen_leaves_the_sandbox_unobserved_and_its_reco
     assert done.returncode == 0
     assert "claude was never seen to start" in done.stderr
     status, said, outside = host.close()
-    assert (status, outside) == (3, ["launcher"])
+    assert (status, outside) == (3, ["launcher", "unwatched"])
     assert "never seen to start" in said
 
 

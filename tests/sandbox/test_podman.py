@@ -137,6 +137,16 @@ def test_a_container_does_not_run_without_its_listener_or_with_another_sandboxs_
     assert not (host.work / "ran").exists()
 
 
+def test_a_container_without_the_profile_beside_one_that_has_it_shows_by_its_hooks(host, podman):
+    podman.listen()
+    assert podman.run("while [ ! -e go ]; do sleep 0.1; done", "--detach", "--name", "c").returncode == 0
+    assert podman.run(job(f"cat {SECRET}; : > go"), profile=DEFAULT_PROFILE).stdout == "hush\n"
+    assert run(*podman.command, "wait", "c").stdout == "0\n"
+    status, said, outside = host.close()
+    assert (status, outside) == (3, ["unwatched"])
+    assert "no sensor watched it" in said
+
+
 def test_what_the_engine_refuses_stays_refused_and_a_container_without_the_profile_is_not_taken_for_quiet(host, podman):
     podman.listen()
     # open_by_handle_at, which is watched, and vmsplice, which is not; then io_uring_setup

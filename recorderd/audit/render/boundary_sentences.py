@@ -34,6 +34,7 @@ _UNSEEN = {
     "gap": "a time when the sensor or the recorder was away",
     "launcher": "the sandbox, whose program was never seen to start",
     "uncovered": "a kind of access that no sensor covered",
+    "unwatched": "a process that reported a session's events while no sensor watched it",
     "quota": "accesses past the quota",
     "malformed": "something that a sensor could not describe",
 }

@@ -12,6 +12,7 @@ import msgspec
 
 from recorderd.daemon.ingest.boundary_state import BoundaryState, read_state, sensor_key
 from recorderd.daemon.ingest.closing import Closer
+from recorderd.daemon.ingest.coverage import Coverage
 from recorderd.daemon.ingest.pipeline import Pipeline
 from recorderd.daemon.store.committer import Committer
 from recorderd.daemon.store.open_records import OpenRecords
@@ -63,6 +64,9 @@ class BoundaryRecord:
         own = replace(tenant, admission=_own_admission(tenant.admission), manifest=self._manifest, root_file=None)
         own.labels = {**tenant.labels, names.BOUNDARY_OF: self._of}
         self._sender = own.sender(Role.OBSERVER, os.geteuid() if tenant.only_uid is None else tenant.only_uid)
+        if tenant.sandbox and tenant.only_uid is None:
+            self._sender = self._sender._replace(owner=self._sender.owner._replace(mode=names.MODE_UNKNOWN))
+        self._coverage = self._pipeline.coverage[tenant] = Coverage(home, self._kinds)
         self._share = self._pipeline.shares.of(self.session)
         self._judges: dict[bytes, Judge] = {}
         self._lock = asyncio.Lock()
@@ -77,6 +81,7 @@ class BoundaryRecord:
 
     async def resume(self) -> None:
         """Take over from another daemon."""
+        self._coverage.load()
         async with self._turn() as state:
             last = [*self._manifest][-1:]
             state.closed |= not state.used_bytes and any(self._folder.closed.joinpath(name).exists() for name in last)
@@ -88,6 +93,7 @@ class BoundaryRecord:
         """The daemon stops, and sensors keep what they have for the next."""
         async with self._turn() as state:
             if not state.closed:
+                await asyncio.to_thread(self._coverage.save)
                 await self._write([({"event": names.DAEMON_STOPPED}, {})], counts=True)
 
     async def close(self) -> list[str]:
@@ -101,6 +107,7 @@ class BoundaryRecord:
                         entries.append(_unseen("gap", kind, {**sensor}))
                 if uncovered := [kind for kind in self._kinds if kind not in state.covered]:
                     entries.append(_unseen("uncovered", _KIND_OF[uncovered[0]], {names.KINDS: " ".join(uncovered)}))
+                entries += self._unwatched(state)
             if entries or self._counted or self._crashed or not state.closed:
                 await self._write(entries, counts=True)
             written = await self._closer.close_all(self._sender.tenant, "stragglers" if state.closed else self._of)
@@ -143,11 +150,12 @@ class BoundaryRecord:
             if batch.id in state.batches:
                 return
             sensor = _sensor_labels(batch.sensor)
+            when: Labels = {names.AT_MS: batch.at_ms or now_ms()}
             entries: list[Entry] = []
             if sensor_key(sensor) not in state.sensors:
                 if len(state.sensors) >= limits.SENSORS:
                     raise BadData(f"a boundary record has at most {limits.SENSORS:,} sensors at once")
-                entries.append(({"event": names.SENSOR_STARTED}, sensor | self._root_label()))
+                entries.append(({"event": names.SENSOR_STARTED}, sensor | when | self._root_label()))
             counted: Counter[tuple[Kind, bool]] = Counter()
             for start in range(0, len(batch.observations), _JUDGED_AT_ONCE):
                 async with self._share.turn():
@@ -161,12 +169,20 @@ class BoundaryRecord:
             if not self._counted_outside:  # the first is on disk before it is answered, and a watcher hears of it
                 entries += [_count_line(*key, counted.pop(key)) for key in list(counted) if key[1]]
             if batch.last:
-                entries.append(({"event": names.SENSOR_STOPPED}, sensor))
+                entries.append(({"event": names.SENSOR_STOPPED}, sensor | when))
             if entries:
                 entries[-1][1][names.DELIVERY_ID] = batch.id
                 await self._write(entries)
             self._counted += counted
+            self._coverage.seen_connecting(batch.connected, batch.sensor.pid_namespace)
             state.note_batch(batch.id)
+
+    def _unwatched(self, state: BoundaryState) -> list[Entry]:
+        times = {kind: self._coverage.first_unwatched(kind) for kind in self._kinds if kind in state.covered}
+        if not (found := {kind: at_ms for kind, at_ms in times.items() if at_ms is not None}):
+            return []
+        labels: Labels = {names.KINDS: " ".join(found), names.AT_MS: min(found.values())}
+        return [_unseen("unwatched", _KIND_OF[next(iter(found))], labels)]
 
     def _lines(
         self, state: BoundaryState, some: list[Observation], around: Surroundings, counted: Counter[tuple[Kind, bool]]
@@ -217,6 +233,7 @@ class BoundaryRecord:
         async with self._lock:
             if not self._state:
                 self._state = await asyncio.to_thread(read_state, self._folder.records, self._manifest)
+                self._coverage.spans = self._state.spans.values()
             yield self._state
 
     async def _write(self, entries: list[Entry], *, counts: bool = False) -> None:
@@ -263,9 +280,8 @@ def _first_lines(record: Record, state: BoundaryState) -> list[Entry]:
 
 def _sensor_labels(sensor: Sensor) -> Labels:
     labels = {names.SENSOR: sensor.name, names.KINDS: " ".join(sorted(set(sensor.kinds)))}
-    return {
-        name: value for name, value in {**labels, names.WATCH: sensor.watch, names.PROXY: sensor.proxy}.items() if value
-    }
+    optional = {names.WATCH: sensor.watch, names.PROXY: sensor.proxy, names.PID_NAMESPACE: sensor.pid_namespace}
+    return {name: value for name, value in {**labels, **optional}.items() if value}
 
 
 def _is_reported(state: BoundaryState, seen: Observation) -> bool:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from recorderd.daemon.ingest.coverage import Span
 from recorderd_durable.linefile import LineReader
 from recorderd_format import limits, names
 from recorderd_format.admission import Labels
@@ -15,7 +16,7 @@ from recorderd_format.errors import BadData
 # Inside a string these quotes would be escaped, so neither can be planted in a path.
 _ID = re.compile(rb'[{,]"%s":"([0-9a-f]+)"' % re.escape(names.DELIVERY_ID).encode())
 _OBSERVATIONS = b'{"event":"%s"' % names.PRE_TOOL_USE.encode()
-_OF_A_SENSOR = (names.SENSOR, names.KINDS, names.WATCH, names.PROXY)
+_OF_A_SENSOR = (names.SENSOR, names.KINDS, names.WATCH, names.PROXY, names.PID_NAMESPACE)
 
 
 @dataclass(slots=True)
@@ -23,6 +24,7 @@ class BoundaryState:
     used_bytes: int = 0
     sessions: set[str] = field(default_factory=set)
     sensors: dict[tuple[object, ...], Labels] = field(default_factory=dict)  # that have started and not stopped
+    spans: dict[tuple[object, ...], Span] = field(default_factory=dict)  # of those that have stopped too
     covered: set[str] = field(default_factory=set)
     batches: dict[str, None] = field(default_factory=dict)  # the latest ids
     stopped: bool = False  # the daemon that had it last said goodbye
@@ -33,9 +35,16 @@ class BoundaryState:
             self.sessions.add(str(labels[names.SESSION]))
         elif event == names.SENSOR_STARTED:
             self.sensors[sensor_key(labels)] = {name: labels[name] for name in _OF_A_SENSOR if name in labels}
-            self.covered.update(str(labels[names.KINDS]).split())
+            self.covered.update(kinds := str(labels[names.KINDS]).split())
+            if (earlier := self.spans.get(sensor_key(labels))) and earlier.until_ms is not None:
+                self.spans[(len(self.spans),)] = self.spans.pop(sensor_key(labels))  # it starts a second time
+            namespace = labels.get(names.PID_NAMESPACE)
+            span = Span(kinds, str(namespace) if namespace else None, int(labels.get(names.AT_MS, 0)))
+            self.spans.setdefault(sensor_key(labels), span)
         elif event == names.SENSOR_STOPPED:
             self.sensors.pop(sensor_key(labels), None)
+            if stopped := self.spans.get(sensor_key(labels)):
+                stopped.until_ms = int(labels.get(names.AT_MS, 0)) or None
         elif event in (names.DAEMON_STOPPED, names.DAEMON_STARTED):
             self.stopped = event == names.DAEMON_STOPPED
         elif event == names.SESSION_END and labels.get(names.CLOSED_BY) != "successor":

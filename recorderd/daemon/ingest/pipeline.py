@@ -2,10 +2,12 @@
 
 import os
 import time
+from weakref import WeakKeyDictionary
 
 import structlog
 
 from recorderd.daemon.config import Config
+from recorderd.daemon.ingest.coverage import Coverage, Peer
 from recorderd.daemon.ingest.disk_guard import DiskGuard
 from recorderd.daemon.ingest.fair_share import FairShares
 from recorderd.daemon.ingest.messages import Message, read_message
@@ -14,7 +16,7 @@ from recorderd.daemon.ingest.refusals import NO_SESSION, Refusals, loss_of
 from recorderd.daemon.ingest.sequencer import Answer, Reply, Sequencer
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.open_records import RECORDER
-from recorderd.daemon.tenant import Sender
+from recorderd.daemon.tenant import Sender, Tenant
 from recorderd_format.errors import BadData
 from recorderd_format.lines import now_ms
 
@@ -32,13 +34,14 @@ class Pipeline:
         self.on_refused = Signal[()]()
         self.shares = FairShares()  # whoever hands in a message waits for its client's turn
         self.disk = DiskGuard(config.folder.records)
+        self.coverage = WeakKeyDictionary[Tenant, Coverage]()  # of those that have a boundary record
         self._config = config
         self._quotas = quotas
         self._sequencer = sequencer
         self._invalid = 0
         self.refusals = Refusals(self.submit, sequencer.is_open)
 
-    def accept(self, data: bytes, sender: Sender, reply: Reply) -> None:
+    def accept(self, data: bytes, sender: Sender, reply: Reply, peer: Peer | None = None) -> None:
         """`reply` gets exactly one answer, now or later."""
         try:
             message = read_message(data, role=sender.role)
@@ -54,10 +57,12 @@ class Pipeline:
             why = "the recorder's disk is nearly full, and this client has written more than is left"
             reply.answer({"ok": False, "error": why, "retry": True})
         else:
-            self.submit(message, sender, reply)
+            self.submit(message, sender, reply, peer)
 
-    def submit(self, message: Message, sender: Sender, reply: Reply) -> None:
+    def submit(self, message: Message, sender: Sender, reply: Reply, peer: Peer | None = None) -> None:
         try:
+            if sender.tenant.boundary and (coverage := self.coverage.get(sender.tenant)):
+                coverage.heard(message, peer)
             self._submit(message, sender, reply)
         except Exception as error:
             # One that fails twice is refused for good, and so counted as lost: it would hold up its spool for ever.

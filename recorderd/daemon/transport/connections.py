@@ -9,6 +9,7 @@ from typing import cast
 
 import msgspec
 
+from recorderd.daemon.ingest.coverage import Peer
 from recorderd.daemon.ingest.fair_share import Share
 from recorderd.daemon.ingest.pipeline import Pipeline
 from recorderd.daemon.ingest.quota import Quotas
@@ -83,6 +84,7 @@ class _Slot:
 class EventConnection(asyncio.Protocol):
     _transport: asyncio.Transport
     _sender: Sender
+    _peer: Peer
     _group: Client
     _share: Share
 
@@ -111,7 +113,8 @@ class EventConnection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(high=4096)
-        _, uid = peer_credentials(transport.get_extra_info("socket"))
+        process, uid = peer_credentials(transport.get_extra_info("socket"))
+        self._peer = Peer(process)
         if self.tenant.only_uid not in (None, uid):
             self._pipeline.on_refused.emit()
             self._transport.write(_encode({"ok": False, "error": "this sandbox's socket is another user's"}) + b"\n")
@@ -231,7 +234,7 @@ class EventConnection(asyncio.Protocol):
             skipped, self._skipping = self._skipping, end < 0  # the rest of a line that is too long
             if not skipped and (message[:1] == b"{" or message.strip()):
                 self._slots.append(_Slot(self))
-                self._pipeline.accept(message, self._sender, self._slots[-1])
+                self._pipeline.accept(message, self._sender, self._slots[-1], self._peer)
             before, now = now, time.monotonic()
             share.charge(now - before, now)
             if quota:
