@@ -146,6 +146,7 @@ PACK_RATIO = 100  # what a pack unpacks to, over its size
 PACK_SMALL_BYTES = 16 * MIB  # what any pack may unpack to
 STORE_RETRIES = 4  # of one request to a store
 STORE_RETRY_SECONDS = 60  # after which a request is not tried again
+CLUSTER_WAIT_SECONDS = 30  # for a scheduler to answer, and again for its first worker
 
 # The journal
 JOURNAL_LINE_BYTES = 1024 * MIB  # one line

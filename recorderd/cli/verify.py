@@ -23,9 +23,12 @@ from recorderd_format.spans import Span
 @click.argument("named", nargs=-1, required=True, metavar="RECORD|DIR...")
 @demand_options
 @span_options
+@click.option("--cluster", metavar="ADDRESS", help="Check the packs on the workers of this Dask scheduler.")
 @within_option
 @json_option
-def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Within, as_json: bool) -> None:
+def verify(
+    named: tuple[str, ...], demands: Demands, span: Span, cluster: str | None, data_dir: Within, as_json: bool
+) -> None:
     """Check records: files, whole folders, ZIP packs, stores by URL, or sessions by the start of their id.
 
     For a folder, --ask-witness also finds the sessions between --since and --until that the folder lacks.
@@ -40,7 +43,13 @@ def verify(named: tuple[str, ...], demands: Demands, span: Span, data_dir: Withi
         verdict = check() if folders and not as_json else with_remarks(check(), demands)
         return BriefVerdict.of(verdict), verdict.as_json() if as_json else None if folders else verdict
 
-    results, outside = verify_each(records, demands, extract, totals.survey.storage), []
+    if cluster is None:
+        results = verify_each(records, demands, extract, totals.survey.storage)
+    else:
+        from recorderd.audit.collection.cluster import verify_on_cluster
+
+        results = verify_on_cluster(cluster, totals.survey, demands, extract)
+    outside = []
     bar = folders and not (as_json and sys.stdout.isatty())
     for brief, whole in audit_output.with_progress(results, len(records)) if bar else results:
         totals.add(brief)

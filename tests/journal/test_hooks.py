@@ -9,6 +9,7 @@ import pytest
 
 from recorderd import read_events, verify_chain
 from recorderd.audit.disclosure.journal_binding import journal_values
+from recorderd.audit.packs.layout import write_pack
 from recorderd_format.fingerprint import parse_key
 from tests.journal.support import answer, chained, command, everything_in, payloads, types
 from tests.support import HOOK, PAYLOADS, run
@@ -194,6 +195,16 @@ def closed(daemon, request):
     turn = [event("UserPromptSubmit", prompt="one"), event("Stop", last_assistant_message="done")]
     stream(daemon, event("SessionStart"), *turn, call("PreToolUse", {}), event("SessionEnd", reason="other"))
     return daemon
+
+
+def test_a_record_in_a_pack_vouches_for_its_journal(closed, folder, monkeypatch):
+    with open(folder / "pack.zip", "wb") as pack:
+        write_pack(pack, [("s.jsonl", closed.record())])
+    status, said = against_record(closed)
+    assert status == 0 and said["record"]["vouched"]
+    assert against_record(closed, "--record", folder / "pack.zip/s.jsonl") == (status, said)
+    monkeypatch.setenv("HIVE_RECORDER_DIR", str(folder / "pack.zip"))
+    assert against_record(closed, "--record", "s") == (status, said)
 
 
 def test_a_head_goes_into_the_record_after_each_stop_and_end_and_leaves_it_closed(closed):

@@ -45,14 +45,17 @@ class Survey:
         walks = (self.storage.walk(folder) for folder in self.folders if folder not in packed)
         entries = {entry.name: entry for walk in walks for entry in walk}.values()
         self.packs = [*dict.fromkeys([*packed, *(entry.name for entry in entries if entry.kind is EntryKind.PACK)])]
-        self._sort(entry for entry in entries if entry.kind is not EntryKind.PACK)
+        loose = [entry for entry in entries if entry.kind is not EntryKind.PACK]
+        surveyed = {*self.packs, *(entry.name for entry in loose)} if self.packs else set()
+        self._sort(loose, surveyed)
         for pack in self.packs:
             try:
-                self._sort(list(self.storage.walk(pack)))
+                self._sort(list(self.storage.walk(pack)), surveyed)
             except OSError as error:
                 self._not_read(pack, error)
 
-    def _sort(self, entries: Iterable[Entry]) -> None:
+    def _sort(self, entries: Iterable[Entry], surveyed: set[str]) -> None:
+        """A copy is left out only for one that is checked too: in one of the `surveyed` packs or loose files."""
         self._records: list[str] = []
         self._companions: list[str] = []
         for entry in entries:
@@ -61,7 +64,8 @@ class Survey:
             else:
                 self._sort_rest(entry)
         for record in self._records:
-            if self.storage.latest(record) == record:
+            latest = self.storage.latest(record) if surveyed else record
+            if latest == record or (self.storage.pack_of(latest) or latest) not in surveyed:
                 self.records.append(record)
         records = set(self._records)
         self.orphans += [name for name in self._companions if owner_of(name) not in records]

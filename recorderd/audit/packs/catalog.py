@@ -50,7 +50,7 @@ class Catalog:
             return None
         first, misfit = first_line(record, storage), None
         key, boundary = first.get("public_key"), boundary_id(*identity(first))
-        rotated = None
+        rotated, own_name = None, os.path.basename(record)
         for candidate in candidates:
             line = first_line(candidate, storage)
             same_run = bool(line) and boundary_id(*identity(line)) == boundary
@@ -61,10 +61,14 @@ class Catalog:
             elif line.get("public_key") == key or (not line and archived_by(candidate) == archived_by(record)):
                 misfit = misfit or candidate  # the check will say what is wrong with it
         if rotated and boundary:  # unless two recorders each have a run of this id
-            starts = self._files(file_name(boundary), record, storage, anywhere=True)
-            if len({str(first_line(start, storage).get("public_key")) for start in starts}) < 2:
+            shared = (self._keys_in_run(one, boundary, record, storage) for one in (file_name(boundary), own_name))
+            if all(len(keys) < 2 for keys in shared):
                 return rotated
         return misfit
+
+    def _keys_in_run(self, name: str, boundary: str, record: str, storage: Storage) -> set[str]:
+        firsts = (first_line(file, storage) for file in self._files(name, record, storage, anywhere=True))
+        return {str(line.get("public_key")) for line in firsts if boundary_id(*identity(line)) == boundary}
 
     def _holders(self, name: str) -> list[tuple[str, bool, str | None]]:
         mark = _hash(name)

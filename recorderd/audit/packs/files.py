@@ -19,9 +19,19 @@ _WINDOWS = 8
 
 class Files:
     def __init__(self) -> None:
+        self._working_folder = ""
         self._objects: dict[str, ObjectInfo | None] = {}
         self._listed: tuple[str, ...] = ()  # prefixes under which every object is known
         self._windows: list[tuple[str, int, bytes]] = []  # the latest ranges: URL, offset and content
+
+    def for_another_host(self) -> "Files":
+        """To be pickled: it knows the same objects, and finds a relative path where this process does."""
+        other = Files()
+        other._objects, other._listed, other._working_folder = self._objects, self._listed, os.getcwd()
+        return other
+
+    def path(self, name: str) -> str:
+        return os.path.join(self._working_folder, name) if self._working_folder else name
 
     def walk(self, folder: str) -> Iterator[Entry]:
         if not is_url(folder):
@@ -32,7 +42,9 @@ class Files:
         return entries_named(folder, sorted(url[len(folder) + 1 :] for url in found))
 
     def size(self, name: str) -> int | None:
-        return (found.size if (found := self._object(name)) else None) if is_url(name) else FOLDERS.size(name)
+        if not is_url(name):
+            return FOLDERS.size(self.path(name))
+        return found.size if (found := self._object(name)) else None
 
     def stamp(self, name: str) -> str | None:
         if is_url(name):
@@ -46,7 +58,7 @@ class Files:
 
     def open(self, name: str) -> IO[bytes]:
         if not is_url(name):
-            return FOLDERS.open(name)
+            return FOLDERS.open(self.path(name))
         if self.size(name) is None:
             raise absent(name)
         return _ObjectFile(self, name)
@@ -54,7 +66,7 @@ class Files:
     def read_range(self, name: str, start: int, count: int) -> bytes:
         """Fewer bytes only at the end."""
         if not is_url(name):
-            descriptor = os.open(name, os.O_RDONLY)
+            descriptor = os.open(self.path(name), os.O_RDONLY)
             try:
                 return os.pread(descriptor, count, start)
             finally:
