@@ -3,9 +3,8 @@
 import os
 import ssl
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import lru_cache
-from ipaddress import ip_address, ip_network
 
 import aiohttp
 import certifi
@@ -13,10 +12,10 @@ import structlog
 from yarl import URL
 
 from recorderd_format import limits
-from recorderd_format.errors import BadData, Unreachable
+from recorderd_format.errors import Unreachable
+from recorderd_gateway.addresses import base_url, proxy_for
 from recorderd_gateway.headers import end_to_end
 from recorderd_gateway.responders import HttpRequest, HttpResponse
-from recorderd_net.urls import is_loopback
 
 log = structlog.get_logger()
 
@@ -35,9 +34,9 @@ class Upstream:
     """A `Responder`. `environment` is the client's, for its proxy and CA variables. Bad values raise `BadData`."""
 
     def __init__(self, url: str, environment: Mapping[str, str] = os.environ) -> None:
-        self.url = _base_url(url)
+        self.url = base_url(url)
         self.base_path = self.url.raw_path.rstrip("/")
-        self.proxy = _proxy(self.url, environment)
+        self.proxy = proxy_for(self.url, environment)
         self._trust = tuple((name, path) for name in _TRUST if (path := environment.get(name)))
         self._session: aiohttp.ClientSession | None = None
 
@@ -111,45 +110,6 @@ def _tls(trust: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
         except OSError as error:  # Node too only warns
             log.warning("cannot read certificates", variable=name, path=path, cause=error.strerror)
     return context
-
-
-def _base_url(text: str) -> URL:
-    """The text may hold a credential, so no message quotes it."""
-    try:
-        url = URL(text.strip())
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
-        raise BadData("an upstream must be a URL such as https://api.anthropic.com")
-    if url.raw_user or url.raw_password or url.raw_query_string or url.raw_fragment:
-        raise BadData(f"the URL of the upstream {url.host} has a user, a query or a fragment, which cannot be relayed")
-    return url
-
-
-def _proxy(url: URL, environment: Mapping[str, str]) -> URL | None:
-    def variable(name: str) -> str:
-        return (environment.get(name) or environment.get(name.upper()) or "").strip()
-
-    text = variable(f"{url.scheme}_proxy") or variable("all_proxy")
-    exempt = variable("no_proxy").lower().replace(",", " ").split()
-    if not text or is_loopback(url.host or "") or any(_exempts(entry, url) for entry in exempt):
-        return None
-    try:
-        proxy = URL(text if "://" in text else f"http://{text}")
-    except ValueError:
-        proxy = URL()
-    if proxy.scheme not in ("http", "https") or not proxy.host:
-        raise BadData(f"{url.scheme}_proxy or all_proxy is not an HTTP proxy's URL, such as http://proxy:3128")
-    return proxy
-
-
-def _exempts(entry: str, url: URL) -> bool:
-    """The forms that the runtimes take between them; `urllib` knows neither `*.name` nor networks."""
-    host = url.host or ""
-    with suppress(ValueError):
-        return ip_address(host) in ip_network(entry, strict=False)
-    suffix = "." + entry.removeprefix("*").removeprefix(".")
-    return entry == "*" or f".{host}".endswith(suffix) or f".{host}:{url.port}".endswith(suffix)
 
 
 def _cause(error: Exception) -> str:

@@ -6,8 +6,6 @@ import _thread
 import os
 import sys
 
-from recorderd_durable import files
-from recorderd_durable.linefile import LineFile
 from recorderd_format import limits, names
 from recorderd_format.canonical import canonical
 from recorderd_format.fingerprint import Fingerprinter
@@ -21,6 +19,7 @@ from recorderd_journal.appender import GAP, Appender
 from recorderd_journal.redaction.redactor import Redactor
 from recorderd_journal.redaction.seen_secrets import SeenSecrets
 from recorderd_journal.rules import Redaction, read_rules, wants_snapshots
+from recorderd_journal.shared_file import keep_secrets, locked, stored_secrets
 from recorderd_journal.snapshots import events as snapshot_events
 
 TYPE_CHECKING = False
@@ -31,8 +30,6 @@ if TYPE_CHECKING:
     from recorderd_hook.settings import HookSettings
     from recorderd_journal.appender import Draft
     from recorderd_journal.snapshots.taking import Taken
-
-_SEEN_SECRETS = "met"
 
 
 def journal_event(
@@ -120,12 +117,12 @@ class _Journal:
     def _write(self, draft: Draft | None, redaction: Redaction | None) -> list[Event]:
         settings, run_id, vouches = self._settings, self._run_id, self._name in hook_events.VOUCHED_AT
         envelope = {"run_id": run_id, "harness_name": settings.runtime, "harness_id": "", "harness_version_hash": ""}
-        with _locked(folder.run_path(settings.journal, run_id)) as file:
+        with locked(folder.run_path(settings.journal, run_id), limits.JOURNAL_LOCK_SECONDS) as file:
             missed, is_new = self._ledger.settle(own=draft is not None)
             if not missed and not is_new:
                 self._ledger.commit()
                 return []
-            seen = _load_seen(self._store) if draft else SeenSecrets()
+            seen = SeenSecrets(stored_secrets(self._store) if draft else b"")
             appender = Appender(file, envelope, Redactor(redaction or Redaction(), seen), self._encode)
             torn = appender.resume()
             drafts = [] if appender.lines else [_started(self._event, settings)]
@@ -135,22 +132,13 @@ class _Journal:
             drafts += [snapshot] if snapshot else []
             drafts += [draft] if draft and is_new else []
             events = appender.redact(drafts)
-            if seen and seen.unsaved:
-                _keep(seen, self._store)
+            keep_secrets(seen, self._store)
             appender.append(events, sync=vouches)
             self._ledger.commit()
         said = snapshot_events.statements(snapshot[2]) if snapshot else []
         said += [(names.JOURNAL_HEAD, appender.vouched())] if vouches else []
         vouchers: list[Any] = [hook_events.voucher(self._event.get("session_id"), *statement) for statement in said]
         return vouchers
-
-
-def _locked(path: str) -> LineFile:
-    while True:
-        file = LineFile(path, wait=limits.JOURNAL_LOCK_SECONDS)
-        if file.status().st_nlink:
-            return file
-        file.close()  # it was pruned while we waited
 
 
 def _started(event: Event, settings: HookSettings) -> Draft:
@@ -167,23 +155,6 @@ def _finished(event: Event, settings: HookSettings) -> Draft:
         (reason, "") if settings.runtime == hook_events.PYTHON_API and reason else (hook_events.ENDED, reason)
     )
     return "run_finished", content, {**own, "status": status, "reason": reason}
-
-
-def _load_seen(store: str) -> SeenSecrets:
-    try:
-        with open(os.path.join(store, _SEEN_SECRETS), "rb", buffering=0) as file:
-            return SeenSecrets(file.read().rpartition(b"\n")[0])
-    except FileNotFoundError:
-        return SeenSecrets()
-
-
-def _keep(seen: SeenSecrets, store: str) -> None:
-    """On disk before the line is, or after a crash the next hook could let a secret through."""
-    files.make_dir(store)
-    with LineFile(os.path.join(store, _SEEN_SECRETS)) as file:
-        file.cut_torn_tail()
-        file.append(b"\n".join([*seen.unsaved, b""]))
-        file.sync()
 
 
 def _prune_later(trace_dir: str, run_id: str) -> None:

@@ -27,6 +27,24 @@ def timestamp() -> str:
     return "%04d-%02d-%02dT%02d:%02d:%02d.%06d+00:00" % (*time.gmtime(second)[:6], micros)  # noqa: UP031  # the fastest
 
 
+def redact(redactor: Redactor, drafts: list[Draft], encode: Callable[[Any], bytes]) -> list[tuple[str, bytes]]:
+    """Each event's type and payload. The rules run on all before any is swept, so order does not matter."""
+    contents = [content for _, content, _ in drafts]
+    texts = [encode(content) if content else b"" for content in contents]
+    for change in (redactor.apply, redactor.sweep):
+        for index, (content, text) in enumerate(zip(contents, texts, strict=True)):
+            if text and (changed := change(content, text, drafts[index][0])) is not content and changed != content:
+                contents[index], texts[index] = changed, encode(changed)
+    events = [
+        (kind, b"%b,%b" % (encode(metadata)[:-1], text[1:]) if metadata and text else text or encode(metadata))
+        for (kind, _, metadata), text in zip(drafts, texts, strict=True)
+    ]
+    if causes := redactor.left_out:
+        events.append((GAP, encode({"left_out": len(causes), "reason": causes[0]})))
+        causes.clear()
+    return events
+
+
 class Appender:
     """Not safe for threads. `kept` names the types that are written, if not all are; the others still take a seq."""
 
@@ -62,22 +80,7 @@ class Appender:
         return torn
 
     def redact(self, drafts: list[Draft]) -> list[tuple[str, bytes]]:
-        """Each event's type and payload. The rules run on all before any is swept, so order does not matter."""
-        redactor, encode = self._redactor, self._encode
-        contents = [content for _, content, _ in drafts]
-        texts = [encode(content) if content else b"" for content in contents]
-        for change in (redactor.apply, redactor.sweep):
-            for index, (content, text) in enumerate(zip(contents, texts, strict=True)):
-                if text and (changed := change(content, text, drafts[index][0])) is not content and changed != content:
-                    contents[index], texts[index] = changed, encode(changed)
-        events = [
-            (kind, b"%b,%b" % (encode(metadata)[:-1], text[1:]) if metadata and text else text or encode(metadata))
-            for (kind, _, metadata), text in zip(drafts, texts, strict=True)
-        ]
-        if causes := redactor.left_out:
-            events.append((GAP, encode({"left_out": len(causes), "reason": causes[0]})))
-            causes.clear()
-        return events
+        return redact(self._redactor, drafts, self._encode)
 
     def append(self, events: list[tuple[str, bytes]], *, sync: bool = False) -> list[bytes]:
         """Write what `redact` gave, and return the lines. After an `OSError` the next line says how many were lost."""

@@ -14,10 +14,11 @@ from recorderd_journal.hashes import observed_version
 from recorderd_journal.model_calls import MAIN, ModelCall, ModelCalls
 from recorderd_journal.providers.apis import CODECS
 from recorderd_journal.providers.callers import Caller, current_caller
-from recorderd_journal.providers.calls import Json, Request
+from recorderd_journal.providers.calls import AUXILIARY, COMPACTION, Answer, Json, Request
 from recorderd_journal.providers.exchange import Exchange
 from recorderd_journal.providers.usage import token_counts
 from recorderd_journal.run_file import RunFile
+from recorderd_journal.session_file import SessionFile
 from recorderd_journal.values import plain
 
 
@@ -53,7 +54,7 @@ class _Undecided(NamedTuple):
 class CallWriter:
     """Works under the file's lock."""
 
-    def __init__(self, file: RunFile, calls: ModelCalls, execution: Execution) -> None:
+    def __init__(self, file: RunFile | SessionFile, calls: ModelCalls, execution: Execution) -> None:
         self._file, self._calls, self._execution = file, calls, execution
         self.api = ""  # of the main conversation's latest request, if a codec read it
         self._sdk_provider = ""
@@ -69,19 +70,31 @@ class CallWriter:
     @never_raises
     def _end_exchange(self, exchange: Exchange) -> None:
         with self._file.lock:
-            if (call := self._exchanges.pop(exchange, None)) is None:
+            if call := self._exchanges.pop(exchange, None):
+                self._calls.end(call)
+                self.end(call, exchange.codec.answer(), exchange.request_id, exchange.error)
+
+    def begin(self, request: Request) -> ModelCall:
+        with self._file.lock:
+            return self._write_call(request, request.request_class in (COMPACTION, AUXILIARY))
+
+    def end(
+        self,
+        call: ModelCall,
+        answer: Answer,
+        request_id: str | None,
+        error: BaseException | None = None,
+        status: int | None = None,
+    ) -> None:
+        if answer.complete or answer.text or answer.tool_calls or answer.usage or answer.model:
+            tools, ids = [use.name for use in answer.tool_calls], [use.id for use in answer.tool_calls]
+            about = describe_answer(
+                answer.stop_reason, tools, answer.usage, answer.model, request_id, not answer.complete
+            )
+            self.response(call, answer.text, about | ({"tool_call_ids": plain(ids)} if any(ids) else {}))
+            if not (error or answer.error):
                 return
-            self._calls.end(call)
-            answer = exchange.codec.answer()
-            if answer.complete or answer.text or answer.tool_calls or answer.usage or answer.model:
-                tools = [use.name for use in answer.tool_calls]
-                about = describe_answer(
-                    answer.stop_reason, tools, answer.usage, answer.model, exchange.request_id, not answer.complete
-                )
-                self.response(call, answer.text, about)
-                if not (exchange.error or answer.error):
-                    return
-            self.error(exchange.error or answer.error or "no answer was read", call=call)
+        self.error(error or answer.error or "no answer was read", call=call, status=status)
 
     def call(self, request: Request, aside: bool) -> ModelCall:
         with self._file.lock:
@@ -105,11 +118,12 @@ class CallWriter:
             drafts, conversation = self._advance_main(request, given, current_caller()), MAIN
             content = calls.main.set_parameters(request.parameters)
             head = self._file.upcoming_seq() + len(drafts) - 1 if drafts else self._file.context_head
-            metadata = {"context_head": head, **calls.main.hashes()}
+            metadata = {"context_head": head, **calls.main.set_cache_marks(request.cache_marks), **calls.main.hashes()}
             self.settle_version(metadata, request.messages)
         else:
             conversation, content, metadata = calls.advance_side(request, given, aside)
-        call = calls.begin("compaction" if aside else "act", conversation)
+        phase = AUXILIARY if request.request_class == AUXILIARY else COMPACTION if aside else "act"
+        call = calls.begin(phase, conversation)
         metadata = {"turn": call.turn, "phase": call.phase, "num_messages": len(request.messages), **metadata}
         if request.model:
             metadata |= {"model": request.model, "provider": provider}
@@ -117,6 +131,7 @@ class CallWriter:
                 call.other_model = {"model": request.model, "provider": provider}
         if request.api or request.omitted:
             about = {"api": request.api, "headers": request.headers, "omitted": request.omitted}
+            about |= {"request_class": request.request_class, "agent_id": request.agent_id}
             metadata |= {name: value for name, value in about.items() if value}
         self._file.write([*drafts, ("model_call", content, metadata)], sync=True)
         if undecided:
@@ -166,8 +181,8 @@ class CallWriter:
             metadata = {"turn": call.turn + 1, "phase": call.phase, **about, **call.other_model}
             self._file.emit("model_response", {"text": plain(text)}, metadata)
 
-    def error(self, error: BaseException | str, *, call: ModelCall | None = None) -> None:
-        status = getattr(error, "status_code", None) or getattr(error, "code", None)
+    def error(self, error: BaseException | str, *, call: ModelCall | None = None, status: int | None = None) -> None:
+        status = status or getattr(error, "status_code", None) or getattr(error, "code", None)
         with self._file.lock:
             call = self._calls.end(call)
             self._join_main(call.turn)

@@ -9,7 +9,7 @@ from recorderd_format import limits
 from recorderd_journal.appender import Draft
 from recorderd_journal.fold import Message, strip_internal
 from recorderd_journal.hashes import RequestHasher, hashed
-from recorderd_journal.providers.calls import Json, Request
+from recorderd_journal.providers.calls import CacheMarks, Json, Request
 from recorderd_journal.values import plain
 
 _LIST_HEADER = 5  # marshal's type code and count
@@ -47,13 +47,30 @@ class Conversation:
         self._system, self._tools = hashed(""), hashed([])
         self._given_parameters: bytes | None = None
         self._parameters_hash = ""
+        self._blocks: frozenset[int] | None = frozenset()  # as in the latest call's `CacheMarks`
         self.in_sync = True
         self._repeat_budget = limits.JOURNAL_REPEATED_BYTES
 
     def invalidate(self) -> None:
         """Lines were lost, so the next request is written whole."""
-        self._given_system = self._given_tools = self._given_parameters = None
+        self._given_system = self._given_tools = self._given_parameters = self._blocks = None
         self.in_sync = False
+
+    def go_on_from(self, call: Json, request: Request) -> None:
+        """Takes up another writer's last `call`, if `request` extends it. Its hashes are from before redaction."""
+        if type(count := call.get("num_messages")) is not int:
+            return
+        earlier = Conversation()
+        earlier.replace([plain(message) for message in request.messages[:count]])
+        earlier.set_system_and_tools(request.system, request.tools)
+        same = {name for name, digest in earlier.hashes().items() if call.get(name) == digest}
+        if "messages_hash" in same:
+            self.messages, self._hasher, self._given = earlier.messages, earlier._hasher, earlier._given
+            self.in_sync = True
+            if "system_hash" in same:
+                self._given_system, self._system = earlier._given_system, earlier._system
+            if "tools_hash" in same:
+                self._given_tools, self._tools = earlier._given_tools, earlier._tools
 
     def copy(self) -> "Conversation":
         other = copy.copy(self)
@@ -147,6 +164,18 @@ class Conversation:
             self._given_parameters, self._parameters_hash = given, hashed(now := plain(parameters)).hash
             return {"parameters": now}
         return {}
+
+    def set_cache_marks(self, marks: CacheMarks | None) -> Json:
+        """What a `model_call` says of them. Of the messages that are blocks, it names those that changed."""
+        if marks is None:
+            return {}
+        said: Json = {"cache_marks": marks.marks} if marks.marks else {}
+        if self._blocks is None:
+            said["text_blocks"] = sorted(marks.blocks)
+        elif changed := self._blocks ^ marks.blocks:
+            said["text_blocks_toggled"] = sorted(changed)
+        self._blocks = marks.blocks
+        return said
 
     def branch(self, request: Request, given: bytes, kept: int) -> Json:
         """Go on from the first `kept` messages. Returns what is new, as an inline `model_call` holds it."""

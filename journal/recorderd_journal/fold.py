@@ -9,6 +9,7 @@ import msgspec
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import REDACTED, StrPath
 from recorderd_journal.hashes import RequestHasher, hashed
+from recorderd_journal.providers import cache_marks
 from recorderd_journal.providers.anthropic_messages import AnthropicMessages
 from recorderd_journal.providers.apis import CODECS
 from recorderd_journal.providers.calls import OMISSIONS, Request
@@ -54,6 +55,7 @@ class ContextState(msgspec.Struct):
     api: str = ""
     headers: dict[str, str] = {}
     sides: dict[int, "ContextState"] = {}  # the conversations beside this one
+    text_blocks: frozenset[int] = frozenset()  # the messages whose text the latest call sent as one block
 
     def as_request(self) -> dict[str, Any]:
         return {"system": self.system, "messages": self.messages, "tools": self.tools}
@@ -107,6 +109,7 @@ class ContextState(msgspec.Struct):
         side, source, kept = ContextState(), payload.get("continues"), payload.get("kept")
         if type(source) is int and type(kept) is int and (earlier := self.sides.get(source) if source else self):
             side = ContextState(earlier.system, earlier.messages, earlier.tools, earlier.parameters)
+            side.text_blocks = earlier.text_blocks
             if source == number:
                 del side.messages[kept:]
             else:
@@ -126,6 +129,10 @@ class ContextState(msgspec.Struct):
             self.parameters = None
         self.api = api if type(api := payload.get("api")) is str else ""
         self.headers = headers if type(headers := payload.get("headers")) is dict else {}
+        if "text_blocks" in payload:
+            self.text_blocks = _indexes(payload["text_blocks"])
+        elif "text_blocks_toggled" in payload:
+            self.text_blocks ^= _indexes(payload["text_blocks_toggled"])
 
     def _take(self, payload: Mapping[str, Any], *parts: str) -> None:
         if "system" in parts and type(system := payload.get("system_blocks", payload.get("system"))) in (str, list):
@@ -136,11 +143,25 @@ class ContextState(msgspec.Struct):
             self.tools = list(tools)
 
     def at(self, kind: object, payload: Mapping[str, Any]) -> "ContextState":
-        """The request as of the event just applied. An inline call stands aside from the conversation."""
+        """The request as of the event just applied."""
+        return self._bare_at(kind, payload)._with_cache_marks(kind, payload)
+
+    def _with_cache_marks(self, kind: object, payload: Mapping[str, Any]) -> "ContextState":
+        if kind != "model_call" or not (self.text_blocks or "cache_marks" in payload):
+            return self
+        sent = cache_marks.put_back(self.messages, payload.get("cache_marks"), self.text_blocks)
+        return msgspec.structs.replace(self, messages=sent, text_blocks=frozenset())
+
+    def _bare_at(self, kind: object, payload: Mapping[str, Any]) -> "ContextState":
+        """As the call's hashes have it. An inline call stands aside from the conversation."""
         if kind != "model_call" or not payload.get("inline"):
             return self
         number = payload.get("conversation")
         return self.sides[number] if type(number) is int else self.from_context(payload)
+
+
+def _indexes(value: object) -> frozenset[int]:
+    return frozenset(index for index in value if type(index) is int) if type(value) is list else frozenset()
 
 
 FOLDED = frozenset(
@@ -178,7 +199,7 @@ def materialize(path: StrPath, seq: int) -> Materialized:
         damage = "" if reader.chain.ok else f"; it is {reader.chain.summary()}"
         raise BadData(f"{path} has no event with seq {seq}{damage}")
     payload = event.payload
-    state = state.at(event.type, payload)
+    state = state._bare_at(event.type, payload)
     if event.type == "model_call" and "messages_hash" in payload:
         hashes = RequestHasher(state.messages).hashes(state.system, state.tools)
         matches = all(payload.get(name, digest) == digest for name, digest in hashes.items())
@@ -186,7 +207,7 @@ def materialize(path: StrPath, seq: int) -> Materialized:
         next(events, None)  # an edit to this line shows in the next
         matches = reader.chain.ok and REDACTED not in repr(state.as_request())
     reason = _CHANGED if not matches else _lacks(state, payload) if event.type == "model_call" else ""
-    return Materialized(seq, event.type, not reason, state, matches, reason)
+    return Materialized(seq, event.type, not reason, state._with_cache_marks(event.type, payload), matches, reason)
 
 
 def _lacks(state: ContextState, call: Mapping[str, Any]) -> str:

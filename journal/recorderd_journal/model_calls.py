@@ -11,7 +11,7 @@ from recorderd_format import limits
 from recorderd_journal.appender import Draft
 from recorderd_journal.conversation import Conversation
 from recorderd_journal.providers.callers import Caller, current_caller, is_running
-from recorderd_journal.providers.calls import Json, Request
+from recorderd_journal.providers.calls import MAIN_CLASS, Json, Request
 
 MAIN = 0
 _BRANCH_MESSAGES = 2  # the main conversation follows a branch that costs it no more: a question and its answer
@@ -34,14 +34,14 @@ _OWN: ContextVar[tuple[ModelCall, ...]] = ContextVar("own_calls", default=())
 class ModelCalls:
     """Not safe for threads. A call is in flight until it is answered, or nobody holds its handle any more."""
 
-    def __init__(self) -> None:
+    def __init__(self, turns: int = 0) -> None:
         self.main = Conversation()
         self._overlapped = False  # other calls ran beside the main conversation's latest
         self._sides: dict[int, Conversation] = {}  # the least recently used first
         self._asides: set[int] = set()
         self._in_flight: WeakSet[ModelCall] = WeakSet()
         self._latest: ModelCall | None = None
-        self._turns = 0
+        self.turns = turns
         self._main_caller: Caller | None = None
 
     def invalidate(self) -> None:
@@ -60,8 +60,8 @@ class ModelCalls:
         _OWN.set((call, *_OWN.get()))
 
     def begin(self, phase: str, conversation: int) -> ModelCall:
-        call = ModelCall(self._turns, phase, conversation)
-        self._turns += 1
+        call = ModelCall(self.turns, phase, conversation)
+        self.turns += 1
         self._in_flight.add(call)
         return call
 
@@ -78,6 +78,8 @@ class ModelCalls:
 
     def is_main(self, request: Request, given: bytes, swaps: bool) -> bool:
         """Whether the request goes on with the main conversation. `swaps` says that it names another model."""
+        if request.request_class:
+            return request.request_class == MAIN_CLASS
         main = self.main
         if busy := self._any_in_flight():
             self._overlapped = True
@@ -100,6 +102,8 @@ class ModelCalls:
 
     def may_open_batch(self, request: Request, given: bytes, swaps: bool) -> bool:
         """Whether a call that would compact or swap comes from another thread or task, while the main one waits."""
+        if request.request_class:
+            return False
         if self._main_caller is None or self._main_caller is current_caller() or not is_running(self._main_caller):
             return False
         return swaps or not (self.main.is_extended_by(given) or request.stored_history or not self.main.in_sync)
@@ -129,8 +133,9 @@ class ModelCalls:
         self._sides[number] = side
         (self._asides.add if aside else self._asides.discard)(number)
         content = side.branch(request, given, kept)
+        marks = side.set_cache_marks(request.cache_marks)
         link = {"continues": source, "kept": kept} if kept else {}
-        return number, content, {"inline": True, "conversation": number, **link, **side.hashes()}
+        return number, content, {"inline": True, "conversation": number, **link, **marks, **side.hashes()}
 
     def _any_in_flight(self) -> bool:
         return bool(self._in_flight) and any(call.phase == "act" for call in self._in_flight)

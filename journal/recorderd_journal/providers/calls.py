@@ -6,6 +6,16 @@ import msgspec
 
 Json = dict[str, Any]
 
+# What a call is for: the main conversation, a subagent's, a summary of either, or something else, such as a title.
+MAIN_CLASS, SUBAGENT, COMPACTION, AUXILIARY = "main", "subagent", "compaction", "auxiliary"
+
+
+class CacheMarks(msgspec.Struct):
+    """What `cache_marks` has set aside."""
+
+    marks: list[list[Any]]  # each a message's index, a block's, and its `cache_control`
+    blocks: frozenset[int]  # the messages whose text was sent as one block
+
 
 class Request(msgspec.Struct):
     """A request in parts, each as the API spells it. `parameters` is all the rest of the body, or None if unknown."""
@@ -20,6 +30,9 @@ class Request(msgspec.Struct):
     headers: dict[str, str] = {}  # only those that change what the model does
     omitted: str = ""  # why this is less than what was sent: a key of `OMISSIONS`
     stored_history: bool = False  # the provider holds the earlier messages, and these are only the new ones
+    request_class: str = ""  # where the client says it
+    agent_id: str = ""  # a subagent's
+    cache_marks: CacheMarks | None = None  # if they were taken out of `messages`
 
 
 OMISSIONS = {

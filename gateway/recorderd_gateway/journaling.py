@@ -1,0 +1,92 @@
+"""The sink that keeps model calls in their sessions' journals."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from recorderd_format import limits
+from recorderd_gateway.sinks import Call
+from recorderd_journal.folder import StrPath
+from recorderd_journal.hook_events import run_id_for
+from recorderd_journal.model_calls import ModelCall
+from recorderd_journal.providers.calls import AUXILIARY, COMPACTION, MAIN_CLASS, SUBAGENT, Answer
+from recorderd_journal.session_calls import SessionCalls
+
+_RUNTIMES = {"anthropic-messages": "claude-code", "openai-responses": "codex", "gemini": "gemini"}
+_CLASSES = {"main": MAIN_CLASS, "turn": MAIN_CLASS, "subagent": SUBAGENT, "compaction": COMPACTION}
+
+Vouch = Callable[[str, dict[str, Any]], object]
+
+
+class JournalSink:
+    """Calls that name no session go to the one that `session_of` gives, or else to a journal of the route's own.
+
+    `vouch` is given a session's id and the fields of a `JournalHead`, once its last call is written.
+    """
+
+    def __init__(
+        self,
+        trace_dir: StrPath,
+        *,
+        name: str = "gateway",
+        project: str = "",
+        session_of: Callable[[Call], str] = lambda call: "",
+        vouch: Vouch = lambda session, head: None,
+    ) -> None:
+        self._trace_dir, self._name, self._session_of, self._vouch = trace_dir, name, session_of, vouch
+        self._started = {"cwd": project} if project else {}
+        self._own = f"gateway-{os.urandom(8).hex()}"
+        self._sessions: dict[str, SessionCalls] = {}  # the least recently used first
+        self._in_flight: dict[Call, tuple[str, SessionCalls, ModelCall]] = {}
+        self._has_own = False
+
+    def begin(self, call: Call) -> None:
+        session = call.origin.session_id or self._session_of(call)
+        request = call.request
+        if session:
+            request = replace(request, request_class=_class_of(call), agent_id=call.origin.agent_id)
+        runtime = _RUNTIMES.get(request.api, self._name) if session else self._name
+        journal = self._journal(session := session or self._own, runtime)
+        self._in_flight[call] = session, journal, journal.begin(request)
+
+    def end(self, call: Call, answer: Answer) -> None:
+        _, journal, begun = self._in_flight.pop(call)
+        if call.cancelled and not answer.complete and not answer.error:
+            answer = replace(answer, error="CancelledError")
+        journal.end(begun, answer, call.request_id, call.status if (call.status or 0) >= 400 else None)
+
+    def gap(self, why: str) -> None:
+        """Whose call it was is not known, so the latest session has it."""
+        self._journal(next(reversed(self._sessions), self._own), self._name).gap(why)
+
+    def close(self) -> None:
+        if self._has_own:
+            self._journal(self._own, self._name).finish()
+        for session in list(self._sessions):
+            self._release(session)
+
+    def _journal(self, session: str, runtime: str) -> SessionCalls:
+        self._has_own |= session == self._own
+        journal = self._sessions.pop(session, None)
+        if len(self._sessions) >= limits.GATEWAY_JOURNALS:
+            busy = {busy for busy, _, _ in self._in_flight.values()}
+            if idle := next((other for other in self._sessions if other not in busy), None):
+                self._release(idle)
+        journal = journal or SessionCalls(self._trace_dir, run_id_for(session), runtime, self._started)
+        self._sessions[session] = journal
+        return journal
+
+    def _release(self, session: str) -> None:
+        if head := self._sessions.pop(session).head():
+            self._vouch(session, head)
+
+
+def _class_of(call: Call) -> str:
+    """Of a runtime's call. Empty leaves it to the messages to show which conversation it carries on."""
+    said, agent = call.origin.request_class, call.origin.agent_id
+    if not said:  # a runtime's titles, summaries and classifiers offer no tools
+        return SUBAGENT if agent else "" if call.request.tools else AUXILIARY
+    known = _CLASSES.get(said, SUBAGENT if agent and said != AUXILIARY else AUXILIARY)
+    return SUBAGENT if agent and known == MAIN_CLASS else known
