@@ -169,11 +169,11 @@ def _observe(command: ObservedCommand, setup: Setup, channels: Channels, control
         os._exit(0)
 
 
-def detach(log: int, *kept: int) -> None:
+def detach(log: int, *kept: int, name: bytes = b"recorderd-watch") -> None:
     """From the terminal and its signals, which are the command's."""
     os.setsid()
     os.chdir("/")
-    kernel.prctl(kernel.PR_SET_NAME, b"recorderd-watch")
+    kernel.prctl(kernel.PR_SET_NAME, name)
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     for standard, ours in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
         os.dup2(ours, standard)

@@ -66,6 +66,7 @@ class Surroundings(Struct, frozen=True, omit_defaults=True):
     hook_paths: tuple[str, ...] = ()  # the hook's key, socket, spool and journal: files, or folders with all they hold
     cwd: str | None = None  # where the runtime was started, which names the folder of its transcripts
     homes: dict[str, str] = {}  # by ".claude", ".codex" or ".gemini": where a variable has moved that folder
+    gateway: str | None = None  # ADDRESS:PORT of the run's own gateway
 
 
 class Welcome(Struct):

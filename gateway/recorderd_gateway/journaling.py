@@ -14,7 +14,6 @@ from recorderd_journal.model_calls import ModelCall
 from recorderd_journal.providers.calls import AUXILIARY, COMPACTION, MAIN_CLASS, SUBAGENT, Answer
 from recorderd_journal.session_calls import SessionCalls
 
-_RUNTIMES = {"anthropic-messages": "claude-code", "openai-responses": "codex", "gemini": "gemini"}
 _CLASSES = {"main": MAIN_CLASS, "turn": MAIN_CLASS, "subagent": SUBAGENT, "compaction": COMPACTION}
 
 Vouch = Callable[[str, dict[str, Any]], object]
@@ -47,8 +46,8 @@ class JournalSink:
         request = call.request
         if session:
             request = replace(request, request_class=_class_of(call), agent_id=call.origin.agent_id)
-        runtime = _RUNTIMES.get(request.api, self._name) if session else self._name
-        journal = self._journal(session := session or self._own, runtime)
+        name = (session and call.origin.runtime) or self._name
+        journal = self._journal(session := session or self._own, name)
         self._in_flight[call] = session, journal, journal.begin(request)
 
     def end(self, call: Call, answer: Answer) -> None:

@@ -86,10 +86,14 @@ class Gateway:
         for responder in route.responders.values():
             if isinstance(responder, Upstream):
                 await responder.close()
-        try:
-            await asyncio.wait_for(route.backlog.close(), limits.GATEWAY_CLOSE_SECONDS)
-        except TimeoutError:
-            route.backlog.gap("the last calls were not written in time")
+        await _close_sinks(route)
+
+    async def stop_recording(self, route: Route) -> None:
+        """Closes the route's sinks, and goes on relaying at its address."""
+        self.open(route.responders, [], token=route.token)
+        if route.requests:
+            route.backlog.gap("a call was still in flight at the end")
+        await _close_sinks(route)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         found = _ADDRESS.fullmatch(request.raw_path)
@@ -138,6 +142,13 @@ class _Server(web.Server):
         if connection.transport:
             self._limit.remove(connection)
             self._limit.add(connection, route)
+
+
+async def _close_sinks(route: Route) -> None:
+    try:
+        await asyncio.wait_for(route.backlog.close(), limits.GATEWAY_CLOSE_SECONDS)
+    except TimeoutError:
+        route.backlog.gap("the last calls were not written in time")
 
 
 def _drop(connection: web.RequestHandler) -> None:

@@ -88,33 +88,29 @@ class SessionFile:
         drafts, self._waiting = self._waiting, []
         heads = [metadata.pop("context_head", None) is not None for _, _, metadata in drafts]
         folder.make_trace_dir(self._trace_dir)
-        rules, _ = read_rules(self._trace_dir)
-        for last_try in (False, False, True):
-            redactor = Redactor(rules, SeenSecrets(secrets := stored_secrets(self._store)))
-            events = None if last_try else redact(redactor, drafts, encode)
-            with locked(self._path, limits.GATEWAY_JOURNAL_LOCK_SECONDS) as file:
-                if events is None:
-                    redactor = Redactor(rules, SeenSecrets(stored_secrets(self._store)))
-                    events = redact(redactor, drafts, encode)
-                elif stored_secrets(self._store) != secrets:  # a hook has met another meanwhile
-                    continue
-                if any(kind in FOLDED for kind, _ in events) and not self._is_as_left(file):
-                    raise BadData("another writer changed the conversation meanwhile")
-                is_current = any(kind in FOLDED for kind, _ in events) or self._is_as_left(file)
-                appender = Appender(file, self.names, redactor, encode)
-                torn = appender.resume()
-                opening = [] if appender.lines else [self._started]
-                first = appender.redact([*opening, *([(GAP, {}, {"torn_bytes": torn})] if torn else [])])
-                for place, (kind, payload) in enumerate(events[: len(drafts)]):
-                    if kind.startswith("context_"):
-                        self.context_head = appender.seq + len(first) + place
-                    elif heads[place]:
-                        events[place] = kind, b'{"context_head":%d,%b' % (self.context_head, payload[1:])
-                keep_secrets(redactor.seen, self._store)
-                last = appender.append([*first, *events], sync=sync)[-1]
-                if is_current:
-                    self._known = (file.size - len(last) - 1, last[:_ENVELOPE_BYTES])
-                return
+        rules = read_rules(self._trace_dir)[0] or Redaction()
+        redactor = Redactor(rules, SeenSecrets(secrets := stored_secrets(self._store)))
+        events = redact(redactor, drafts, encode)
+        with locked(self._path, limits.GATEWAY_JOURNAL_LOCK_SECONDS) as file:
+            if (now := stored_secrets(self._store)) != secrets:  # a hook has met another meanwhile
+                redactor = Redactor(rules, SeenSecrets(now))
+                events = redact(redactor, drafts, encode)
+            is_as_left = self._is_as_left(file)
+            if not is_as_left and any(kind in FOLDED for kind, _ in events):
+                raise BadData("another writer changed the conversation meanwhile")
+            appender = Appender(file, self.names, redactor, encode)
+            torn = appender.resume()
+            opening = [] if appender.lines else [self._started]
+            first = appender.redact([*opening, *([(GAP, {}, {"torn_bytes": torn})] if torn else [])])
+            for place, ((kind, payload), has_head) in enumerate(zip(events, heads, strict=False)):
+                if kind.startswith("context_"):
+                    self.context_head = appender.seq + len(first) + place
+                elif has_head:
+                    events[place] = kind, b'{"context_head":%d,%b' % (self.context_head, payload[1:])
+            keep_secrets(redactor.seen, self._store)
+            last = appender.append([*first, *events], sync=sync)[-1]
+            if is_as_left:
+                self._known = (file.size - len(last) - 1, last[:_ENVELOPE_BYTES])
 
     def head(self) -> dict[str, Any] | None:
         """Syncs, and gives the fields of a `JournalHead`. None if a hook's `SessionEnd` is last, which has its own."""

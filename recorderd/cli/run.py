@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from recorderd.cli.foreground import exit_as, notify, tell_of_living
+from recorderd.cli.options import setting
 from recorderd.cli.outcomes import outcome_lines
 from recorderd.cli.recording import is_given, with_config
 from recorderd.daemon.config import Config
@@ -18,8 +19,14 @@ from recorderd.daemon.config import Config
     default=None,
     help="Also keep the content: in $HIVE_JOURNAL, or where the installed hooks do, or in the data folder.",
 )
+@setting(
+    "--gateway/--no-gateway",
+    "HIVE_GATEWAY",
+    "Relay model calls, for their tokens and to check that every tool call was reported. Default: with a journal.",
+    default=None,
+)
 @click.argument("command", nargs=-1, required=True)
-def run(config: Config, journal: bool | None, command: tuple[str, ...]) -> None:
+def run(config: Config, journal: bool | None, gateway: bool | None, command: tuple[str, ...]) -> None:
     """Run COMMAND under a recorder, then close its records. The exit status is the command's.
 
     For claude, codex and gemini the hooks are added for you. Any other command finds the recorder through
@@ -36,8 +43,9 @@ def run(config: Config, journal: bool | None, command: tuple[str, ...]) -> None:
     if not is_given("fingerprint") and installed_option(list(command), "--fingerprint") == "single":
         config = dataclasses.replace(config, single_fingerprint_key=True)
     config = dataclasses.replace(config, per_session=True)
+    relays = bool(journal_dir) if gateway is None else gateway
     try:
-        result = supervisor.run(config, list(command), journal=journal_dir, notify=notify)
+        result = supervisor.run(config, list(command), journal=journal_dir, gateway=relays, notify=notify)
     except supervisor.CannotStart as error:
         notify(str(error))
         sys.exit(error.status)

@@ -63,7 +63,7 @@ async def run_daemon(
                 serving = [await _serve(boundary, sensor, surroundings) for sensor in (observer, gateway) if sensor]
             await _close_abandoned(daemon, config)
             daemon.listen(listener, tenant)
-            await _command_ended(supervisor)
+            await command_ended(supervisor)
             if boundary:
                 await boundary.finish()
                 await asyncio.gather(*serving)
@@ -138,7 +138,7 @@ async def _close_abandoned(daemon: Daemon, config: Config) -> None:
                     shutil.rmtree(scratch)
 
 
-async def _command_ended(supervisor: socket.socket) -> None:
+async def command_ended(supervisor: socket.socket) -> None:
     """The supervisor sends the command's process id, and hangs up when it has seen it exit, or has died."""
     supervisor.setblocking(False)
     received = b""

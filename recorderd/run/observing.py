@@ -35,7 +35,7 @@ class Observing:
     reach neither.
     """
 
-    def __init__(self, config: Config, scratch: Path, journal: Path | None) -> None:
+    def __init__(self, config: Config, scratch: Path, journal: Path | None, gateway: str | None) -> None:
         shield()
         self._log = config.folder.log
         self.connection, self.daemon_end = socket.socketpair()
@@ -48,6 +48,7 @@ class Observing:
                 name: os.path.realpath(os.path.dirname(settings_file(runtime, "user")))
                 for name, runtime in _HOMES.items()
             },
+            gateway=gateway,
         )
 
     def start(

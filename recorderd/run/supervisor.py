@@ -19,6 +19,7 @@ from recorderd.datadir.keys import Keyring
 from recorderd.datadir.layout import RUN_ATTESTERS, RUN_LOCK, RUN_POLICY, RUN_ROOT
 from recorderd.install import runtimes
 from recorderd.install.runtimes.base import Launch
+from recorderd.run import nesting
 from recorderd_durable import files, fingerprint_key
 from recorderd_durable.lock import Lock
 from recorderd_durable.paths import KEY_NAME, SOCKET_NAME
@@ -28,6 +29,7 @@ from recorderd_hook.settings import HookSettings
 
 if TYPE_CHECKING:
     from recorderd.run.observing import Observing
+    from recorderd.run.relaying import Relaying
     from recorderd_boundary.launch import ObservedProcess
 
 _PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
@@ -51,7 +53,9 @@ class CannotStart(RecorderdError):
         self.status = status  # as a shell would give it
 
 
-def run(config: Config, command: list[str], *, journal: Path | None, notify: Notify) -> RunResult:
+def run(
+    config: Config, command: list[str], *, journal: Path | None, gateway: bool = False, notify: Notify
+) -> RunResult:
     if not which(command[0]) and not os.path.exists(command[0]):
         raise CannotStart(command[0], 127, "not found")
     keyring = config.prepare()
@@ -60,7 +64,12 @@ def run(config: Config, command: list[str], *, journal: Path | None, notify: Not
     try:
         Lock(scratch / RUN_LOCK)  # held until this process and the daemon have both gone
         root, policy = _project(config)
-        launch, environment = _plan(config, command, scratch, root, journal)
+        name, environment = Path(command[0]).name, nesting.without_enclosing_gateway(os.environ)
+        if relaying := _relaying(command, environment, scratch, notify) if gateway else None:
+            command, variables = relaying.pin(command, environment)
+            environment |= variables
+        launch, variables = _plan(config, command, scratch, root, journal)
+        environment |= variables
         files.create(scratch / RUN_ATTESTERS, config.attesters.encode())
         files.create(scratch / RUN_ROOT, os.fsencode(os.path.realpath(root)))
         admission = config.admission
@@ -73,7 +82,7 @@ def run(config: Config, command: list[str], *, journal: Path | None, notify: Not
         if admission and admission.boundary:
             from recorderd.run.observing import Observing
 
-            observing = Observing(config, scratch, journal)
+            observing = Observing(config, scratch, journal, relaying.address if relaying else None)
         listener = unix_listener.bind(scratch / SOCKET_NAME, 0o600)
     except BaseException:
         rmtree(scratch)
@@ -85,24 +94,29 @@ def run(config: Config, command: list[str], *, journal: Path | None, notify: Not
     # The socket is listening already, so the command need not wait for the daemon to start.
     if not (daemon := os.fork()):
         channel.close()
-        _daemon_main(config, keyring, scratch, listener, daemon_end, observing)
+        _daemon_main(config, keyring, scratch, listener, daemon_end, observing, relaying)
     daemon_end.close()
     listener.close()
     if observing:
         observing.daemon_end.close()
+    if relaying:
+        relaying.start(HookSettings(environment=variables), name, config.folder.log, channel)
+    told = [channel, relaying.channel] if relaying else [channel]
     with channel:
         try:
             status, living_on = supervise(
-                launch.argv, environment, channel, observing.start if observing else None, notify
+                launch.argv, environment, told, observing.start if observing else None, notify
             )
         finally:
+            if relaying:
+                relaying.finish(notify)
             report = _read_report(channel, notify)
             with suppress(ChildProcessError):  # it has died, and was collected with the command's orphans
                 os.waitpid(daemon, 0)
     if report is None:
         notify(f"the recorder stopped early (see {config.folder.log}); taking in what the hooks have spooled")
         try:
-            report = _run_daemon(config, keyring, scratch, None, None, observing)
+            report = _run_daemon(config, keyring, scratch, None, None, observing, relaying)
         except OSError as error:
             report = {"records": [], "missing": [f"the events in {scratch}, until the next run can write ({error})"]}
     return RunResult(status, report["records"], report["missing"], living_on)
@@ -115,6 +129,16 @@ def _project(config: Config) -> tuple[str, str | None]:
         return start, None
     root, policy = HookSettings(socket="").admission(start)
     return os.path.abspath(root), policy
+
+
+def _relaying(command: list[str], environment: dict[str, str], scratch: Path, notify: Notify) -> "Relaying | None":
+    from recorderd.run import upstreams
+    from recorderd.run.relaying import Relaying
+
+    routing = upstreams.routing(command, environment)
+    for note in routing.notes:
+        notify(note)
+    return Relaying(routing, scratch) if routing.upstreams else None
 
 
 def _plan(
@@ -131,13 +155,13 @@ def _plan(
     ]
     launch = runtimes.launch(command, [word for flag, _, value in settings for word in (flag, value)], scratch)
     # An empty HIVE_JOURNAL would turn off the installed journal of a runtime that the command starts.
-    return launch, {**os.environ, **{variable: value for _, variable, value in settings if value}, **launch.env}
+    return launch, {**{variable: value for _, variable, value in settings if value}, **launch.env}
 
 
 def supervise(
     argv: list[str],
     environment: dict[str, str],
-    channel: socket.socket | None,
+    channels: Collection[socket.socket],
     observed: StartObserved | None,
     notify: Notify,
 ) -> tuple[int, dict[int, str]]:
@@ -151,14 +175,14 @@ def supervise(
             process = observed(argv, environment, before, notify) if observed else _start(argv, environment, before)
         except OSError as error:
             raise CannotStart(argv[0], 126, error.strerror or "") from None
-        _send(channel, f"{process.pid}\n")
+        _send(channels, f"{process.pid}\n")
         while (status := process.poll()) is None:
             if sent := signal.sigtimedwait(watched, _POLL_SECONDS) if observed else signal.sigwaitinfo(watched):
                 # A hang-up goes to the session's leader alone, which this process may be.
                 if sent.si_signo == signal.SIGHUP or (sent.si_signo in _PASSED_ON and sent.si_code != _FROM_KERNEL):
                     process.send_signal(sent.si_signo)
         living_on = {} if isinstance(process, subprocess.Popen) else process.finish()
-        _send(channel, "ended")
+        _send(channels, "ended")
         while signal.sigtimedwait(watched, 0):
             pass
         return status, living_on
@@ -175,9 +199,9 @@ def _start(argv: list[str], environment: dict[str, str], mask: Collection[int]) 
     )
 
 
-def _send(channel: socket.socket | None, text: str) -> None:
-    with suppress(OSError):  # a daemon that has died is noticed at the end
-        if channel:
+def _send(channels: Collection[socket.socket], text: str) -> None:
+    for channel in channels:
+        with suppress(OSError):  # a daemon or gateway that has died is noticed at the end
             channel.sendall(text.encode())
 
 
@@ -199,15 +223,18 @@ def _daemon_main(
     listener: socket.socket,
     channel: socket.socket,
     observing: "Observing | None",
+    relaying: "Relaying | None",
 ) -> NoReturn:
     try:
         os.setsid()
         if observing:
             observing.connection.close()
+        if relaying:
+            relaying.close()
         log = os.open(config.folder.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         for standard, ours in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
             os.dup2(ours, standard)
-        report = _run_daemon(config, keyring, scratch, listener, channel, observing)
+        report = _run_daemon(config, keyring, scratch, listener, channel, observing, relaying)
         channel.setblocking(True)
         with suppress(BrokenPipeError):
             channel.sendall(json.dumps(report).encode())
@@ -226,6 +253,7 @@ def _run_daemon(
     listener: socket.socket | None,
     channel: socket.socket | None,
     observing: "Observing | None",
+    relaying: "Relaying | None",
 ) -> dict[str, Any]:
     from recorderd.daemon.daemon import run_loop
     from recorderd.daemon.run_daemon import run_daemon
@@ -233,4 +261,6 @@ def _run_daemon(
 
     logs.configure()
     observed = (observing.daemon_end, observing.surroundings, observing.spool) if observing else ()
-    return run_loop(run_daemon(config, keyring, scratch, listener, channel, *observed))
+    reports, spool = (relaying.daemon_end, relaying.spool) if relaying else (None, None)
+    daemon = run_daemon(config, keyring, scratch, listener, channel, *observed, gateway=reports, gateway_spool=spool)
+    return run_loop(daemon)

@@ -18,4 +18,4 @@ def launch(sensor: SandboxSensor, command: list[str], notify: Notify) -> tuple[i
         def start(argv: list[str], environment: dict[str, str], mask: Collection[int], _: Notify) -> ObservedProcess:
             return ObservedProcess(ObservedCommand(argv, environment, mask), sensor.setup, channels, notify)
 
-        return supervise(command, dict(os.environ), None, start, notify)
+        return supervise(command, dict(os.environ), (), start, notify)

@@ -49,6 +49,8 @@ def to_event(payload: Any, settings: HookSettings) -> Event:
             calls.close(event)
         elif name in (names.STOP, names.SESSION_END):
             calls.forget(keep=0)  # a call that was denied must not take the outcome of a later one
+        if settings.journal and name != names.SESSION_END:
+            session_state.note_latest(event, settings.hook_dir)
     except OSError:
         pass  # the event is still recorded, unpaired
     return event

@@ -14,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from recorderd_hook.event import Event
 
+_LATEST = "latest-session"
 _MOST_NAMES = 8192
 _EVICTION_SECONDS = 0.05
 
@@ -54,6 +55,24 @@ def _evict_older_half(folders: list[str]) -> None:
             os.rmdir(folder)
     except OSError:
         pass  # another hook is at the same work
+
+
+def latest_session(hook_dir: str) -> str:
+    """The id of the Gemini CLI session that last had an event here; empty if none has."""
+    try:
+        with LineReader(f"{hook_dir}/{_LATEST}") as file:
+            return file.read(0, limits.GATEWAY_ID_CHARS).decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def note_latest(event: Event, hook_dir: str) -> None:
+    """For the gateway, since Gemini CLI's requests name no session."""
+    session = event.get("session_id")
+    if names.is_identifier(session) and session != latest_session(hook_dir):
+        from recorderd_durable.files import replace
+
+        replace(f"{hook_dir}/{_LATEST}", str(session).encode())
 
 
 def project_of(event: Event, hook_dir: str) -> str:

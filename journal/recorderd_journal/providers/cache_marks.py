@@ -18,6 +18,7 @@ def set_aside(messages: Iterable[Json]) -> tuple[list[Json], CacheMarks]:
     """The messages with no marks, and each lone text block as a string. Those given are not changed."""
     bare, marks, blocks = [], [], set()
     for index, message in enumerate(messages):
+        content: Any
         given = content = message.get("content")
         if type(given) is list:
             for place, block in enumerate(given):

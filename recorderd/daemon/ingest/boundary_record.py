@@ -133,7 +133,7 @@ class BoundaryRecord:
                 raise BadData("a root is an absolute path, as the agent sees it")
             self._tenant.root_for(told.root)
             paths = (*known.hook_paths, *told.hook_paths)
-            known = Surroundings(None, known.keys, paths, told.cwd or known.cwd, known.homes | told.homes)
+            known = Surroundings(None, known.keys, paths, told.cwd or known.cwd, known.homes | told.homes, told.gateway)
         return Welcome(self.session, self._admission.policy, msgspec.structs.replace(known, root=self._tenant.root))
 
     async def refuse(self) -> None:

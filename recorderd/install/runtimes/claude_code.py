@@ -42,7 +42,7 @@ class ClaudeCode(Runtime):
         return {"type": "command", "command": words[0], "args": words[1:], "timeout": TIMEOUT_SECONDS}
 
     def launch(self, command: list[str], arguments: list[str], scratch: Path) -> Launch:
-        given, words = _take_settings(command[1:])
+        given, words = take_settings(command[1:])
         for flag, variable in _WITHOUT_HOOKS.items():
             if flag in words or os.environ.get(variable, "").lower() in ("1", "true"):
                 raise BadData(f"Claude Code runs no hooks with {flag} or {variable}, so leave that out")
@@ -74,7 +74,7 @@ class ClaudeCode(Runtime):
         return installed
 
 
-def _take_settings(words: list[str]) -> tuple[Fields, list[str]]:
+def take_settings(words: list[str]) -> tuple[Fields, list[str]]:
     """The user's own `--settings`, of which Claude Code reads only the last, and the other words."""
     given, others, remaining = "", [], iter(words)
     for word in remaining:

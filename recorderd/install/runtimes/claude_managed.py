@@ -9,11 +9,22 @@ from recorderd.install.runtimes.base import Blocker, Fields
 _AS_MANAGED = "Run `recorderd install claude-code --managed`, as root."
 
 
+def local_files(managed: Path) -> list[Path]:
+    """The last that says something wins."""
+    return [
+        managed,
+        *sorted(path for path in managed.with_suffix(".d").glob("*.json") if not path.name.startswith(".")),
+    ]
+
+
+def served_settings(user: Path) -> Path:
+    """The cache of what the organization's server has sent."""
+    return user.with_name("remote-settings.json")
+
+
 def blockers(scope: str, managed: Path, user: Path, read: Callable[[Path], Fields]) -> Iterator[Blocker]:
     """`managed` and `user` are those scopes' settings files. `plugin` and `run` are scopes too."""
-    drop_ins = sorted(path for path in managed.with_suffix(".d").glob("*.json") if not path.name.startswith("."))
-    sources = {path: read(path) for path in (managed, *drop_ins)}
-    cache = user.with_name("remote-settings.json")  # of what the organization's server has sent
+    sources, cache = {path: read(path) for path in local_files(managed)}, served_settings(user)
     as_managed = _AS_MANAGED
     if served := read(cache):
         if served.get("managedSourcesBehavior") != "merge":

@@ -1,0 +1,95 @@
+"""The gateway of one `recorderd run`. It sees content, so it is a process apart from the daemon, and unobserved."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import uvloop
+
+from recorderd.daemon.run_daemon import command_ended
+from recorderd.run.upstreams.base import Routing
+from recorderd_durable import fingerprint_key
+from recorderd_durable.outbox import Outbox
+from recorderd_format import names
+from recorderd_format.fingerprint import Fingerprinter
+from recorderd_gateway.journaling import JournalSink
+from recorderd_gateway.reporting import RecordSink
+from recorderd_gateway.server import Gateway
+from recorderd_gateway.sinks import Call, Sink
+from recorderd_hook.reporter import Reporter
+from recorderd_hook.runtimes.session_state import latest_session
+from recorderd_hook.settings import HookSettings
+from recorderd_journal.hook_events import voucher
+from recorderd_net import logs
+
+_POLL_SECONDS = 0.5
+
+
+class Channels(NamedTuple):
+    listener: socket.socket
+    supervisor: socket.socket
+    daemon: socket.socket  # only held open
+    reports: socket.socket
+    spool: int
+
+
+def serve(routing: Routing, token: str, channels: Channels, hooks: HookSettings, name: str) -> None:
+    """`hooks` are the settings of the run's hooks, and `name` is for the journal of calls that name no session."""
+    logs.configure()
+    uvloop.run(_serve(routing, token, channels, hooks, name))
+
+
+async def _serve(routing: Routing, token: str, channels: Channels, hooks: HookSettings, name: str) -> None:
+    fingerprinter = Fingerprinter(fingerprint_key.load_or_make(hooks.key_file), single=hooks.single_key)
+    sinks: list[Sink] = [_journal_sink(hooks, name)] if hooks.journal else []
+    sinks.append(RecordSink(Outbox(channels.spool, channels.reports), fingerprinter, routing.upstreams))
+    async with Gateway(channels.listener) as gateway:
+        route = gateway.open(routing.upstreams, sinks, token=token, environment=routing.environment)
+        await command_ended(channels.supervisor)
+        if users := _users_of(token):
+            await gateway.stop_recording(route)
+        else:
+            await gateway.close(route)
+        with suppress(OSError), channels.daemon, channels.supervisor:
+            channels.supervisor.send(json.dumps({"gaps": route.gaps, "lives_on": bool(users)}).encode())
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        # Another program could take the port once it is free, and be sent their credentials.
+        while users:
+            await asyncio.sleep(_POLL_SECONDS)
+            users = [process for process in users if _has(process, token)] or _users_of(token)
+
+
+def _journal_sink(hooks: HookSettings, name: str) -> JournalSink:
+    session_of = partial(_geminis_session, hooks.hook_dir)
+    return JournalSink(
+        hooks.journal, name=name, project=hooks.project_dir, session_of=session_of, vouch=partial(_vouch, hooks)
+    )
+
+
+def _geminis_session(hook_dir: str, call: Call) -> str:
+    """Gemini CLI names none in its requests, but its hooks run before each."""
+    return latest_session(hook_dir) if call.origin.runtime == "gemini" else ""
+
+
+def _vouch(hooks: HookSettings, session: str, head: dict[str, Any]) -> None:
+    reporter = Reporter(HookSettings(journal="", environment=hooks.environment))
+    event: Any = voucher(session, names.JOURNAL_HEAD, head)
+    reporter.report(event)
+    reporter.close()
+
+
+def _users_of(token: str) -> list[str]:
+    return [process for process in os.listdir("/proc") if process.isdigit() and _has(process, token)]
+
+
+def _has(process: str, token: str) -> bool:
+    try:
+        return token.encode() in Path("/proc", process, "environ").read_bytes()
+    except OSError:
+        return False

@@ -1,0 +1,64 @@
+"""Gemini CLI. The environment wins over any `.env` file, so the variable is the pin."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from recorderd.install.runtimes.gemini import Gemini
+from recorderd.run.upstreams.base import (
+    PROXIES,
+    NotRelayed,
+    ProjectsOwnProvider,
+    Routing,
+    folders_upwards,
+    is_on,
+    lookup,
+    options_of,
+    overruled,
+    read_projects,
+    relayable,
+    set_in_dotenv,
+)
+from recorderd_durable.paths import home
+
+VARIABLE, DEFAULT = "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com"
+_BY_KEY = ("gemini-api-key", "gateway")  # a Google login and Vertex AI have other upstreams
+_LOGIN = ("security", "auth", "selectedType")
+_RUNTIME = Gemini()
+
+
+def routing(command: list[str], environment: Mapping[str, str]) -> Routing:
+    system = Path(environment.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or _RUNTIME.path("managed"))
+    defaults = Path(environment.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or system.with_name("system-defaults.json"))
+    user, project = _RUNTIME.path("user"), _RUNTIME.path("project")
+    layers = [_RUNTIME.read(path) for path in (system, user, defaults)]  # the first that says decides
+    projects = read_projects(_RUNTIME.read, project)
+    login = next(filter(None, (lookup(layer, *_LOGIN) for layer in layers)), None)
+    if login not in _BY_KEY:
+        # With none selected, the variable would itself select one.
+        raise NotRelayed(f"its login is {login}" if login else f'{user} does not select the login "{_BY_KEY[0]}"')
+    if not lookup(layers[0], *_LOGIN) and lookup(projects, *_LOGIN) not in (None, *_BY_KEY):
+        raise ProjectsOwnProvider(project, ".".join(_LOGIN))
+    sandboxes = [environment.get("GEMINI_SANDBOX"), *(lookup(layer, "tools", "sandbox") for layer in layers)]
+    if any(map(is_on, sandboxes)) or {"-s", "--sandbox"} & set(options_of(command)):
+        raise NotRelayed("its sandbox cannot reach this machine's loopback")
+    if is_on(lookup(projects, "tools", "sandbox")):
+        raise ProjectsOwnProvider(project, "tools.sandbox, from which the gateway cannot be reached")
+    upstream = relayable(environment.get(VARIABLE) or DEFAULT, environment)
+    return Routing({"gemini": upstream}, environment, {"gemini": VARIABLE}, notes=_judge_dotenv(user, environment))
+
+
+def _judge_dotenv(user: Path, environment: Mapping[str, str]) -> list[str]:
+    """Which one file it reads depends on whether it trusts the folder, so all that it might read count."""
+    unset = [name for name in (VARIABLE, *PROXIES) if name not in environment]
+    homes = [user.parents[1], Path(home(environment)), *Path(home(environment)).parents]
+    notes = []
+    for folder in dict.fromkeys([*homes, *folders_upwards()]):
+        for path in (folder / ".gemini/.env", folder / ".env"):
+            names = set_in_dotenv(path, unset)
+            if names and folder in homes:
+                raise NotRelayed(f"{path} sets {names[0]}, which the gateway takes only from the environment")
+            if VARIABLE in names:
+                if "GEMINI_API_KEY" not in environment and set_in_dotenv(path, ["GEMINI_API_KEY"]):
+                    raise ProjectsOwnProvider(path, f"{VARIABLE}, with a key")
+                notes.append(overruled(path, VARIABLE))
+    return notes
