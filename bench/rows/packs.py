@@ -13,7 +13,7 @@ from tests.support.forger import RECORDER, WITNESS, Forger
 SESSIONS = 1000
 LINES = 12
 PACK_SESSIONS = 250
-TINY_SESSIONS = 3000  # for the row of memory, which also checks ten times as many
+TINY_SESSIONS = 2000  # for the row of memory, which also checks ten times as many
 
 
 def _pack(archive: Path, number: int, members: Sequence[tuple[str, Path | bytes]]) -> None:
@@ -40,14 +40,16 @@ def tiny_archive(archive: Path, sessions: int) -> Path:
 
 
 def rows(folder: Path) -> Iterator[Row]:
-    authority, loose, archive = Authority(folder / "authority"), folder / "loose", folder / "archive"
-    for start in range(0, SESSIONS, PACK_SESSIONS):
-        part = loose / str(start)
-        for name in map(_id, range(start, start + PACK_SESSIONS)):
-            session(name, LINES).witnessed(counts=range(2, LINES + 1, 2)).stamped(authority).save(part)
-        _pack(archive, start, [(path.name, path) for path in sorted(part.iterdir())])
-    work = f"An archive of {SESSIONS:,} short sessions"
-    yield Row(work, _bytes_in(archive) / 1e6, "MB", "the loose files", _bytes_in(loose) / 1e6, at_most=0.34)
+    authority = Authority(folder / "authority")
+    for sessions, lines in ((SESSIONS // 10, 10 * LINES), (SESSIONS, LINES)):
+        loose, archive = folder / f"loose{lines}", folder / f"archive{lines}"
+        for start in range(0, sessions, PACK_SESSIONS):
+            part = loose / str(start)
+            for name in map(_id, range(sessions)[start : start + PACK_SESSIONS]):
+                session(name, lines).witnessed(counts=range(2, lines + 1, 2)).stamped(authority).save(part)
+            _pack(archive, start, [(path.name, path) for path in sorted(part.iterdir())])
+        work = f"An archive of {sessions:,} sessions of {lines} lines"
+        yield Row(work, _bytes_in(archive) / 1e6, "MB", "the loose files", _bytes_in(loose) / 1e6, at_most=0.34)
 
     strict = "--strict", "--key", RECORDER.public_key, "--witness-key", WITNESS.public_key
     commands = ((RECORDERD, "verify", place, *strict, "--ca-file", authority.root_pem) for place in (archive, loose))

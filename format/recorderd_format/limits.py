@@ -144,6 +144,7 @@ SHOWN_VALUE_CHARS = 4 * KIB  # one value in a timeline
 PACK_MEMBERS = 250_000  # files in one pack
 PACK_DIRECTORY_BYTES = 48 * MIB  # a pack's central directory
 PACK_NAME_CHARS = 1024  # a member's name
+PACK_NAME_PARTS = 32  # its folders, and itself
 PACK_RATIO = 100  # what a pack unpacks to, over its size
 PACK_SMALL_BYTES = 16 * MIB  # what any pack may unpack to
 STORE_RETRIES = 4  # of one request to a store

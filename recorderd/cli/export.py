@@ -14,6 +14,7 @@ from recorderd.audit.collection.handover import hand_over
 from recorderd.audit.collection.listing import SessionFilter
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.collection.verifier import verify_each
+from recorderd.audit.packs.objects import SCHEMES
 from recorderd.audit.render import overview
 from recorderd.audit.render.csv_export import calls_csv
 from recorderd.cli import audit_output
@@ -48,6 +49,8 @@ def export(
     With --format csv the calls go to FILE.csv, to DIR/calls.csv, or without -o to standard output.
     Exits 1 if a record fails its check; it is exported all the same, and marked.
     """
+    if str(output).startswith(tuple(f"{scheme}:/" for scheme in SCHEMES)):
+        raise BadData("export writes to this machine; `recorderd archive` writes to a store")
     # An export may be of any part of what a witness saw, so only the folders themselves can show a lack.
     totals = Totals.before_checking(find_records(named, demands, data_dir), replace(demands, ask_witness=()))
     records: Sequence[str] = totals.survey.records

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from recorderd.audit.collection.survey import Survey, owner_of
+from recorderd.audit.packs.layout import archived_by
 from recorderd.audit.packs.storage import PackStorage
 from recorderd.audit.packs.stores import is_url, location
 from recorderd.audit.verify.boundary_files import beside, boundary_files, identity
@@ -84,14 +85,16 @@ def find_session(
         return [path]
     if pack := storage.pack_of(path):
         raise BadData(f"{pack} has no member {path[len(pack) + 1 :]}. `recorderd ls` lists its sessions")
-    folder, wanted, refused = searched(within), name.strip(), list[OSError]()
+    folder, wanted, refused = searched(within), name.strip(), dict[str, OSError]()
     forms = wanted, record_session(wanted)
-    fitting = (path for path in storage.records_in(folder, refused.append) if _may_start(path, forms))
+    fitting = (path for path in storage.records_in(folder, refused) if _may_start(path, forms))
     sessions = {path: _session(path, storage) for path in map(storage.latest, fitting)}
     exact = [path for path, session in sessions.items() if session in forms]
     close = exact or [path for path, session in sessions.items() if session.lower().startswith(wanted.lower())]
-    if refused:  # it may hold the session, a longer copy of it, or a successor
-        raise BadData(f"{refused[0]}. Move it away, or name the record's own pack or file")
+    recorders = set(filter(None, map(archived_by, close)))
+    for pack, error in refused.items():
+        if not close or archived_by(pack) in recorders:  # it may hold the session, a longer copy or a successor
+            raise BadData(f"{error}. Move it away, or name the record as PACK.zip/NAME.jsonl")
     if not close:
         raise BadData(f"{name} is no file, and no session in {folder} starts so. `recorderd ls` lists them")
     session = min((sessions[path] for path in close), key=len)

@@ -15,6 +15,7 @@ ReadRange = Callable[[int, int], bytes]  # from an offset, this many bytes; fewe
 
 ENCRYPTED = 0x2041  # the flags of either kind of encryption, and of masked headers
 UTF8_NAME = 0x800
+_TAIL_BYTES = 32 * limits.KIB
 _END_RECORD = struct.Struct("<4s16xH")
 
 
@@ -48,9 +49,14 @@ def member_name(written: str) -> str:
 
 def read_directory(pack: str, read: ReadRange, size: int) -> dict[str, Member]:
     """The members in the order that they lie in. A folder's name ends with a slash."""
-    read(max(0, size - _END_RECORD.size), 1)  # `zipfile` would take a file that cannot be read for no ZIP file
+    # Here, since `zipfile` would take a file that cannot be read for no ZIP file. It also saves a store three requests.
+    tail = read(tail_start := max(0, size - _TAIL_BYTES), size - tail_start)
+
+    def with_tail(start: int, count: int) -> bytes:
+        return tail[start - tail_start :][:count] if start >= tail_start else read(start, count)
+
     try:
-        return _members(read, size)
+        return _members(with_tail, size)
     except DamagedPack as error:
         raise DamagedPack(str(error.strerror), pack) from None
     except (zipfile.BadZipFile, ValueError, NotImplementedError, struct.error) as error:
@@ -65,8 +71,6 @@ def _members(read: ReadRange, size: int) -> dict[str, Member]:
         raise DamagedPack("there are stray bytes after its end")
     if starts[0]:
         raise DamagedPack("there are stray bytes before its first member, or its start is cut off")
-    if len(infos) > limits.PACK_MEMBERS:
-        raise DamagedPack(f"it has more than {limits.PACK_MEMBERS:,} members")
     if unpacks_too_far(sum(info.file_size for info in infos), size):
         raise DamagedPack(f"it would unpack to more than {limits.PACK_RATIO} times its size")
     members: dict[str, Member] = {}
@@ -86,6 +90,8 @@ def _fault(name: str, info: zipfile.ZipInfo, end: int) -> str | None:
         return "has a name that leads out of the pack, or is malformed"
     if len(name) > limits.PACK_NAME_CHARS:
         return f"has a name of more than {limits.PACK_NAME_CHARS:,} characters"
+    if len(parts) > limits.PACK_NAME_PARTS:
+        return f"has a name of more than {limits.PACK_NAME_PARTS} parts"
     if info.flag_bits & ENCRYPTED:
         return "is encrypted"
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -120,5 +126,7 @@ class _RangeFile(io.BytesIO):
         if count > limits.PACK_DIRECTORY_BYTES:
             raise DamagedPack(f"its list of members is longer than {limits.PACK_DIRECTORY_BYTES:,} bytes")
         data = self._read(self._at, count) if count else b""
+        if data.count(b"PK\1\2") > limits.PACK_MEMBERS:  # before `zipfile` spends time on each
+            raise DamagedPack(f"it has more than {limits.PACK_MEMBERS:,} members")
         self._at += len(data)
         return data

@@ -37,6 +37,7 @@ class Files:
         if not is_url(folder):
             return FOLDERS.walk(folder)
         found = objects.listing(folder)
+        found.pop(folder, None)  # a store's console marks a folder with an empty object
         self._objects |= found
         self._listed = (*{*self._listed, f"{folder}/"},)
         return entries_named(folder, sorted(url[len(folder) + 1 :] for url in found))

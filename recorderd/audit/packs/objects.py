@@ -7,6 +7,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -23,6 +24,7 @@ _SETTINGS = ("AWS_", "GOOGLE_", "AZURE_")
 
 _runtime_pid: int | None = None  # the process in which obstore's threads run
 _fetchers: dict[int, "subprocess.Popen[bytes]"] = {}  # by the forked process that each serves
+_fetcher_locks: dict[int, threading.Lock] = {}
 
 
 class ObjectInfo(NamedTuple):
@@ -109,6 +111,11 @@ def _store(root: str, settings: object) -> Any:
 
 def _call_from_fork(operation: Callable[..., T], url: str, *arguments: object) -> T:
     """A fork has none of obstore's threads, and would wait for them for ever. So a new process works for it."""
+    with _fetcher_locks.setdefault(os.getpid(), threading.Lock()):
+        return _ask_fetcher(operation, url, *arguments)
+
+
+def _ask_fetcher(operation: Callable[..., T], url: str, *arguments: object) -> T:
     if not (fetcher := _fetchers.get(os.getpid())):
         command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
         fetcher = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)

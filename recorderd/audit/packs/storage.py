@@ -3,7 +3,8 @@
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import IO
 
@@ -23,6 +24,7 @@ _PACK_IN_PATH = re.compile(r"\.zip/", re.I)
 _APPLE_DOUBLE = re.compile(r"/\._[^/]*$")  # macOS puts such a file beside one that it copies
 _DIRECTORY = msgspec.msgpack.Decoder(dict[str, Member])
 _OPEN_DIRECTORIES = 4
+_REQUESTS_AT_ONCE = 8
 
 
 class PackStorage:
@@ -65,14 +67,19 @@ class PackStorage:
                 MemberFile(pack, name, member, partial(self.files.read_range, pack))
         yield from self._entries(pack, inner)
 
-    def records_in(self, folder: str, on_refusal: Callable[[OSError], None] = lambda _: None) -> Iterator[str]:
-        """The files that are named as records, in the folder and in its packs. Only lists of names are read."""
+    def records_in(self, folder: str, refused: dict[str, OSError] | None = None) -> Iterator[str]:
+        """The files that are named as records, in the folder and in its packs. Only lists of names are read.
+
+        A pack that cannot be opened is left out, and put into `refused`.
+        """
         if self.pack_of(folder):
             entries = [Entry(folder, EntryKind.PACK)]
         else:
             if folder not in self._walked:
                 deque(self.walk(folder), 0)
             entries = self._walked[folder]
+            if is_url(folder):
+                self._fetch_directories([entry.name for entry in entries if entry.kind is EntryKind.PACK])
         for entry in entries:
             if entry.kind is EntryKind.FILE:
                 yield entry.name
@@ -81,7 +88,8 @@ class PackStorage:
             try:
                 yield from (one.name for one in self._entries(pack or entry.name, inner) if _is_record(one))
             except OSError as error:
-                on_refusal(error)
+                if refused is not None:
+                    refused[entry.name] = error
 
     def beside(self, record: str, name: str) -> str:
         if self.size(near := os.path.join(os.path.dirname(record), name)) is None:
@@ -138,6 +146,17 @@ class PackStorage:
             if pack in self._directories or self.files.size(pack) is not None:
                 return pack, name[found.end() :]
         return None, name
+
+    def _fetch_directories(self, packs: Sequence[str]) -> None:
+        """Many at once, since a store takes as long to answer as to send one."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def fetch(pack: str) -> None:
+            with suppress(OSError):  # whoever needs the pack will meet it again
+                self._members(pack)
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            deque(pool.map(fetch, (pack for pack in packs if pack not in self._directories)), 0)
 
     def _entries(self, pack: str, inner: str) -> Iterator[Entry]:
         prefix = f"{inner.rstrip('/')}/" if inner else ""

@@ -1,6 +1,7 @@
 """Where records and their companions are kept. The checker reads them through a `Storage` and in no other way."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from pathlib import Path
@@ -10,6 +11,7 @@ from recorderd.datadir.layout import MOUNTS, DataFolder
 from recorderd_durable.files import is_draft
 
 _DATA_FOLDERS = ("keys", "closed", "unvouched", "journal")  # an owner who copies a data folder leaves `keys/` out
+_DATA_FOLDER_PART = re.compile(f"(?<=/)(?:{'|'.join(_DATA_FOLDERS)})/")
 # What a data folder holds besides records. Some have a suffix, as a rotated log or a socket's hook folder does.
 _OWN = {path.name for path in vars(DataFolder("/")).values() if isinstance(path, Path)} | {"witness", "tsa", MOUNTS}
 _OWN_PREFIXES = (DataFolder("/").log.name, DataFolder("/").hook_dir.name)
@@ -110,10 +112,10 @@ def _contents(folder: _Folder) -> list[Entry | _Folder]:
 
 def entries_named(folder: str, paths: Sequence[str]) -> Iterator[Entry]:
     """What a walk would find in a folder with these paths in it. One that ends with a slash is a folder's."""
-    parents = {path.rpartition("/")[0] for path in paths}
-    folders = {"/".join(parts[:end]) for parts in (p.split("/") for p in parents) for end in range(1, len(parts) + 1)}
-    roots = (name.removesuffix("records") for name in folders if f"/{name}".endswith("/records"))
-    data_folders = {root for root in roots if any(root + part in folders for part in _DATA_FOLDERS)}
+    parents = {f"/{path}".rpartition("/")[0] + "/" for path in paths}
+    roots = {parent[1 : parent.rindex("/records/") + 1] for parent in parents if "/records/" in parent}
+    marks = (parent[1 : found.start()] for parent in parents for found in _DATA_FOLDER_PART.finditer(parent))
+    data_folders = roots.intersection(marks)
     own: set[str] = set()
     for path in paths:
         above, aside = "", False

@@ -176,6 +176,9 @@ def test_the_other_commands_read_an_archive(archive, folder, cli):
     assert "has no member" in cli("show", member.with_name("no.jsonl")).stderr
     assert len(list(read_lines(member))) == 13
     assert [verdict.exit_code for verdict in check_records(archive)] == [0, 3, 3]
+    assert "archive` writes to a store" in cli("export", archive, "-o", "s3://bucket/x.zip").stderr
+    (archive / "holiday.zip").write_bytes(b"")
+    assert cli("show", "s1", "--dir", archive).exit_code == 0
     member.parent.write_bytes(b"")
     with pytest.raises(BadData, match="no ZIP file"):
         list(check_records(archive))

@@ -42,6 +42,10 @@ def with_stream(stream, data=RECORD):
     return bytes(pack)
 
 
+def with_directory(directory):
+    return directory + struct.pack("<4s8xLLH", b"PK\5\6", len(directory), 0, 0)
+
+
 def deflated(data):
     return zlib.compress(data, wbits=-15)
 
@@ -55,6 +59,11 @@ REFUSED = {
     "parent on Windows": (lambda: zipped(("x\\..\\..\\a.jsonl", RECORD)), "leads out"),
     "absolute": (lambda: zipped(("/tmp/a.jsonl", RECORD)), "leads out"),
     "long name": (lambda: zipped(("a" * 2000, RECORD)), "characters"),
+    "deep name": (lambda: zipped(("a/" * 40 + "a.jsonl", RECORD)), "32 parts"),
+    "too many members": (
+        lambda: with_directory(b"PK\1\2".ljust(46, b"\0") * (limits.PACK_MEMBERS + 1)),
+        "250,000 members",
+    ),
     "link": (lambda: listed(external_attr=0o120777 << 16), "is a link"),
     "other local name": (lambda: listed(filename="c.jsonl"), "local header"),
     "other local size": (lambda: listed(file_size=10), "local header"),

@@ -88,6 +88,7 @@ def test_forked_checkers_read_a_store_by_ranges_and_one_that_fails_gives_no_verd
     archived(folder / "archive", boundary)
     agent.save(folder / "archive/loose", file_name("Agent").removesuffix(".jsonl"))
     url, size = upload(folder / "archive"), sum(path.stat().st_size for path in folder.rglob("*.zip"))
+    assert minio.ask("PUT", url.replace(" ", "%20") + "/", "")[0] == 200  # as a console marks a folder
     with closing(Line(minio)) as line:
         in_store = recorderd("verify", url + "/", "--json", env=line.env)
         in_folder = cli("verify", folder / "archive", "--json").stdout.replace(f"{folder}/archive", url)
