@@ -13,6 +13,12 @@ Sighting = Access | Observation
 Reader = Callable[[int, int, Sequence[int]], Sequence[Sighting]]
 
 
+class WouldBlock(Exception):
+    """The call reads an empty socket that does not block. It gets the kernel's answer of this moment, EAGAIN, from the
+    observer: were it let go on, data could arrive in between and be read unseen.
+    """
+
+
 def signed(argument: int) -> int:
     """An `int`, such as a descriptor. The kernel ignores the upper half of its register."""
     return ((argument + 0x80000000) & 0xFFFFFFFF) - 0x80000000

@@ -24,6 +24,18 @@ def address_text(packed_or_text: bytes | str) -> str:
     return str(getattr(address, "ipv4_mapped", None) or address)
 
 
+def packed(address: str) -> bytes:
+    return ipaddress.ip_address(address).packed
+
+
+def name_text(name: bytes) -> str:
+    return ".".join(map(_label_text, name.removesuffix(b".").split(b".")))
+
+
+def _label_text(label: bytes) -> str:
+    return "".join(chr(byte) if byte in _PLAIN else f"%{byte:02x}" for byte in label.lower())
+
+
 def resolver(resolv_conf: str) -> Resolver:
     addresses, search, ndots = set(), [], 1
     for keyword, *words in filter(None, map(str.split, resolv_conf.splitlines())):
@@ -53,8 +65,7 @@ def question(message: bytes) -> str | None:
         if _HEADER.unpack_from(message)[2] == 1:
             labels, at = [], _HEADER.size
             while 0 < (size := message[at]) < 64:
-                label = message[at + 1 : at + 1 + size].lower()
-                labels.append("".join(chr(byte) if byte in _PLAIN else f"%{byte:02x}" for byte in label))
+                labels.append(_label_text(message[at + 1 : at + 1 + size]))
                 at += 1 + size
             return ".".join(labels) if labels and not size else None
     return None

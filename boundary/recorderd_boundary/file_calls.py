@@ -64,7 +64,7 @@ class FileCalls:
             **dict.fromkeys(("open_tree", "open_tree_attr"), self._open_tree),
             "move_mount": lambda thread, _, given: self._mount_point(thread, self.find(thread, given, _SECOND_AT)),
             "fsconfig": self._fsconfig,
-            **dict.fromkeys(("chroot", "pivot_root", "setns"), self._leaves_view),
+            **dict.fromkeys(("chroot", "fchroot", "pivot_root", "setns"), self._leaves_view),
             "ptrace": lambda _, own, given: (
                 _memory_of("write", given[1], own) if given[0] in (_PTRACE_ATTACH, _PTRACE_SEIZE) else ()
             ),

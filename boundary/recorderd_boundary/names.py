@@ -17,11 +17,20 @@ _USUAL_PROXY_PORT = 1080  # SOCKS's, and curl's for any proxy
 class Names:
     def __init__(self, resolv_conf: str, etc_hosts: str) -> None:
         self._resolver, self._hosts = dns.resolver(resolv_conf), dns.hosts(etc_hosts)
+        self._local = {name for line in etc_hosts.lower().splitlines() for name in line.partition("#")[0].split()}
         self._asked: dict[str, None] = {}
         self._answers: dict[tuple[int | None, str], str] = {}  # by the process that asked, or None for any, and address
 
     def is_resolver(self, address: str, port: int) -> bool:
         return port == dns.PORT and address in self._resolver.addresses
+
+    def distrust(self, address: str | None) -> None:
+        """An observed process may be the one that answers at this address, or with None at any of the machine's."""
+        left = self._resolver.addresses - {address} if address else frozenset()
+        self._resolver = self._resolver._replace(addresses=left)
+
+    def is_local(self, name: str) -> bool:
+        return name in self._local
 
     def asked(self, question: str) -> str:
         """The name that was looked up. A resolver asks for it again in each search domain."""
@@ -32,12 +41,17 @@ class Names:
         _remember(self._asked, question, None)
         return question
 
-    def answered(self, process: int, message: bytes) -> None:
-        if question := dns.question(message):
-            name = self.asked(question)
-            for address in dns.answers(message):
-                _remember(self._answers, (process, address), name)
-                _remember(self._answers, (None, address), name)
+    def answered(self, process: int, message: bytes) -> str | None:
+        """Returns the name that was looked up."""
+        question = dns.question(message)
+        return question and self.given(process, question, dns.answers(message))
+
+    def given(self, process: int, question: str, addresses: list[str]) -> str:
+        name = self.asked(question)
+        for address in addresses:
+            _remember(self._answers, (process, address), name)
+            _remember(self._answers, (None, address), name)
+        return name
 
     def of(self, process: int, address: str) -> str | None:
         """Many names may share an address, so the process's own last answer comes first."""

@@ -1,5 +1,6 @@
 """The observer of one listener, from wherever that came: reads each call, reports it, and lets it go on."""
 
+import errno
 import os
 import select
 import threading
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 
 from recorderd_boundary import procfs, syscalls
 from recorderd_boundary.actors import Actors, Cast
-from recorderd_boundary.calls import Reader, Sighting
+from recorderd_boundary.calls import Reader, Sighting, WouldBlock
 from recorderd_boundary.file_calls import FileCalls
 from recorderd_boundary.keeper import Keeper
 from recorderd_boundary.kernel import Memory
@@ -90,7 +91,7 @@ class Observer:
                 self._view.shared = False  # one of those calls may have been a mount
         if self._begun:
             self._actors.expire()
-            for connection in self._sockets.unexplained(at_end=at_end):
+            for connection in self._sockets.lookups.unexplained(at_end=at_end):
                 self._reporter.report(connection)
 
     def _serve(self) -> None:
@@ -127,7 +128,7 @@ class Observer:
         self._actors = Actors(process, self._setup.cast, view, self._memory, self._setup.welcome.surroundings)
         files = FileCalls(view, self._memory, self._actors.only_lists_processes)
         self._programs = ProgramCalls(view, files, self._actors, self._notify)
-        self._sockets = SocketCalls(view, self._memory, self._reporter.connects)
+        self._sockets = SocketCalls(view, self._memory, process, self._reporter.connects)
         readers = files.readers() | self._programs.readers() | self._sockets.readers()
         self._readers: dict[int, Reader] = {
             number: readers[name] for name, number in self._architecture.numbers.items()
@@ -155,6 +156,10 @@ class Observer:
                             continue
                         if (sighting, by) not in seen and listener.still_waits(call_id):
                             report(sighting, by, thread)
+                except WouldBlock:
+                    listener.resume(call_id, errno.EAGAIN)
+                    call = listener.receive()
+                    continue
                 except (OSError, Unresolved) as error:
                     for sighting in self._unreadable(error) if listener.still_waits(call_id) else ():
                         if (sighting, by) not in seen:

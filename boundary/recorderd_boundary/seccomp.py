@@ -45,6 +45,9 @@ def program(architecture: syscalls.Architecture) -> bytes:
             low = _ARGUMENTS + 8 * syscalls.ONLY_WITH_ARGUMENT[name]
             then = [(_LOAD, 0, 0, low), (_IF_EQUAL, 0, 3, 0), (_LOAD, 0, 0, low + 4), (_IF_EQUAL, 0, 1, 0)]
             then += [allow, notify]
+        elif sizes := syscalls.ONLY_WITH_SIZE.get(name):
+            then = [(_LOAD, 0, 0, _ARGUMENTS + 8 * syscalls.SIZE_ARGUMENT)]
+            then += [*((_IF_EQUAL, len(sizes) - index, 0, size) for index, size in enumerate(sizes)), allow, notify]
         elif name in syscalls.ONLY_WITH_OPTION:
             then = [(_LOAD, 0, 0, _ARGUMENTS), (_IF_EQUAL, 1, 0, syscalls.ONLY_WITH_OPTION[name]), allow, notify]
         else:
@@ -83,9 +86,13 @@ def install() -> int:
                 raise Refused(f"the kernel refuses seccomp notifications ({error.strerror}), as gVisor does") from None
 
 
+def kernel_version() -> tuple[int, ...]:
+    return tuple(int(part) for part in os.uname().release.replace("-", ".").split(".")[:2])
+
+
 def require_kernel() -> None:
-    release = os.uname().release
-    if tuple(int(part) for part in release.replace("-", ".").split(".")[:2]) < _OLDEST_KERNEL:
+    if kernel_version() < _OLDEST_KERNEL:
+        release = os.uname().release
         raise Refused("the observer needs Linux {}.{} or later, and this is {}".format(*_OLDEST_KERNEL, release))
 
 
@@ -111,9 +118,12 @@ class Listener:
         _CLEARED.pack_into(self._shared, 0, self._received)
         return None if kernel.ioctl(*self._arguments) else _NOTIFICATION.unpack_from(self._shared)
 
-    def resume(self, call_id: int) -> None:
+    def resume(self, call_id: int, error_number: int = 0) -> None:
+        """With an error, the call does not run."""
         try:
-            fcntl.ioctl(self.descriptor, _SEND, _RESPONSE.pack(call_id, 0, 0, _CONTINUE))
+            fcntl.ioctl(
+                self.descriptor, _SEND, _RESPONSE.pack(call_id, 0, -error_number, 0 if error_number else _CONTINUE)
+            )
         except OSError as error:  # its caller has died, or the keeper has answered
             if error.errno not in (errno.ENOENT, errno.EINPROGRESS):
                 raise

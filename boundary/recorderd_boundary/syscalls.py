@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 # name: (x86-64, arm64). From 424 on, the numbers are the same everywhere.
 _NUMBERS: dict[str, tuple[int, int | None]] = {
+    "read": (0, 63),  # first, since it is the most frequent
     "open": (2, None),
     "creat": (85, None),
     "openat": (257, 56),
@@ -55,6 +56,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "move_mount": (429, 429),
     "fsconfig": (431, 431),
     "chroot": (161, 51),
+    "fchroot": (472, 472),
     "pivot_root": (155, 41),
     "setns": (308, 268),
     "connect": (42, 203),
@@ -75,6 +77,9 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
 ABSENT = {"io_uring_setup": 425, "io_uring_enter": 426, "io_uring_register": 427}
 # Calls that matter only if this argument, an address, is given. Resolvers ask who has answered.
 ONLY_WITH_ARGUMENT = {"recvfrom": 4}
+# `read` matters only with the sizes by which resolvers take an answer: its length over TCP, and Go's buffer for UDP.
+ONLY_WITH_SIZE = {"read": (2, 1232)}
+SIZE_ARGUMENT = 2
 # Calls that matter only with this first argument.
 ONLY_WITH_OPTION = {"prctl": 4}  # PR_SET_DUMPABLE
 X32_BIT = 0x40000000

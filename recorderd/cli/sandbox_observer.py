@@ -85,23 +85,30 @@ def exec_(control: Control, name: str, starts_at: str, hook_mount: str, launcher
     type=absolute,
     help="The profile that the container would have had. Podman's is /usr/share/containers/seccomp.json.",
 )
+@click.option(
+    "--runtime",
+    metavar="PROGRAM",
+    type=filled,
+    help="The container's OCI runtime; by default the profile suits both crun and runc, if installed.",
+)
 @_socket
 @with_control
-def profile(control: Control, name: str, base: Path, socket_path: Path | None) -> None:
+def profile(control: Control, name: str, base: Path, runtime: str | None, socket_path: Path | None) -> None:
     """Print a seccomp profile that hands a container to `listen`. It allows nothing that FILE does not."""
     from recorderd.sandbox.containers import socket_of
+    from recorderd.sandbox.oci_runtimes import take_killable
     from recorderd.sandbox.sensor import observable
     from recorderd_boundary.profile import allows_by_default, observed
 
     sandbox = observable(control, name)
-    listener = str(socket_of(sandbox, socket_path))
+    listener, killable = str(socket_of(sandbox, socket_path)), take_killable(runtime)
 
     def merge(data: bytes) -> dict[str, Any]:
         try:
             given = json.loads(data)
         except (ValueError, RecursionError) as error:
             raise BadData(f"it is not JSON: {error}") from None
-        return observed(given, listener, sandbox["id"])
+        return observed(given, listener, sandbox["id"], killable=killable)
 
     merged = files.read_file(base, limits.SECCOMP_PROFILE_BYTES, merge)
     if allows_by_default(merged):

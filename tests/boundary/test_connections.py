@@ -1,3 +1,4 @@
+import shlex
 import sys
 
 import pytest
@@ -18,9 +19,15 @@ def connections(watcher):
     """Runs a command where there is only loopback, and gives what it reached."""
     need("unshare", "ip", "curl", "node", root=True)
 
-    def connections(*argv):
-        command = ["env", "-i", "PATH=/usr/bin:/bin", *argv]
-        watcher.done = run("unshare", "-nm", sys.executable, "-P", network.__file__, *watcher.command(*command))
+    def connections(*argv, before="true"):
+        command = [
+            "sh",
+            "-ec",
+            f'{before}; exec "$@"',
+            "sh",
+            *watcher.command("env", "-i", "PATH=/usr/bin:/bin", *argv),
+        ]
+        watcher.done = run("unshare", "-nmpf", "--mount-proc", sys.executable, "-P", network.__file__, *command)
         assert watcher.done.returncode == 0, watcher.done.stderr
         seen = [each for each in watcher.observations() if each.kind == "connect" and not each.path]
         return {(each.host, each.address, each.port, each.unseen) for each in seen}
@@ -57,6 +64,114 @@ select.select([s], [], [])
 socket.create_connection((socket.inet_ntoa(s.recvmsg(512)[0][-4:]), 8080))
 """
     assert connections(*PYTHON, code) == {LOOKUP, CONNECTION}
+
+
+QUESTION = b"ab\1\0\0\1" + bytes(6) + b"\5files\4test\0\0\1\0\1"
+AS_GO = f"""
+import os, select, socket
+def read(s, size):
+    while True:
+        try:
+            return os.read(s.fileno(), size)
+        except BlockingIOError:
+            select.select([s], [], [])
+def ask(kind, question):
+    s = socket.socket(type=kind)
+    s.connect(("{network.RESOLVER}", 53))
+    s.setblocking(False)
+    os.write(s.fileno(), question)
+    return s
+question = {QUESTION}
+"""
+BY_UDP = "answer = read(ask(socket.SOCK_DGRAM, question), 1232)"
+BY_TCP = "s = ask(socket.SOCK_STREAM, bytes([0, len(question)]) + question); answer = read(s, read(s, 2)[1])"
+
+
+@pytest.mark.parametrize("lookup", [BY_UDP, BY_TCP], ids=["udp", "tcp"])
+def test_a_resolver_that_writes_and_reads_as_gos_does_is_understood_every_time(connections, lookup):
+    code = f"{AS_GO}\nfor _ in range(20): {lookup}\nsocket.create_connection((socket.inet_ntoa(answer[-4:]), 8080))"
+    assert connections(*PYTHON, code) == {LOOKUP, CONNECTION}
+
+
+def test_the_c_librarys_lookup_over_tcp_is_understood(connections):
+    assert connections("RES_OPTIONS=use-vc", "curl", "-s", URL) == {LOOKUP, CONNECTION}
+
+
+def test_a_resolver_that_the_agent_plays_gives_no_address_a_name(connections):
+    answer = QUESTION[:7] + b"\1" + QUESTION[8:] + b"\xc0\x0c\0\1\0\1\0\0\0\1\0\4" + bytes([127, 0, 7, 2])
+    code = f"""
+import socket
+server, s = socket.socket(type=socket.SOCK_DGRAM), socket.socket(type=socket.SOCK_DGRAM)
+server.bind(("127.0.53.2", 53))
+s.sendto({QUESTION}, ("127.0.53.2", 53))
+server.sendto({answer}, server.recvfrom(512)[1])
+socket.create_connection((socket.inet_ntoa(s.recvfrom(512)[0][-4:]), 8080))
+"""
+    seen = connections(*PYTHON, code, before="echo nameserver 127.0.53.2 >> /etc/resolv.conf")
+    assert {each[:2] for each in seen if each[2] == 8080} == {(None, "127.0.7.2")}
+
+
+NSCD = (
+    "mount -t tmpfs none /run; mkdir /run/nscd;"
+    " printf 'enable-cache hosts yes\\nshared hosts yes\\n' > /run/nscd.conf; nscd -f /run/nscd.conf"
+)
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_name_from_nscd_is_known_even_if_it_came_from_the_shared_cache(connections, watcher, cached):
+    need("nscd")
+    seen = connections("curl", "-s", URL, before=NSCD + f"; curl -s {URL}" * cached)
+    assert seen == ({CONNECTION} if cached else {LOOKUP, CONNECTION})
+    assert watcher.done.stderr.count("asked files.test") == 2  # for both families, and not again for the observer
+
+
+RESOLVED = r"""
+import json, os, socket
+os.makedirs("/run/systemd/resolve")
+server = socket.create_server("/run/systemd/resolve/io.systemd.Resolve", family=socket.AF_UNIX)
+is_server = not os.fork()
+while is_server:
+    with server.accept()[0] as client:
+        assert json.loads(client.recv(999)[:-1])["parameters"]["name"] == "files.test"
+        client.send(b'{"parameters": {"addresses": [{"family": 2, "address": [127, 0, 7, 1]}]}}\0')
+"""
+AS_NSS_RESOLVE = r"""
+import json, socket
+s = socket.socket(socket.AF_UNIX)
+s.connect("/run/systemd/resolve/io.systemd.Resolve")
+s.send(b'{"method":"io.systemd.Resolve.ResolveHostname","parameters":{"name":"files.test","flags":0}}\0')
+address = json.loads(s.recv(999)[:-1])["parameters"]["addresses"][0]["address"]
+socket.create_connection((socket.inet_ntoa(bytes(address)), 8080))
+"""
+
+
+@pytest.mark.parametrize("agents_own", [False, True])
+def test_a_name_from_systemd_resolved_is_known_unless_the_agent_started_that(connections, agents_own):
+    serve, ask, fresh = (
+        shlex.join([*PYTHON, RESOLVED]),
+        shlex.join([*PYTHON, AS_NSS_RESOLVE]),
+        "mount -t tmpfs none /run",
+    )
+    if agents_own:
+        assert (None, "127.0.7.1", 8080, None) in connections("sh", "-c", f"{serve}; {ask}", before=fresh)
+    else:
+        assert connections("sh", "-c", ask, before=f"{fresh}; {serve}") == {LOOKUP, CONNECTION}
+
+
+def test_an_abstract_socket_is_an_access_only_if_an_unobserved_process_has_bound_it(connections, watcher):
+    bind = r"import os, socket, time; own = socket.create_server('\0%s', family=socket.AF_UNIX)"
+    code = rf"""{bind % "own"}
+try:
+    (taken := socket.socket(socket.AF_UNIX)).bind("\0bus")
+except OSError:
+    kept = []
+for name in ("own", "own", "bus", "absent"):
+    kept.append(socket.socket(socket.AF_UNIX))
+    if not kept[-1].connect_ex("\0" + name) and name == "own":
+        kept.append(own.accept())
+"""
+    connections(*PYTHON, code, before=shlex.join([*PYTHON, f"{bind % 'bus'}; os.fork() or time.sleep(60)"]))
+    assert {seen.path for seen in watcher.observations() if seen.kind == "connect"} == {"/@bus"}
 
 
 def test_of_two_names_for_one_address_each_connection_gets_its_own(connections):

@@ -1,6 +1,7 @@
 """Containers under the real podman and crun, in namespaces that keep them off the machine's network and cgroups."""
 
 import json
+import shlex
 import shutil
 from pathlib import Path
 from subprocess import PIPE
@@ -101,6 +102,28 @@ def test_a_read_outside_and_a_connection_exit_3_and_are_named(host, podman):
     assert (status, outside) == (3, [SECRET, "localhost"])
     assert SECRET in said
     assert "127.0.0.1" in said
+
+
+def test_a_read_of_any_size_is_allowed_and_no_signal_interrupts_a_call_that_the_observer_has_taken(host, podman):
+    podman.print_profile("--runtime", "crun")
+    podman.listen()
+    # The observer takes long over a path of many parts, so nearly all signals come while it has the call.
+    code = """
+import ctypes, os, signal
+zero = os.open("/dev/zero", 0)
+print(all(len(os.read(zero, size)) == size for size in (*range(2100), 4098, 66768)))
+signals, chmod = [], ctypes.CDLL(None).chmod
+signal.signal(signal.SIGALRM, lambda *_: signals.append(0))
+signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+failed = 0
+while len(signals) < 50:
+    failed -= chmod(b"/proc/self/cwd/" + b"./" * 500, 0o755)
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(failed)
+"""
+    done = podman.run(f"python -I -c {shlex.quote(code)}")
+    assert done.stdout.split()[:1] == ["True"], done.stderr
+    assert int(done.stdout.split()[1]) < 25
 
 
 def test_on_an_overlay_no_way_through_proc_hides_a_file(host, podman):

@@ -10,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
 RESOLVER = "127.0.53.1"
@@ -38,6 +40,17 @@ def resolve(server):
         server.sendto(answer(question), client)
 
 
+def resolve_streams(server):
+    """It is slow enough for a reader to be waiting, and sends the length apart."""
+    while True:
+        with server.accept()[0] as connection, connection.makefile("rb") as reader, suppress(ConnectionError):
+            while size := reader.read(2):
+                reply = answer(reader.read(int.from_bytes(size, "big")))
+                for part in (len(reply).to_bytes(2, "big"), reply):
+                    time.sleep(0.02)
+                    connection.sendall(part)
+
+
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(200)
@@ -60,6 +73,7 @@ def main():
         resolver = socket.socket(type=socket.SOCK_DGRAM)
         resolver.bind((RESOLVER, 53))
         threading.Thread(target=resolve, args=[resolver], daemon=True).start()
+        threading.Thread(target=resolve_streams, args=[socket.create_server((RESOLVER, 53))], daemon=True).start()
         socket.getfqdn = str  # or each server would look up its own address
         for address in set(NAMES.values()):
             server = http.server.ThreadingHTTPServer((address, PORT), Handler)

@@ -1,0 +1,77 @@
+"""Looks at the answer that waits in another process's socket, and leaves it there."""
+
+import fcntl
+import os
+import select
+import socket
+import struct
+import termios
+import time
+
+from recorderd_boundary import kernel
+
+_WAIT_SECONDS = 1  # for an answer over TCP, while all calls wait
+_SIOCGSKNS = 0x894C
+_TCP_INFO = struct.Struct("B127xQ")  # its state, and the bytes that it has received
+_CLOSE_WAIT = 8
+_LONGEST = 2 + 65535
+_PEEK = socket.MSG_PEEK | socket.MSG_DONTWAIT
+
+
+def borrowed(process: int, descriptor: int) -> socket.socket:
+    copy = kernel.copy_descriptor(process, descriptor)
+    try:
+        return socket.socket(fileno=copy)
+    except OSError:
+        os.close(copy)
+        raise
+
+
+def is_in_network(theirs: socket.socket, namespace: int) -> bool:
+    """In a network namespace of its own, a process could play any server. The kernel shows its user those."""
+    try:
+        own = fcntl.ioctl(theirs, _SIOCGSKNS)
+    except PermissionError:
+        return True
+    try:
+        return os.fstat(own).st_ino == namespace
+    finally:
+        os.close(own)
+
+
+def events(theirs: socket.socket, seconds: float = 0) -> int:
+    """Peek only at POLLIN alone: a peek would take away an error that waits there."""
+    ready = select.poll()
+    ready.register(theirs, select.POLLIN)
+    return sum(found for _, found in ready.poll(seconds * 1000))
+
+
+def datagram(theirs: socket.socket) -> tuple[bytes, object]:
+    return theirs.recvfrom(_LONGEST, _PEEK)
+
+
+def in_stream(theirs: socket.socket, start: int) -> bytes | None:
+    """The message that begins so many bytes into the stream, if the reader has got exactly that far.
+
+    Anywhere else, what looks like a message may be the text of a record that the agent chose.
+    """
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while _position(theirs) == start and events(theirs, max(0, deadline - time.monotonic())) == select.POLLIN:
+        data = theirs.recv(_LONGEST, _PEEK)
+        if len(data) >= (end := 2 + int.from_bytes(data[:2], "big")):
+            return data[2:end] if _position(theirs) == start else None
+        if not data or time.monotonic() > deadline:
+            break
+        time.sleep(0.001)
+    return None
+
+
+def _position(theirs: socket.socket) -> int:
+    def received() -> int:
+        state, count = _TCP_INFO.unpack(theirs.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size))
+        return int(count - (state == _CLOSE_WAIT))  # the peer's FIN counts as one
+
+    while True:
+        before, unread = received(), int.from_bytes(fcntl.ioctl(theirs, termios.FIONREAD, bytes(4)), "little")
+        if received() == before:
+            return before - unread
