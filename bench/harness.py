@@ -78,7 +78,8 @@ def peak_mib(command: Command) -> float:
 
 def peers() -> Path:
     """The `bin` folder of an environment that holds the peers, made on first use."""
-    environment, wanted = ROOT / "build/peers", ["hiveloom==1.3.0", "obsigna==0.16.0", "detect-secrets==1.5.0"]
+    environment = ROOT / "build/peers"
+    wanted = ["hiveloom==1.3.0", "obsigna==0.16.0", "detect-secrets==1.5.0", "claude-tap==0.1.146"]
     if not (ready := environment / " ".join(wanted)).exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
         subprocess.run([environment / "bin/pip", "install", "-q", *wanted], check=True)

@@ -14,7 +14,7 @@ services:
     volumes:
       - socket:/run/recorderd:ro
       - hook:/var/lib/hook
-    networks: [agent]
+    # It is on the default network, which the recorder and the witness are not.
     depends_on:
       recorder: {condition: service_healthy}
 
@@ -72,7 +72,6 @@ services:
     restart: unless-stopped
 
 networks:
-  agent: {}
   vouching: {}
   database: {internal: true}
 

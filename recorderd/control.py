@@ -16,6 +16,15 @@ SERVICE_CONTROL = Path("/run/recorderd/control.sock")
 _TIMEOUT = 120.0
 
 
+class GatewayAddresses(TypedDict):
+    """Whoever knows one of the URLs can call models in the sandbox's name."""
+
+    urls: dict[str, str]  # a base URL for each of the gateway's upstreams
+    environment: dict[str, str]  # to give to the agent
+    socket: str | None  # serves the same URLs, for a sandbox without the host's network; mount its folder
+    journal: str | None  # the folder of its journals; never mount it
+
+
 class Sandbox(TypedDict):
     name: str
     id: str
@@ -26,7 +35,7 @@ class Sandbox(TypedDict):
     uid: int | None
     policy_sha256: str | None  # None without an admission: then no call is checked
     boundary: str | None  # the session id of its boundary record, if its policy asks for one
-    gateway: bool
+    gateway: GatewayAddresses | None
     observer_dir: str | None  # where its observers spool; never mount it
     opened_at: str
     expires_at: str | None  # when the daemon closes it, if it was given a `ttl`
@@ -42,6 +51,7 @@ class Closed(TypedDict):
     missing: list[str]  # the statements and tokens that did not come in time
     warnings: list[str]
     journal: str | None  # where a journal that the agent wrote in `hook_dir` now is
+    gateway_journal: str | None  # the folder in which the gateway kept its model calls
 
 
 class Control:
@@ -63,11 +73,16 @@ class Control:
         max_observed_bytes: int | None = None,
         ttl: float | None = None,
         gateway: bool = False,
+        journal: bool = False,
     ) -> Sandbox:
-        """The daemon closes the sandbox `ttl` seconds from now, unless somebody has."""
+        """The daemon closes the sandbox `ttl` seconds from now, unless somebody has.
+
+        With `gateway` it gets addresses on the host's gateway, which with `journal` also keeps the calls' content.
+        """
         policy = None if admission is None else dict(admission)
         terms = {"admission": policy, "labels": dict(labels or {}), "uid": uid, "rate": rate, "max_bytes": max_bytes}
-        terms |= {"max_observed_bytes": max_observed_bytes, "ttl": ttl, "gateway": gateway or None}
+        terms |= {"max_observed_bytes": max_observed_bytes, "ttl": ttl}
+        terms |= {"gateway": gateway or None, "journal": journal or None}
         folder = None if root is None else os.fspath(root)
         return cast(Sandbox, self._ask({"op": "open", "name": name, "root": folder, **terms}))
 

@@ -80,6 +80,7 @@ GATEWAY_CONNECTIONS = 4096  # from clients
 GATEWAY_CONNECT_SECONDS = 60  # connecting to an upstream
 GATEWAY_JOURNALS = 64  # of one run or sandbox, whose conversations are held in memory
 GATEWAY_JOURNAL_LOCK_SECONDS = 10  # the gateway's wait for its turn at a journal
+GATEWAY_STOP_SECONDS = 20  # for answers in flight, when `gateway serve` is stopped
 GATEWAY_CLOSE_SECONDS = 30  # writing what is left when a run or sandbox ends
 
 # Every HTTP server

@@ -13,6 +13,8 @@ from recorderd_gateway.sinks import Sink
 
 log = structlog.get_logger()
 
+_LULL_SECONDS = 0.02
+
 
 class Budget:
     """Bytes that may be held. Those of a route count against the gateway's too."""
@@ -44,16 +46,25 @@ class Backlog:
         self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._untold: Counter[str] = Counter()  # gaps are counted, not queued: they come when the queue is full
         self._lock = threading.Lock()
+        self._held: list[Callable[[], object]] = []
+        self._timer: asyncio.TimerHandle | None = None
         threading.Thread(target=self._work, name="gateway", daemon=True).start()
 
     def add(self, job: Callable[[], object]) -> None:
-        self._jobs.put(job)
+        self._held.append(job)
+        self._release()
+
+    def add_in_a_lull(self, job: Callable[[], object]) -> None:
+        """The thread takes the interpreter's lock from the relay. In a moment, a quick answer has passed, and a slow
+        one is being waited for."""
+        self._held.append(job)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(_LULL_SECONDS, self._release)
 
     def gap(self, why: str) -> None:
-        """From any thread."""
+        """This and `tell` are for any thread, and the rest for the event loop's."""
         with self._lock:
             if not self._untold:
-                self.add(self._tell_gaps)
+                self._jobs.put(self._tell_gaps)
             self._untold[why] += 1
             self.gaps += 1
 
@@ -85,6 +96,13 @@ class Backlog:
             await self.settled()
         finally:
             self._jobs.put(None)
+
+    def _release(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        held, self._held, self._timer = self._held, [], None
+        for job in held:
+            self._jobs.put(job)
 
     def _work(self) -> None:
         while job := self._jobs.get():

@@ -59,7 +59,7 @@ class Capture:
 
     def request_sent(self) -> None:
         if self._request is not None:
-            self._backlog.add(partial(self._parser.begin, self._request))
+            self._backlog.add_in_a_lull(partial(self._parser.begin, self._request))
             self._request, self._begun = None, True
 
     def response(self, status: int, headers: CIMultiDict[str]) -> None:

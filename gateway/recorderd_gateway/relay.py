@@ -38,8 +38,9 @@ async def relay(request: web.BaseRequest, route: Route, upstream: str, target: s
     except Unreachable as error:
         failure = "unreachable"
         log.warning("a request cannot be relayed", why=str(error))
-        while body and await anext(body, b""):  # so that the sinks hear of the attempt
-            pass
+        if body:
+            async for _ in body:  # so that the sinks hear of the attempt
+                pass
         return refusal(502, str(error))
     except asyncio.CancelledError:
         cancelled = True

@@ -33,28 +33,34 @@ class Gateway:
         environment["ANTHROPIC_BASE_URL"] = route.url("anthropic")
     """
 
-    def __init__(self, address: tuple[str, int] | socket.socket = ("127.0.0.1", 0)) -> None:
-        """`address` is on loopback, or is a socket that is already bound."""
-        if isinstance(address, tuple) and not is_loopback(address[0]):
-            raise BadData(f"the gateway listens only on loopback or a Unix socket, and {address[0]} is neither")
-        self._address = address
+    def __init__(self, *addresses: tuple[str, int] | socket.socket) -> None:
+        """Each is on loopback, or is a socket that is already bound. URLs name the first."""
+        self._addresses = addresses or (("127.0.0.1", 0),)
         self._routes: dict[str, Route] = {}
         self._budget = Budget(limits.GATEWAY_BACKLOG_BYTES)
         self.origin = ""
+        self.ready = asyncio.Event()  # while it is cleared, requests wait: a client would not try again after a 404
+        self.ready.set()
 
     async def __aenter__(self) -> Self:
-        if isinstance(listener := self._address, tuple):
-            listener = socket.create_server(listener, family=socket.AF_INET6 if ":" in listener[0] else socket.AF_INET)
-        self.origin = _origin(listener)
-        self._server = _Server(self)
-        self._listener = await asyncio.get_running_loop().create_server(self._server, sock=listener, backlog=1024)
+        sockets = [_bound(address) for address in self._addresses]
+        self.origin = _origin(sockets[0])
+        self._server, loop = _Server(self), asyncio.get_running_loop()
+        self._listeners = [await loop.create_server(self._server, sock=each, backlog=1024) for each in sockets]
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._listener.close()
+        await self.finish(0)
         await asyncio.gather(*map(self.close, list(self._routes.values())))
-        self._server.pre_shutdown()
         await self._server.shutdown(1)
+
+    async def finish(self, seconds: float) -> None:
+        """Takes no more requests, and waits so long for those in flight."""
+        for listener in self._listeners:
+            listener.close()
+        self._server.pre_shutdown()
+        if requests := [request for route in self._routes.values() for request in route.requests]:
+            await asyncio.wait(requests, timeout=seconds)
 
     def open(
         self,
@@ -76,17 +82,17 @@ class Gateway:
         self._routes[route.token] = route
         return route
 
-    async def close(self, route: Route) -> None:
-        """Ends the address and its calls in flight, and returns when the sinks are closed or have had their time."""
+    async def close(self, route: Route) -> bool:
+        """Ends the address and its calls in flight, and closes the sinks. False if they did not finish in time."""
         if self._routes.pop(route.token, None) is None:
-            return
+            return True
         for request in route.requests:
             request.cancel()
         await asyncio.gather(*route.requests, return_exceptions=True)
         for responder in route.responders.values():
             if isinstance(responder, Upstream):
                 await responder.close()
-        await _close_sinks(route)
+        return await _close_sinks(route)
 
     async def stop_recording(self, route: Route) -> None:
         """Closes the route's sinks, and goes on relaying at its address."""
@@ -96,6 +102,7 @@ class Gateway:
         await _close_sinks(route)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        await self.ready.wait()
         found = _ADDRESS.fullmatch(request.raw_path)
         route = self._routes.get(found[1]) if found else None
         if not found or not route or found[2] not in route.responders or request.method == "CONNECT":
@@ -144,16 +151,29 @@ class _Server(web.Server):
             self._limit.add(connection, route)
 
 
-async def _close_sinks(route: Route) -> None:
+async def _close_sinks(route: Route) -> bool:
     try:
         await asyncio.wait_for(route.backlog.close(), limits.GATEWAY_CLOSE_SECONDS)
     except TimeoutError:
         route.backlog.gap("the last calls were not written in time")
+        return False
+    return True
 
 
 def _drop(connection: web.RequestHandler) -> None:
     if connection.transport:
         connection.transport.abort()
+
+
+def _bound(address: tuple[str, int] | socket.socket) -> socket.socket:
+    if isinstance(address, socket.socket) and address.family == socket.AF_UNIX:
+        return address
+    host, port = address if isinstance(address, tuple) else address.getsockname()[:2]
+    if not is_loopback(host):
+        raise BadData(f"the gateway listens only on loopback or a Unix socket, and {host} is neither")
+    if isinstance(address, socket.socket):
+        return address
+    return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
 
 
 def _origin(listener: socket.socket) -> str:

@@ -40,7 +40,7 @@ class Sink(Protocol):
     """
 
     def begin(self, call: Call) -> None:
-        """The whole request has gone on. Several calls may be in flight."""
+        """The whole request went on a moment ago. Several calls may be in flight."""
 
     def end(self, call: Call, answer: Answer) -> None:
         """`answer` has all that passed, even if it broke off.

@@ -33,6 +33,7 @@ COMMANDS = {
     "Operate": {
         "serve": "Run the daemon.",
         "sandbox": "Open, close and watch sandboxes.",
+        "gateway": "Relay and record the model calls of a host's sandboxes.",
         "health": "Ask the daemon whether it can write.",
         "move": "Move complete records out of the data folder.",
         "keys": "Make, show and rotate the signing keys.",

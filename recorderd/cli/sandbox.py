@@ -46,6 +46,7 @@ def _labels(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> di
 )
 @click.option("--ttl", type=float, metavar="SECONDS", help="Close it this long after opening, unless somebody has.")
 @click.option("--gateway", is_flag=True, help="Its model calls go through `recorderd gateway serve`.")
+@click.option("--journal", is_flag=True, help="The same, and the gateway keeps their content.")
 @json_option
 @with_control
 def open_(control: Control, name: str, admission: Path | None, as_json: bool, **terms: Any) -> None:
@@ -53,7 +54,10 @@ def open_(control: Control, name: str, admission: Path | None, as_json: bool, **
     opened = control.open(name, admission=read_admission(admission).policy if admission else None, **terms)
     if not opened.get("policy_sha256", True):  # a daemon from before an upgrade does not say
         warn(f"{name} has no admission: no path or host is recorded, and no call counts as outside; see --admission")
-    print_result(as_json, opened, f"HIVE_RECORDER_SOCKET={opened['socket']}", f"HIVE_HOOK_DIR={opened['hook_dir']}")
+    variables = {"HIVE_RECORDER_SOCKET": opened["socket"], "HIVE_HOOK_DIR": opened["hook_dir"]}
+    if addresses := opened.get("gateway"):
+        variables |= addresses["environment"]
+    print_result(as_json, opened, *(f"{variable}={value}" for variable, value in variables.items()))
 
 
 @sandbox.command()
@@ -71,7 +75,7 @@ def close(control: Control, name: str, wait: float, as_json: bool) -> None:
     """Close the sandbox's records, and list its calls outside the admission. Exits 1 if a record fails its check."""
     closed = control.close(name, wait_seconds=wait)
     warn(*closed["warnings"])
-    journal = [f"journal {closed['journal']}"] if closed.get("journal") else []
+    journal = [f"journal {folder}" for folder in (closed.get("journal"), closed.get("gateway_journal")) if folder]
     print_result(as_json, closed, *outcome_lines(closed["records"], closed["missing"]), *journal)
     sys.exit(0 if all(record["ok"] for record in closed["records"]) else 1)
 

@@ -10,6 +10,7 @@ import structlog
 from msgspec import Meta
 
 from recorderd.daemon.daemon import Daemon
+from recorderd.daemon.gateway_link import Offer
 from recorderd.daemon.health import health
 from recorderd.daemon.sandboxes import Sandboxes, SandboxSpec
 from recorderd.daemon.store.record import Record, WriteBatch
@@ -48,13 +49,18 @@ class _Watch(_Request, tag="watch"):
 class _Observe(_Request, tag="observe"):
     name: str
     surroundings: Surroundings | None = None
+    id: str | None = None  # so that no later sandbox of the same name is meant
+
+
+class _Gateway(Offer, tag_field="op", tag="gateway"):
+    pass
 
 
 class _Health(_Request, tag="health"):
     pass
 
 
-_decode = msgspec.json.Decoder(_Open | _Close | _List | _Watch | _Observe | _Health).decode
+_decode = msgspec.json.Decoder(_Open | _Close | _List | _Watch | _Observe | _Gateway | _Health).decode
 
 
 class ControlServer:
@@ -83,7 +89,12 @@ class ControlServer:
                 if not line.strip():
                     continue
                 if isinstance(answer := await self._answer(line, writer), _Observe):
+                    if answer.id not in (None, self._sandboxes.id_of(answer.name)):
+                        raise BadData(f"that sandbox {answer.name} has been closed")
                     await self._sandboxes.boundary_of(answer.name).serve(reader, writer, answer.surroundings)
+                    return
+                if isinstance(answer, _Gateway):
+                    await self._sandboxes.gateway.serve(answer, reader, writer)
                     return
                 _send(writer, answer)
                 await writer.drain()
@@ -101,12 +112,14 @@ class ControlServer:
             self._watchers.pop(writer, None)
             writer.close()
 
-    async def _answer(self, line: bytes, writer: asyncio.StreamWriter) -> dict[str, Any] | _Observe:
-        """A request to observe is handed back: the rest of its connection is a sensor's."""
+    async def _answer(self, line: bytes, writer: asyncio.StreamWriter) -> dict[str, Any] | _Observe | _Gateway:
+        """A sensor's or a gateway's request is handed back: the rest of the connection is theirs."""
         self._working += 1
         try:
             request = _decode(line)
-            return request if isinstance(request, _Observe) else {"ok": True, **await self._carry_out(request, writer)}
+            if isinstance(request, _Observe | _Gateway):
+                return request
+            return {"ok": True, **await self._carry_out(request, writer)}
         except (RecorderdError, OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return {"ok": False, "error": str(error)}
         finally:

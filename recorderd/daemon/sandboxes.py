@@ -19,6 +19,7 @@ from msgspec import Meta
 
 from recorderd.daemon import access_list, observer_spools, sandbox_journal
 from recorderd.daemon.daemon import Daemon
+from recorderd.daemon.gateway_link import Addresses, GatewayLink, Served
 from recorderd.daemon.ingest.quota import Quota
 from recorderd.daemon.ingest.spool_drain import drain
 from recorderd.daemon.outcomes import outcomes
@@ -57,6 +58,7 @@ class SandboxSpec(msgspec.Struct, forbid_unknown_fields=True):
     max_observed_bytes: Annotated[int, Meta(ge=1)] = limits.OBSERVED_BYTES
     ttl: Annotated[float, Meta(gt=0, le=limits.SANDBOX_TTL_SECONDS)] | None = None  # seconds from its opening
     gateway: bool = False  # it gets a boundary record whatever its policy, for its model calls
+    journal: bool = False  # the gateway keeps their content
 
 
 class _SandboxState(msgspec.Struct):
@@ -64,6 +66,7 @@ class _SandboxState(msgspec.Struct):
     hook_dir: str
     opened_at: str
     version: int = 1
+    addresses: Addresses | None = None
 
     @property
     def expires_ms(self) -> int | None:
@@ -79,6 +82,7 @@ class _OpenSandbox:
     boundary: Boundary | None = None
     observer_dir: Path | None = None
     server: Acceptor | None = None
+    served: Served | None = None  # while the gateway is to serve it
     closing: asyncio.Task[dict[str, Any]] | None = None
 
 
@@ -93,6 +97,7 @@ class Sandboxes:
         self._open: dict[str, _OpenSandbox] = {}
         self._expiring: dict[str, int] = {}  # by name: when each that has a `ttl` is closed, in ms since 1970
         self.on_closed = Signal[str, str]()  # its name and id
+        self.gateway = GatewayLink(lambda: filter(None, (each.served for each in self._open.values())))
 
     def __len__(self) -> int:
         return len(self._open)
@@ -108,10 +113,13 @@ class Sandboxes:
                 if sandbox.boundary:
                     await logged(sandbox.boundary.record.resume())
                 await self._listen(sandbox)
+                sandbox.served = _served(sandbox)
             except (OSError, ValueError) as error:
                 log.error("cannot open a sandbox again", state=str(state), cause=str(error))
 
     async def open(self, spec: SandboxSpec) -> dict[str, Any]:
+        spec.gateway |= spec.journal
+        offer = await self.gateway.offer() if spec.gateway else None
         if not _NAME.fullmatch(spec.name):
             raise BadData("a sandbox's name is 1 to 128 letters, digits and _.-, and starts with a letter or digit")
         if spec.name in self._open:
@@ -129,6 +137,8 @@ class Sandboxes:
         home = self._folder.sandboxes / os.urandom(16).hex()
         # The name is a secret of its own: the folder above cannot be listed, and the id is in every record.
         stored = _SandboxState(spec, str(self._mounts / os.urandom(12).hex()), format_time(now_ms()))
+        if offer:
+            stored.addresses = offer.addresses(f"{spec.name}-{home.name}" if spec.journal else None)
         sandbox = self._open[spec.name] = self._sandbox(stored, home)
         try:
             await asyncio.to_thread(_store, sandbox)
@@ -142,6 +152,13 @@ class Sandboxes:
             del self._open[spec.name], self._quotas[sandbox.tenant]
             _erase(sandbox)
             raise
+        if served := _served(sandbox):
+            sandbox.served = served
+            try:
+                await self.gateway.open(served)
+            except BadData:
+                await self.close(spec.name, wait=0)
+                raise
         self._note_expiry(sandbox)
         log.info("opened a sandbox", name=spec.name)
         return _described(sandbox)
@@ -242,6 +259,12 @@ class Sandboxes:
 
     async def _close(self, sandbox: _OpenSandbox, wait: float) -> dict[str, Any]:
         tenant, name = sandbox.tenant, sandbox.stored.spec.name
+        if sandbox.stored.addresses:
+            sandbox.served = None
+            try:
+                await self.gateway.close(sandbox.home.name)
+            except BadData as error:  # unless its last batch has come, the boundary record gets a gap
+                log.warning("closing a sandbox without its gateway", name=name, cause=str(error))
         if sandbox.server:
             sandbox.server.close()
         await self._connections.finish(tenant)
@@ -279,7 +302,16 @@ class Sandboxes:
         self.on_closed.emit(name, sandbox.home.name)
         log.info("closed a sandbox", name=name, records=len(records))
         closed = {"name": name, "id": tenant.sandbox_id, "records": records, "missing": missing, "warnings": warnings}
-        return closed | {"journal": kept and str(kept.path)}
+        addresses = sandbox.stored.addresses
+        return closed | {"journal": kept and str(kept.path), "gateway_journal": addresses and addresses.journal}
+
+
+def _served(sandbox: _OpenSandbox) -> Served | None:
+    if not (addresses := sandbox.stored.addresses):
+        return None
+    spec, key = sandbox.stored.spec, fingerprint_key.load_or_make(sandbox.tenant.fingerprint_key)
+    journal = addresses.journal and os.path.basename(addresses.journal)
+    return Served(sandbox.home.name, spec.name, addresses.token, key.hex(), spec.root, journal, spec.max_bytes)
 
 
 def _store(sandbox: _OpenSandbox) -> None:
@@ -328,7 +360,7 @@ def _described(sandbox: _OpenSandbox) -> dict[str, Any]:
         "uid": stored.spec.uid,
         "policy_sha256": tenant.admission and tenant.admission.sha256,
         "boundary": tenant.boundary,
-        "gateway": stored.spec.gateway,
+        "gateway": stored.addresses and stored.addresses.described(),
         "observer_dir": sandbox.observer_dir and str(sandbox.observer_dir),
         "opened_at": stored.opened_at,
         "expires_at": _expiry(stored),

@@ -7,15 +7,15 @@ from contextlib import suppress
 _FIRST_DESCRIPTOR = 3
 
 
+def passed_sockets() -> list[socket.socket]:
+    count = int(os.environ.get("LISTEN_FDS", 0)) if os.environ.get("LISTEN_PID") == str(os.getpid()) else 0
+    return [socket.socket(fileno=_FIRST_DESCRIPTOR + n) for n in range(count)]
+
+
 def activated_sockets() -> dict[str, socket.socket]:
     """`control` if one has that name, and `events` for the one that has any other."""
-    if os.environ.get("LISTEN_PID") != str(os.getpid()):
-        return {}
-    count, names = int(os.environ.get("LISTEN_FDS", 0)), os.environ.get("LISTEN_FDNAMES", "").split(":")
-    return {
-        "control" if names[n : n + 1] == ["control"] else "events": socket.socket(fileno=_FIRST_DESCRIPTOR + n)
-        for n in range(count)
-    }
+    names = os.environ.get("LISTEN_FDNAMES", "").split(":")
+    return {"control" if names[n : n + 1] == ["control"] else "events": each for n, each in enumerate(passed_sockets())}
 
 
 def notify(state: str) -> None:

@@ -18,15 +18,15 @@ SOCKET = Path("/run/recorderd/recorderd.sock")
 
 _PACKAGED = Path(__file__).parents[1] / "systemd"
 _PACKAGED_COMMAND = "/usr/local/bin/recorderd"
-_SOCKETS = ("recorderd.socket", "recorderd-control.socket")
-_SERVICES = ("recorderd.service", "recorderd-witness.service")
+_SOCKETS = ("recorderd.socket", "recorderd-control.socket", "recorderd-gateway.socket")
+_SERVICES = ("recorderd.service", "recorderd-witness.service", "recorderd-gateway.service")
 _USERS, _FOLDERS = "sysusers.d/recorderd.conf", "tmpfiles.d/recorderd.conf"
 # What is carried, and its place. These are replaced at each install; settings are written once.
 _PLACES = {
     **{unit: f"etc/systemd/system/{unit}" for unit in _SOCKETS + _SERVICES},
     **{name: f"etc/{name}" for name in (_USERS, _FOLDERS)},
 }
-_SETTINGS = ("recorderd.env", "witness.env")
+_SETTINGS = ("recorderd.env", "witness.env", "gateway.env")
 _HIDDEN_FROM_SERVICES = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 
 _NEXT_STEPS = [
@@ -43,7 +43,7 @@ class _Action(NamedTuple):
 
 
 def install(*, dry_run: bool, root: Path = Path("/")) -> list[str]:
-    """Returns lines to print. The witness's unit is left off: a witness belongs on another party's machine."""
+    """Returns lines to print. Two units are left off: a witness belongs elsewhere, and a gateway needs upstreams."""
     steps = [_write(root / place, _adapted(name), 0o644) for name, place in _PLACES.items()]
     for name in _SETTINGS:
         if not (place := root / "etc/recorderd" / name).exists():
@@ -58,7 +58,7 @@ def install(*, dry_run: bool, root: Path = Path("/")) -> list[str]:
         steps += [
             _run("systemctl", "daemon-reload"),
             _run("systemctl", "restart", "recorderd.service"),  # which starts its sockets, or leaves them open
-            _run("systemctl", "try-restart", "recorderd-witness.service"),
+            _run("systemctl", "try-restart", "recorderd-witness.service", "recorderd-gateway.service"),
         ]
     blocker = _code_that_others_can_change()
     if blocker and not dry_run:

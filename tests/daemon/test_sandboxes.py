@@ -248,6 +248,7 @@ def test_the_example_orchestrator_ends_with_strict_checks(folder, public_bin):
     done = run(public_bin / "python", ROOT / "examples/orchestrator.py", folder / "fleet")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "pkg.example.org" in done.stdout
+    assert sum("Build it." in path.read_text() for path in (folder / "fleet/gateway").rglob("*.jsonl")) >= 2
 
 
 def test_from_inside_only_its_own_socket_is_in_reach_and_a_killed_agent_gets_a_closed_record(
@@ -260,7 +261,8 @@ def test_from_inside_only_its_own_socket_is_in_reach_and_a_killed_agent_gets_a_c
     home = folder / "fleet"
     with example["fleet"](home) as control:
         ours, theirs = (
-            control.open(name, admission=example["ADMISSIONS"]["reader"], root="/work", uid=AGENT_UID) for name in "ab"
+            control.open(name, admission=example["ADMISSIONS"]["reader"], root="/work", uid=AGENT_UID, journal=True)
+            for name in "ab"
         )
         paths = [
             home / "recorder/keys",
@@ -268,6 +270,7 @@ def test_from_inside_only_its_own_socket_is_in_reach_and_a_killed_agent_gets_a_c
             control.socket,
             theirs["socket"],
             ours["observer_dir"],
+            ours["gateway"]["journal"],
             "/run/hook/../../tmp/rd-*/fleet",
         ]
         looking = [f"ls -d {path} 2>/dev/null" for path in (*paths, "/run/hook/recorderd.sock")]

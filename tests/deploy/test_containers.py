@@ -11,12 +11,14 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from recorderd_format import limits
+from recorderd_format import limits, names
 from tests.deploy.box import Box, as_user, terminate_innermost
 from tests.support import ROOT, need, recorderd, run, wait_for
 from tests.support.authority import AuthorityServer
 from tests.support.daemon import lines_of
+from tests.support.host_gateway import canned_model
 from tests.support.postgres import Postgres
+from tests.support.relays import QUESTION, STREAM
 from tests.support.witness import announced
 
 DEPLOY = ROOT / "deploy"
@@ -35,8 +37,12 @@ class Image:
         self.env = dict(pair.replace("$PATH", "/usr/bin").split("=") for pair in said("ENV"))
         self.uid, self.gid = map(int, said("USER")[0].split(":"))
         self.entrypoint, self.command = (json.loads((said(name) or ["[]"])[0]) for name in ("ENTRYPOINT", "CMD"))
-        made = re.findall(r"install -d -o \S+ -g \S+ -m (\d+) ([^&\n]+)", text)
-        self.folders = {path: int(mode, 8) for mode, paths in made for path in paths.split()}
+        made = re.findall(r"install -d -o (\S+) -g \S+ -m (\d+) ([^&\n]+)", text)
+        self.folders = {
+            path: (int(owner) if owner.isdigit() else self.uid, int(mode, 8))
+            for owner, mode, paths in made
+            for path in paths.split()
+        }
         (bin_ := folder / f"{stage}-bin").mkdir(0o755, exist_ok=True)
         for name, target in [*((p.name, p) for p in programs.glob("recorderd*")), ("python", "/usr/bin/python3")]:
             (bin_ / name).unlink(missing_ok=True)
@@ -75,35 +81,43 @@ def assert_closed_and_strictly_good(records, key_json, witness_key, authority):
     assert "another user" in checked.stdout
 
 
-def test_the_compose_file_is_valid_and_its_services_make_a_strictly_good_record(postgres, programs, processes, folder):
-    need("docker-compose")
-    authority = AuthorityServer(processes, folder / "tsa")
-    given = {"POSTGRES_PASSWORD": "secret", "HIVE_TSA_URL": authority.url}
-    config = run("docker-compose", "-f", DEPLOY / "compose.yaml", "config", env=given, check=True)
-    services = yaml.safe_load(config.stdout)["services"]
+class Compose:
+    def __init__(self, files, given, programs, processes, folder):
+        need("docker-compose")
+        flags = [word for file in files for word in ("-f", DEPLOY / file)]
+        config = run("docker-compose", *flags, "config", env={"POSTGRES_PASSWORD": "secret", **given}, check=True)
+        self.services = yaml.safe_load(config.stdout.replace("$$", "$"))["services"]
+        self._programs, self._processes, self._folder = programs, processes, folder
 
-    def container(name):
-        service, mounts = services[name], []
-        image = Image(service["build"].get("target", "recorderd"), programs, folder)
+    def container(self, name):
+        service, mounts, folder = self.services[name], [], self._folder
+        image = Image(service["build"].get("target", "recorderd"), self._programs, folder)
         for volume in service["volumes"]:
             if isinstance(volume, dict):  # as later versions print it
                 volume = f"{volume['source']}:{volume['target']}:{'ro' if volume.get('read_only') else 'rw'}"
             source, target, mode = volume.split(":")
             if not (folder / source).exists():  # a new volume is like the image's folder
-                (folder / source).mkdir(image.folders[target])
-                os.chown(folder / source, image.uid, image.gid)
+                owner, permissions = image.folders[target]
+                (folder / source).mkdir(permissions)
+                os.chown(folder / source, owner, image.gid)
             mounts.append((folder / source, target, mode == "rw"))
-        words = image.words(mounts, service.get("environment", {}))
-        return words, [*image.entrypoint, *service.get("command", image.command)]
+        user = "user" in service and service["user"].split(":")
+        command = [*service.get("entrypoint", image.entrypoint), *service.get("command", image.command)]
+        return image.words(mounts, service.get("environment", {}), user), command
 
-    def up(name):
-        words, command = container(name)
-        process = processes.start(*words, *command, stdout=subprocess.PIPE, text=True)
-        wait_for(lambda: run(*words, *services[name]["healthcheck"]["test"][1:]).returncode == 0)
+    def up(self, name):
+        words, command = self.container(name)
+        process = self._processes.start(*words, *command, stdout=subprocess.PIPE, text=True)
+        if check := self.services[name].get("healthcheck"):
+            wait_for(lambda: run(*words, *check["test"][1:]).returncode == 0)
         return process
 
-    witness, recorder = up("witness"), up("recorder")
-    words, command = container("agent")
+
+def test_the_compose_file_is_valid_and_its_services_make_a_strictly_good_record(postgres, programs, processes, folder):
+    authority = AuthorityServer(processes, folder / "tsa")
+    compose = Compose(["compose.yaml"], {"HIVE_TSA_URL": authority.url}, programs, processes, folder)
+    witness, recorder = compose.up("witness"), compose.up("recorder")
+    words, command = compose.container("agent")
     run(*words, *command, check=True)
     assert run(*words, "ls", "/var/lib", "/run/recorderd/control.sock").stdout.split() == ["/var/lib:", "hook"]
     terminate_innermost(recorder)
@@ -112,13 +126,43 @@ def test_the_compose_file_is_valid_and_its_services_make_a_strictly_good_record(
     assert_closed_and_strictly_good(data / "records", data / "keys/key.json", announced(witness, 2)["key"], authority)
 
 
+ASK_THE_MODEL = 'curl -sS -d "$0" "$ANTHROPIC_BASE_URL/v1/messages"', json.dumps(QUESTION)
+
+
+def assert_relayed(records, journals):
+    [boundary] = [path for path in records.glob(f"{names.BOUNDARY_PREFIX}*.jsonl") if len(path.suffixes) == 1]
+    assert [line["event"] for line in lines_of(boundary)].count(names.MODEL_CALL) == 1
+    assert names.UNSEEN not in boundary.read_text()
+    assert recorderd("verify", *records.glob("sample-*[0-9].jsonl")).returncode == 0
+    assert any("Hello" in path.read_text() for path in journals.rglob("*.jsonl"))
+
+
+def test_the_compose_file_with_a_gateway_relays_the_agent_s_calls(own_network, programs, processes, folder):
+    given = {"HIVE_TSA_URL": "off", "HIVE_GATEWAY_UPSTREAMS": f"anthropic={canned_model(processes)}"}
+    compose = Compose(["compose.yaml", "compose.gateway.yaml"], given, programs, processes, folder)
+    del compose.services["recorder"]["environment"]["HIVE_WITNESS_URL"]
+    agent = compose.services["agent"]
+    assert agent["network_mode"] == "service:gateway" and "networks" not in agent
+    running = compose.up("recorder"), compose.up("gateway")
+    for name in ("open", "agent"):
+        words, command = compose.container(name)
+        run(*words, *command, check=True)
+    assert run(*words, *command[:-1], "sh", "-c", *ASK_THE_MODEL).stdout == STREAM.decode()
+    assert run(*words, "ls", "/var/lib").stdout.split() == ["hook", "sandboxes"]
+    for process in running:
+        terminate_innermost(process)
+        assert process.wait(60) == 0
+    assert_relayed(folder / "records/records", folder / "gateway")
+
+
 def manifests():
-    return [one for path in sorted(DEPLOY.glob("kubernetes/*.yaml")) for one in yaml.safe_load_all(path.read_text())]
+    paths = [*sorted(DEPLOY.glob("kubernetes/*.yaml")), DEPLOY / "kubernetes/gateway/job.yaml"]
+    return [one for path in paths for one in yaml.safe_load_all(path.read_text())]
 
 
 @pytest.mark.parametrize("version", ["1.29", "1.37"])
 def test_the_manifests_fit_kubernetes_schemas(version):
-    assert [kubernetes_validate.validate(one, version, strict=True) for one in manifests()] == [version] * 6
+    assert [kubernetes_validate.validate(one, version, strict=True) for one in manifests()] == [version] * 8
     with pytest.raises(kubernetes_validate.ValidationError):
         kubernetes_validate.validate({**manifests()[0], "spec": {"misspelt": 1}}, version, strict=True)
 
@@ -127,7 +171,8 @@ class Pod:
     """Its volumes as the kubelet makes them."""
 
     def __init__(self, kind, name, secrets, programs, folder):
-        self.spec = next(one for one in manifests() if one["kind"] == kind)["spec"]["template"]["spec"]
+        chosen = next(one for one in manifests() if kind in (one["kind"], one["metadata"]["name"]))
+        self.spec = chosen["spec"]["template"]["spec"]
         self.name, self.folder, self._secrets, self._programs = name, folder / name, secrets, programs
         self._group = self.spec["securityContext"]["fsGroup"]
         maps = {one["metadata"]["name"]: one["data"] for one in manifests() if one["kind"] == "ConfigMap"}
@@ -143,7 +188,7 @@ class Pod:
     def container(self, spec, **changed):
         image = Image(spec["image"].removesuffix(":latest").removeprefix("recorderd-"), self._programs, self.folder)
         env = {}
-        for variable in spec["env"]:
+        for variable in spec.get("env", ()):
             if secret := variable.get("valueFrom", {}).get("secretKeyRef"):
                 env[variable["name"]] = self._secrets[secret["name"]][secret["key"]]
             else:
@@ -207,3 +252,26 @@ def test_the_sidecar_closes_its_records_when_the_pod_stops(postgres, programs, p
     assert '"recorderd.late":true' in (data / "records/cut-off.jsonl").read_text()
     assert_closed_and_strictly_good(data / "records", keys / "key.json", witness_key, authority)
     assert not list(data.rglob("*.pem"))
+
+
+def test_the_job_with_a_gateway_relays_the_agent_s_calls(own_network, programs, processes, folder):
+    recorderd("keys", "init", "--dir", folder / "made", check=True)
+    keys = {name: (folder / "made/keys" / name).read_text() for name in ("recorder-ed25519.pem", "key.json")}
+    pod = Pod("relayed-agent", "agent-x7k2p", {"recorderd-keys": keys}, programs, folder)
+    [recorder, gateway, opener], [agent] = pod.spec["initContainers"], pod.spec["containers"]
+    assert {mount["name"] for mount in gateway["volumeMounts"]} == {"control", "journals"}
+    assert [mount["name"] for mount in agent["volumeMounts"]] == ["sandboxes"]
+
+    inside, command = pod.container(recorder, HIVE_TSA_URL="off", HIVE_WITNESS_URL="")
+    running = [processes.start(*inside, *command)]
+    wait_for(lambda: run(*inside, *recorder["startupProbe"]["exec"]["command"]).returncode == 0)
+    inside, command = pod.container(gateway, HIVE_GATEWAY_UPSTREAMS=f"anthropic={canned_model(processes)}")
+    running.append(processes.start(*inside, *command))
+    for spec in (opener, agent):
+        words, command = pod.container(spec)
+        run(*words, *command, check=True)
+    assert run(*words, *command[:-1], "sh", "-c", *ASK_THE_MODEL).stdout == STREAM.decode()
+    for process in reversed(running):
+        terminate_innermost(process)
+        assert process.wait(60) == 0
+    assert_relayed(pod.folder / "records" / pod.name / "records", pod.folder / "journals")

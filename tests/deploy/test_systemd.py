@@ -11,17 +11,21 @@ from functools import cache
 
 import pytest
 
+from recorderd.control import Control
 from recorderd.install import systemd_service
 from recorderd_format.signing import SigningKey
 from tests.deploy.box import Box, as_user, terminate_innermost
 from tests.support import need, recorderd, run, wait_for
 from tests.support.authority import AuthorityServer
 from tests.support.daemon import Wire, lines_of, message
+from tests.support.host_gateway import canned_model
 from tests.support.processes import accepts
+from tests.support.relays import QUESTION, STREAM
 from tests.support.users import AGENT_UID
 from tests.support.witness import announced
 
 SERVICES = ("recorderd.service", "recorderd-witness.service")
+GATEWAY = "recorderd-gateway.service"
 
 
 class Machine:
@@ -116,7 +120,7 @@ def assert_within_filter(machine, unit, trace):
 def test_the_units_verify_and_score_two_or_lower(machine):
     done = run("systemd-analyze", "verify", *machine.units.glob("*.s*t"), *machine.units.glob("*.service"))
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
-    for unit in SERVICES:
+    for unit in (*SERVICES, GATEWAY):
         done = run("systemd-analyze", "security", "--offline=true", machine.units / unit)
         assert float(re.search(r"exposure level for \S+ (\d+\.\d)", done.stdout)[1]) <= 2.0
 
@@ -196,6 +200,44 @@ def test_both_services_work_within_their_sandboxes_and_each_group_gets_only_its_
         assert_within_filter(machine, unit, out / trace)
 
 
+def test_the_gateway_works_within_its_sandbox_on_the_sockets_that_systemd_holds(
+    own_network, machine, processes, folder
+):
+    (out := folder / "out").mkdir()
+    out.chmod(0o777)
+    run_folder = (machine.root / "run/recorderd", "/run/recorderd", True)  # for the stand-in for systemd to bind in
+    mounts, env, command = machine.service("recorderd.service", {}, [run_folder])
+    sockets = [machine.setting(unit, "ListenStream")[0] for unit in ("recorderd.socket", "recorderd-control.socket")]
+    activate = "systemd-socket-activate", *(f"--listen={path}" for path in sockets), "--fdname=events:control"
+    processes.start(*Box(mounts, env).prefix, *activate, "--setenv=HIVE_TSA_URL=off", *command)
+    machine.guard("recorderd-control.socket")
+
+    mounts, env, command = machine.service(GATEWAY, {}, [(out, "/out", True), run_folder])
+    port, path = machine.setting("recorderd-gateway.socket", "ListenStream")
+    activate = "systemd-socket-activate", f"--listen={path}", f"--listen={port}"
+    upstream = f"--setenv=HIVE_GATEWAY_UPSTREAMS=anthropic={canned_model(processes)}"
+    gateway = processes.start(
+        *Box(mounts, env).prefix, "strace", "-f", "-o", "/out/trace", *activate, upstream, *command
+    )
+    wait_for(lambda: run("curl", "--noproxy", "*", f"http://{port}").returncode == 0)  # which starts it
+
+    control = Control(machine.root / sockets[1][1:])
+    addresses = control.open("a", journal=True)["gateway"]
+    url = addresses["urls"]["anthropic"]
+    assert addresses["socket"] == path and url.startswith(f"http://{port}/")
+    for way in ((), ("--unix-socket", machine.root / path[1:])):
+        asked = run("curl", "--noproxy", "*", *way, "-d", json.dumps(QUESTION), f"{url}/v1/messages")
+        assert asked.stdout == STREAM.decode()
+    journals = machine.root / control.close("a")["gateway_journal"][1:]
+    assert any("Hello" in file.read_text() for file in journals.rglob("*.jsonl"))
+    as_gateway = command[: command.index("--bounding-set=-all") + 1]
+    assert "Permission denied" in machine.box().run(*as_gateway, "ls", "/var/lib/recorderd/keys").stderr
+
+    terminate_innermost(gateway)
+    assert gateway.wait(60) == 0
+    assert_within_filter(machine, GATEWAY, out / "trace")
+
+
 def test_a_restart_drops_no_connection_and_keys_come_from_credentials(machine, processes, folder):
     assert recorderd("keys", "init", "--dir", folder / "made").returncode == 0
     (credentials := folder / "credentials").mkdir(0o755)
@@ -249,7 +291,7 @@ def test_a_running_systemd_is_told_to_restart_the_service_and_not_its_sockets(ma
         "enable recorderd.service",
         "daemon-reload",
         "restart recorderd.service",
-        "try-restart recorderd-witness.service",
+        "try-restart recorderd-witness.service recorderd-gateway.service",
     ]
 
 

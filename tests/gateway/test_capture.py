@@ -158,7 +158,7 @@ async def test_closing_does_not_wait_for_ever_for_a_sink(gateway, route, url, ke
     release = threading.Event()
     kept.end = lambda *_: release.wait()
     await ask(url)
-    await gateway.close(route)
+    assert not await gateway.close(route)
     assert route.gaps == 1
     release.set()
 

@@ -104,7 +104,7 @@ async def test_only_an_open_route_s_address_is_served(gateway, route, upstream):
         assert (await ask(gateway.origin, path)).status == 404
     assert not upstream.requests
     with pytest.raises(BadData, match="only on loopback"):
-        Gateway(("192.0.2.1", 0))
+        await Gateway(("192.0.2.1", 0)).__aenter__()
 
 
 async def test_it_serves_on_a_unix_socket(upstream, tmp_path):
