@@ -20,6 +20,7 @@ from recorderd.cli.options import (
     FILE,
     USUAL,
     Command,
+    PathType,
     absolute,
     journal_option,
     json_option,
@@ -34,6 +35,14 @@ from recorderd_format.successions import RecorderIdentity
 
 disclosures_option = click.option(
     "--disclosure", "disclosures", multiple=True, type=FILE, help="Show this revealed value in its place. Repeatable."
+)
+
+repository_option = click.option(
+    "--repository",
+    type=PathType(exists=True, file_okay=False),
+    default=".",
+    metavar="DIR",
+    help="The git repository of the commit; by default that of the current folder.",
 )
 
 _DEMANDS = together(
@@ -137,6 +146,11 @@ def filter_options(command: Command) -> Command:
     return _FILTERS(with_filter)
 
 
+def data_folder_in(within: Within) -> Path | None:
+    """What `--dir` names, unless that is a pack or a store."""
+    return within if isinstance(within, Path) and not within.is_file() else None
+
+
 def record_and_journal(command: Command) -> Command:
     """Gives the command `record`, the path of one, the `storage` that reads it, and `journal`, where its content is.
 
@@ -150,7 +164,7 @@ def record_and_journal(command: Command) -> Command:
         if record is None:
             raise click.UsageError("Missing argument 'RECORD'.")
         within, storage = data_dir, storage_for([record], data_dir)
-        data_dir = within if isinstance(within, Path) and not within.is_file() else None
+        data_dir = data_folder_in(within)
         found = DataFolder(data_dir).default_journal() if journal == USUAL else Path(journal) if journal else None
         if found and not found.exists():
             raise BadData(f"there is no journal at {found}; name its folder with --journal DIR")

@@ -11,6 +11,7 @@ import click
 
 from recorderd.audit import Verdict
 from recorderd.audit.collection.totals import Totals
+from recorderd.audit.disclosure.document import Disclosure
 from recorderd.audit.render import boundary_sentences, overview, sentences
 from recorderd.audit.verify.failure import Failure, Gate
 from recorderd.audit.verify.observed import Observed
@@ -36,6 +37,15 @@ def write_output(path: Path, chunks: Iterable[str], mode: int = 0o644) -> None:
         raise BadData(f"there is no folder {path.parent} to write {path.name} in")
     pieces = iter(chunks)
     files.replace(path, iter(lambda: "".join(islice(pieces, _PIECES_A_WRITE)).encode(), b""), mode)
+
+
+def write_disclosure(path: Path, disclosure: Disclosure, key_is_shared: bool) -> None:
+    if key_is_shared:
+        raise BadData(
+            "the value matches, but this record has one key for all its values, so whoever gets the disclosure"
+            " can test guesses at every other. Nothing was written; --disclose-shared-key writes it anyway"
+        )
+    write_output(path, [disclosure.as_bytes().decode()], 0o600)
 
 
 def with_progress(results: Iterable[T], total: int) -> Iterator[T]:

@@ -42,6 +42,8 @@ COMMANDS = {
     },
     "Replay": {
         "journal": "Read, fork, resume and compare runs.",
+        "diff": "Show what a session changed in the project's files.",
+        "blame": "Name the session and the call that made a commit.",
     },
 }
 

@@ -13,9 +13,10 @@ from recorderd.audit.disclosure.values import ProofStatus, ShownValue
 from recorderd.audit.render.sentences import with_remarks
 from recorderd.audit.verify.storage import Storage
 from recorderd.cli import audit_output
-from recorderd.cli.audit_options import checker_options, record_and_journal
+from recorderd.cli.audit_options import checker_options, record_and_journal, repository_option
 from recorderd.cli.options import FILE, PathType, fingerprint_key_option
 from recorderd.cli.printing import print_json, say, warn
+from recorderd_format import names
 from recorderd_format.errors import BadData
 
 
@@ -31,6 +32,8 @@ from recorderd_format.errors import BadData
 @click.option("-o", "--output", type=PathType(), metavar="FILE", help="Write a disclosure.")
 @click.option("--disclose-shared-key", is_flag=True, help="Write it even if its key would confirm other values too.")
 @click.option("--check", type=FILE, help="Check this disclosure, with no other key.")
+@click.option("--commit", metavar="COMMIT", help="With --check: demand that it ties the session to this commit.")
+@repository_option
 @checker_options
 def reveal(
     record: str,
@@ -44,6 +47,8 @@ def reveal(
     output: Path | None,
     disclose_shared_key: bool,
     check: Path | None,
+    commit: str | None,
+    repository: Path,
     demands: Demands,
     data_dir: Path | None,
     as_json: bool,
@@ -52,7 +57,15 @@ def reveal(
     if check:
         if seq is not None or field or value or journal or output:
             raise BadData("--check takes the line, the field and the value from the disclosure: leave the others out")
-        found = check_disclosure(record, demands, Disclosure.read(check), storage)
+        disclosure = Disclosure.read(check)
+        if commit is None:
+            found = check_disclosure(record, demands, disclosure, storage)
+        else:
+            from recorderd.audit.disclosure.commit_link import check_commit_link
+
+            found = check_commit_link(record, demands, disclosure, storage, repository, commit)
+    elif commit is not None:
+        raise BadData("--commit goes with --check; `recorderd blame` makes a disclosure for a commit")
     elif seq is None or bool(value) == bool(journal):
         raise BadData("give --seq with either --value or --journal; or --check with a disclosure")
     else:
@@ -60,12 +73,7 @@ def reveal(
         source = read_value(value, text=text) if value else journal
         found = reveal_value(record, demands, seq, field, source, keys, storage)
         if output and found.disclosure:
-            if found.key_is_shared and not disclose_shared_key:
-                raise BadData(
-                    "the value matches, but this record has one key for all its values, so whoever gets the disclosure"
-                    " can test guesses at every other. Nothing was written; --disclose-shared-key writes it anyway"
-                )
-            audit_output.write_output(output, [found.disclosure.as_bytes().decode()], 0o600)
+            audit_output.write_disclosure(output, found.disclosure, found.key_is_shared and not disclose_shared_key)
 
     proven = found.disclosure
     if as_json:
@@ -76,6 +84,8 @@ def reveal(
         say(f"  {ShownValue(proven.seq, proven.field, ProofStatus.PROVEN, proven.value).text}")
         if output:
             say(f"Wrote {output}. Anyone can check it with `recorderd reveal RECORD --check FILE`.")
+        if check and commit is None and found.event in (names.JOURNAL_COMMIT, names.JOURNAL_SNAPSHOT):
+            say("It was not held against a repository; --commit does that.")
         if not demands.keys:
             say("No key was pinned (--key), so whose record this is was not checked.")
     else:

@@ -45,6 +45,9 @@ class Objects:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._scratch.cleanup()
 
     def git_in(self, work_tree: str | None) -> Git:

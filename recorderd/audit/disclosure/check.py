@@ -18,6 +18,7 @@ class RevealResult(NamedTuple):
     why: str
     disclosure: Disclosure | None = None  # of a match
     key_is_shared: bool = False  # the disclosure's key is the fingerprint key itself
+    event: str = ""  # of the line that a checked disclosure matches
 
     def as_json(self) -> dict[str, Any]:
         proven = self.disclosure
@@ -33,7 +34,7 @@ def check_disclosure(record: str, demands: Demands, disclosure: Disclosure, stor
         return RevealResult(verdict, "no match", f"the disclosure is about another record, of {disclosure.session}")
     if not proves(disclosure, line):
         return RevealResult(verdict, "no match", f"this is not {value_name(line, disclosure.field)}")
-    return RevealResult(verdict, "match", f"this is {value_name(line, disclosure.field)}", disclosure)
+    return RevealResult(verdict, "match", f"this is {value_name(line, disclosure.field)}", disclosure, event=line.event)
 
 
 def proves(disclosure: Disclosure, line: Step) -> bool:

@@ -1,5 +1,6 @@
 """Where a journal meets its record: the values behind fingerprints, and the heads that vouch for its lines."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -27,6 +28,8 @@ from recorderd_journal.reader import Chain, JournalReader, run_id_of
 from recorderd_journal.snapshots import events as snapshot_events
 
 Line = Mapping[str, Any]
+
+_HASHED = re.compile(hook_events.HASHED_RUN + "[0-9a-f]{32}")
 
 
 class JournalValue(NamedTuple):
@@ -121,20 +124,30 @@ def _run_id(session: str) -> str:
     return hook_events.HASHED_RUN + base[1:] if base.startswith("~") else hook_events.run_id_for(base)
 
 
+def session_of(run_id: str) -> str:
+    """The `session` of a run's first record, or the start of it."""
+    return "~" + run_id.removeprefix(hook_events.HASHED_RUN) if _HASHED.fullmatch(run_id) else run_id
+
+
 def journal_values(journal_dir: StrPath, session_id: str) -> JournalValues:
-    """Read the journal of a session, for `find(line, field, key)`.
+    """Read the journal of a session, for `find(line, field, key)`."""
+    return JournalValues(journal_of(journal_dir, session_id))
+
+
+def journal_of(journal_dir: StrPath, session_id: str) -> Path:
+    """The file of a session's journal.
 
     `journal_dir` is a trace folder, a harness or the journal's file. `session_id` is the record's `session` as it
     stands, a successor's included. Raises `BadData` if there is no such journal.
     """
     if Path(journal_dir).is_file():
-        return JournalValues(Path(journal_dir))
+        return Path(journal_dir)
     run_id = _run_id(record_session(session_id) if "~" not in session_id else session_id)
     if not (path := find_run(run_id, trace_dir_of(journal_dir))):
         raise BadData(
             f"{journal_dir} holds no journal of the session {session_id}; it was not journaled, or was pruned"
         )
-    return JournalValues(path)
+    return path
 
 
 class JournalBinding(NamedTuple):

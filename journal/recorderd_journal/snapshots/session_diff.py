@@ -1,0 +1,66 @@
+"""What a session changed, and all that may be missing from that or be somebody else's."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from recorderd_format import names
+from recorderd_format.errors import BadData
+from recorderd_format.text import counted, some
+from recorderd_journal.snapshots.changes import Change, changes_of, other_sessions
+from recorderd_journal.snapshots.history import read_snapshots
+from recorderd_journal.snapshots.objects import Objects
+from recorderd_journal.snapshots.patch import Patch
+
+
+class SessionDiff:
+    """`warnings` grows with each question."""
+
+    def __init__(self, journal: Path) -> None:
+        every = read_snapshots(journal)
+        if not (kept := [one for one in every if one.tree]):
+            why = every[-1].gap if every else "only a runtime's hooks take them, unless rules.json turns them off"
+            raise BadData(f"{journal} has no snapshot of the project's files: {why}")
+        self._run_id, self._last = journal.stem, kept[-1]
+        self.snapshots = [one for one in every if one.store == self._last.store]
+        self.warnings = [
+            f"The session also worked in {root}. This shows {self._last.root} alone."
+            for root in {one.root: None for one in kept if one.store != self._last.store}
+        ]
+        self._objects = Objects(self._last)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._objects.close()
+
+    def left_out(self) -> dict[str, str]:
+        return self._objects.left_out(self._last)
+
+    def patch(self, call: str | None = None) -> Patch:
+        """Of the whole session, or of the call with this id."""
+        if others := other_sessions(self.snapshots, self._run_id):
+            self.warnings.append(
+                f"Another session worked in this folder at the same time: {some(others, len(others))}. "
+                "This shows what changed during this one's calls, whoever changed it."
+            )
+        changes = changes_of(self.snapshots, self._objects, shared=bool(others))
+        concerned = [one for one in self.snapshots if call in (None, one.call)]
+        if gaps := [one.gap for one in concerned if one.gap]:
+            self.warnings.append(
+                f"The files were not kept at {counted(len(gaps), 'point')}, so changes may be missing: {gaps[-1]}."
+            )
+        if concerned and concerned[-1] is self.snapshots[-1] and concerned[-1].event == names.PRE_TOOL_USE:
+            self.warnings.append("No snapshot follows the last call, so what that changed is missing.")
+        patch = Patch(changes if call is None else self._of_call(changes, call), self._objects)
+        if left_out := [f"{path} ({why})" for path, why in patch.left_out.items()]:
+            self.warnings.append(f"Not shown, since a snapshot left them out: {some(left_out, len(left_out))}.")
+        if mixed := patch.inseparable:
+            self.warnings.append(f"These are not text, and hold others' changes too: {some(mixed, len(mixed))}.")
+        return patch
+
+    def _of_call(self, changes: list[Change], call: str) -> list[Change]:
+        if beside := {other for change in changes if call in change.calls for other in change.calls} - {call}:
+            self.warnings.append(f"This includes the changes of {counted(len(beside), 'call')} that ran beside it.")
+        return [replace(change, is_agents=change.is_agents and call in change.calls) for change in changes]

@@ -1,0 +1,143 @@
+"""`recorderd diff`."""
+
+import os
+import pty
+import random
+import shutil
+from difflib import SequenceMatcher
+
+from recorderd import read_events
+from recorderd_journal.snapshots.line_history import LineHistory
+from tests.journal.snapshots.support import files_in
+from tests.journal.support import chained
+from tests.support import RECORDERD, run
+
+
+def diff(session, *options):
+    done = session.project.command("diff", session.id[:13], *options)
+    assert done.exit_code == 0, done.stderr
+    return done
+
+
+def applied(session, start, *options):
+    """The files of `start` once git has applied the session's patch to them."""
+    session.project.sh("git apply", start, diff(session, *options).stdout_bytes)
+    return files_in(start)
+
+
+def copy_of(project):
+    return shutil.copytree(project.root, project.folder / "start", symlinks=True)
+
+
+def test_the_patch_turns_the_first_files_into_the_last_and_holds_no_escape(project):
+    project.sh(r"seq 50 > old; printf 'a\r\nb' > dos; echo x | tee run gone file é > log; printf '\0\1' > bin")
+    start, session = copy_of(project), project.session().prompt()
+    session.call(r"mv old new; printf '\r\nc' >> dos; chmod +x run; rm gone file; printf '\0\2' > bin; echo y >> é")
+    session.call(r"mkdir file; : > file/empty; ln -s $'\e[2J' link; printf '\e]0;title\a\n' | tee -a log > $'n\e[1m'")
+    session.send("Stop")
+    assert applied(session, start) == files_in(project.root)
+    assert "\x1b" not in diff(session).stdout + diff(session, "--stat").stdout
+    assert "rename to new" in diff(session).stdout
+    assert "11 files changed" in diff(session, "--stat").stdout
+
+    screen, terminal = pty.openpty()
+    options = "--dir", project.daemon.data, "--journal", project.traces
+    env = {"HIVE_HOOK_DIR": project.daemon.hook_dir}
+    run(RECORDERD, "diff", session.id, *options, env=env, stdout=terminal, capture_output=False, check=True)
+    shown = os.read(screen, 65536)
+    os.close(screen)
+    os.close(terminal)
+    assert rb"+\x1b]0;title\x07" in shown
+    assert b"\x1b]" not in shown and b"\x1b[2J" not in shown
+
+
+def test_changes_between_turns_are_not_the_agents_even_in_its_own_files(project):
+    project.sh("printf 'one\ntwo\nthree\n' | tee both > users")
+    start, session = copy_of(project), project.session().send("SessionStart")
+    project.sh("echo early > early")
+    session.prompt().call("echo agent-1 >> both; echo mine > made")
+    project.sh("echo background >> made")
+    session.send("Stop")
+    project.sh("echo user >> both; sed -i s/two/user-two/ both users; chmod +x both")
+    session.prompt().call("echo agent-2 >> both")
+    project.sh("sed -i s/one/after-an-interruption/ both")
+    session.prompt().call("sed -i s/user-two/agent-two/ both")
+    session.send("Stop")
+    assert applied(session, start) == {
+        "both": (b"one\nagent-two\nthree\nagent-1\nagent-2\n", False),
+        "made": (b"mine\nbackground\n", False),
+        "users": (b"one\ntwo\nthree\n", False),
+    }
+
+
+def test_whatever_others_do_in_between_the_result_has_all_the_agents_lines_and_none_of_theirs():
+    for seed in range(200):
+        choose, text = random.Random(seed), [b"start %d\n" % n for n in range(6)]
+        history, removed, others = LineHistory(b"".join(text)), set(), choose.random() < 0.8
+        for step in range(8):
+            is_agents, at = not others or choose.random() < 0.5, choose.randint(0, len(text))
+            added = [b"%b %d.%d\n" % (b"agent" if is_agents else b"other", step, n) for n in range(choose.randrange(3))]
+            new = text[:at] + added + text[at + choose.randrange(3) :]
+            hunks = [hunk for kind, *hunk in SequenceMatcher(None, text, new).get_opcodes() if kind != "equal"]
+            history.change(b"".join(new), hunks, is_agents=is_agents)
+            removed |= set(text) - set(new) if is_agents else set()
+            text = new
+        result = history.result().splitlines(True)
+        assert [line for line in result if line in text] == [line for line in text if b"other" not in line]
+        assert not any(b"other" in line or line in removed for line in result)
+        assert others or result == text
+
+
+def test_one_call_is_named_by_its_line_or_its_id(project):
+    session = project.session().prompt()
+    session.call("echo 1 > a")
+    session.call("echo 2 >> a; echo 3 > b")
+    with session.calling("Read"):
+        pass
+    lines = [line["seq"] for line in project.daemon.lines(session.id) if line["event"] == "PreToolUse"]
+    second = diff(session, "--call", lines[1]).stdout
+    assert second == diff(session, "--call", "call2").stdout
+    assert [line for line in second.split("\n") if line[1:].isdigit()] == [" 1", "+2", "+3"]
+    assert diff(session, "--call", lines[2]).stdout == ""
+    refused = project.command("diff", session.id, "--call", 0)
+    assert (refused.exit_code, "neither the line of a call" in refused.stderr) == (2, True)
+
+
+def test_a_file_that_leaves_the_snapshots_is_not_shown_as_deleted(project):
+    project.sh("mkdir out; echo 1 > out/a; echo 2 > grows; echo hush > .env")
+    session = project.session().prompt()
+    session.call("echo out > .gitignore; truncate -s 11M grows")
+    done = diff(session, "--stat")
+    assert "1 file changed" in done.stdout
+    assert "grows (large), out/a (ignored)" in done.stderr
+    assert diff(session, "--left-out").stdout.split()[2:] == ["secret", ".env", "large", "grows", "ignored", "out/"]
+
+
+def test_two_sessions_in_one_folder_each_have_their_own_changes(project):
+    one, two = project.session().prompt(), project.session().prompt()
+    one.call("echo one > shared; echo 1 > a")
+    two.call("echo two >> shared; echo 2 > b")
+    one.call("echo one-again >> shared")
+    assert two.id in diff(one.send("Stop")).stderr
+    (empty := project.folder / "empty").mkdir()
+    assert applied(one, empty) == {"a": (b"1\n", False), "shared": (b"one\none-again\n", False)}
+    assert [line for line in diff(two.send("Stop")).stdout.split("\n") if line[:2] in ("+2", "+t", "+o")] == [
+        "+2",
+        "+two",
+    ]
+
+
+def test_a_journal_that_names_other_files_than_the_record_fails(project):
+    session = project.session().prompt()
+    session.call("echo 1 > a")
+    session.call("echo 2 > b")
+    assert "mismatch" not in (shown := project.command("show", session.id).stdout)
+    assert shown.count("event_fields (proven)") == 3
+    trees, events = [one.tree for one in session.snapshots()], read_events(session.journal)
+    assert events[-2]["payload"]["tree"] == trees[-1]
+    other = project.session().prompt()
+    other.call("echo forged > b")
+    events[-2]["payload"]["tree"] = other.snapshots()[-1].tree
+    session.journal.write_bytes(chained(events))
+    done = project.command("diff", session.id)
+    assert (done.exit_code, "does not vouch for 1 snapshot" in done.stderr) == (1, True)
