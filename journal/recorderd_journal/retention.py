@@ -196,13 +196,13 @@ def prune(
             with index_log.IndexLog(own) as log:
                 log.add("pruned", _index_rows([run for run in selected if run.path.parent == own]))
         gone = [run for run in selected if _delete(run)]
-        for own in {root, *(run.path.parent for run in gone)}:
-            sweep(own)
     paths = {run.path for run in gone}
     staying = [run for run in runs if run.path not in paths]
     prefixes = list(_spent_prefixes(forks, staying, pruned | {path.stem for path in paths}, retention.days))
     for fork in () if dry_run else prefixes:
         _delete_prefix(fork)
+    for own in () if dry_run else {root, *(run.path.parent for run in gone)}:
+        sweep(own)
     return {
         "root": str(root),
         "policy": vars(retention),

@@ -21,6 +21,7 @@ _READ_ONLY = frozenset(
     " read_file read_many_files list_directory glob grep_search search_file_content web_fetch google_web_search"
     " write_todos ask_user view_image update_plan web_search".split()
 )
+EDITORS = frozenset(("Edit", "MultiEdit", "Write", "NotebookEdit", "write_file", "replace", "apply_patch"))
 
 
 def is_due(event: Mapping[str, Any]) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from recorderd_format import limits
 from recorderd_format.canonical import canonical, parse
+from recorderd_format.errors import BadData, RecorderdError
 from recorderd_journal import folder
 from recorderd_journal.snapshots.store import Store, own_git, stores_in
 
@@ -14,22 +15,32 @@ _STARTING_SECONDS = 3600  # a run's first snapshot is taken before its journal h
 
 
 def sweep(trace_dir: folder.StrPath) -> None:
-    """A run's pins go last, so that what a crash leaves is found again."""
+    """Raises `BadData` if a store still holds what it should not, but only once it has been through them all."""
+    failures = []
     for store in stores_in(trace_dir):
-        if store.runs() and not _gone(trace_dir, store):
-            continue
-        descriptor = store.lock(limits.SNAPSHOT_WORK_SECONDS)
         try:
-            gone = _gone(trace_dir, store)
-            if staying := [run for run in store.runs() if run not in gone]:
-                _keep_only(store, staying)
-                for run in gone:
-                    store.remove(f"runs/{run}")
-            elif os.path.isdir(store.path):
-                store.remove("state")
-                shutil.rmtree(store.path)
-        finally:
-            os.close(descriptor)
+            if _gone(trace_dir, store) or not store.runs():
+                _sweep(trace_dir, store)
+        except (RecorderdError, OSError, ValueError) as error:
+            failures.append(f"{store.path} still holds the files of pruned runs: {error}")
+    if failures:
+        raise BadData(f"{failures[0]}. Prune again, or delete that folder with all its snapshots")
+
+
+def _sweep(trace_dir: folder.StrPath, store: Store) -> None:
+    """A run's pins go last, so that what a crash leaves is found again."""
+    descriptor = store.lock(limits.SNAPSHOT_WORK_SECONDS)
+    try:
+        gone = _gone(trace_dir, store)
+        if staying := [run for run in store.runs() if run not in gone]:
+            _keep_only(store, staying)
+            for run in gone:
+                store.remove(f"runs/{run}")
+        elif os.path.isdir(store.path):
+            store.remove("state")
+            shutil.rmtree(store.path)
+    finally:
+        os.close(descriptor)
 
 
 def _gone(trace_dir: folder.StrPath, store: Store) -> set[str]:

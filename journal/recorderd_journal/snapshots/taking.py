@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`
 import _thread
 import os
 import select
@@ -9,11 +10,12 @@ import sys
 import time
 
 from recorderd_durable import files
-from recorderd_format import limits
+from recorderd_format import limits, names
 from recorderd_format.canonical import canonical, parse
+from recorderd_format.errors import BadData
 from recorderd_journal import folder
 from recorderd_journal.hook_events import identifier
-from recorderd_journal.snapshots.events import OUTCOMES, SNAPSHOT
+from recorderd_journal.snapshots.events import EDITORS, OUTCOMES, SNAPSHOT
 from recorderd_journal.snapshots.repository import USERS_VARIABLES
 from recorderd_journal.snapshots.store import store_name
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from recorderd_journal.appender import Draft
 
 _LATEST = "snapshot"  # in a run's store: what the next is compared with
+_MOST_CALLS = 100  # remembered as under way; one that is denied never ends
 
 
 def worker_command() -> list[str]:
@@ -66,22 +69,34 @@ class Taken:
             metadata["taken"] = time.time_ns() // 1000
             return SNAPSHOT, {"root": self._root, "gap": answer["gap"]}, metadata
         metadata |= {name: answer[name] for name in ("tree", "left_out", "taken", "folder", "head")}
-        latest = self._read_latest()
-        metadata["changed"] = answer["tree"] != latest.get("tree")
-        if answer["taken"] > latest.get("taken", 0):  # of parallel hooks, the later may have come here first
-            marks = ["", *(mark for mark, _ in answer["reflog"])]
-            since = latest.get("mark") if latest.get("store") == metadata["store"] else None
-            if metadata["event"] in OUTCOMES and since in marks:
-                moves = answer["reflog"][len(marks) - 1 - marks[::-1].index(since) :]
-                if commits := [commit for _, commit in moves if commit]:
-                    metadata["commits"] = commits[-limits.SNAPSHOT_COMMITS :]
-            now = {"mark": marks[-1], **{name: metadata[name] for name in ("tree", "taken", "store")}}
-            if any(now[name] != latest.get(name) for name in ("mark", "tree", "store")):
-                files.replace(self._latest, canonical(now))
+        latest = self._read_latest(metadata["store"])
+        metadata["changed"] = answer["tree"] != latest["tree"]
+        if answer["taken"] > latest["taken"]:  # of parallel hooks, the later may have come here first
+            latest |= {"tree": answer["tree"], "taken": answer["taken"]}
+        if commits := self._commits(metadata, latest["calls"]):
+            metadata["commits"] = commits
+        with open(os.open(self._latest, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as file:
+            file.write(canonical(latest))
         return SNAPSHOT, {"root": self._root, "branch": answer["branch"], "git_dir": answer["git_dir"]}, metadata
 
-    def _read_latest(self) -> dict[str, Any]:
-        return files.read_file(self._latest, limits.KIB, parse) if os.path.exists(self._latest) else {}
+    def _commits(self, metadata: dict[str, Any], calls: list[list[str]]) -> list[str]:
+        """Those made since the call began. `calls` are those under way, each with the reflog's mark at its start."""
+        reflog = [["", ""], *self._answer["reflog"]]
+        if metadata["event"] == names.PRE_TOOL_USE and metadata["tool"] not in EDITORS:
+            calls[:] = [*calls[-_MOST_CALLS:], [metadata["call"], reflog[-1][0]]]
+        elif metadata["event"] in OUTCOMES and (since := [mark for call, mark in calls if call == metadata["call"]]):
+            calls[:] = [entry for entry in calls if entry[0] != metadata["call"]]
+            if places := [place for place, (mark, _) in enumerate(reflog) if mark == since[-1]]:
+                return [commit for _, commit in reflog[places[-1] + 1 :] if commit][-limits.SNAPSHOT_COMMITS :]
+        return []
+
+    def _read_latest(self, store: str) -> dict[str, Any]:
+        """It is not synced: to lose it costs one more line in the record."""
+        try:
+            latest: dict[str, Any] = files.read_file(self._latest, limits.MIB, parse)
+        except (OSError, BadData):
+            latest = {}
+        return latest if latest.get("store") == store else {"store": store, "tree": "", "taken": 0, "calls": []}
 
 
 def _ask(arguments: list[str], environment: dict[str, str]) -> dict[str, Any]:
@@ -93,7 +108,9 @@ def _ask(arguments: list[str], environment: dict[str, str]) -> dict[str, Any]:
         streams.append((os.POSIX_SPAWN_DUP2, writing, 1))
         try:
             command = [*worker_command(), *arguments]
-            worker = os.posix_spawn(sys.executable, command, environment, file_actions=streams, setpgroup=0)
+            worker = os.posix_spawn(
+                sys.executable, command, environment, file_actions=streams, setpgroup=0, setsigdef=[_signal.SIGTERM]
+            )
         finally:
             os.close(writing)
         _thread.start_new_thread(os.waitpid, (worker, 0))

@@ -1,5 +1,6 @@
 import pytest
 
+from recorderd_format import limits
 from tests.journal.snapshots.support import Project
 from tests.support import need
 from tests.support.daemon import Daemon
@@ -14,5 +15,6 @@ def recorder(tmp_path_factory):
 
 
 @pytest.fixture
-def project(recorder, folder):
+def project(recorder, folder, monkeypatch):
+    monkeypatch.setattr(limits, "SNAPSHOT_WAIT_SECONDS", 60)  # a loaded machine must make no gap
     return Project(recorder, folder)

@@ -51,6 +51,18 @@ def test_each_commit_that_a_call_made_is_found_and_disclosed_alone(project):
     assert client_check(session, "HEAD~")[0] == 1
 
 
+def test_a_commit_goes_to_the_command_that_was_under_way_and_never_to_an_edit(project):
+    session = project.session().prompt()
+    with session.calling():
+        with session.calling("Edit"):
+            project.sh("git commit -q --allow-empty -m during-both")
+        session.call("true")
+    with session.calling("Edit"):
+        project.sh("git commit -q --allow-empty -m the-users")
+    session.call("true")
+    assert [blame(project, commit) for commit in ("HEAD~", "HEAD")] == [(0, [("made", session.id, "call1")]), (1, [])]
+
+
 @pytest.mark.parametrize("subfolder", ["", "app"])
 def test_a_later_commit_with_the_same_files_is_found_though_some_were_left_out(project, subfolder):
     session = project.session(project.root / subfolder).prompt()

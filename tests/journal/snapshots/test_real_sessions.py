@@ -52,6 +52,8 @@ def test_the_other_runtimes_commands_are_in_the_diff_and_their_commits_are_found
         "gemini": (("gemini", "--yolo", "-p"), ("run_shell_command", {"command": script})),
     }[runtime]
     with Machine(folder) as machine:
+        if runtime == "gemini":
+            machine.run("recorderd", "install", runtime)
         machine.run("recorderd", "run", "--journal", "--", *command, prompt("one"), scripts={"one": [[call], "Done."]})
         (origin,) = json.loads(machine.run("recorderd", "blame", "HEAD", "--json").stdout)["origins"]
         patch = machine.run("recorderd", "diff", origin["session"], "--call", origin["line"]).stdout
