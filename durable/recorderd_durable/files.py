@@ -28,6 +28,14 @@ def parent(path: StrPath) -> str:
     return os.path.dirname(os.path.abspath(path))
 
 
+def is_there(path: StrPath) -> bool:
+    try:
+        os.lstat(path)
+    except FileNotFoundError:  # any other error must not pass for absence
+        return False
+    return True
+
+
 def make_dir(path: StrPath, mode: int = 0o700) -> None:
     """Make a folder and its missing parents. One that exists keeps its mode."""
     if os.path.isdir(path):

@@ -8,6 +8,7 @@ Span = tuple[int | None, int | None]  # milliseconds since 1970
 
 _FLAGS = ("--since", "--until")
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _REST_OF_DAY = timedelta(days=1, microseconds=-1)
 
 
@@ -24,6 +25,17 @@ def period(
 def span(since: str | None, until: str | None, called: tuple[str, str] = _FLAGS) -> Span:
     start, end = ((at - _EPOCH) // timedelta(milliseconds=1) if at else None for at in period(since, until, called))
     return start, end
+
+
+def time_or_age(text: str, called: str) -> int:
+    """Milliseconds since 1970, from a time, the start of a day, or an age such as 90s, 15m, 12h or 7d."""
+    number, unit = text.strip()[:-1].strip(), _UNITS.get(text.strip()[-1:].lower())
+    if unit and number.isdecimal() and len(number) < 10:
+        return (datetime.now(UTC) - _EPOCH) // timedelta(milliseconds=1) - 1000 * unit * int(number)
+    try:
+        return span(text, None)[0] or 0
+    except BadData:
+        raise BadData(f"{called} is no time or age; write it like 2027-01-02, 2027-01-02T07:30:00Z or 7d") from None
 
 
 def _moment(text: str | None, called: str, into_day: timedelta) -> datetime | None:

@@ -35,6 +35,7 @@ COMMANDS = {
         "sandbox": "Open, close and watch sandboxes.",
         "gateway": "Relay and record the model calls of a host's sandboxes.",
         "health": "Ask the daemon whether it can write.",
+        "archive": "Pack complete records into a folder or an object store.",
         "move": "Move complete records out of the data folder.",
         "keys": "Make, show and rotate the signing keys.",
         "witness": "Run a witness, or read its memory.",

@@ -12,14 +12,21 @@ from typing import Any
 
 from recorderd.daemon.config import Config, read_admission
 from recorderd.daemon.daemon import Daemon
-from recorderd.daemon.ingest import boundary_record
 from recorderd.daemon.ingest.spool_drain import drain
 from recorderd.daemon.outcomes import outcomes
 from recorderd.daemon.store.recovery import restore_last_session
 from recorderd.daemon.tenant import Manifest, Tenant
 from recorderd.daemon.transport.sensors import Boundary, logged
 from recorderd.datadir.keys import Keyring
-from recorderd.datadir.layout import RUN_ATTESTERS, RUN_BOUNDARY, RUN_LOCK, RUN_POLICY, RUN_ROOT
+from recorderd.datadir.layout import (
+    BOUNDARY_MANIFEST,
+    MANIFEST,
+    RUN_ATTESTERS,
+    RUN_BOUNDARY,
+    RUN_LOCK,
+    RUN_POLICY,
+    RUN_ROOT,
+)
 from recorderd_durable import files
 from recorderd_durable.lock import Lock
 from recorderd_durable.paths import KEY_NAME, SPOOL_NAME
@@ -27,8 +34,7 @@ from recorderd_format import limits, names
 from recorderd_format.errors import BadData
 from recorderd_format.observations import Surroundings
 
-_MANIFEST = "records"
-_KEPT = (RUN_ATTESTERS, RUN_BOUNDARY, boundary_record.MANIFEST, RUN_POLICY, RUN_ROOT, RUN_LOCK, KEY_NAME)
+_KEPT = (RUN_ATTESTERS, RUN_BOUNDARY, BOUNDARY_MANIFEST, RUN_POLICY, RUN_ROOT, RUN_LOCK, KEY_NAME)
 _KEPT_SECONDS = 7 * 24 * 3600
 
 
@@ -71,12 +77,14 @@ async def run_daemon(
         written = await _close(daemon, tenant, scratch, *filter(None, (spool, gateway_spool)))
         await daemon.release_records()
         missing = await daemon.tracker.flush(limits.STRICT_LAG_SECONDS, written)
-    return {"records": outcomes(config.folder, written), "missing": missing}
+    records = outcomes(config.folder, written)
+    (scratch / MANIFEST).unlink(missing_ok=True)  # until now it kept an archiver from removing them
+    return {"records": records, "missing": missing}
 
 
 def _tenant(config: Config, scratch: Path) -> Tenant:
     admission = read_admission(scratch / RUN_POLICY) if (scratch / RUN_POLICY).exists() else None
-    manifest = Manifest(scratch / _MANIFEST)
+    manifest = Manifest(scratch / MANIFEST)
     tenant = Tenant(config.folder.fingerprint_key, admission, manifest=manifest, root_file=scratch / RUN_ROOT)
     if (scratch / RUN_ATTESTERS).exists():  # of the run itself, which may be an earlier one with other settings
         tenant.labels = {names.ATTESTERS: (scratch / RUN_ATTESTERS).read_text()}
@@ -90,7 +98,7 @@ def _add_boundary(daemon: Daemon, tenant: Tenant, scratch: Path, *, for_gateway:
     if not (for_gateway or tenant.boundary or (tenant.admission and tenant.admission.boundary)):
         return None
     if not tenant.boundary:
-        (scratch / _MANIFEST).touch(0o600)  # so that a later run closes it, even if no session begins
+        (scratch / MANIFEST).touch(0o600)  # so that a later run closes it, even if no session begins
         tenant.boundary = names.BOUNDARY_PREFIX + os.urandom(16).hex()
         files.replace(scratch / RUN_BOUNDARY, tenant.boundary.encode())
     return daemon.add_boundary(tenant, scratch, Surroundings(hook_paths=(os.path.realpath(scratch),)))
@@ -121,7 +129,7 @@ async def _close(daemon: Daemon, tenant: Tenant, scratch: Path, *spools: Path) -
         del daemon.boundaries[tenant]
     # A child that the command left behind may yet run a hook, whose spool needs the same admission and key.
     for path in scratch.iterdir():
-        if path.name not in _KEPT:
+        if path.name not in (*_KEPT, MANIFEST):
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
     return written
 
@@ -130,9 +138,10 @@ async def _close_abandoned(daemon: Daemon, config: Config) -> None:
     """Finish what a power cut, or a hook after the end, left of earlier runs. One that is alive holds its lock."""
     for scratch in config.folder.runs.iterdir():
         with suppress(OSError, BadData):
-            if {_MANIFEST, SPOOL_NAME}.intersection(os.listdir(scratch)):
+            if {MANIFEST, SPOOL_NAME}.intersection(os.listdir(scratch)):
                 with Lock(scratch / RUN_LOCK):
                     await _close(daemon, _tenant(config, scratch), scratch)
+                    (scratch / MANIFEST).unlink(missing_ok=True)
             elif scratch.stat().st_mtime < time.time() - _KEPT_SECONDS:
                 with Lock(scratch / RUN_LOCK):
                     shutil.rmtree(scratch)

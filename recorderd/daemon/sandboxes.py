@@ -30,6 +30,7 @@ from recorderd.daemon.transport import unix_listener
 from recorderd.daemon.transport.acceptor import Acceptor
 from recorderd.daemon.transport.connections import EventConnection
 from recorderd.daemon.transport.sensors import Boundary, logged
+from recorderd.datadir.layout import MANIFEST
 from recorderd_durable import files, fingerprint_key
 from recorderd_durable.paths import KEY_NAME, SOCKET_NAME
 from recorderd_format import limits, names
@@ -220,7 +221,7 @@ class Sandboxes:
         tenant = Tenant(
             self._folder.sandbox_key(home.name),
             None if spec.admission is None else Admission.of(parse(canonical(spec.admission))),
-            manifest=Manifest(home / "records"),
+            manifest=Manifest(home / MANIFEST),
             sandbox=spec.name,
             sandbox_id=home.name,
             labels=checked_labels(spec.labels) | ({names.EXPIRES_AT: expires} if (expires := _expiry(stored)) else {}),

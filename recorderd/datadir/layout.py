@@ -17,6 +17,10 @@ RUN_POLICY = "admission.json"
 RUN_ROOT = "root"
 RUN_BOUNDARY = "boundary"  # the session id of its boundary record
 
+# In a folder under `runs/` or `sandboxes/`, until the run or sandbox is closed: the names of its sessions' records
+MANIFEST = "records"
+BOUNDARY_MANIFEST = "boundary-records"  # a run's stays
+
 OBSERVER_SPOOL_SUFFIX = ".spool"
 
 
@@ -27,6 +31,9 @@ class DataFolder:
         self.keys = self.root / KEYS_DIR
         self.key_json = self.keys / KEY_JSON
         self.fingerprint_key = self.keys / KEY_NAME
+        self.archived_sandbox_keys = self.keys / "sandboxes" / "archived.keys"
+        self.ledger = self.root / "ledger"  # what has been archived
+        self.ledger_db = self.ledger / "archived.db"
         self.torn = self.root / "torn"  # what crashes left of a last line
         self.unvouched = self.root / "unvouched"  # marks records that may still lack a statement or token
         self.open = self.root / "open"  # marks records that are not closed yet

@@ -35,7 +35,7 @@ def state_of(folder: DataFolder, name: str, min_age: float = 0) -> State:
     with LineReader(folder.records / name) as record:
         if not _is_closed(record):
             return State.OPEN
-        if os.path.lexists(folder.unvouched / name):
+        if files.is_there(folder.unvouched / name):
             return State.AWAITING
         return State.RECENT if min_age and record.status().st_mtime > time.time() - min_age else State.COMPLETE
 
@@ -48,11 +48,7 @@ def move_complete(folder: DataFolder, to: Path, min_age: float, *, dry_run: bool
         raise BadData(f"the records are in {to} already")
     if not dry_run:
         files.make_dir(to, 0o750)
-    groups: dict[str, list[str]] = {}
-    for name in sorted(filter(is_record, os.listdir(folder.records))):
-        with suppress(FileNotFoundError):  # somebody else moved it
-            groups.setdefault(_boundary_of(folder, name) or name, []).append(name)
-    for group in groups.values():
+    for group in linked_groups(folder):
         states = {}
         for name in group:
             with suppress(FileNotFoundError):
@@ -66,9 +62,16 @@ def move_complete(folder: DataFolder, to: Path, min_age: float, *, dry_run: bool
                     yield name, State.LINKED if state is State.COMPLETE and not ready else state
 
 
+def linked_groups(folder: DataFolder) -> list[list[str]]:
+    """All records' names. A boundary record and its sessions are one group, since none verifies without the others."""
+    groups: dict[str, list[str]] = {}
+    for name in sorted(filter(is_record, os.listdir(folder.records))):
+        groups.setdefault(_boundary_of(folder, name) or name, []).append(name)
+    return list(groups.values())
+
+
 def _boundary_of(folder: DataFolder, name: str) -> str | None:
-    """A boundary record and its sessions move together, since none verifies without the others."""
-    with LineReader(folder.records / name) as record, suppress(BadData, KeyError, TypeError, AttributeError):
+    with suppress(OSError, BadData, KeyError, TypeError, AttributeError), LineReader(folder.records / name) as record:
         first = parse(next(record.forwards(), b""))
         return boundary_id(first["session"], first["labels"])
     return None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.storage import FOLDERS, Storage
+from recorderd.datadir import sandbox_keys
 from recorderd.datadir.layout import DataFolder
 from recorderd_durable.files import read_file
 from recorderd_durable.paths import HookPaths
@@ -54,7 +55,10 @@ def fingerprint_keys(
     if os.path.exists(record):  # and not in a pack
         folders.append(DataFolder(Path(record).absolute().parent.parent))
     if isinstance(labels, dict) and names.SANDBOX_ID in labels:
-        usual = [folder.sandbox_key(str(labels[names.SANDBOX_ID])) for folder in folders]
+        sandbox_id = str(labels[names.SANDBOX_ID])
+        usual = [folder.sandbox_key(sandbox_id) for folder in folders]
+        if gathered := [key for folder in folders if (key := sandbox_keys.gathered(folder, sandbox_id))]:
+            return [*dict.fromkeys(map(parse_key, gathered))]
     else:
         usual = [*(folder.fingerprint_key for folder in folders), Path(HookPaths().key_file)]
     readable = [path for path in usual if os.path.isfile(path) and os.access(path, os.R_OK)]

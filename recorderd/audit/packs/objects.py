@@ -21,6 +21,10 @@ from recorderd_format.errors import BadData, RecorderdError, Unreachable
 T = TypeVar("T")
 SCHEMES = ("s3", "s3a", "gs", "az", "azure", "abfs", "abfss", "adl")
 _SETTINGS = ("AWS_", "GOOGLE_", "AZURE_")
+_CLIENT_SETTINGS = """
+    allow_http allow_invalid_certificates connect_timeout http1_only http2_only proxy_url proxy_ca_certificate
+    proxy_excludes read_timeout timeout user_agent
+""".split()
 
 _runtime_pid: int | None = None  # the process in which obstore's threads run
 _fetchers: dict[int, "subprocess.Popen[bytes]"] = {}  # by the forked process that each serves
@@ -75,6 +79,10 @@ def _read_range(store: Any, root: str, key: str, start: int, count: int) -> byte
 def _create(store: Any, root: str, key: str, source: Path) -> bool:
     from obstore.exceptions import AlreadyExistsError
 
+    if source.stat().st_size > limits.PACKED_BYTES:  # a conditional request would hold it all in memory
+        if absent := _info(store, root, key) is None:
+            store.put(key, source, max_concurrency=4)  # a pack's name has its digest, so a race writes the same bytes
+        return absent
     try:
         store.put(key, source, mode="create")
     except AlreadyExistsError:
@@ -94,19 +102,26 @@ def _call(operation: Callable[..., T], url: str, *arguments: object) -> T:
     host, _, key = rest.partition("/")
     settings = tuple(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
     try:
-        return operation(_store(root := f"{scheme}://{host}", settings), root, key, *arguments)
+        return operation(_store(root := f"{scheme}://{host}", settings, operation is _create), root, key, *arguments)
     except (BaseError, OSError, ValueError) as error:
         why = " ".join(str(error).partition("Debug source:")[0].split())[:600]
+        if why.endswith("builder error") and " http://" in why:
+            why += "; an endpoint without TLS needs AWS_ALLOW_HTTP=true"
         raise Unreachable(f"the store failed at {url}: {why}") from None
 
 
 @lru_cache(maxsize=8)
-def _store(root: str, settings: object) -> Any:
-    """`settings` is only the cache's key: a program may change its environment."""
+def _store(root: str, settings: tuple[tuple[str, str], ...], uploads: bool) -> Any:
+    """`settings` are in the cache's key, since a program may change its environment."""
     from obstore.store import from_url
 
     patience = timedelta(seconds=limits.STORE_RETRY_SECONDS)
-    return from_url(root, retry_config={"max_retries": limits.STORE_RETRIES, "retry_timeout": patience})
+    options: Any = {"retry_config": {"max_retries": limits.STORE_RETRIES, "retry_timeout": patience}}
+    if uploads:  # obstore gives a whole request 30 s, in which a slow link would never send a pack
+        given = {name.partition("_")[2].lower(): value for name, value in settings}
+        client = {name: given[name] for name in _CLIENT_SETTINGS if name in given}  # options replace the environment's
+        options["client_options"] = {"timeout": timedelta(seconds=limits.STORE_UPLOAD_SECONDS), **client}
+    return from_url(root, **options)
 
 
 def _call_from_fork(operation: Callable[..., T], url: str, *arguments: object) -> T:

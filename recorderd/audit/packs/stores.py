@@ -75,9 +75,9 @@ class _Folder(NamedTuple):
                 yield Stored(os.path.relpath(path, self.root), os.path.getsize(path))
 
     def create(self, name: str, source: Path) -> bool:
-        files.make_dir(files.parent(path := self.location(name)), 0o755)
+        files.make_dir(files.parent(path := self.location(name)), 0o750)  # as private as the records were
         with source.open("rb") as file:
-            return files.create(path, iter(lambda: file.read(limits.MIB), b""), 0o644)
+            return files.create(path, iter(lambda: file.read(limits.MIB), b""), 0o640)
 
 
 class _Bucket(NamedTuple):

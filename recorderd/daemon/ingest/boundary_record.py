@@ -19,7 +19,7 @@ from recorderd.daemon.store.open_records import OpenRecords
 from recorderd.daemon.store.record import Record
 from recorderd.daemon.store.recovery import opener_of
 from recorderd.daemon.tenant import Manifest, Role, Tenant
-from recorderd.datadir.layout import DataFolder
+from recorderd.datadir.layout import BOUNDARY_MANIFEST, DataFolder
 from recorderd_format import limits, names
 from recorderd_format.admission import Admission, Labels, boundary_policy, observed_under
 from recorderd_format.boundary import Judge, Judgement
@@ -29,8 +29,6 @@ from recorderd_format.errors import BadData
 from recorderd_format.lines import Line, now_ms
 from recorderd_format.model_reports import line_of
 from recorderd_format.observations import Batch, Kind, Observation, Sensor, Surroundings, Unseen, Welcome
-
-MANIFEST = "boundary-records"  # in the folder of a run or sandbox
 
 _JUDGED_AT_ONCE = 128  # observations, and lines that are signed, before hooks get their turn
 _SIGNED_AT_ONCE = 32
@@ -59,7 +57,7 @@ class BoundaryRecord:
         self._max_bytes = max_bytes
         self._file_name = ""  # of the record or its latest successor
         self._of = "sandbox" if tenant.sandbox else "run"
-        self._manifest = Manifest(home / MANIFEST)
+        self._manifest = Manifest(home / BOUNDARY_MANIFEST)
         # A tenant apart, so that neither's bytes count against the other's quota.
         own = replace(tenant, admission=_own_admission(tenant.admission), manifest=self._manifest, root_file=None)
         own.labels = {**tenant.labels, names.BOUNDARY_OF: self._of}
@@ -84,7 +82,7 @@ class BoundaryRecord:
         self._coverage.load()
         async with self._turn() as state:
             last = [*self._manifest][-1:]
-            state.closed |= not state.used_bytes and any(self._folder.closed.joinpath(name).exists() for name in last)
+            state.closed |= not state.used_bytes and any(map(self._records.was_closed, last))
             if not state.closed:
                 self._crashed = not state.stopped
                 await self._write([({"event": names.DAEMON_STARTED}, {}), *await self._unnamed_sessions(state)])
@@ -274,8 +272,10 @@ def _own_admission(of_sessions: Admission | None) -> Admission:
 def _first_lines(record: Record, state: BoundaryState) -> list[Entry]:
     """A successor says by itself who is watching, and does not pass for quiet if earlier lines may be gone."""
     entries: list[Entry] = [({"event": names.SENSOR_STARTED}, {**each}) for each in state.sensors.values()]
-    why = parse(record.batch.lines[0][0])["labels"].get(names.SUCCESSOR)
-    return [*entries, _unseen("gap")] if why in ("moved", "damaged") else entries
+    labels = parse(record.batch.lines[0][0])["labels"]
+    archived = state.closed and names.FOLLOWS_HEAD in labels  # whole, as that head lets a checker see
+    gone = labels.get(names.SUCCESSOR) == "damaged" or (labels.get(names.SUCCESSOR) == "moved" and not archived)
+    return [*entries, _unseen("gap")] if gone else entries
 
 
 def _sensor_labels(sensor: Sensor) -> Labels:

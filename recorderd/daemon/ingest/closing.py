@@ -35,9 +35,11 @@ class Closer:
         event, timer = fields["event"], self._timers.pop(record.name, None)
         if timer:
             timer.cancel()
-        ended, was_closed = timer or record.closed_by in _ENDED, record.closed_by in _ENDED
+        closed_by, closed_ms = record.earlier_end or (record.closed_by, record.time_ms)
+        record.earlier_end = None
+        ended, was_closed = timer or closed_by in _ENDED, closed_by in _ENDED
         if was_closed and record.name not in self._ended_at:
-            self._note_end(record.name, record.time_ms)
+            self._note_end(record.name, closed_ms)
         if ended and event in _RESUMING:  # unless it waited in a spool, and is from before the end
             ended = names.LATE in labels and at_ms < self._ended_at.get(record.name, record.time_ms)
         seq = record.add(fields, labels)
@@ -66,7 +68,7 @@ class Closer:
             try:
                 await self._committer.durable(self._close(name, closed_by))
             except FileNotFoundError:
-                if name in self._marks:  # it was written, and has been moved or deleted
+                if self._marks.is_open(name):  # it was written, and has been moved or deleted
                     self._marks.mark_closed(name)
                 continue
             except UnusableRecord as why:

@@ -2,25 +2,49 @@
 
 Witnesses remember a session, so a second chain under its id would look like a forgery, also when the first has been
 moved away or deleted. A mark is not synced: without it, the witness's refusal still starts a successor.
+An archived record has a row in the ledger instead, which is written before its mark goes and so is looked at last.
 """
 
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 
+import structlog
+
+from recorderd.datadir.archived import ArchivedRecords, Ending
 from recorderd.datadir.layout import DataFolder
 from recorderd_durable import files
+from recorderd_durable.files import is_there
+from recorderd_format.errors import BadData
+
+log = structlog.get_logger()
 
 
 class Marks:
     def __init__(self, folder: DataFolder, holder: bytes) -> None:
         """An open record's mark holds the `holder` of the daemon that wrote its latest event."""
         self._open, self._closed, self._holder = str(folder.open), str(folder.closed), holder
+        self._archived, self._complained = ArchivedRecords(folder), False
         files.make_dir(self._open)
         files.make_dir(self._closed)
 
     def __contains__(self, name: str) -> bool:
-        return is_there(f"{self._open}/{name}") or is_there(f"{self._closed}/{name}")
+        return self.is_open(name) or self.was_closed(name)
+
+    def is_open(self, name: str) -> bool:
+        return is_there(f"{self._open}/{name}")
+
+    def was_closed(self, name: str) -> bool:
+        return is_there(f"{self._closed}/{name}") or bool(self.archived(name))
+
+    def archived(self, name: str) -> Ending | None:
+        try:
+            return self._archived.ending(name)
+        except BadData as error:  # recording comes first
+            if not self._complained:
+                log.error("the ledger is damaged, so an archived session's id may be used again", cause=str(error))
+            self._complained = True
+            return None
 
     def mark_open(self, name: str) -> None:
         with suppress(OSError):
@@ -44,11 +68,3 @@ class Marks:
                     holder = mark.read()
                 if holder == self._holder:
                     yield name
-
-
-def is_there(path: str) -> bool:
-    try:
-        os.lstat(path)
-    except FileNotFoundError:  # any other error must not pass for absence
-        return False
-    return True

@@ -15,15 +15,17 @@ from recorderd.daemon.config import Config
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store import project_policy, recovery, torn_tail
 from recorderd.daemon.store.committer import Committer
-from recorderd.daemon.store.marks import Marks, is_there
+from recorderd.daemon.store.marks import Marks
 from recorderd.daemon.store.record import Record, WriteBatch
 from recorderd.daemon.store.record_file import Displaced, RecordFile
 from recorderd.daemon.store.recovery import UnusableRecord
 from recorderd.daemon.tenant import Owner, Role, Sender, Tenant
 from recorderd.datadir import record_names
+from recorderd.datadir.archived import Ending
 from recorderd.datadir.keys import Keyring
 from recorderd.version import __version__
 from recorderd_durable import files, fingerprint_key
+from recorderd_durable.files import is_there
 from recorderd_format import limits, names
 from recorderd_format.admission import Admission, Labels
 from recorderd_format.fingerprint import Fingerprinter
@@ -47,6 +49,7 @@ class OpenRecords:
         self._dir = str(config.folder.records)
         self._dir_status = os.stat(self._dir)
         self._marks = marks
+        self.was_closed = marks.was_closed
         self._keyring = keyring
         self._committer = committer
         self._most = most
@@ -78,7 +81,11 @@ class OpenRecords:
         record = self._current.get((sender.owner, session))
         if not record or record.broken or starts:
             root = sender.tenant.root_for(root)
-            record = self._current[sender.owner, session] = self._find(sender, session, policy, starts, root, ends)
+            try:
+                record = self._find(sender, session, policy, starts, root, ends)
+            except FileNotFoundError:  # it was moved or archived just now
+                record = self._find(sender, session, policy, starts, root, ends)
+            self._current[sender.owner, session] = record
         record.used_at, record.tenant = time.monotonic(), sender.tenant
         self._open.move_to_end(record.name)
         return record
@@ -120,7 +127,7 @@ class OpenRecords:
         if not self._exists(stem):
             if not self._exists(session):
                 return begin(session, {})
-            if self._moved(session):
+            if self._moved(session) and not self._archived(session):
                 return begin(stem, {names.SUCCESSOR: "moved"})
             holder = self._owner_of(session)
             if holder != owner:
@@ -131,7 +138,10 @@ class OpenRecords:
             number += 1
         latest, successor = record_names.generation(stem, number), record_names.generation(stem, number + 1)
         if self._moved(latest):
-            return begin(successor, {names.SUCCESSOR: "moved", names.FOLLOWS: latest})
+            ending = self._archived(latest)
+            record = begin(successor, {names.SUCCESSOR: "moved", **self._link_to(latest)})
+            record.earlier_end = ending and (ending.closed_by, ending.time_ms)
+            return record
         try:
             record = self.named(record_names.file_name(latest))
             self._check_usable(record, sender, policy, starts, ends)
@@ -195,6 +205,9 @@ class OpenRecords:
         name = record_names.file_name(session)
         return name not in self._open and not is_there(f"{self._dir}/{name}")
 
+    def _archived(self, session: str) -> Ending | None:
+        return self._marks.archived(record_names.file_name(session)) if self._moved(session) else None
+
     def mark(self, record: Record, _: WriteBatch) -> None:
         """Once its lines are on disk. A closed record is released as well."""
         if record.closed_by and record.flushed:
@@ -243,6 +256,8 @@ class OpenRecords:
         name = record_names.file_name(session)
         if name in self._open:
             return self._open[name].owner
+        if ending := self._archived(session):
+            return recovery.labelled_owner(ending.mode, ending.uid, ending.sandbox_id, self._uid)
         opener = recovery.opener_of(f"{self._dir}/{name}", self._uid)
         return opener[0] if opener else None
 
@@ -250,7 +265,9 @@ class OpenRecords:
         name = record_names.file_name(session)
         if record := self._open.get(name):
             return {names.FOLLOWS: session, names.FOLLOWS_COUNT: record.count, names.FOLLOWS_HEAD: record.head}
-        if line := recovery.last_sound_line(f"{self._dir}/{name}"):
+        if ending := self._archived(session):
+            return {names.FOLLOWS: session, names.FOLLOWS_COUNT: ending.lines, names.FOLLOWS_HEAD: ending.head.hex()}
+        if not self._moved(session) and (line := recovery.last_sound_line(f"{self._dir}/{name}")):
             return {names.FOLLOWS: session, names.FOLLOWS_COUNT: line["seq"] + 1, names.FOLLOWS_HEAD: line["hash"]}
         return {names.FOLLOWS: session}
 

@@ -68,6 +68,7 @@ class Record:
     head: str = names.GENESIS
     time_ms: int = 0
     closed_by: str | None = None  # "runtime" or a CLOSED_BY value, while the last lines close the record
+    earlier_end: tuple[str, int] | None = None  # until its first event: who closed the archived one before, and when
     model: str | None = None
     batch: WriteBatch = field(default_factory=WriteBatch)
     broken: bool = False  # a write failed, so the chain in memory is ahead of the file

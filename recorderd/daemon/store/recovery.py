@@ -90,9 +90,12 @@ def _parsed(text: bytes) -> Line:
 
 def _owner(first: Line, own_uid: int) -> Owner:
     labels = first.get("labels", {})
-    if names.MODE not in labels:  # another recorder's: it goes to whoever has taken over its keys
-        return Owner(names.MODE_PLUGIN, own_uid, None)
-    return Owner(labels[names.MODE], labels.get(names.UID), labels.get(names.SANDBOX_ID))
+    return labelled_owner(labels.get(names.MODE), labels.get(names.UID), labels.get(names.SANDBOX_ID), own_uid)
+
+
+def labelled_owner(mode: str | None, uid: int | None, sandbox_id: str | None, own_uid: int) -> Owner:
+    """Another recorder's record has no such labels, and goes to whoever has taken over its keys."""
+    return Owner(names.MODE_PLUGIN, own_uid, None) if mode is None else Owner(mode, uid, sandbox_id)
 
 
 def opener_of(path: str, own_uid: int) -> tuple[Owner, str] | None:
@@ -135,6 +138,7 @@ def reopen(folder: DataFolder, name: str, keyring: Keyring, own_uid: int) -> Rec
     except Busy:
         raise UnusableRecord("busy") from None
     try:
+        os.lstat(file.path)  # whoever held the lock may have archived it
         return _resume(folder, name, file, keyring, own_uid)
     except BaseException:
         file.close()

@@ -1,0 +1,1 @@
+"""Records from many hosts: the archive, the index and the feed."""

@@ -1,0 +1,1 @@
+"""Packs complete records into an archive, and removes them from the data folder once the pack has been read back."""
