@@ -1,0 +1,1 @@
+"""A cache of verdicts and steps that updates itself. Start at `index.py`."""

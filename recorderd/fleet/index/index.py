@@ -1,0 +1,80 @@
+"""Answers questions about a folder, a pack or a store from verdicts that are kept for as long as nothing changes.
+
+    Index(source, demands).read(lambda view: list(view.sessions(SessionFilter(hosts=["example.org"]), limit=50)))
+"""
+
+import os
+import re
+import sqlite3
+import threading
+import zlib
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TypeVar
+
+from recorderd.audit.packs.storage import PackStorage
+from recorderd.audit.packs.stores import is_url, location
+from recorderd.audit.verify.demands import Demands
+from recorderd.fleet.index import cache
+from recorderd.fleet.index.update import Progress, update
+from recorderd.fleet.index.view import View
+from recorderd_format.errors import RecorderdError
+
+T = TypeVar("T")
+
+
+class Index:
+    """Threads may share one. Where the cache cannot be used, it is a temporary file, or else in memory."""
+
+    def __init__(self, source: str, demands: Demands) -> None:
+        self._given, self._demands = location(source), demands
+        self._root = self._given if is_url(self._given) else os.path.realpath(self._given)
+        self._name = cache.cache_name(self._root, demands)
+        self._spare: sqlite3.Connection | None = None
+        self._lock = threading.Lock()
+
+    def read(self, ask: Callable[[View], T], progress: Progress = lambda results, _: results) -> T:
+        """Updates the index, and returns what `ask` makes of it.
+
+        `ask` should be quick, since other processes wait for it. It is called again if the index turns out damaged.
+        """
+
+        def answer(db: sqlite3.Connection) -> T:
+            storage = PackStorage([self._root])
+            found = update(db, self._root, storage, self._demands, progress)
+            with db:
+                return ask(View(db, self._root, storage, self._demands, found, self._as_given))
+
+        with self._lock:
+            for anew in (False, True) if self._name and not self._spare else ():
+                with ExitStack() as held:
+                    try:
+                        db = held.enter_context(cache.opened(str(self._name), self._demands, anew=anew))
+                    except OSError:
+                        break
+                    except sqlite3.Error:
+                        continue
+                    try:
+                        return answer(db)
+                    except (sqlite3.Error, zlib.error) as error:
+                        if _lacks_room(error):
+                            break
+            for spare in ("", ":memory:"):
+                with suppress(sqlite3.OperationalError):
+                    self._spare = self._spare or cache.connect(spare)
+                    return answer(self._spare)
+                self._spare = None
+            raise RecorderdError("there is no room for an index of the records, on disk or in memory")
+
+    def _as_given(self, text: str) -> str:
+        """The index knows files by their real paths, so that it serves every spelling of the source."""
+        if self._root == self._given or self._root not in text:
+            return text
+        if text == self._root:
+            return self._given
+        given = os.path.join(self._given, "")
+        return re.sub(rf"(?<![^\s'\"(]){re.escape(os.path.join(self._root, ''))}", lambda _: given, text)
+
+
+def _lacks_room(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))

@@ -1,0 +1,173 @@
+"""Finds the folders and packs under a source, each with a stamp that changes when anything in it does."""
+
+import marshal
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from hashlib import sha256
+from operator import attrgetter
+from typing import IO, NamedTuple
+
+from msgspec import Struct
+
+from recorderd.audit.collection.discovery import owner_of
+from recorderd.audit.collection.survey import Survey
+from recorderd.audit.packs.storage import PackStorage
+from recorderd.audit.packs.stores import is_url
+from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.pins import pin_warnings
+from recorderd.audit.verify.storage import Entry, EntryKind, Folder, contents
+from recorderd.datadir.layout import companion
+from recorderd_format import names
+
+# The kernel sets the first at every change, and no user can set it back.
+_STAMP = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
+# A second change within one tick of the file system's clock leaves the times as they were.
+_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_100_000_000
+_Stamp = tuple[int, ...] | str | None
+
+
+class Found(Struct, omit_defaults=True):
+    """What a place holds besides records, as `Survey` sorts it."""
+
+    folders: list[Folder] = []
+    packs: list[str] = []
+    orphans: list[str] = []  # companions without their record
+    key_files: list[str] = []
+    unread: dict[str, str] = {}
+    others: list[str] = []
+    own: list[str] = []
+    warnings: list[str] = []
+
+
+class Place(NamedTuple):
+    name: str
+    stamp: bytes
+    found: Found
+    records: dict[str, bytes] | None  # each with its own stamp; None if the place is as it was
+
+
+class Scan:
+    """A place whose stamp is the `known` one is not opened."""
+
+    def __init__(
+        self, root: str, storage: PackStorage, demands: Demands, known: Callable[[str, bytes], Found | None]
+    ) -> None:
+        self._root, self._storage, self._demands, self._known = root, storage, demands, known
+        self._pins = [(os.fspath(file), os.path.realpath(file)) for file in demands.key_files]
+        self._started = time.time_ns()
+
+    def __iter__(self) -> Iterator[Place]:
+        if self._storage.split(self._root)[0]:
+            yield self._pack(self._root)
+            return
+        ahead = [Folder(self._root, aside=False)]
+        while ahead:
+            yield (place := self._prefix() if is_url(self._root) else self._folder(ahead.pop()))
+            yield from map(self._pack, place.found.packs)
+            ahead = [] if is_url(self._root) else [*ahead, *reversed(place.found.folders)]
+
+    def _folder(self, folder: Folder) -> Place:
+        files, stamps = _stamps_in(folder.name)
+        if found := self._known(folder.name, stamp := self._digest(folder.aside, files, stamps)):
+            return Place(folder.name, stamp, found, None)
+        listed, prefix = contents(folder), os.path.join(folder.name, "")
+        entries = [self._storage.marked(entry) for entry in listed if isinstance(entry, Entry)]
+        place = self._read(folder.name, stamp, entries, dict(zip(map(prefix.__add__, files), stamps, strict=True)))
+        place.found.folders = [entry for entry in listed if isinstance(entry, Folder)]
+        return place
+
+    def _prefix(self) -> Place:
+        entries = list(self._storage.walk(self._root))
+        stamps = {entry.name: self._storage.stamp(entry.name) for entry in entries if entry.kind is not EntryKind.OWN}
+        if found := self._known(self._root, stamp := self._digest([entry.name for entry in entries], stamps)):
+            return Place(self._root, stamp, found, None)
+        return self._read(self._root, stamp, entries, stamps)
+
+    def _pack(self, name: str) -> Place:
+        file = self._storage.split(name)[0] or name
+        own = self._storage.stamp(file) if is_url(file) else _stamp_of(partial(os.stat, file))
+        if found := self._known(name, stamp := self._digest(own)):
+            return Place(name, stamp, found, None)
+        survey, settled = Survey([name], self._storage), self._settled(own)
+        records = dict.fromkeys(survey.records, _digest(own) if settled else b"")
+        return Place(name, stamp if settled and not survey.unread else b"", self._rest_of(survey), records)
+
+    def _read(self, name: str, stamp: bytes, entries: Sequence[Entry], stamps: Mapping[str, _Stamp]) -> Place:
+        """An empty stamp matches none, so that what has one is read again next time."""
+        loose = [entry for entry in entries if entry.kind is not EntryKind.PACK]
+        survey = Survey([self._root], _Listed(self._storage, loose))
+        found = self._rest_of(survey)
+        found.packs = [entry.name for entry in entries if entry.kind is EntryKind.PACK]
+        unsettled = {file for file, own in stamps.items() if not self._settled(own)}
+        records = {}
+        for record in survey.records:
+            files = record, *map(companion(record, "").__add__, names.COMPANION_SUFFIXES)
+            known = record in stamps and unsettled.isdisjoint(files)
+            records[record] = _digest(*map(stamps.get, files)) if known else b""
+        return Place(name, stamp if stamps and not (unsettled or survey.unread) else b"", found, records)
+
+    def _rest_of(self, survey: Survey) -> Found:
+        records = set(survey.records)
+        survey.records = [record for record in survey.records if owner_of(record) not in records]
+        one_a_folder = {record.rpartition("/")[0]: record for record in survey.records}.values()
+        return Found(
+            orphans=[name for name in survey.companions if owner_of(name) not in records],
+            key_files=survey.key_files,
+            unread=survey.unread,
+            others=survey.others,
+            own=survey.own,
+            warnings=[text for record in one_a_folder for text in pin_warnings(record, self._demands, self._storage)],
+        )
+
+    def _digest(self, *parts: object) -> bytes:
+        return _digest(self._pins, *parts)
+
+    def _settled(self, stamp: _Stamp) -> bool:
+        if not isinstance(stamp, tuple):
+            return stamp is not None
+        return stamp[0] < self._started - (_TICK_NS if stamp[0] % 10_000_000 else _COARSE_TICK_NS)
+
+
+class _Listed:
+    """A storage whose walk gives some entries that were listed before."""
+
+    def __init__(self, storage: PackStorage, entries: Sequence[Entry]) -> None:
+        self._storage, self._entries = storage, entries
+
+    def walk(self, folder: str) -> Iterator[Entry]:
+        return iter(self._entries)
+
+    def size(self, name: str) -> int | None:
+        return self._storage.size(name)
+
+    def open(self, name: str) -> IO[bytes]:
+        return self._storage.open(name)
+
+
+def _stamps_in(folder: str) -> tuple[list[str], Sequence[_Stamp]]:
+    """This is most of a query's time, so the usual case has no loop in Python."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return [], []
+    try:
+        files, stat = os.listdir(descriptor), partial(os.stat, dir_fd=descriptor)
+        try:
+            return files, list(map(_STAMP, map(stat, files)))
+        except OSError:
+            return files, [_stamp_of(partial(stat, name)) for name in files]
+    finally:
+        os.close(descriptor)
+
+
+def _stamp_of(stat: Callable[[], os.stat_result]) -> _Stamp:
+    try:
+        return tuple(_STAMP(stat()))
+    except OSError:
+        return None
+
+
+def _digest(*parts: object) -> bytes:
+    return sha256(marshal.dumps(parts, 2)).digest()[:16]  # later versions depend on which objects are shared
