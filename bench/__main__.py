@@ -36,7 +36,7 @@ def main() -> None:
         print(f"\n### {name}\n\n| Work | Figure | Against | Ratio | Target |\n|---|---|---|---|---|", flush=True)
         # Not /tmp, which may be memory, where a sync costs nothing.
         with tempfile.TemporaryDirectory(prefix="rd-", dir="/var/tmp") as folder:
-            os.environ.update(HIVE_TSA_URL="off", XDG_STATE_HOME=f"{folder}/state")
+            os.environ.update(HIVE_TSA_URL="off", XDG_STATE_HOME=f"{folder}/state", XDG_CACHE_HOME=f"{folder}/cache")
             for row in import_module(f"bench.rows.{name}").rows(Path(folder)):
                 print(f"| {' | '.join(cells(row))} |", flush=True)
                 missed += not row.met

@@ -16,10 +16,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_configure():
+def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("HIVE_") or name == "CLAUDE_PROJECT_DIR"]:
         del os.environ[name]
     os.environ["HIVE_TSA_URL"] = "off"
+    os.environ["XDG_CACHE_HOME"] = cache = tempfile.mkdtemp(prefix="rd-cache-")  # where `ls` keeps its index
+    config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of thousands of processes compiles the source again
     for number in (signal.SIGINT, signal.SIGHUP):  # `&` and nohup ignore these, and each child would inherit that
         if signal.getsignal(number) is signal.SIG_IGN:

@@ -156,6 +156,14 @@ STORE_RETRIES = 4  # of one request to a store
 STORE_RETRY_SECONDS = 60  # after which a request is not tried again
 CLUSTER_WAIT_SECONDS = 30  # for a scheduler to answer, and again for its first worker
 
+# The index of records, and the feed
+RECORD_INDEXES = 32  # indexes in a user's cache
+RECORD_INDEX_IDLE_DAYS = 30  # an index that is not used
+RECORD_INDEX_WAIT_SECONDS = 10  # the wait for a command that holds the index and adds nothing to it
+FEED_SWEEP_SECONDS = 60  # between two looks at every file
+FEED_LIVE_RECORDS = 4096  # open records whose place the feed keeps in memory
+FEED_REQUEST_BYTES = MIB  # the attributes in one request to a collector
+
 # The journal
 JOURNAL_LINE_BYTES = 1024 * MIB  # one line
 JOURNAL_SNAPSHOT_BYTES = 256 * KIB  # file bodies inlined in a snapshot

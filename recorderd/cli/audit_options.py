@@ -12,7 +12,6 @@ from click.core import ParameterSource
 
 from recorderd.audit import Demands, Outage
 from recorderd.audit.collection.discovery import Within, find_records, find_session, storage_for
-from recorderd.audit.collection.listing import SessionFilter
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.packs.stores import is_url
 from recorderd.audit.verify import pins
@@ -29,6 +28,7 @@ from recorderd.cli.options import (
     together,
 )
 from recorderd.datadir.layout import DataFolder
+from recorderd.fleet.index.filters import SessionFilter
 from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
 from recorderd_format.successions import RecorderIdentity

@@ -35,7 +35,12 @@ _NICENESS = 10
 @setting("--otlp", "HIVE_OTLP_URL", "Send spans to this OpenTelemetry collector, and print nothing.", metavar="URL")
 @dir_option
 def events(
-    folder: str | None, follow: bool, cursor: Path | None, archives: Sequence[str], otlp: str | None, data_dir: Path | None
+    folder: str | None,
+    follow: bool,
+    cursor: Path | None,
+    archives: Sequence[str],
+    otlp: str | None,
+    data_dir: Path | None,
 ) -> None:
     """Print one JSON object for each line of every record in a folder, a pack or a store.
 

@@ -4,16 +4,15 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.collection.discovery import Within, find_records
+from recorderd.audit.collection.discovery import Within, find_records, with_linked
 from recorderd.audit.collection.handover import hand_over
-from recorderd.audit.collection.listing import SessionFilter
 from recorderd.audit.collection.totals import Totals
-from recorderd.audit.collection.verifier import verify_each
 from recorderd.audit.packs.objects import SCHEMES
 from recorderd.audit.render import overview
 from recorderd.audit.render.csv_export import calls_csv
@@ -21,6 +20,9 @@ from recorderd.cli import audit_output
 from recorderd.cli.audit_options import checker_options, filter_options
 from recorderd.cli.options import PathType
 from recorderd.cli.printing import print_json, say, warn
+from recorderd.fleet.index.filters import SessionFilter
+from recorderd.fleet.index.index import Index, read_once
+from recorderd.fleet.index.view import View
 from recorderd_durable import files
 from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
@@ -30,7 +32,7 @@ from recorderd_format.text import counted, some
 @click.command()
 @click.argument("named", nargs=-1, required=True, metavar="RECORD|DIR...")
 @click.option("-o", "--output", type=PathType(), metavar="DIR", help="A new folder, FILE.zip or FILE.csv.")
-@click.option("--format", "form", type=click.Choice(["records", "csv"]), help="csv gives one row a call.")
+@click.option("--format", "form", type=click.Choice(["records", "csv", "parquet"]), help="csv and parquet give tables.")
 @filter_options
 @checker_options
 def export(
@@ -47,6 +49,7 @@ def export(
 
     The filters choose sessions, as in `ls`.
     With --format csv the calls go to FILE.csv, to DIR/calls.csv, or without -o to standard output.
+    With --format parquet, sessions, calls and observations go to a new folder, partitioned by day.
     Exits 1 if a record fails its check; it is exported all the same, and marked.
     """
     if str(output).startswith(tuple(f"{scheme}:/" for scheme in SCHEMES)):
@@ -71,6 +74,12 @@ def export(
             files.make_dir(output, 0o755)
             output /= "calls.csv"
         audit_output.write_output(output, calls_csv(records, demands, totals))
+    elif form == "parquet":
+        try:
+            from recorderd.fleet.parquet import write_parquet
+        except ImportError:
+            raise BadData("--format parquet needs pyarrow: pip install 'recorderd[parquet]'") from None
+        write_parquet(records, output, demands, totals)
     else:
         for brief in hand_over(records, output, demands, totals.survey.storage):
             totals.add(brief)
@@ -91,15 +100,19 @@ def export(
 
 def _fitting(totals: Totals, wanted: SessionFilter, demands: Demands) -> tuple[list[str], list[str]]:
     """The records that fit, and the others that fail: what they say of themselves is no reason to overlook them."""
-    survey, fitting, hidden, unsearched = totals.survey, [], [], Counter[str]()
-    rows = verify_each(survey.records, demands, wanted.row, survey.storage)
-    for brief, row, obstacle in audit_output.with_progress(rows, len(survey.records)):
-        if row:
-            fitting.append(brief.file)
-        elif brief.kind and not brief.annex:
-            hidden.append(brief.file)
-        elif obstacle:
-            unsearched[obstacle] += 1
+    survey = totals.survey
+
+    def ask(view: View) -> tuple[list[str], list[str], Counter[str]]:
+        fitting = [row["file"] for row in view.sessions(wanted)]
+        return fitting, list(view.failed_beside(wanted, annexes=False)), view.unsearched(wanted)
+
+    if len(survey.folders) == 1 and not survey.singly:
+        fitting, hidden, unsearched = Index(survey.folders[0], demands).read(ask, audit_output.with_progress)
+    else:  # a session is also found by what its boundary record holds
+        linked = [file for group in with_linked(survey.singly, survey.storage) for file in group]
+        *found, unsearched = read_once(chain(survey.records, linked), survey.storage, demands, ask)
+        named = set(survey.records)
+        fitting, hidden = ([file for file in some_files if file in named] for some_files in found)
     if hidden:
         say(f"Not exported, and FAILED: {some(hidden, len(hidden))}", "red", err=True)
     for obstacle, count in unsearched.items():

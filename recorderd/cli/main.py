@@ -34,6 +34,7 @@ COMMANDS = {
         "serve": "Run the daemon.",
         "sandbox": "Open, close and watch sandboxes.",
         "gateway": "Relay and record the model calls of a host's sandboxes.",
+        "events": "Feed each line of every record to a log system or a collector.",
         "health": "Ask the daemon whether it can write.",
         "archive": "Pack complete records into a folder or an object store.",
         "move": "Move complete records out of the data folder.",

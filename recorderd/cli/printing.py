@@ -2,12 +2,14 @@
 
 import json
 import sys
-from collections.abc import Container, Sequence
-from itertools import zip_longest
+from collections.abc import Container, Iterable, Sequence
+from itertools import islice, zip_longest
 
 import click
 
 from recorderd_format.text import printable
+
+_ROWS_AT_ONCE = 1000
 
 
 def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None:
@@ -28,10 +30,23 @@ def print_table(
     widest: int = sys.maxsize,
 ) -> None:
     """`colours` are the rows'. The columns in `right` align right. A cell longer than `widest` widens no column."""
-    widths = [min(max(map(len, column)), widest) for column in zip(headings, *rows, strict=True)]
+    coloured = zip_longest([None, *colours], (headings, *rows))
+    print_rows(coloured, column_widths(headings, rows, widest), right=right)
+
+
+def column_widths(headings: Sequence[str], rows: Iterable[Sequence[str]], widest: int) -> list[int]:
+    widths, rest = list(map(len, headings)), iter(rows)
+    while chunk := list(islice(rest, _ROWS_AT_ONCE)):
+        widths = [max(width, *map(len, column)) for width, *column in zip(widths, *chunk, strict=True)]
+    return [min(width, widest) for width in widths]
+
+
+def print_rows(rows: Iterable[tuple[str | None, Sequence[str]]], widths: Sequence[int], right: Container[int]) -> None:
+    """Each row is its colour and its cells."""
     layout = "  ".join(f"{{:{'>' if n in right else '<'}{width}}}" for n, width in enumerate(widths))
-    lines = zip_longest([printable(layout.format(*cells).rstrip()) for cells in (headings, *rows)], [None, *colours])
-    click.echo("\n".join(click.style(line, colour) if colour else line for line, colour in lines))
+    lines = ((colour, printable(layout.format(*cells).rstrip())) for colour, cells in rows)
+    while chunk := list(islice(lines, _ROWS_AT_ONCE)):
+        click.echo("\n".join(click.style(line, colour) if colour else line for colour, line in chunk))
 
 
 def print_json(value: object) -> None:

@@ -54,9 +54,7 @@ class PackStorage:
         pack, inner = self.split(folder)
         if not pack:
             found = []
-            for entry in self.files.walk(folder):
-                if entry.kind is EntryKind.FILE and is_pack_name(entry.name) and not _APPLE_DOUBLE.search(entry.name):
-                    entry = entry._replace(kind=EntryKind.PACK)
+            for entry in map(marked, self.files.walk(folder)):
                 if entry.kind is EntryKind.PACK or _is_record(entry):
                     found.append(entry)
                 yield entry
@@ -169,6 +167,12 @@ class PackStorage:
         members = read_directory(pack, partial(self.files.read_range, pack), self.files.size(pack) or 0)
         self._directories[pack] = self._scratch.put(msgspec.msgpack.encode(members))
         return members
+
+
+def marked(entry: Entry) -> Entry:
+    """As a pack, if it is one."""
+    is_pack = entry.kind is EntryKind.FILE and is_pack_name(entry.name) and not _APPLE_DOUBLE.search(entry.name)
+    return entry._replace(kind=EntryKind.PACK) if is_pack else entry
 
 
 def _is_record(entry: Entry) -> bool:

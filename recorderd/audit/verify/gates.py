@@ -1,6 +1,7 @@
 """The gates FORMAT to ADMISSION, in the format's order. Each takes one line, and says why it fails, if it does."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from hashlib import sha256
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -224,6 +225,14 @@ def check_lines(
         before = line.hash
     failures += islice(_failures(placed), 1)
     return min(failures, key=Failure.rank, default=None), steps
+
+
+def steps_of(batch: LineBatch) -> Iterator[Step]:
+    """What each readable line says, unchecked."""
+    for number, raw in enumerate(batch.raws, batch.start):
+        with suppress(BadData):
+            line, text = decode_line(raw)
+            yield _step(line, number, len(text), detailed=True)
 
 
 def _failures(placed: list[tuple[AnyLine, LineContext]]) -> Iterator[Failure]:

@@ -55,19 +55,19 @@ class Storage(Protocol):
         """The copy that is checked in its place, since packs repeat it or go on with it. Else the record itself."""
 
 
-class _Folder(NamedTuple):
+class Subfolder(NamedTuple):
     name: str
     aside: bool
 
 
 class FolderStorage:
     def walk(self, folder: str) -> Iterator[Entry]:
-        ahead: list[Entry | _Folder] = [_Folder(folder, aside=False)]
+        ahead: list[Entry | Subfolder] = [Subfolder(folder, aside=False)]
         while ahead:
             if isinstance(found := ahead.pop(), Entry):
                 yield found
             else:
-                ahead += reversed(_contents(found))
+                ahead += reversed(contents(found))
 
     def pack_of(self, name: str) -> str | None:
         return None
@@ -85,10 +85,11 @@ class FolderStorage:
         return record
 
 
-def _contents(folder: _Folder) -> list[Entry | _Folder]:
+def contents(folder: Subfolder) -> list[Entry | Subfolder]:
+    """One step of a walk."""
     records = os.path.join(folder.name, "records")
     is_data_folder = os.path.isdir(records) and any(os.path.isdir(f"{folder.name}/{part}") for part in _DATA_FOLDERS)
-    found: list[Entry | _Folder] = [_Folder(records, folder.aside)] if is_data_folder else []
+    found: list[Entry | Subfolder] = [Subfolder(records, folder.aside)] if is_data_folder else []
     try:
         with os.scandir(folder.name) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
@@ -100,7 +101,7 @@ def _contents(folder: _Folder) -> list[Entry | _Folder]:
         if is_data_folder and _is_own(entry.name):
             found += [Entry(entry.path, EntryKind.OWN)] if entry.path != records else []
         elif entry.is_dir(follow_symlinks=False):
-            found.append(_Folder(entry.path, aside or is_data_folder))
+            found.append(Subfolder(entry.path, aside or is_data_folder))
         elif is_draft(entry.name):  # a record's first lines, which no client was answered for and no witness saw
             found.append(Entry(entry.path, EntryKind.OWN))
         elif entry.is_file(follow_symlinks=False) or os.path.isfile(entry.path):

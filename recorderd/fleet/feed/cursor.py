@@ -53,7 +53,9 @@ class Cursor:
         return {os.fsdecode(name): stamp for name, stamp in rows}
 
     def note(self, folder: str, name: str, stamp: str, record: bytes | None) -> None:
-        self._db.execute("REPLACE INTO file VALUES (?, ?, ?, ?)", (os.fsencode(folder), os.fsencode(name), stamp, record))
+        self._db.execute(
+            "REPLACE INTO file VALUES (?, ?, ?, ?)", (os.fsencode(folder), os.fsencode(name), stamp, record)
+        )
 
     def forget(self, folder: str, name: str) -> Position | None:
         """For a file that is gone. Returns how far its record was read, unless that lies elsewhere now."""

@@ -3,14 +3,14 @@
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import NoReturn, Protocol
 
-from recorderd.audit.packs.storage import PackStorage
+from recorderd.audit.packs.storage import PackStorage, marked
 from recorderd.audit.packs.stores import is_url
 from recorderd.audit.verify.gates import LineBatch, steps_of
-from recorderd.audit.verify.storage import Entry, EntryKind, Folder, contents
+from recorderd.audit.verify.storage import Entry, EntryKind, Subfolder, contents
 from recorderd.audit.verify.summary import Summary
 from recorderd.audit.verify.timeline import Step
 from recorderd.datadir.layout import is_record
@@ -26,7 +26,7 @@ _UNWATCHED_SECONDS = 1
 
 
 class RecordSink(Protocol):
-    recall: Callable[[list[Step]], None] | None  # takes the lines that were delivered earlier, if it needs them
+    recall: Callable[[Iterable[Step]], None] | None  # takes the lines that were delivered earlier, if it needs them
 
     def add(self, line: FeedLine) -> None: ...
 
@@ -88,7 +88,7 @@ class Feed:
     def _read_changed(self, paths: Sequence[str]) -> None:
         storage = PackStorage()
         for path in paths:
-            entry = storage.marked(Entry(path, aside=os.path.basename(path).startswith(".")))
+            entry = marked(Entry(path, aside=os.path.basename(path).startswith(".")))
             if _is_read(entry) and (stamp := storage.stamp(path)):
                 source = next(source for source in self._sources if path.startswith(os.path.join(source, "")))
                 self._read(source, entry, stamp, storage)
@@ -100,18 +100,18 @@ class Feed:
         elif is_url(source):
             yield from filter(_is_read, list(storage.walk(source)))
         else:
-            yield from self._walk_folder(Folder(source, aside=False), storage)
+            yield from self._walk_folder(Subfolder(source, aside=False), storage)
 
-    def _walk_folder(self, folder: Folder, storage: PackStorage) -> Iterator[Entry]:
+    def _walk_folder(self, folder: Subfolder, storage: PackStorage) -> Iterator[Entry]:
         # Before it is listed, so that nothing is missed. Readers can pass through a data folder, and not list it.
         if self._changes and not self._changes.watch(folder.name) and not os.path.isdir(f"{folder.name}/records"):
             self._watching = False
         for found in contents(folder):
-            if isinstance(found, Folder):
+            if isinstance(found, Subfolder):
                 yield from () if found.aside else self._walk_folder(found, storage)
             elif found.kind is EntryKind.UNLISTED and os.path.basename(found.name) != "lost+found":
                 self._report(f"{found.name} cannot be read ({found.error})")
-            elif _is_read(entry := storage.marked(found)):
+            elif _is_read(entry := marked(found)):
                 yield entry
 
     def _read(self, source: str, entry: Entry, stamp: str, storage: PackStorage) -> None:
@@ -199,4 +199,6 @@ class _SinkFailed(Exception):
 
 
 def _is_read(entry: Entry) -> bool:
-    return not entry.aside and (entry.kind is EntryKind.PACK or (entry.kind is EntryKind.FILE and is_record(entry.name)))
+    return not entry.aside and (
+        entry.kind is EntryKind.PACK or (entry.kind is EntryKind.FILE and is_record(entry.name))
+    )

@@ -6,7 +6,7 @@ import os
 import select
 import stat
 import termios
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from recorderd.audit.verify import observed
@@ -47,7 +47,7 @@ class JsonSink:
 
 
 class _RecordEvents:
-    recall: Callable[[list[Step]], None] | None = None
+    recall: Callable[[Iterable[Step]], None] | None = None
 
     def __init__(self, record: Summary, write: Callable[[str], None]) -> None:
         self._write = write

@@ -1,6 +1,6 @@
 """A record's lines as spans, by OpenTelemetry's conventions for generative AI. Ids follow from the record alone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -46,9 +46,9 @@ class RecordSpans:
         self._stretch, self._started_ms = 0, 0
         self._model: object = None
         self._calls = self._outside = self._lost = 0
-        self.recall: Callable[[list[Step]], None] | None = self._recall
+        self.recall: Callable[[Iterable[Step]], None] | None = self._recall
 
-    def _recall(self, steps: list[Step]) -> None:
+    def _recall(self, steps: Iterable[Step]) -> None:
         self._muted = True
         for step in steps:
             self._add(step)

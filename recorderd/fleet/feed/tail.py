@@ -74,8 +74,7 @@ class Tail:
     def checked(self, batch: LineBatch, position: Position) -> Iterator[FeedLine]:
         """`position` is moved past the batch."""
         failure, steps = check_lines(self.header, _NO_DEMANDS, batch)
-        before = steps_of(LineBatch(0, b"", [batch.before])) if batch.before else []
-        event = before[0].event if before else ""
+        event = next((step.event for step in steps_of(LineBatch(0, b"", [batch.before]))), "")
         for number, raw in enumerate(batch.raws):
             seq, own, step = batch.start + number, None, steps[number : number + 1]
             if failure:

@@ -32,6 +32,8 @@ def cache_name(root: str, demands: Demands) -> str | None:
         return None
     if demands.ca_file and not demands.ca_file.is_file():
         return None
+    if os.path.realpath(cache_folder()).startswith(os.path.join(root, "")):  # it would be among the files to list
+        return None
     asked = [getattr(demands, one.name) for one in fields(demands) if one.name not in ("key_files", "witness_token")]
     return os.path.join(cache_folder(), sha256(ascii((root, asked)).encode()).hexdigest()[:32])
 

@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 from recorderd.audit.collection.totals import BriefVerdict
 from recorderd.audit.collection.verifier import RecordCheck
 from recorderd.audit.verify.failure import Failure
+from recorderd.audit.verify.summary import label_text
 from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.datadir.record_names import file_name, generation
@@ -42,7 +43,7 @@ class Entry(NamedTuple):
         pages.terms.update(label_terms(summary.labels | summary.own_labels))
         pages.flush()
         pages.file.seek(0)
-        follows, row = summary.follows or ("", 0, ""), _row(verdict) | {"steps": pages.count}
+        follows, row = summary.follows or ("", 0, ""), _row(verdict) | {"steps": pages.count, "tokens": {}}
         columns = {
             "session": as_text(summary.session),
             "key": as_text(summary.public_key),
@@ -84,14 +85,17 @@ class Entry(NamedTuple):
         db.execute("INSERT INTO detail VALUES (?, ?, ?, ?)", (record, self.row, self.counts, self.verdict))
         db.executemany(f"INSERT INTO usage VALUES ({record}, ?, ?)", self.usage)
         if run := columns["run"]:
-            db.executemany("INSERT OR IGNORE INTO rests_on VALUES (?, ?)", ((os.fsencode(n), run) for n in self.rests_on))
+            db.executemany(
+                "INSERT OR IGNORE INTO rests_on VALUES (?, ?)", ((os.fsencode(n), run) for n in self.rests_on)
+            )
             files = zip(map(stored_name, self.boundary_files))
             db.executemany(f"INSERT OR IGNORE INTO observed_in VALUES (?, {record})", files)
         for number, (steps, terms) in enumerate(self._read_pages()):
             db.execute("INSERT INTO page VALUES (?, ?, ?)", (record, number, steps))
             db.executemany("INSERT OR IGNORE INTO term (kind, text) VALUES (?, ?)", terms)
-            db.executemany(f"INSERT OR IGNORE INTO use SELECT id, {record} FROM term WHERE kind = ? AND text = ?", terms)
-        db.execute("UPDATE record SET checked = 1 WHERE id = ?", (record,))
+            db.executemany(
+                f"INSERT OR IGNORE INTO use SELECT id, {record} FROM term WHERE kind = ? AND text = ?", terms
+            )
 
     def _read_pages(self) -> Iterator[tuple[bytes, list[Term]]]:
         with self.pages, suppress(EOFError):
@@ -142,8 +146,8 @@ def _row(verdict: Verdict) -> dict[str, Any]:
         "witnessed": "no" if not covered else "yes" if covered == verdict.entries else "partly",
         "intact": verdict.ok,
         "first_failure": verdict.first_failure and verdict.first_failure.as_json(),
-        "recorder": summary.public_key and key_id(summary.public_key),
-        "host": summary.own_labels.get("host"),
+        "recorder": key_id(summary.public_key) if summary.public_key else None,
+        "recorder_host": label_text(summary.own_labels["host"]) if "host" in summary.own_labels else None,
         "lines": verdict.entries,
         "ending": _ending(verdict),
     }
@@ -160,7 +164,7 @@ def _counts(brief: BriefVerdict, verdict: Verdict) -> dict[str, int]:
     counts = brief.counts | {"records": 1, "with_outside": int(brief.exit_code == 3 and not brief.annex)}
     if brief.kind:
         counts[brief.kind] = 1
-    if brief.observed and brief.observed[0] == verdict.summary.session:
+    if brief.observed and verdict.boundary and verdict.boundary.record == verdict.summary.session:
         counts |= {"observations": brief.observed[1], "observations_outside": brief.observed[2]}
     return {name: min(count, _MOST) for name, count in counts.items() if count}
 

@@ -1,6 +1,6 @@
 """Answers questions about a folder, a pack or a store from verdicts that are kept for as long as nothing changes.
 
-    Index(source, demands).read(lambda view: list(view.sessions(SessionFilter(hosts=["example.org"]), limit=50)))
+Index(source, demands).read(lambda view: list(view.sessions(SessionFilter(hosts=["example.org"]), limit=50)))
 """
 
 import os
@@ -8,15 +8,15 @@ import re
 import sqlite3
 import threading
 import zlib
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing, suppress
 from typing import TypeVar
 
-from recorderd.audit.packs.storage import PackStorage
 from recorderd.audit.packs.stores import is_url, location
 from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.storage import Storage
 from recorderd.fleet.index import cache
-from recorderd.fleet.index.update import Progress, update
+from recorderd.fleet.index.update import Progress, fill, update
 from recorderd.fleet.index.view import View
 from recorderd_format.errors import RecorderdError
 
@@ -28,7 +28,7 @@ class Index:
 
     def __init__(self, source: str, demands: Demands) -> None:
         self._given, self._demands = location(source), demands
-        self._root = self._given if is_url(self._given) else os.path.realpath(self._given)
+        self._root = _real(self._given)
         self._name = cache.cache_name(self._root, demands)
         self._spare: sqlite3.Connection | None = None
         self._lock = threading.Lock()
@@ -40,8 +40,7 @@ class Index:
         """
 
         def answer(db: sqlite3.Connection) -> T:
-            storage = PackStorage([self._root])
-            found = update(db, self._root, storage, self._demands, progress)
+            found, storage = update(db, self._root, self._demands, progress)
             with db:
                 return ask(View(db, self._root, storage, self._demands, found, self._as_given))
 
@@ -74,6 +73,21 @@ class Index:
             return self._given
         given = os.path.join(self._given, "")
         return re.sub(rf"(?<![^\s'\"(]){re.escape(os.path.join(self._root, ''))}", lambda _: given, text)
+
+
+def read_once(records: Iterable[str], storage: Storage, demands: Demands, ask: Callable[[View], T]) -> T:
+    """Checks these records, whatever any index knows of them, and keeps nothing."""
+    with closing(cache.connect("")) as db:
+        fill(db, records, storage, demands)
+        return ask(View(db, "", storage, demands, [], str))
+
+
+def _real(source: str) -> str:
+    """A pack is known by its name, so a link to one is not followed."""
+    if is_url(source) or os.path.isdir(source):
+        return source if is_url(source) else os.path.realpath(source)
+    folder, name = os.path.split(source.rstrip("/"))
+    return os.path.join(_real(folder or "."), name)
 
 
 def _lacks_room(error: Exception) -> bool:

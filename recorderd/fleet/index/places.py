@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from operator import attrgetter
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from recorderd.audit.collection.discovery import owner_of
 from recorderd.audit.collection.survey import Survey
-from recorderd.audit.packs.storage import PackStorage
+from recorderd.audit.packs.catalog import Catalog
+from recorderd.audit.packs.files import Files
+from recorderd.audit.packs.layout import archived_by
+from recorderd.audit.packs.storage import PackStorage, marked
 from recorderd.audit.packs.stores import is_url
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.pins import pin_warnings
-from recorderd.audit.verify.storage import Entry, EntryKind, Folder, contents
+from recorderd.audit.verify.storage import Entry, EntryKind, Subfolder, contents
 from recorderd.datadir.layout import companion
 from recorderd_format import names
 
@@ -31,7 +33,7 @@ _Stamp = tuple[int, ...] | str | None
 class Found(Struct, omit_defaults=True):
     """What a place holds besides records, as `Survey` sorts it."""
 
-    folders: list[Folder] = []
+    folders: list[Subfolder] = []
     packs: list[str] = []
     orphans: list[str] = []  # companions without their record
     key_files: list[str] = []
@@ -51,10 +53,9 @@ class Place(NamedTuple):
 class Scan:
     """A place whose stamp is the `known` one is not opened."""
 
-    def __init__(
-        self, root: str, storage: PackStorage, demands: Demands, known: Callable[[str, bytes], Found | None]
-    ) -> None:
-        self._root, self._storage, self._demands, self._known = root, storage, demands, known
+    def __init__(self, root: str, files: Files, demands: Demands, known: Callable[[str, bytes], Found | None]) -> None:
+        self._root, self._demands, self._known = root, demands, known
+        self._storage = PackStorage([root], files, Catalog())  # which is empty, so that every copy of a record is found
         self._pins = [(os.fspath(file), os.path.realpath(file)) for file in demands.key_files]
         self._started = time.time_ns()
 
@@ -62,20 +63,20 @@ class Scan:
         if self._storage.split(self._root)[0]:
             yield self._pack(self._root)
             return
-        ahead = [Folder(self._root, aside=False)]
+        ahead = [Subfolder(self._root, aside=False)]
         while ahead:
             yield (place := self._prefix() if is_url(self._root) else self._folder(ahead.pop()))
             yield from map(self._pack, place.found.packs)
             ahead = [] if is_url(self._root) else [*ahead, *reversed(place.found.folders)]
 
-    def _folder(self, folder: Folder) -> Place:
+    def _folder(self, folder: Subfolder) -> Place:
         files, stamps = _stamps_in(folder.name)
         if found := self._known(folder.name, stamp := self._digest(folder.aside, files, stamps)):
             return Place(folder.name, stamp, found, None)
         listed, prefix = contents(folder), os.path.join(folder.name, "")
-        entries = [self._storage.marked(entry) for entry in listed if isinstance(entry, Entry)]
+        entries = [marked(entry) for entry in listed if isinstance(entry, Entry)]
         place = self._read(folder.name, stamp, entries, dict(zip(map(prefix.__add__, files), stamps, strict=True)))
-        place.found.folders = [entry for entry in listed if isinstance(entry, Folder)]
+        place.found.folders = [entry for entry in listed if isinstance(entry, Subfolder)]
         return place
 
     def _prefix(self) -> Place:
@@ -87,17 +88,20 @@ class Scan:
 
     def _pack(self, name: str) -> Place:
         file = self._storage.split(name)[0] or name
-        own = self._storage.stamp(file) if is_url(file) else _stamp_of(partial(os.stat, file))
+        files = [file]
+        if name == self._root and archived_by(file):  # its runs may go on in the packs beside it
+            files += (entry.name for entry in self._storage.walk(os.path.dirname(file)))
+        own = [self._storage.stamp(one) if is_url(one) else _stamp_of(partial(os.stat, one)) for one in files]
         if found := self._known(name, stamp := self._digest(own)):
             return Place(name, stamp, found, None)
-        survey, settled = Survey([name], self._storage), self._settled(own)
+        survey, settled = Survey([name], self._storage), all(map(self._settled, own))
         records = dict.fromkeys(survey.records, _digest(own) if settled else b"")
         return Place(name, stamp if settled and not survey.unread else b"", self._rest_of(survey), records)
 
     def _read(self, name: str, stamp: bytes, entries: Sequence[Entry], stamps: Mapping[str, _Stamp]) -> Place:
         """An empty stamp matches none, so that what has one is read again next time."""
         loose = [entry for entry in entries if entry.kind is not EntryKind.PACK]
-        survey = Survey([self._root], _Listed(self._storage, loose))
+        survey = Survey([self._root], _Listed(self._storage.files, loose))
         found = self._rest_of(survey)
         found.packs = [entry.name for entry in entries if entry.kind is EntryKind.PACK]
         unsettled = {file for file, own in stamps.items() if not self._settled(own)}
@@ -109,11 +113,9 @@ class Scan:
         return Place(name, stamp if stamps and not (unsettled or survey.unread) else b"", found, records)
 
     def _rest_of(self, survey: Survey) -> Found:
-        records = set(survey.records)
-        survey.records = [record for record in survey.records if owner_of(record) not in records]
         one_a_folder = {record.rpartition("/")[0]: record for record in survey.records}.values()
         return Found(
-            orphans=[name for name in survey.companions if owner_of(name) not in records],
+            orphans=survey.orphans,
             key_files=survey.key_files,
             unread=survey.unread,
             others=survey.others,
@@ -130,20 +132,15 @@ class Scan:
         return stamp[0] < self._started - (_TICK_NS if stamp[0] % 10_000_000 else _COARSE_TICK_NS)
 
 
-class _Listed:
-    """A storage whose walk gives some entries that were listed before."""
+class _Listed(PackStorage):
+    """Its walk gives some entries that were listed before."""
 
-    def __init__(self, storage: PackStorage, entries: Sequence[Entry]) -> None:
-        self._storage, self._entries = storage, entries
+    def __init__(self, files: Files, entries: Sequence[Entry]) -> None:
+        super().__init__((), files, Catalog())
+        self._listed = entries
 
     def walk(self, folder: str) -> Iterator[Entry]:
-        return iter(self._entries)
-
-    def size(self, name: str) -> int | None:
-        return self._storage.size(name)
-
-    def open(self, name: str) -> IO[bytes]:
-        return self._storage.open(name)
+        return iter(self._listed)
 
 
 def _stamps_in(folder: str) -> tuple[list[str], Sequence[_Stamp]]:

@@ -14,8 +14,10 @@ BEGIN;
 CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 -- One folder, without those in it, or one pack, and what else than records was found there
 CREATE TABLE place (id INTEGER PRIMARY KEY, name BLOB UNIQUE, stamp BLOB, found TEXT);
--- A record's file. `stamp` stands for it and its companions, and `checked` is false until `session` has its row.
-CREATE TABLE record (id INTEGER PRIMARY KEY, place, name BLOB UNIQUE, stamp BLOB, checked DEFAULT 0);
+-- A record's file. `stamp` stands for it and its companions. Once `checked`, it has a row in `session`, unless
+-- another copy is checked in its place.
+CREATE TABLE record (id INTEGER PRIMARY KEY, place, name BLOB UNIQUE, base BLOB, stamp BLOB, checked DEFAULT 0);
+CREATE INDEX record_by_base ON record (base);
 CREATE INDEX record_by_place ON record (place);
 CREATE INDEX record_to_check ON record (name) WHERE NOT checked;
 

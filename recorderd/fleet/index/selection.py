@@ -33,7 +33,9 @@ class Selection:
         db = self._db
         db.execute(f"CREATE TEMP TABLE IF NOT EXISTS {table} (record INTEGER PRIMARY KEY)")
         db.execute(f"DELETE FROM {table}")
-        hinted = "EXISTS (SELECT 1 FROM json_each(?) WHERE instr(text, value))" if search.hints[1:] else "instr(text, ?)"
+        hinted = (
+            "EXISTS (SELECT 1 FROM json_each(?) WHERE instr(text, value))" if search.hints[1:] else "instr(text, ?)"
+        )
         hints = json.dumps(search.hints) if search.hints[1:] else search.hints[0]
         terms = db.execute(f"SELECT id, text FROM term WHERE kind = {search.kind:d} AND {hinted}", (hints,))
         fitting = ((term,) for term, text in terms if search.fits(*json.loads(text)))

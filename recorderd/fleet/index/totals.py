@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from recorderd.audit.collection.copies import Copies, Forks
 from recorderd.audit.collection.discovery import find_records
 from recorderd.audit.collection.missing import look_for_missing
 from recorderd.audit.collection.survey import Survey
@@ -48,16 +49,16 @@ def totals_of(
     else:
         survey = Survey(storage=storage)
         for place in found:
-            survey.companions += place.orphans
+            survey.orphans += place.orphans
             survey.unread |= place.unread
             survey.others += place.others
             survey.own += place.own
-    totals = Totals(survey, look_for_missing(survey, demands, span))
+    forks = {(as_given(one), as_given(other)): line for (one, other), line in _forks(db, storage)}
+    totals = _KnownTotals(survey, look_for_missing(survey, demands, span), known_forks=forks)
     counts = Counter(dict(db.execute("SELECT name, count FROM total WHERE count")))
     totals.records, totals.with_outside = counts.pop("records", 0), counts.pop("with_outside", 0)
     totals.kinds = Counter({kind: counts.pop(kind) for kind in FailureKind if kind in counts})
     totals.counts = counts
-    totals.forks = [(as_given(one), as_given(other)) for one, other in _forks(db, storage)]
     totals.warnings = dict.fromkeys(as_given(text) for place in found for text in place.warnings)
     survey.unread = {as_given(name): as_given(why) for name, why in survey.unread.items()}
     survey.others, survey.own = [*map(as_given, sorted(survey.others, key=stored_name))], [*map(as_given, survey.own)]
@@ -66,25 +67,39 @@ def totals_of(
     return totals
 
 
-def _forks(db: sqlite3.Connection, storage: Storage) -> list[tuple[str, str]]:
+@dataclass(kw_only=True)
+class _KnownTotals(Totals):
+    known_forks: Forks
+
+    @property
+    def forks(self) -> Forks:
+        return self.known_forks
+
+
+def _forks(db: sqlite3.Connection, storage: Storage) -> list[tuple[tuple[str, str], int | None]]:
     if known := db.execute("SELECT value FROM meta WHERE name = 'forks'").fetchone():
         return list(json.loads(known[0]))
-    compared = _RememberingHeads(Survey(storage=storage), db=db)
+    copies = _RememberingCopies(storage, db)
     for (verdict,) in db.execute(_MAY_DIVERGE):
-        compared.add(BriefVerdict.of(Verdict.load(unpacked(verdict))))
-    db.execute("INSERT INTO meta VALUES ('forks', ?)", (json.dumps(compared.forks),))
-    return compared.forks
+        brief = BriefVerdict.of(Verdict.load(unpacked(verdict)))
+        if brief.kind:
+            copies.add_failed(brief.file, brief.identity[1])
+        else:
+            copies.add(brief.file, *brief.identity, brief.counts["lines"], brief.head, brief.follows)
+    db.execute("INSERT INTO meta VALUES ('forks', ?)", (json.dumps(found := list(copies.forks.items())),))
+    return found
 
 
-@dataclass(kw_only=True)
-class _RememberingHeads(Totals):
-    db: sqlite3.Connection
+class _RememberingCopies(Copies):
+    def __init__(self, storage: Storage, index: sqlite3.Connection) -> None:
+        super().__init__(storage)
+        self._index = index
 
     def _head_at(self, record: str, count: int) -> object:
-        (number,) = self.db.execute("SELECT id FROM record WHERE name = ?", (stored_name(record),)).fetchone()
+        (number,) = self._index.execute("SELECT id FROM record WHERE name = ?", (stored_name(record),)).fetchone()
         where = number, str(count)
-        if known := self.db.execute("SELECT hash FROM head WHERE record = ? AND lines = ?", where).fetchone():
+        if known := self._index.execute("SELECT hash FROM head WHERE record = ? AND lines = ?", where).fetchone():
             return json.loads(known[0])
         head = super()._head_at(record, count)
-        self.db.execute("INSERT INTO head VALUES (?, ?, ?)", (*where, json.dumps(head)))
+        self._index.execute("INSERT INTO head VALUES (?, ?, ?)", (*where, json.dumps(head)))
         return head

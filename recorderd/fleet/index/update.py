@@ -3,47 +3,80 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from recorderd.audit.collection.verifier import verify_each
+from recorderd.audit.packs.catalog import Catalog
+from recorderd.audit.packs.files import Files
 from recorderd.audit.packs.storage import PackStorage
 from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.storage import Storage
 from recorderd.fleet.index.entry import Entry
 from recorderd.fleet.index.places import Found, Place, Scan
 from recorderd.fleet.index.schema import as_text, from_text, plain_name, stored_name
 
-Checked = tuple[int, Entry]
+Checked = tuple[int, Entry | None]
 Progress = Callable[[Iterable[Checked], int], Iterable[Checked]]  # takes the results, and how many there will be
 
 _AT_ONCE = 10_000  # names in memory
 _COMMIT_SECONDS = 2  # of work that a kill loses
 
 
-def update(db: sqlite3.Connection, root: str, storage: PackStorage, demands: Demands, progress: Progress) -> list[Found]:
-    """Returns what the places hold besides records."""
+class Updated(NamedTuple):
+    found: list[Found]  # what the places hold besides records
+    storage: PackStorage
+
+
+def update(db: sqlite3.Connection, root: str, demands: Demands, progress: Progress) -> Updated:
+    files = Files()
     with db:  # one transaction, so that no verdict outlives the stamp that it was reached under
-        found = _forget_changes(db, root, storage, demands)
+        found = _forget_changes(db, root, files, demands)
+    storage = PackStorage([root], files)
+    if db.execute("SELECT 1 FROM record WHERE NOT checked").fetchone():
+        if not storage.pack_of(root):
+            storage = PackStorage([root], files, _catalog(db, [pack for place in found for pack in place.packs]))
+        _check_the_rest(db, storage, demands, progress)
+    return Updated(found, storage)
+
+
+def fill(db: sqlite3.Connection, records: Iterable[str], storage: Storage, demands: Demands) -> None:
+    """An index that is used once, of just these records."""
+    db.executemany("INSERT OR IGNORE INTO record (name) VALUES (?)", zip(map(stored_name, records)))
+    _check_the_rest(db, storage, demands, lambda results, _: results)
+
+
+def _catalog(db: sqlite3.Connection, packs: Sequence[str]) -> Catalog:
+    """From what the index knows, which spares a request for each pack."""
+    catalog, packed = Catalog(), set(map(stored_name, packs))
+    query = "SELECT record.name, place.name FROM record CROSS JOIN place ON place.id = place ORDER BY record.name"
+    for name, place in db.execute(query) if packs else ():
+        catalog.add(plain_name(name), packed=place in packed)
+    return catalog
+
+
+def _check_the_rest(db: sqlite3.Connection, storage: Storage, demands: Demands, progress: Progress) -> None:
     (count,) = db.execute("SELECT count(*) FROM record WHERE NOT checked").fetchone()
-    if count:
-        with db:
-            committed = time.monotonic()
-            for record, entry in progress(_check(db, storage, demands), count):
+    with db:
+        committed = time.monotonic()
+        for record, entry in progress(_check(db, storage, demands), count):
+            if entry:
                 entry.store(db, record)
-                if time.monotonic() > committed + _COMMIT_SECONDS:
-                    db.commit()
-                    committed = time.monotonic()
-    return found
+            db.execute("UPDATE record SET checked = 1 WHERE id = ?", (record,))
+            if time.monotonic() > committed + _COMMIT_SECONDS:
+                db.commit()
+                committed = time.monotonic()
 
 
-def _forget_changes(db: sqlite3.Connection, root: str, storage: PackStorage, demands: Demands) -> list[Found]:
+def _forget_changes(db: sqlite3.Connection, root: str, files: Files, demands: Demands) -> list[Found]:
     def known(name: str, stamp: bytes) -> Found | None:
         row = db.execute("SELECT found FROM place WHERE name = ? AND stamp = ?", (stored_name(name), stamp)).fetchone()
         return row and (nothing if row[0] == "{}" else from_text(row[0], Found))  # type: ignore[no-any-return]
 
     nothing, found = Found(), []
     gone = dict(db.execute("SELECT name, id FROM place"))
-    for place in Scan(root, storage, demands, known):
+    for place in Scan(root, files, demands, known):
         gone.pop(stored_name(place.name), None)
         found += [place.found] if place.found != nothing else []
         if place.records is not None:
@@ -75,16 +108,20 @@ def _replace_records(db: sqlite3.Connection, place: int, records: dict[bytes, by
         base = name.rpartition(b"\0")[2]
         for (run,) in db.execute("SELECT run FROM rests_on WHERE base = ?", (base,)).fetchall():
             db.execute("DELETE FROM session WHERE run = ?", (run,))
-        if name in before or stamp is not None:  # a pack that became a folder gives its names to another place
-            db.execute("DELETE FROM record WHERE name = ? AND (place = ? OR ?)", (name, place, stamp is not None))
+        # A pack that became a folder gives its names to another place.
+        db.execute("DELETE FROM record WHERE name = ? AND (place = ? OR ?)", (name, place, stamp is not None))
+        # Which of its copies is checked may change too.
+        if db.execute("UPDATE record SET checked = 0 WHERE base = ? AND checked", (base,)).rowcount:
+            db.execute("DELETE FROM session WHERE id IN (SELECT id FROM record WHERE base = ?)", (base,))
         if stamp is not None:
-            db.execute("INSERT INTO record (place, name, stamp) VALUES (?, ?, ?)", (place, name, stamp))
+            db.execute("INSERT INTO record (place, name, base, stamp) VALUES (?, ?, ?, ?)", (place, name, base, stamp))
             db.execute("DELETE FROM meta WHERE name = 'forks'")
 
 
-def _check(db: sqlite3.Connection, storage: PackStorage, demands: Demands) -> Iterator[Checked]:
+def _check(db: sqlite3.Connection, storage: Storage, demands: Demands) -> Iterator[Checked]:
     extract = partial(Entry.of, parent=os.getpid())
     query = f"SELECT id, name FROM record WHERE NOT checked ORDER BY name LIMIT {_AT_ONCE}"
-    while rows := db.execute(query).fetchall():
-        entries = verify_each([plain_name(name) for _, name in rows], demands, extract, storage)
-        yield from zip((record for record, _ in rows), entries, strict=True)
+    while rows := {record: plain_name(name) for record, name in db.execute(query)}:
+        latest = {record: name for record, name in rows.items() if storage.latest(name) == name}
+        yield from ((record, None) for record in rows.keys() - latest.keys())
+        yield from zip(latest, verify_each(list(latest.values()), demands, extract, storage), strict=True)

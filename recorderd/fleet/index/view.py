@@ -1,6 +1,7 @@
 """The questions that an index answers. A session is named by its record's file, as `sessions` gives it."""
 
 import json
+import os
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -11,8 +12,8 @@ from typing import Any, Literal
 
 from recorderd.audit.collection.placement import Placed, Placement
 from recorderd.audit.collection.totals import Totals
-from recorderd.audit.packs.storage import PackStorage
 from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.storage import Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.fleet.index.filters import Blind, SessionFilter
@@ -38,7 +39,7 @@ class View:
         self,
         db: sqlite3.Connection,
         root: str,
-        storage: PackStorage,
+        storage: Storage,
         demands: Demands,
         found: list[Found],
         as_given: Callable[[str], str],
@@ -48,7 +49,7 @@ class View:
         self._selection = Selection(db)
 
     def totals(self, span: Span = (None, None)) -> Totals:
-        """Of all records, but without `failed`: see `failed_beside`."""
+        """Of all records. They lack `failed`, for which there is `failed_beside`, and `absent_predecessors`."""
         return totals_of(self._db, self._root, self.storage, self._demands, self._found, span, self._as_given)
 
     def sessions(
@@ -68,11 +69,16 @@ class View:
             yield self._row(record)
 
     def count(self, wanted: SessionFilter = EVERY_SESSION) -> int:
-        return int(self._db.execute(f"SELECT count(*) FROM session WHERE {self._selection.fitting(wanted)}").fetchone()[0])
+        return int(
+            self._db.execute(f"SELECT count(*) FROM session WHERE {self._selection.fitting(wanted)}").fetchone()[0]
+        )
 
-    def failed_beside(self, wanted: SessionFilter) -> Iterator[str]:
-        """The files that failed their check, and are not among the sessions that fit."""
-        where = f"failed AND NOT ({self._selection.fitting(wanted)})"
+    def failed_beside(self, wanted: SessionFilter, *, annexes: bool = True) -> Iterator[str]:
+        """The files that failed their check, and are not among the sessions that fit.
+
+        `annexes` are the boundary records that have no row, since a session stands for them.
+        """
+        where = f"failed AND (listed OR {annexes}) AND NOT ({self._selection.fitting(wanted)})"
         rows = self._db.execute(f"SELECT name FROM session CROSS JOIN record USING (id) WHERE {where} ORDER BY +name")
         return (self._as_given(plain_name(name)) for (name,) in rows)
 
@@ -96,7 +102,9 @@ class View:
             for row in self._db.execute(f"SELECT {_DAY}, {sums} FROM session WHERE {where} GROUP BY 1", given)
         }
         used = f"(SELECT {_DAY} AS day, id AS record FROM session WHERE {where}) JOIN usage USING (record)"
-        query = f"SELECT day, model, one.key, sum(one.value) FROM {used}, json_each(usage.tokens) AS one GROUP BY 1, 2, 3"
+        query = (
+            f"SELECT day, model, one.key, sum(one.value) FROM {used}, json_each(usage.tokens) AS one GROUP BY 1, 2, 3"
+        )
         for day, model, kind, count in self._db.execute(query, given):
             days[day]["tokens"].setdefault(json.loads(model), {})[kind] = count
         return list(days.values())
@@ -141,15 +149,17 @@ class View:
                     yield from ((ELSEWHERE, as_text(placed)) for placed in placement.outside_elsewhere(session))
 
     def _row(self, record: int) -> dict[str, Any]:
-        row: dict[str, Any] = json.loads(self._db.execute("SELECT row FROM detail WHERE id = ?", (record,)).fetchone()[0])
+        row: dict[str, Any] = json.loads(
+            self._db.execute("SELECT row FROM detail WHERE id = ?", (record,)).fetchone()[0]
+        )
         row["file"] = self._as_given(row["file"])
         if failure := row["first_failure"]:
             failure["why"] = self._as_given(failure["why"])
         return row
 
     def _number(self, file: str) -> int:
-        given = self._as_given(f"{self._root}/")
-        name = f"{self._root}/{file.removeprefix(given)}" if file.startswith(given) else file
+        given = self._as_given(root := os.path.join(self._root, ""))
+        name = root + file.removeprefix(given) if file.startswith(given) else file
         if not (row := self._db.execute("SELECT id FROM record WHERE name = ?", (stored_name(name),)).fetchone()):
             raise BadData(f"{file} is not among the records")
         return int(row[0])
