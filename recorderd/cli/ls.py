@@ -94,6 +94,6 @@ def _cells(row: dict[str, Any]) -> tuple[str | None, tuple[str, ...]]:
         "yes" if row["closed"] else "no",
         row["witnessed"],
         "yes" if row["intact"] else f"NO ({row['first_failure']['gate']})",
-        (row["recorder"] or "-")[:8],
+        row["recorder"] or "-",
         " ".join(sentences.label_words(row["labels"])),
     )

@@ -1,4 +1,4 @@
-"""Sends spans to a collector, over OTLP/HTTP. The exporter takes headers and certificates from `OTEL_EXPORTER_OTLP_*`."""
+"""Sends spans to a collector, over OTLP/HTTP. Headers and certificates come from `OTEL_EXPORTER_OTLP_*`."""
 
 import logging
 import os

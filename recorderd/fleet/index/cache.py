@@ -1,5 +1,6 @@
 """The index's files in the user's cache: one for each source and set of demands, used by one process at a time."""
 
+import json
 import os
 import sqlite3
 import time
@@ -35,7 +36,7 @@ def cache_name(root: str, demands: Demands) -> str | None:
     if os.path.realpath(cache_folder()).startswith(os.path.join(root, "")):  # it would be among the files to list
         return None
     asked = [getattr(demands, one.name) for one in fields(demands) if one.name not in ("key_files", "witness_token")]
-    return os.path.join(cache_folder(), sha256(ascii((root, asked)).encode()).hexdigest()[:32])
+    return os.path.join(cache_folder(), sha256(json.dumps([root, asked], default=repr).encode()).hexdigest()[:32])
 
 
 def connect(file: str, checker: str = "") -> sqlite3.Connection:

@@ -43,7 +43,8 @@ class Entry(NamedTuple):
         pages.terms.update(label_terms(summary.labels | summary.own_labels))
         pages.flush()
         pages.file.seek(0)
-        follows, row = summary.follows or ("", 0, ""), _row(verdict) | {"steps": pages.count, "tokens": {}}
+        follows, row = summary.follows or ("", 0, ""), _row(verdict)
+        row |= {"steps": pages.count, "tokens": {}}
         columns = {
             "session": as_text(summary.session),
             "key": as_text(summary.public_key),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -166,5 +166,5 @@ def _stamp_of(stat: Callable[[], os.stat_result]) -> _Stamp:
         return None
 
 
-def _digest(*parts: object) -> bytes:
+def _digest(*parts: Any) -> bytes:
     return sha256(marshal.dumps(parts, 2)).digest()[:16]  # later versions depend on which objects are shared

@@ -72,7 +72,7 @@ def _check_the_rest(db: sqlite3.Connection, storage: Storage, demands: Demands, 
 def _forget_changes(db: sqlite3.Connection, root: str, files: Files, demands: Demands) -> list[Found]:
     def known(name: str, stamp: bytes) -> Found | None:
         row = db.execute("SELECT found FROM place WHERE name = ? AND stamp = ?", (stored_name(name), stamp)).fetchone()
-        return row and (nothing if row[0] == "{}" else from_text(row[0], Found))  # type: ignore[no-any-return]
+        return row and (nothing if row[0] == "{}" else from_text(row[0], Found))
 
     nothing, found = Found(), []
     gone = dict(db.execute("SELECT name, id FROM place"))

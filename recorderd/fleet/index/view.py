@@ -97,7 +97,7 @@ class View:
         """Totals by the day on which sessions started. `tokens` are by model."""
         where, given = f"started AND {self._selection.fitting(wanted)}", {"offset": utc_offset_ms}
         sums = "count(*), sum(failed), sum(calls), ifnull(sum(outside), 0)"
-        days = {
+        days: dict[str, dict[str, Any]] = {
             row[0]: dict(zip(("day", "sessions", "failed", "calls", "outside"), row, strict=True)) | {"tokens": {}}
             for row in self._db.execute(f"SELECT {_DAY}, {sums} FROM session WHERE {where} GROUP BY 1", given)
         }

@@ -9,16 +9,16 @@ import pytest
 
 from tests.audit.support import tamper
 from tests.support import RECORDERD, run
-from tests.support.forger import Forger
+from tests.support.forger import RECORDER, Forger
 
 
 def test_ls_says_of_each_session_whether_it_is_closed_witnessed_and_intact(records, cli):
     done = cli("ls", records)
     assert done.exit_code == 0
     assert [line.split()[2:] for line in done.stdout.splitlines()[1:]] == [
-        ["mon-1", "3", "0", "yes", "yes", "yes", "team=billing", "tier=2"],
-        ["tue-1", "2", "1", "no", "no", "yes", "sandbox=box"],
-        ["tue-2", "1", "-", "yes", "partly", "yes"],
+        ["mon-1", "3", "0", "yes", "yes", "yes", RECORDER.key_id, "team=billing", "tier=2"],
+        ["tue-1", "2", "1", "no", "no", "yes", RECORDER.key_id, "sandbox=box"],
+        ["tue-2", "1", "-", "yes", "partly", "yes", RECORDER.key_id],
     ]
 
 
