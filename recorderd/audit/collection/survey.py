@@ -14,7 +14,7 @@ from recorderd_format import limits, names
 
 _OUR_NAMES = (names.RECORD_SUFFIX, *names.COMPANION_SUFFIXES)
 _OUR_LINE = re.compile(rb'"v"\s*:\s*"(?:hive\.agent-action|recorderd\.timestamp-proof)')
-_KEY_FILE = re.compile(r"key(-[0-9a-f]{16})?\.json")
+_KEY_FILE = re.compile(r"key(-[0-9a-f]{16}(-before-ml-dsa)?)?\.json")
 _EXPORTED = re.compile(r"README\.txt|manifest\.json|witness-\d+\.json")
 _PACKED_START = re.compile(
     rb"\x1f[\x8b\x9d]|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18|LZIP|\x89LZO|\xff\x06\0\0sNaPpY"
