@@ -5,7 +5,7 @@
 FROM python:3.13-slim AS build
 COPY . /src
 RUN python -m venv /opt/recorderd \
- && /opt/recorderd/bin/pip install --no-cache-dir --constraint /src/constraints.txt '/src[postgres]'
+ && /opt/recorderd/bin/pip install --no-cache-dir --constraint /src/constraints.txt '/src[postgres,store]'
 RUN python -m venv /opt/hook \
  && /opt/hook/bin/pip install --no-cache-dir --no-deps /src
 

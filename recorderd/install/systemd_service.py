@@ -20,13 +20,15 @@ _PACKAGED = Path(__file__).parents[1] / "systemd"
 _PACKAGED_COMMAND = "/usr/local/bin/recorderd"
 _SOCKETS = ("recorderd.socket", "recorderd-control.socket", "recorderd-gateway.socket")
 _SERVICES = ("recorderd.service", "recorderd-witness.service", "recorderd-gateway.service")
+_ARCHIVING = ("recorderd-archive.timer", "recorderd-archive.service")
+_UNITS = _SOCKETS + _SERVICES + _ARCHIVING
 _USERS, _FOLDERS = "sysusers.d/recorderd.conf", "tmpfiles.d/recorderd.conf"
 # What is carried, and its place. These are replaced at each install; settings are written once.
 _PLACES = {
-    **{unit: f"etc/systemd/system/{unit}" for unit in _SOCKETS + _SERVICES},
+    **{unit: f"etc/systemd/system/{unit}" for unit in _UNITS},
     **{name: f"etc/{name}" for name in (_USERS, _FOLDERS)},
 }
-_SETTINGS = ("recorderd.env", "witness.env", "gateway.env")
+_SETTINGS = ("recorderd.env", "witness.env", "gateway.env", "archive.env")
 _HIDDEN_FROM_SERVICES = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 
 _NEXT_STEPS = [
@@ -76,7 +78,7 @@ def uninstall(*, dry_run: bool, root: Path = Path("/")) -> list[str]:
     if not present:
         return ["The service is not installed."]
     steps, live = [], _is_running(root)
-    if units := [path.name for path in present if path.name in _SOCKETS + _SERVICES]:
+    if units := [path.name for path in present if path.name in _UNITS]:
         steps.append(_run("systemctl", "--now" if live else f"--root={root}", "disable", *units))
     steps += [_Action(f"remove {path}", partial(files.remove, path)) for path in present]
     if live:

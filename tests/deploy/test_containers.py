@@ -162,7 +162,7 @@ def manifests():
 
 @pytest.mark.parametrize("version", ["1.29", "1.37"])
 def test_the_manifests_fit_kubernetes_schemas(version):
-    assert [kubernetes_validate.validate(one, version, strict=True) for one in manifests()] == [version] * 8
+    assert [kubernetes_validate.validate(one, version, strict=True) for one in manifests()] == [version] * 9
     with pytest.raises(kubernetes_validate.ValidationError):
         kubernetes_validate.validate({**manifests()[0], "spec": {"misspelt": 1}}, version, strict=True)
 
@@ -172,7 +172,7 @@ class Pod:
 
     def __init__(self, kind, name, secrets, programs, folder):
         chosen = next(one for one in manifests() if kind in (one["kind"], one["metadata"]["name"]))
-        self.spec = chosen["spec"]["template"]["spec"]
+        self.spec = chosen["spec"].get("jobTemplate", chosen)["spec"]["template"]["spec"]
         self.name, self.folder, self._secrets, self._programs = name, folder / name, secrets, programs
         self._group = self.spec["securityContext"]["fsGroup"]
         maps = {one["metadata"]["name"]: one["data"] for one in manifests() if one["kind"] == "ConfigMap"}

@@ -100,7 +100,7 @@ def syscalls_of(name):
     return {call for line in listed if (word := line.strip()) and word[0] != "#" for call in syscalls_of(word)}
 
 
-def assert_within_filter(machine, unit, trace):
+def assert_within_filter(machine, unit, trace, expected=("fsync", "accept4")):
     allowed = set()
     for line in machine.setting(unit, "SystemCallFilter"):
         calls = {call for name in line.lstrip("~").split() for call in syscalls_of(name)}
@@ -108,7 +108,7 @@ def assert_within_filter(machine, unit, trace):
     text = trace.read_text()
     text = text[re.search(r'execve\("[^"]*/python"', text).start() :]  # what comes before is systemd's part
     made = set(re.findall(r"^\d+ +(\w+)\(", text, re.M))
-    assert {"fsync", "accept4"} <= made and "mount" not in allowed
+    assert set(expected) <= made and "mount" not in allowed
     assert made - allowed == set()
     assert set(re.findall(r"\bsocket(?:pair)?\((\w+)", text)) <= {
         *machine.setting(unit, "RestrictAddressFamilies")[0].split()

@@ -7,6 +7,7 @@ import json
 
 import pytest
 
+from tests.fleet.archive.archiving import members
 from tests.released.host import DATA, HOME, PINS, POLICY, in_sandbox, prompt, read
 from tests.support import wait_for
 
@@ -32,6 +33,18 @@ def test_every_record_verifies_whole_and_the_closed_ones_strictly(host):
     assert verified(CLOSED, "--strict", "--min-witnesses", 2, "--admission", POLICY) == CLOSED
     assert verified(OPEN, "--require-timestamp") == OPEN
     assert host.verify("resumed~2", "--require-pq")["gates"]["PQ_SIGNATURE"] == "PASS"
+
+
+def test_the_closed_records_are_archived_whole_and_one_resumes_from_the_ledger(host):
+    before, last = stored(host), host.lines("run_books")[-1]
+    said = host.run("recorderd", "archive", DATA, "--to", f"{HOME}/archive", "--remove", "--json")
+    states = {line["record"].removesuffix(".jsonl"): line["state"] for line in map(json.loads, said.splitlines())}
+    assert states == dict.fromkeys(CLOSED, "removed") | dict.fromkeys(OPEN, "open") | {"unvouched": "awaiting"}
+    assert dict(members(host.path(f"{HOME}/archive"))) | stored(host) == before
+    host.run("recorderd", "verify", f"{HOME}/archive", *PINS, "--strict", "--min-witnesses", 2)
+    host.daemon()
+    host.record("run_books", "SessionStart")
+    assert host.lines("run_books~2")[0]["labels"]["recorderd.follows_head"] == last["hash"]
 
 
 def test_a_changed_record_fails(host):
