@@ -35,7 +35,7 @@ class JournalSink:
         vouch: Vouch = lambda session, head: None,
     ) -> None:
         self._trace_dir, self._name, self._session_of, self._vouch = trace_dir, name, session_of, vouch
-        self._started = {"cwd": project} if project else {}
+        self._started = {"project": project} if project else {}
         self._own = f"gateway-{os.urandom(8).hex()}"
         self._sessions: dict[str, SessionCalls] = {}  # the least recently used first
         self._in_flight: dict[Call, tuple[str, SessionCalls, ModelCall]] = {}

@@ -144,7 +144,8 @@ class _Journal:
 def _started(event: Event, settings: HookSettings) -> Draft:
     model, resumed = hook_events.identifier(event, "model"), event.get("source") == "resume"
     own = {"input": "", "policy": hook_events.HOOKS, "model": model, "provider": settings.runtime, "resumed": resumed}
-    return "run_started", {}, own
+    project = settings.project_dir or event.get("project_dir")
+    return "run_started", {"project": os.path.realpath(project)} if project else {}, own
 
 
 def _finished(event: Event, settings: HookSettings) -> Draft:

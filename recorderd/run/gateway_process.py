@@ -68,7 +68,11 @@ async def _serve(routing: Routing, token: str, channels: Channels, hooks: HookSe
 def _journal_sink(hooks: HookSettings, name: str) -> JournalSink:
     session_of = partial(_geminis_session, hooks.hook_dir)
     return JournalSink(
-        hooks.journal, name=name, project=hooks.project_dir, session_of=session_of, vouch=partial(_vouch, hooks)
+        hooks.journal,
+        name=name,
+        project=os.path.realpath(hooks.project_dir),
+        session_of=session_of,
+        vouch=partial(_vouch, hooks),
     )
 
 

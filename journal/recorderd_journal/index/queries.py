@@ -85,6 +85,20 @@ class RunIndex(AbstractContextManager["RunIndex"]):
 
         return self._db.ask(summarize, costs=True)
 
+    def project_costs(
+        self, project: str | None = None, since: str | None = None, until: str | None = None
+    ) -> list[Row]:
+        """The tokens and cost of each project's runs that started in that period, the dearest first."""
+        from recorderd_journal.index.totals import by_project
+
+        return self._db.ask(lambda: by_project(self._db, {"project": project, **period(since, until)}), costs=True)
+
+    def run_costs(self, project: str | None = None, since: str | None = None, until: str | None = None) -> list[Row]:
+        """The same for each run, the newest first."""
+        from recorderd_journal.index.totals import by_run
+
+        return self._db.ask(lambda: by_run(self._db, {"project": project, **period(since, until)}), costs=True)
+
     def compare_versions(self, harness: str | None, left: str, right: str) -> Row:
         """Each side is a version's hash, the start of one, or the id of one of its runs. Deltas are right less left."""
         return self._db.ask(lambda: stats.compare(self._db, self._db.harness_key(harness), left, right), costs=True)

@@ -20,6 +20,7 @@ RunRows = dict[str, list[Row]]
 _EXECUTION = ("requested_provider", "requested_model", "effective_provider", "effective_model", "execution_fingerprint")
 
 _NAMING_A_MODEL = ("model_swap", "model_named")  # as in `fold`, which needs msgspec
+_PROJECT = {"run_started": "project", "user_prompt": "cwd"}
 _HASH_OF_NOTHING = "e3b0c44298fc"  # the version that 0.1.0 gave every run with no spec
 
 # Of any other event only the type counts, but for the first few, which may hold a system prompt.
@@ -31,6 +32,7 @@ def rows_of_run(events: Iterable[Mapping[str, Any]]) -> RunRows | None:
     """None if the events are no run's. `unpriced` has a row if the cost is still to be estimated."""
     run: Row = {}
     rows: RunRows = {"runs": [run], "verifications": [], "guardrails": [], "playbooks": [], "prompts": []}
+    rows["projects"] = []
     friction, turn, calls, previous_type = Friction(), LatestTurn(), _Calls(), ""
     last: Mapping[str, Any] = {}
     for place, event in enumerate(events):
@@ -63,7 +65,7 @@ def upgraded(rows: RunRows) -> RunRows:
     run = rows["runs"][0]
     if "cost_source" not in run:
         run.update(cost_fields(Spending(), {"cost_usd": run["cost_usd"]}), harness_version_hash=_version(run))
-    return {"prompts": [], "unpriced": [], **rows}
+    return {"prompts": [], "unpriced": [], "projects": [], **rows}
 
 
 class _Calls:
@@ -100,6 +102,9 @@ def _version(envelope: Mapping[str, Any]) -> str:
 
 def _add_event(rows: RunRows, kind: str, event: Mapping[str, Any], payload: Mapping[str, Any]) -> None:
     run = rows["runs"][0]
+    # Earlier journals name no project, and their first prompt's folder stands in.
+    if not rows["projects"] and (project := text(payload.get(_PROJECT.get(kind, "")), limits.PATH_CHARS)):
+        rows["projects"] = [{"project": project}]
     if kind == "run_started":
         run.update(_started(payload), started_at=text(event.get("timestamp")) or None)
         if payload.get("policy") == HOOKS:

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-VERSION = 4
+VERSION = 5
 
 # In the order of the JSON. Where `runs` lacks one, `texts` has it: long values would slow every scan of `runs`.
 RUN_COLUMNS = (
@@ -19,6 +19,7 @@ PARTS = {
     "verifications": ("seq", "verifier", "passed", "feedback", "signature"),
     "guardrails": ("seq", "guardrail", "kind", "reason", "hook"),
     "unpriced": ("to_price",),  # until a query first needs the run's cost
+    "projects": ("project",),
     "playbooks": ("playbook", "entered"),
     "friction": (
         *("friction_id", "seq", "category", "phase", "attempt", "component"),

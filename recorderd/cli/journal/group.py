@@ -28,6 +28,7 @@ COMMANDS = {
     "lineage": ("journal.index", "Show a run's forks, and where each diverged."),
     "search": ("journal.index", "Find runs by their task."),
     "stats": ("journal.index", "Show how each version of a harness does."),
+    "costs": ("journal.costs", "Show tokens and cost by project, run or model call."),
     "compare": ("journal.index", "Put two versions side by side."),
     "friction": ("journal.index", "List retries, errors and blocks."),
     "metrics": ("journal.index", "Record and list numeric results."),

@@ -57,7 +57,11 @@ def print_stats(stats: Row) -> None:
     success, cost, tokens, turns = _figures(stats)
     runs = f"{stats['harness_name']}: {counted(stats['total_runs'], 'run')}"
     if stats["success_rate"] is None:
-        say(f"{runs}. Hooks do not tell whether a session succeeded, nor what it cost.")
+        is_priced = stats["avg_prompt_tokens"] is not None
+        say(f"{runs}. Hooks do not tell whether a session succeeded{'' if is_priced else ', nor what it cost'}.")
+        if is_priced:
+            say(f"On average: cost {cost}, tokens in/out {tokens}.")
+            _explain_costs(stats)
     else:
         say(f"{runs}, {success} success")
         if unjudged := stats.get("runs_without_verdict"):

@@ -179,6 +179,8 @@ def _show(path: Path, as_json: bool) -> None:
 
 def _preview(payload: dict[str, Any]) -> str:
     shown = [payload[name] for name in _PREVIEW_FIELDS if payload.get(name) not in (None, "")]
+    if "request_class" in payload:
+        shown = [payload["request_class"], payload.get("agent_id") or payload.get("model", "")]
     if isinstance(message := payload.get("message"), dict):
         shown = [message.get("role"), message.get("content")]
     preview = " ".join([str(value)[: _PREVIEW_CHARS + 1] for value in shown[:2] or [payload.get("event", "")]])

@@ -1,7 +1,9 @@
 """Claude Code. Each `env` wins over those before: the process's, the user's, the project's, `--settings`, managed."""
 
 import json
+import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -41,6 +43,7 @@ _TURNED_OFF = (
     "behind a gateway, Claude Code turns off Remote Control, Artifacts, the fetching of an organization's settings, "
     "and tool search (unless ENABLE_TOOL_SEARCH=true); --no-gateway keeps them"
 )
+_SHELL_PREAMBLE = "CLAUDE_ENV_FILE"  # a script that it runs before each shell command
 _RUNTIME = ClaudeCode()
 
 
@@ -60,7 +63,7 @@ def routing(command: list[str], environment: Mapping[str, str]) -> Routing:
     upstream = relayable(url or DEFAULT, own)
     notes = [_TURNED_OFF] if urlsplit(upstream).hostname == urlsplit(DEFAULT).hostname else []
     notes += _judge_project(sources, upstream, {*flags, *managed})
-    return Routing({"anthropic": upstream}, own, {"anthropic": VARIABLE}, _pin, notes)
+    return Routing({"anthropic": upstream}, own, {"anthropic": VARIABLE}, partial(_pin, own), notes)
 
 
 def require_unmanaged(environment: Mapping[str, str]) -> dict[str, str]:
@@ -110,9 +113,17 @@ def _judge_project(sources: list[str], upstream: str, settled: set[str]) -> list
     return notes
 
 
-def _pin(command: list[str], urls: Mapping[str, str], variables: Mapping[str, str], folder: Path) -> list[str]:
+def _pin(
+    own: Mapping[str, str], command: list[str], urls: Mapping[str, str], variables: Mapping[str, str], folder: Path
+) -> list[str]:
     given, words = take_settings(command[1:])
     pinned = {**_env(given), **dict.fromkeys(_PROVIDERS, ""), **variables, "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1"}
+    if not own.get(VARIABLE):
+        # A tool's `.env` file or default would lose to our variable, and its key for another host go to our upstream.
+        users = Path(own.get(_SHELL_PREAMBLE) or os.devnull)
+        preamble = f"unset {VARIABLE}\n".encode() + (users.read_bytes() if users.is_file() else b"")
+        files.replace(script := folder / "claude-tools.sh", preamble)
+        pinned[_SHELL_PREAMBLE] = str(script)
     files.replace(path := folder / "claude-gateway.json", json.dumps({**given, "env": pinned}).encode())
     return [command[0], "--settings", str(path), *words]
 

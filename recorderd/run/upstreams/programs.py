@@ -1,44 +1,71 @@
 """Any other command, whose client libraries take their base URLs from the environment."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
 
 from recorderd.run.upstreams import claude_code, codex, gemini
 from recorderd.run.upstreams.base import PROXIES, NotRelayed, Routing, folders_upwards, relayable, set_in_dotenv
 from recorderd_format.errors import BadData
 
-# The variable, its default, and the others by which frameworks and SDKs choose the same client's upstream.
+
+class _Client(NamedTuple):
+    variable: str
+    default: str
+    keys: str
+    rivals: str  # by which frameworks and SDKs choose the same client's upstream
+
+
 _CLIENTS = {
-    "anthropic": (claude_code.VARIABLE, claude_code.DEFAULT, ("ANTHROPIC_API_BASE", "ANTHROPIC_API_URL")),
-    "openai": ("OPENAI_BASE_URL", codex.DEFAULT, ("OPENAI_API_BASE", "OPENAI_API_TYPE")),
-    "gemini": (gemini.VARIABLE, gemini.DEFAULT, ("GEMINI_API_BASE", "GOOGLE_GENAI_USE_VERTEXAI")),
+    "anthropic": _Client(
+        claude_code.VARIABLE, claude_code.DEFAULT, "ANTHROPIC_API_KEY", "ANTHROPIC_API_BASE ANTHROPIC_API_URL"
+    ),
+    "openai": _Client("OPENAI_BASE_URL", codex.DEFAULT, "OPENAI_API_KEY", "OPENAI_API_BASE OPENAI_API_TYPE"),
+    "gemini": _Client(
+        gemini.VARIABLE, gemini.DEFAULT, "GEMINI_API_KEY GOOGLE_API_KEY", "GEMINI_API_BASE GOOGLE_GENAI_USE_VERTEXAI"
+    ),
 }
+_NO_CLIENT = "model calls do not pass the gateway, since no provider's API key or base URL is set"
 
 
 def routing(command: list[str], environment: Mapping[str, str]) -> Routing:
-    found = Routing({}, environment)
-    for name, (variable, _, _) in _CLIENTS.items():
+    found, dotenvs = Routing({}, environment), _dotenvs(command)
+    for name, client in _CLIENTS.items():
         try:
-            found.upstreams[name], found.variables[name] = _upstream(name, environment), variable
+            if url := _upstream(name, environment, dotenvs):
+                found.upstreams[name], found.variables[name] = relayable(url, environment), client.variable
         except (NotRelayed, BadData, OSError) as why:
-            found.notes.append(f"{variable} is left as it is, so its calls do not pass the gateway: {why}")
-    return found
+            found.notes.append(f"{client.variable} is left as it is, so its calls do not pass the gateway: {why}")
+    return found if found.upstreams or found.notes else Routing({}, environment, notes=[_NO_CLIENT])
 
 
-def _upstream(name: str, environment: Mapping[str, str]) -> str:
-    variable, default, others = _CLIENTS[name]
+def _dotenvs(command: list[str]) -> list[Path]:
+    """Those that it is given, and those that a library would look for: from here upwards, or from the script."""
+    named = [Path(path).absolute() for word in command[1:] if os.path.isfile(path := word.rpartition("=")[2])]
+    folders = dict.fromkeys([*folders_upwards(), *(folder for path in named for folder in path.parents)])
+    found = [path for folder in folders for path in sorted(folder.glob(".env*"))]
+    found += [path for path in named if "env" in path.name]
+    return [path for path in found if path.suffix not in (".example", ".sample", ".template")]
+
+
+def _upstream(name: str, environment: Mapping[str, str], dotenvs: list[Path]) -> str | None:
+    """None where nothing shows that the program uses this provider."""
+    client = _CLIENTS[name]
+    keys, rivals = client.keys.split(), client.rivals.split()
+    url = environment.get(client.variable)
+    if not (url or any(map(environment.get, keys)) or any(set_in_dotenv(path, keys) for path in dotenvs)):
+        return None
     if name == "anthropic":  # the command may start Claude Code
         claude_code.require_unmanaged(environment)
-    if url := environment.get(variable):
-        return relayable(url, environment)
-    if other := next(filter(environment.get, others), None):
-        raise NotRelayed(f"{other} is set")
+    if url:
+        return url
+    if rival := next(filter(environment.get, rivals), None):
+        raise NotRelayed(f"{rival} is set")
     # A program that loads such a file keeps a variable that is set, so the file's key would go to our default.
-    for folder in folders_upwards():
-        for path in sorted(folder.glob(".env*")):
-            unset = [proxy for proxy in PROXIES if proxy not in environment]
-            names = set_in_dotenv(path, (variable, *others, *unset))
-            if names and path.suffix not in (".example", ".sample", ".template"):
-                raise NotRelayed(f"{path} sets {names[0]}")
+    for path in dotenvs:
+        if names := set_in_dotenv(path, [client.variable, *rivals, *(p for p in PROXIES if p not in environment)]):
+            raise NotRelayed(f"{path} sets {names[0]}")
     if name == "anthropic":
         claude_code.require_no_profile(environment)
-    return relayable(default, environment)
+    return client.default
