@@ -11,6 +11,7 @@ from tests.install import sessions
 from tests.install.sessions import START, bash, claude, one_call, prompt
 from tests.support import recorderd
 from tests.support.daemon import lines_of
+from tests.support.machine import PROJECT
 
 RUN = ("recorderd", "run", "--journal", "--")
 NOWHERE = "http://127.0.0.1:9"  # inside the machine, where nothing listens there
@@ -72,6 +73,8 @@ def test_each_request_of_a_runtime_comes_back_from_the_journal_that_has_its_hook
     assert [call["request_class"] for call in side] == ["subagent"] * 2 * (runtime == "claude")
     run = json.loads(recorderd("journal", "trace", journal, "--json").stdout)["run"]
     assert (run["input_tokens"], run["output_tokens"]) == (10 * len(done.received), 5 * len(done.received))
+    [project] = json.loads(recorderd("journal", "costs", "-d", journal.parent, "--json").stdout)["projects"]
+    assert (project["project"], project["cost_usd"]) == (PROJECT, run["cost_usd"])
     assert run["cost_usd"] > 0
     checked = verified(machine)
     assert checked.returncode == 0, checked.stdout
@@ -112,6 +115,18 @@ def test_claude_code_goes_on_in_one_journal_over_runs_whatever_the_project_says(
     assert [call["phase"] for call in calls] == ["act"] * 4 + ["compaction"] * len(third.received) + ["act"] * 2
     assert (len(before), len(of_type(journal, "context_compaction"))) == (0, 1)
     assert not of_type(journal, "model_swap")
+
+
+@pytest.mark.interop
+def test_hiveloom_verifies_such_a_journal_and_rebuilds_its_requests_without_their_cache_marks(machine):
+    machine.run(*RUN, *claude("one"), scripts=one_call("claude"), env={"HIVE_JOURNAL": ".hiveloom/traces"})
+    [journal] = machine.home.glob("project/.hiveloom/traces/*.jsonl")
+    trace = ("hiveloom", "trace", journal.stem, "--dir", ".hiveloom/traces", "--json")
+
+    assert json.loads(machine.run(*trace, "--verify").stdout)["ok"]
+    rebuilt = json.loads(machine.run(*trace, "--materialize", of_type(journal, "model_call")[-1]["seq"]).stdout)
+    assert rebuilt["faithful"]
+    assert rebuilt["request"]["messages"][-1]["content"][0]["type"] == "tool_result"
 
 
 def test_the_observer_passes_over_the_gateway_and_no_other_port_of_loopback(machine):

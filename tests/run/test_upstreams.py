@@ -124,6 +124,13 @@ def test_a_project_with_its_own_provider_neither_goes_round_the_gateway_nor_has_
         routing(command, files, {})
 
 
+def test_a_program_that_may_start_gemini_cli_gets_no_variable_that_would_stop_it(routing, folder):
+    (folder / "gemini").touch(0o755)
+    variables = {"GEMINI_API_KEY": "dummy", "PATH": str(folder)}
+    assert not routing("make", {}, variables).upstreams
+    assert list(routing("make", BY_KEY, variables).upstreams) == ["gemini"]
+
+
 def test_claude_code_is_said_to_lose_features_and_its_tools_get_no_base_url_that_the_user_had_not_set(routing, folder):
     found = routing("claude", {"mine.sh": "export MINE=1\n"}, {"CLAUDE_ENV_FILE": str(folder / "home/mine.sh")})
     _, _, settings = found.pin(["claude"], {"anthropic": A}, {URL: A}, folder)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from recorderd.install.runtimes.base import Fields
 from recorderd.install.runtimes.gemini import Gemini
 from recorderd.run.upstreams.base import (
     PROXIES,
@@ -27,14 +28,10 @@ _RUNTIME = Gemini()
 
 
 def routing(command: list[str], environment: Mapping[str, str]) -> Routing:
-    system = Path(environment.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or _RUNTIME.path("managed"))
-    defaults = Path(environment.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or system.with_name("system-defaults.json"))
-    user, project = _RUNTIME.path("user"), _RUNTIME.path("project")
-    layers = [_RUNTIME.read(path) for path in (system, user, defaults)]  # the first that says decides
+    user, project, layers = _RUNTIME.path("user"), _RUNTIME.path("project"), _layers(environment)
     projects = read_projects(_RUNTIME.read, project)
-    login = next(filter(None, (lookup(layer, *_LOGIN) for layer in layers)), None)
+    login = selected_login(environment)
     if login not in _BY_KEY:
-        # With none selected, the variable would itself select one.
         raise NotRelayed(f"its login is {login}" if login else f'{user} does not select the login "{_BY_KEY[0]}"')
     if not lookup(layers[0], *_LOGIN) and lookup(projects, *_LOGIN) not in (None, *_BY_KEY):
         raise ProjectsOwnProvider(project, ".".join(_LOGIN))
@@ -45,6 +42,18 @@ def routing(command: list[str], environment: Mapping[str, str]) -> Routing:
         raise ProjectsOwnProvider(project, "tools.sandbox, from which the gateway cannot be reached")
     upstream = relayable(environment.get(VARIABLE) or DEFAULT, environment)
     return Routing({"gemini": upstream}, environment, {"gemini": VARIABLE}, notes=_judge_dotenv(user, environment))
+
+
+def selected_login(environment: Mapping[str, str]) -> object:
+    """With none, Gemini CLI takes the variable for a login of its own, and does not start."""
+    return next(filter(None, (lookup(layer, *_LOGIN) for layer in _layers(environment))), None)
+
+
+def _layers(environment: Mapping[str, str]) -> list[Fields]:
+    """The first that says something decides."""
+    system = Path(environment.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or _RUNTIME.path("managed"))
+    defaults = Path(environment.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or system.with_name("system-defaults.json"))
+    return [_RUNTIME.read(path) for path in (system, _RUNTIME.path("user"), defaults)]
 
 
 def _judge_dotenv(user: Path, environment: Mapping[str, str]) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from shutil import which
 from typing import NamedTuple
 
 from recorderd.run.upstreams import claude_code, codex, gemini
@@ -68,4 +69,6 @@ def _upstream(name: str, environment: Mapping[str, str], dotenvs: list[Path]) ->
             raise NotRelayed(f"{path} sets {names[0]}")
     if name == "anthropic":
         claude_code.require_no_profile(environment)
+    if name == "gemini" and which("gemini", path=environment.get("PATH")) and not gemini.selected_login(environment):
+        raise NotRelayed("Gemini CLI has no login selected, and would not start under it")
     return client.default
