@@ -9,6 +9,7 @@ import pytest
 from recorderd import materialize, read_events
 from tests.install import sessions
 from tests.install.sessions import START, bash, claude, one_call, prompt
+from tests.journal.runs import their_harness
 from tests.support import recorderd
 from tests.support.daemon import lines_of
 from tests.support.machine import PROJECT
@@ -119,12 +120,17 @@ def test_claude_code_goes_on_in_one_journal_over_runs_whatever_the_project_says(
 
 @pytest.mark.interop
 def test_hiveloom_verifies_such_a_journal_and_rebuilds_its_requests_without_their_cache_marks(machine):
-    machine.run(*RUN, *claude("one"), scripts=one_call("claude"), env={"HIVE_JOURNAL": ".hiveloom/traces"})
-    [journal] = machine.home.glob("project/.hiveloom/traces/*.jsonl")
-    trace = ("hiveloom", "trace", journal.stem, "--dir", ".hiveloom/traces", "--json")
+    harness = their_harness(machine.home / "project", "ledger")  # it reads only a harness's journals
+    traces = harness.relative_to(machine.home / "project") / ".hiveloom/traces"
+    machine.run(*RUN, *claude("one"), scripts=one_call("claude"), env={"HIVE_JOURNAL": str(traces)})
+    [journal] = harness.glob(".hiveloom/traces/*-*.jsonl")
 
-    assert json.loads(machine.run(*trace, "--verify").stdout)["ok"]
-    rebuilt = json.loads(machine.run(*trace, "--materialize", of_type(journal, "model_call")[-1]["seq"]).stdout)
+    def trace(*words):
+        command = ("hiveloom", "trace", journal.stem, "--dir", traces.parents[1], "--json", *words)
+        return json.loads(machine.run(*command, env={"HIVELOOM_TRUST": "always"}).stdout)
+
+    assert trace("--verify")["ok"]
+    rebuilt = trace("--materialize", of_type(journal, "model_call")[-1]["seq"])
     assert rebuilt["faithful"]
     assert rebuilt["request"]["messages"][-1]["content"][0]["type"] == "tool_result"
 
