@@ -137,7 +137,8 @@ class ControlServer:
                 self._watchers[writer] = None if name is None else self._sandboxes.id_of(name)
                 return {}
             case _:
-                return await health(self._daemon)
+                state = await health(self._daemon)
+                return state | {"warnings": [*state["warnings"], *self._sandboxes.gateway.warnings()]}
 
     def _closed(self, name: str, sandbox_id: str) -> None:
         for watcher in [watcher for watcher, watched in self._watchers.items() if watched == sandbox_id]:

@@ -14,6 +14,7 @@ import structlog
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData, Prefixed
+from recorderd_format.text import some
 
 log = structlog.get_logger()
 
@@ -105,6 +106,12 @@ class GatewayLink:
             for awaited in self._awaited.values():
                 if not awaited.done():
                     awaited.set_result("it has stopped")
+
+    def warnings(self) -> list[str]:
+        lacking = [] if self._gateway else [sandbox.name for sandbox in self._served()]
+        return (
+            [f"no gateway is connected, so no model call passes for {some(lacking, len(lacking))}"] if lacking else []
+        )
 
     async def offer(self) -> Offer:
         return (await self._present(_START_SECONDS))[0]

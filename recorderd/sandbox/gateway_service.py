@@ -104,10 +104,11 @@ class _Service:
                 log.error("cannot serve a sandbox", name=sandbox.name, cause=(error := str(failure)))
         if not order.number:
             ended = list(self._routes.keys() - {sandbox.id for sandbox in order.open})
-            self._folder.remove_spools(but=self._routes)
             self._gateway.ready.set()
             log.info("serving", sandboxes=len(order.open))
         await asyncio.gather(*(self._close(*self._routes.pop(each)) for each in ended if each in self._routes))
+        if ended or not order.number:
+            self._folder.remove_spools(but=self._routes)
         with suppress(RuntimeError):  # the daemon has gone
             writer.write(msgspec.json.encode(Done(order.number, error)) + b"\n")
 

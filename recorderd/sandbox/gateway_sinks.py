@@ -32,6 +32,7 @@ class GatewayFolder:
             files.make_dir(folder)
 
     def remove_spools(self, but: Container[str]) -> None:
+        """One stays until its sandbox ends, so that a restart needs no room on the disk."""
         for spool in self.spools.iterdir():
             if spool.name not in but:
                 spool.unlink(missing_ok=True)
@@ -43,12 +44,12 @@ class SandboxSinks:
     def __init__(
         self, sandbox: Served, upstreams: Mapping[str, str], control: str, folder: GatewayFolder, *, single: bool
     ) -> None:
-        self._control, self._path = control, folder.spools / sandbox.id
+        self._control = control
         self._request = msgspec.json.encode({"op": "observe", "name": sandbox.name, "id": sandbox.id}) + b"\n"
         self.sinks: list[Sink] = []
         if sandbox.journal:
             self.sinks.append(_BoundedJournals(folder.journals / sandbox.journal, sandbox))
-        self._spool = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._spool = os.open(folder.spools / sandbox.id, os.O_RDWR | os.O_CREAT, 0o600)
         fingerprinter = Fingerprinter(bytes.fromhex(sandbox.fingerprint_key), single=single)
         self.sinks.append(RecordSink(Outbox(self._spool, self._connect(), self._connect), fingerprinter, upstreams))
 
@@ -57,8 +58,6 @@ class SandboxSinks:
         if os.fstat(self._spool).st_size:
             with closing(Outbox(self._spool, self._connect())) as outbox:
                 outbox.drain(_DRAIN_SECONDS)
-        if not os.fstat(self._spool).st_size:
-            self._path.unlink(missing_ok=True)
         os.close(self._spool)
 
     def _connect(self) -> socket.socket | None:
@@ -74,10 +73,11 @@ class _BoundedJournals(JournalSink):
     """Within the sandbox's `max_bytes`, so that no agent can fill the disk that its neighbours' journals are on."""
 
     def __init__(self, folder: Path, sandbox: Served) -> None:
-        files.make_dir(folder)
-        if (rules := folder.with_name(RULES)).exists():
+        if not folder.exists():
             read_rules(folder.parent)  # a bad file is refused now, and not at each call
-            files.replace(folder / RULES, rules.read_bytes())
+            files.make_dir(folder)
+            with suppress(FileNotFoundError):
+                files.replace(folder / RULES, folder.with_name(RULES).read_bytes())
         super().__init__(folder, name=sandbox.name, project=sandbox.root or "")
         self._folder, self._most = folder, sandbox.max_bytes
         self._unmeasured = self._room = 0

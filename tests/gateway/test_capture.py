@@ -14,8 +14,9 @@ from structlog.testing import capture_logs
 from recorderd_format import limits
 from recorderd_gateway import capture
 from recorderd_gateway.encodings import decoder, zstd
+from recorderd_gateway.server import Gateway
 from recorderd_gateway.sinks import Origin
-from tests.support.relays import CHUNKED, PIECES, QUESTION, STREAM, KeptCalls, ask, chunk, response
+from tests.support.relays import CHUNKED, PIECES, QUESTION, STREAM, KeptCalls, ask, chunk, read_head, response, send
 
 BODY = json.dumps(QUESTION).encode()
 COMPRESS = {
@@ -212,3 +213,18 @@ async def test_a_long_answer_is_read_whole(url, upstream, kept, settled):
     await ask(url)
     await settled()
     assert kept.ended[0][1].text == "Hi" * 3000
+
+
+async def test_when_connections_run_out_the_route_that_has_most_loses_one(upstream, monkeypatch):
+    monkeypatch.setattr(limits, "GATEWAY_CONNECTIONS", 6)
+    upstream.answer = CHUNKED
+    async with Gateway() as gateway:
+        modest, greedy = (gateway.open({"m": upstream.url}, []).url("m") for _ in range(2))
+        held = []
+        for url in (modest, *[greedy] * 8):
+            held.append(await send(url))
+            await read_head(held[-1][0])
+        await asyncio.wait([asyncio.create_task(reader.read()) for reader, _ in held[1:4]])
+        assert [reader.at_eof() for reader, _ in held] == [False, *[True] * 3, *[False] * 5]
+        for _, writer in held:
+            writer.close()

@@ -97,6 +97,8 @@ async def test_restarts_of_either_lose_no_call_and_a_kill_is_a_gap(daemon, contr
 
     host.kill()
     assert calls_and_gaps(control.close("ended"))[1] >= 1
+    assert control.health()["warnings"] == ["no gateway is connected, so no model call passes for killed"]
+    (host.folder / "journals/rules.json").write_text("a slip, which is for later sandboxes")
     host.start()
     assert (await ask(killed)).body == STREAM and (await ask(ended)).status == 404
     calls, gaps = calls_and_gaps(control.close("killed"))

@@ -1,9 +1,11 @@
 """Finds in a request what is new since the model last spoke, and the results of its tool calls."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from recorderd_journal.providers.calls import Json
+from recorderd_journal.reader import loads
 
 _OPENING_CHARS = 200
 
@@ -55,6 +57,24 @@ def tool_results(messages: Sequence[Json]) -> Iterator[ToolResult]:
                     continue
             name, given, at = calls[key].pop(0) if calls.get(key) else ("", None, place)
             yield ToolResult(found[0], name, given, found[1], _opening(found[2]), at)
+
+
+def tool_inputs(messages: Sequence[Json]) -> Iterator[tuple[str, Any]]:
+    """The id, which may be empty, and the input of each tool call that the messages repeat."""
+    for message in messages:
+        inner = [message.get(key) for key in ("content", "parts", "tool_calls")]
+        for part in (message, *(part for parts in inner if type(parts) is list for part in parts)):
+            match part:
+                case {"type": "tool_use", "id": str(key), "input": given} | {"call_id": str(key), "input": given}:
+                    yield key, given
+                case {"call_id": str(key), "arguments": str(text)} | {
+                    "id": str(key),
+                    "function": {"arguments": str(text)},
+                }:
+                    with suppress(ValueError, RecursionError):
+                        yield key, loads(text.encode())
+                case {"functionCall": {**call}}:
+                    yield str(call.get("id") or ""), call.get("args", {})
 
 
 def _opening(content: object) -> str:

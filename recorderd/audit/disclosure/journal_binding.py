@@ -22,12 +22,17 @@ from recorderd_format.lines import parse_time
 from recorderd_format.successions import RecorderIdentity
 from recorderd_format.text import counted
 from recorderd_journal import hook_events
+from recorderd_journal.fold import FOLDED
 from recorderd_journal.folder import REDACTED, StrPath
 from recorderd_journal.layout import find_run, trace_dir_of
+from recorderd_journal.providers.codec import is_objects
+from recorderd_journal.providers.results import tool_inputs
 from recorderd_journal.reader import Chain, JournalReader, run_id_of
 from recorderd_journal.snapshots import events as snapshot_events
 
 Line = Mapping[str, Any]
+
+_ISSUED = "issued"  # no line's event: a runtime may change an input, so another value here is no mismatch
 
 _HASHED = re.compile(hook_events.HASHED_RUN + "[0-9a-f]{32}")
 
@@ -71,6 +76,19 @@ class JournalValues:
     def _pruned(self) -> PrunedJournals:
         return PrunedJournals(self.path)
 
+    @cached_property
+    def _issued(self) -> dict[str, dict[bytes, JournalValue]]:
+        """Tool calls' inputs as the model gave them, by id. All that a journal without hook events has."""
+        issued: defaultdict[str, dict[bytes, JournalValue]] = defaultdict(dict)
+        for entry in JournalReader(self.path):
+            if entry.type in FOLDED:
+                payload = entry.payload
+                messages = payload.get("messages") or [payload.get("message")]
+                for call, value in tool_inputs(messages) if is_objects(messages) else ():
+                    text = canonical(value)
+                    issued[call][text] = JournalValue(value, REDACTED.encode() in text)
+        return issued
+
     def find(self, line: Line, field: str, key: bytes) -> tuple[str, Any]:
         """A verdict and a value for `line["fp"][field]`, or for `line["fp_cwd"]` as the field `cwd`, in constant time.
 
@@ -107,6 +125,9 @@ class JournalValues:
             group = _group(event, "", field)
         if field == "input" and group not in self._groups:  # hiveloom's results do not repeat the input
             group = _group(names.PRE_TOOL_USE, call, field)
+        if field == "input" and group not in self._groups:
+            call = call if call in self._issued else ""
+            return _group(_ISSUED, call, field), self._issued.get(call, {})
         if (event, field) == (names.JOURNAL_HEAD, "event_fields") and group not in self._groups:
             run_id = run_id_of(self.path)
             heads = ({"run_id": run_id, "lines": lines, "head": head} for lines, head in self._heads)
