@@ -2,6 +2,7 @@
 
 import json
 
+from recorderd_format.names import BOUNDARY_PREFIX
 from tests.support.daemon import lines_of, verdict
 from tests.support.machine import HOME, MCP_SERVER, PROJECT
 
@@ -108,6 +109,7 @@ def one_call(runtime):
 def records(data):
     """Those of real sessions. On resuming, Claude Code can send one event under an id that it then throws away."""
     found = [path for path in sorted(data.glob("records/*.jsonl")) if "install-test" not in path.name]
+    found = [path for path in found if not path.name.startswith(BOUNDARY_PREFIX)]
     return [path for path in found if "SessionStart" in events(path) or "InstructionsLoaded" not in events(path)]
 
 
