@@ -106,6 +106,14 @@ class Actors:
             return False
         return sighting[0] == "read" or sighting[:2] == ("exec", self._cast.git)
 
+    def hook_is_at_work(self) -> bool:
+        for process, known in list(self._known.items()):
+            with suppress(OSError):
+                if known.actor == "hook" and procfs.started(process) == known.started:
+                    if procfs.stat(process)[0] != b"Z":
+                        return True
+        return False
+
     def only_lists_processes(self, thread: int) -> bool:
         """Whether it is the system's own `ps`, with no code added, and asked to show no environment."""
         choosing = _LOADER_VARIABLES + ps.VARIABLES
@@ -144,10 +152,10 @@ class Actors:
         """A hook's child has the hook's own `auxv`. One that was there before its parent became a hook has not."""
         above = int(procfs.field(status, b"PPid")[0])
         parent = self._known.get(above)
-        if not parent or parent.actor != "hook" or parent.snapshots == "git" or not self._current(above):
+        if not parent or parent.actor != "hook" or not self._current(above):
             return None
         with suppress(OSError):
-            if procfs.read(process, "auxv") == procfs.read(above, "auxv"):
+            if procfs.program(above) != self._cast.git and procfs.read(process, "auxv") == procfs.read(above, "auxv"):
                 return self._remember(process, "hook", is_fork=True, snapshots=parent.snapshots)
         return None
 
@@ -155,9 +163,10 @@ class Actors:
         words = procfs.arguments(process)
         if not words or procfs.field(status, b"TracerPid") != [b"0"]:
             return None
+        if fork and procfs.program(process) == self._cast.git:  # the helper that prunes snapshots has one too
+            return self._remember(process, "hook", snapshots="git" if fork.snapshots else "")
         if fork and fork.snapshots:
-            is_git = procfs.program(process) == self._cast.git
-            return self._remember(process, "hook", snapshots="git") if is_git else None
+            return None
         if fork and self._is_snapshot_helper(words):
             return self._remember(process, "hook", snapshots="helper")
         actor: Actor = "hook"

@@ -27,6 +27,7 @@ from recorderd_boundary.observer import Observer, Setup
 from recorderd_boundary.seccomp import Refused
 from recorderd_durable.outbox import Outbox
 
+_HOOK_GRACE_SECONDS = 15  # for the helpers that finish a snapshot or prune; well within `_FINISH_SECONDS`
 _GRACE_SECONDS = 1  # for processes that end with the command
 _SILENT_SECONDS = 5  # before an observer that does not tell of the command's end is killed
 _FINISH_SECONDS = 30
@@ -160,6 +161,8 @@ def _observe(command: ObservedCommand, setup: Setup, channels: Channels, control
         ended = os.eventfd(0)
         threading.Thread(target=_reap, args=(process, tell, ended), daemon=True).start()
         observer.attend(lambda: _is_ready(ended), [ended])
+        deadline = time.monotonic() + _HOOK_GRACE_SECONDS
+        observer.attend(lambda: not observer.hook_is_at_work() or time.monotonic() > deadline, pause=0.005)
         deadline = time.monotonic() + _GRACE_SECONDS
         observer.attend(lambda: observer.is_deserted() or time.monotonic() > deadline, pause=0.005)
         observer.finish(some_live_on=not observer.is_deserted())

@@ -72,6 +72,10 @@ class Observer:
     def is_deserted(self) -> bool:
         return self._listener.is_deserted()
 
+    def hook_is_at_work(self) -> bool:
+        """Its helpers may outlive the command, to finish a snapshot or to prune."""
+        return self._begun and self._actors.hook_is_at_work()
+
     def finish(self, *, some_live_on: bool) -> None:
         """This process must exit next, so that the keeper takes over."""
         self._tick(at_end=True)

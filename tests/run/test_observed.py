@@ -6,6 +6,8 @@ import pty
 import shlex
 import signal
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,9 @@ import pytest
 from recorderd.datadir.layout import DataFolder
 from recorderd.install.runtimes.base import hook_command
 from recorderd_boundary import procfs
+from recorderd_durable.lock import Lock
 from recorderd_journal.snapshots.history import snapshot_at
+from recorderd_journal.snapshots.store import stores_in
 from tests.support import HOOK, RECORDERD, need, run, wait_for
 from tests.support.daemon import labels, lines_of
 from tests.support.observed import PYTHON
@@ -193,13 +197,43 @@ def test_a_snapshot_raises_no_alarm_unless_a_tool_aims_it_elsewhere(folder, proj
     run("git", "init", "-q", check=True)
     hook = f"echo '{json.dumps({**CALL, 'cwd': str(project)})}' | {shlex.join(hook_command())}"
     run(RECORDERD, "run", "--journal", "sh", "-c", hook, check=True)
-    assert outside() <= {"."}  # the shell's own look at its folder
+    assert outside() == set()
     assert snapshot_at(DataFolder(None).default_journal() / "s.jsonl").tree
     for aimed, read in (("--project-dir ../other", str(folder / "other/file")), ("--journal ../copy", "NOTES")):
         for record in DataFolder(None).records.glob("*boundary*"):
             record.unlink()
         run(RECORDERD, "run", "--journal", "sh", "-c", f"{hook} {aimed}", check=True)
         assert read in outside()
+
+
+def test_pruning_snapshots_after_the_command_has_ended_raises_no_alarm(project):
+    need("git")
+    traces = DataFolder(None).default_journal()
+
+    def session(name):
+        events = [
+            {**CALL, "session_id": name, "cwd": str(project)},
+            {"session_id": name, "hook_event_name": "SessionEnd"},
+        ]
+        return [f"echo '{json.dumps(event)}' | {shlex.join(hook_command())}" for event in events]
+
+    run(RECORDERD, "run", "--journal", "sh", "-c", "; ".join(session("old")), check=True)
+    (store,) = stores_in(traces)
+    (traces / "rules.json").write_text('{"retention": {"max_runs": 1}}')
+    for record in DataFolder(None).records.glob("*boundary*"):
+        record.unlink()
+    with ThreadPoolExecutor() as pool:
+        first, end = session("new")
+        script = f"{first}; touch ready; until test -e go; do sleep 0.05; done; {end}"
+        running = pool.submit(run, RECORDERD, "run", "--journal", "sh", "-c", script, check=True)
+        wait_for(lambda: (project / "ready").exists() or (running.done() and running.result()))
+        with Lock(store.lock_file, wait=60):  # the pruner waits for it, and so outlives the command
+            (project / "go").touch()
+            wait_for(lambda: not (traces / "old.jsonl").exists())
+            time.sleep(1.5)
+        running.result()
+    assert store.runs() == ["new"]
+    assert outside() == set()
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,9 @@ import pytest
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_journal.snapshots import capture, git
+from recorderd_journal.snapshots import capture, git, taking
 from recorderd_journal.snapshots.history import snapshot_at
+from recorderd_journal.snapshots.objects import object_id
 from recorderd_journal.snapshots.repository import Repository
 from recorderd_journal.snapshots.store import Store, store_name
 from tests.journal.snapshots.support import files_in
@@ -160,8 +161,6 @@ def test_a_project_past_the_limits_is_refused_before_a_file_is_read(project, mon
 
 
 def test_without_git_the_event_is_journaled_and_the_gap_says_why(project, monkeypatch):
-    from recorderd_journal.snapshots import taking
-
     *python, code = taking.worker_command()
     code = code.replace("main()", f"sys.modules['{git.__name__}'].SYSTEM_FOLDERS = (); main()")
     monkeypatch.setattr(taking, "worker_command", lambda: [*python, code])
@@ -248,3 +247,28 @@ def test_retention_removes_all_that_only_a_pruned_run_held(project):
     (project.traces / "rules.json").write_text(json.dumps({"retention": {"days": 1}}))
     project.session(project.home).send("SessionEnd")
     wait_for(lambda: not os.path.exists(store))
+
+
+def test_many_small_objects_are_packed_and_still_restore(project):
+    for n in range(3000):  # their number is judged by a sample: those whose id starts so
+        if object_id("blob", content := b"%d" % n).startswith("17"):
+            (project.root / str(n)).write_bytes(content)
+    session = project.session().prompt()
+    store = session.snapshots()[0].open_store()
+    os.close(store.lock(60))  # the worker packs once it has answered
+    assert project.sh("git count-objects", store.path).startswith("0 objects")
+    assert session.restored()[0] == files_in(project.root)
+
+
+def test_work_that_its_hook_has_left_stops_once_the_session_has_ended(project, monkeypatch):
+    session, pipe = stalled(project)
+    *python, code = taking.worker_command()
+    code = code.replace("main()", f"sys.modules['{limits.__name__}'].SNAPSHOT_WAIT_SECONDS = 0; main()")
+    monkeypatch.setattr(taking, "worker_command", lambda: [*python, code])
+    monkeypatch.setattr(limits, "SNAPSHOT_WAIT_SECONDS", 0)
+    session.prompt().send("SessionEnd")
+    with open(pipe, "w"):
+        pipe.unlink()
+    store = Store(project.traces, store_name(str(project.root)))
+    os.close(store.lock(60))
+    assert (store.runs(), store.pins(session.id)) == ([session.id], [])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.install.sessions import bash, exec_command, prompt
+from tests.install.sessions import bash, codex, exec_command, gemini, prompt, run_shell_command
 from tests.support.machine import HOME, PROJECT, Machine
 
 COMMIT = "git add -A && git -c user.name=A -c user.email=a@example.com commit -qm work"
@@ -47,14 +47,11 @@ def test_an_observed_claude_code_session_has_its_diff_and_its_commit_and_raises_
 @pytest.mark.parametrize("runtime", ["codex", "gemini"])
 def test_the_other_runtimes_commands_are_in_the_diff_and_their_commits_are_found(folder, runtime):
     script = f"echo shell > made.txt && {COMMIT}"
-    command, call = {
-        "codex": (("codex", "exec", "--sandbox", "danger-full-access"), exec_command(script)),
-        "gemini": (("gemini", "--yolo", "-p"), ("run_shell_command", {"command": script})),
-    }[runtime]
+    command, call = {"codex": (codex, exec_command), "gemini": (gemini, run_shell_command)}[runtime]
     with Machine(folder) as machine:
         if runtime == "gemini":
             machine.run("recorderd", "install", runtime)
-        machine.run("recorderd", "run", "--journal", "--", *command, prompt("one"), scripts={"one": [[call], "Done."]})
+        machine.run("recorderd", "run", "--journal", "--", *command("one"), scripts={"one": [[call(script)], "Done."]})
         (origin,) = json.loads(machine.run("recorderd", "blame", "HEAD", "--json").stdout)["origins"]
         patch = machine.run("recorderd", "diff", origin["session"], "--call", origin["line"]).stdout
     assert (origin["link"], changed_lines(patch)) == ("made", ["+shell"])
