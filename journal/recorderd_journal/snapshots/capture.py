@@ -24,6 +24,7 @@ _BATCH_FILES, _BATCH_BYTES = 2000, 16 * limits.MIB  # what a kill can cost
 _WORTH_A_PACK = 100  # files
 _NO_OBJECT = b"0" * 40
 _PLACEHOLDER = b"100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\t%b.recorderd-placeholder\0"
+_CLOSED_FOLDER = b"warning: could not open directory '"
 _MOST_PASSES = 16  # each goes into the repositories that the one before found
 
 
@@ -99,6 +100,9 @@ class Capture:
                 found.get(entry[1:2], found[b"M"]).append(entry[3:])
         ignored = [path for path in found[b"!"] if path.startswith(self._prefix) and path != self._prefix]
         self._left_out = dict.fromkeys(ignored, left_out.IGNORED)
+        for warning in self._git.warnings:
+            if warning.startswith(_CLOSED_FOLDER):
+                self._left_out[warning[len(_CLOSED_FOLDER) :].rpartition(b"': ")[0]] = left_out.UNREADABLE
         nested = [path for path in found[b"?"] if path.endswith(b"/")]
         new = [path for path in found[b"?"] if not path.endswith(b"/")]
         self._update(new, found[b"M"], found[b"D"])

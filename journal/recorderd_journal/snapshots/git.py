@@ -39,6 +39,7 @@ class Git:
     def __init__(self, folder: str, environment: dict[str, str], *options: str) -> None:
         self._command = [find_git(), "-C", folder, *_NO_CODE, *options]
         self._environment = _ALWAYS | environment
+        self.warnings: list[bytes] = []  # of the latest command
 
     def __call__(self, *arguments: str | bytes, given: bytes = b"", may_fail: bool = False) -> bytes:
         """What it printed. With `may_fail`, that is all that is known of a failure."""
@@ -48,9 +49,12 @@ class Git:
             streams = [(os.POSIX_SPAWN_DUP2, file.fileno(), n) for n, file in enumerate((stdin, stdout, stderr))]
             command = [*self._command, *arguments]
             process = os.posix_spawn(command[0], command, self._environment, file_actions=streams)
-            if os.waitpid(process, 0)[1] and not may_fail:
-                stderr.seek(0)
-                said = stderr.read(4096).decode(errors="replace").strip().partition("\n")[0]
+            failed = os.waitpid(process, 0)[1]
+            stderr.seek(0)
+            self.warnings = stderr.read().splitlines()
+            if failed and not may_fail:
+                errors = [line for line in self.warnings if not line.startswith((b"warning: ", b"hint: "))]
+                said = b"".join(errors[:1]).decode(errors="replace")
                 raise GitError(f"git failed: {said or 'it was stopped'}")
             stdout.seek(0)
             return stdout.read()

@@ -18,7 +18,7 @@ from recorderd_journal.snapshots.repository import Repository
 from recorderd_journal.snapshots.store import Store, store_name
 from tests.journal.snapshots.support import files_in
 from tests.journal.support import command, types
-from tests.support import wait_for
+from tests.support import HOOK, need, run, wait_for
 
 KEY = "-----BEGIN OPENSSH " + "PRIVATE KEY-----"
 
@@ -70,6 +70,14 @@ def test_what_is_left_out_is_listed_and_reaches_no_object(project):
     }
     store = session.snapshots()[0].open_store().path
     assert project.sh("git cat-file --batch-all-objects --batch | grep -ac hush || true", store) == "0"
+
+
+def test_what_the_hook_may_not_read_is_listed(project):
+    need("setpriv", root=True)
+    project.sh("mkdir closed; touch closed/f locked open; chmod 0 closed locked")
+    session, unprivileged = project.session(), ("setpriv", "--bounding-set=-dac_override,-dac_read_search")
+    run(*unprivileged, HOOK, input=json.dumps(session.payload("SessionStart")), env=session.env, check=True)
+    assert session.restored() == ({"open": (b"", False)}, {"closed/": "unreadable", "locked": "unreadable"})
 
 
 def test_an_ignored_file_is_kept_just_while_it_is_tracked(project):
