@@ -38,6 +38,11 @@ def prctl(option: int, value: int | bytes) -> None:
     _checked(_libc.prctl(option, ctypes.c_ulong(value) if isinstance(value, int) else value, zero, zero, zero))
 
 
+def shield() -> None:
+    """Keeps the same user's other processes out of the memory and descriptors of this one, and of its forks."""
+    prctl(PR_SET_DUMPABLE, 0)
+
+
 def copy_descriptor(process_id: int, descriptor: int) -> int:
     process = os.pidfd_open(process_id)
     try:

@@ -50,11 +50,6 @@ class Channels(NamedTuple):
     reconnect: Callable[[], socket.socket | None] = lambda: None
 
 
-def shield() -> None:
-    """Keeps the same user's other processes out of the memory and descriptors of this one, and of its forks."""
-    kernel.prctl(kernel.PR_SET_DUMPABLE, 0)
-
-
 class ObservedProcess:
     """The supervisor's side. It has one thread, blocks SIGCHLD, and calls `poll` at each, and twice a second.
 

@@ -15,7 +15,8 @@ from recorderd.daemon.config import Config
 from recorderd.install import locations
 from recorderd.install.runtimes.base import hook_command, hook_program
 from recorderd_boundary.actors import Cast
-from recorderd_boundary.launch import Channels, ObservedCommand, ObservedProcess, shield
+from recorderd_boundary.kernel import shield
+from recorderd_boundary.launch import Channels, ObservedCommand, ObservedProcess
 from recorderd_boundary.observer import Setup
 from recorderd_boundary.seccomp import Refused
 from recorderd_format.errors import BadData

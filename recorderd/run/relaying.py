@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from recorderd.run import nesting
 from recorderd.run.upstreams.base import LOOPBACK, Routing, without_proxy_for_loopback
-from recorderd_boundary.launch import detach, shield
+from recorderd_boundary.kernel import shield
 from recorderd_format import limits
 from recorderd_hook.settings import HookSettings
 
@@ -72,6 +72,8 @@ class Relaying:
         self, hooks: HookSettings, name: str, log: Path, supervisor: socket.socket, daemon: socket.socket
     ) -> NoReturn:
         try:
+            from recorderd_boundary.launch import detach
+
             kept = (self._listener, self._connection, self._spool, supervisor, daemon)
             output = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
             detach(output, *[each.fileno() for each in kept], name=b"recorderd-relay")

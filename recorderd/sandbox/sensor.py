@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from recorderd.control import Control, Sandbox
 from recorderd.run.observing import cast, hook_code
 from recorderd.sandbox.link import SandboxLink
-from recorderd_boundary.launch import Channels, shield
+from recorderd_boundary.kernel import shield
+from recorderd_boundary.launch import Channels
 from recorderd_boundary.observer import Setup
 from recorderd_format.errors import BadData
 from recorderd_format.observations import Surroundings
