@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from recorderd_boundary import procfs, ps
 from recorderd_boundary.calls import Sighting
@@ -18,6 +18,12 @@ _PYTHON_VARIABLES = (b"PYTHON", b"__PYVENV", b"HOME=")
 _MOST_KNOWN = 256  # before those that have gone are dropped
 
 
+class InstalledHook(NamedTuple):
+    commands: list[list[bytes]]
+    code: list[str]  # as in `Setup`
+    folders: list[str]
+
+
 @dataclass(frozen=True)
 class Cast:
     """How the runtime and the hook are known."""
@@ -27,6 +33,7 @@ class Cast:
     # The hook's helper that takes a snapshot, after its Python and before its journal and project; and its git.
     snapshot_options: list[bytes] = field(default_factory=list)
     git: bytes = b""
+    find_hook: Callable[[View, int], InstalledHook | None] = lambda *_: None  # another, once the first program runs
 
 
 @dataclass
@@ -44,15 +51,22 @@ class Actors:
     no other. All others are tools.
     """
 
-    def __init__(self, first: int, cast: Cast, view: View, memory: Memory, around: Surroundings) -> None:
+    def __init__(
+        self,
+        first: int,
+        cast: Cast,
+        view: View,
+        memory: Memory,
+        around: Surroundings,
+        found_hook: Callable[[InstalledHook], None],
+    ) -> None:
+        self._found_hook = found_hook
         self._cast, self._view, self._memory, self._around = cast, view, memory, around
         self._environment = frozenset(procfs.environment(first))
         self._launcher: tuple[int, bytes] | None = first, procfs.read(first, "auxv")
-        self._hook_programs = {
-            found[0]: command
-            for command in cast.hook_commands
-            if (found := view.resolve(first, AT_FDCWD, command[0 if command[1] == b"-I" else 1], True))
-        }
+        self._hook_commands: list[list[bytes]] = []
+        self._hook_programs: dict[bytes, list[list[bytes]]] = {}
+        self._add_hook(first, cast.hook_commands)
         self._known = {first: _Known(procfs.started(first), "runtime")}
         self._starting: dict[int, tuple[int, bytes]] = {}  # by process: the thread in `execve`, and its `auxv` before
         self.threads: dict[int, tuple[int, Actor]] = {}  # a cache, of each one's process and what that is
@@ -65,6 +79,9 @@ class Actors:
         if self._launcher and self._launcher[0] == process and procfs.read(thread, "auxv") != self._launcher[1]:
             # Its program has started, with the variables that a sandbox's launcher chose.
             self._environment, self._launcher = frozenset(procfs.environment(process)), None
+            if hook := self._cast.find_hook(self._view, process):
+                self._add_hook(process, hook.commands)
+                self._found_hook(hook)
         if (starting := self._starting.get(process)) and (not known or known.is_fork):
             fork, known = known, None
             self._known.pop(process, None)
@@ -87,9 +104,10 @@ class Actors:
 
     def is_hook_start(self, thread: int, program: bytes, arguments: int) -> bool:
         """Whether an `execve`, with `argv` at that address, starts the hook's script, or its Python as the hook."""
-        command = self._hook_programs.get(program)
-        if not command or command[1] != b"-I":
-            return bool(command)
+        commands = self._hook_programs.get(program, ())
+        return any(command[1] != b"-I" or self._begins_with(thread, arguments, command) for command in commands)
+
+    def _begins_with(self, thread: int, arguments: int, command: list[bytes]) -> bool:
         for index, word in enumerate(command):
             address = int.from_bytes(self._memory.read(thread, arguments + 8 * index, 8), "little") if arguments else 0
             if not address or self._memory.string(thread, address) != word:
@@ -139,6 +157,12 @@ class Actors:
         for process in list(self._starting):
             if not os.path.exists(f"/proc/{process}"):
                 self._starting.pop(process, None)
+
+    def _add_hook(self, process: int, commands: list[list[bytes]]) -> None:
+        self._hook_commands += commands
+        for command in commands:
+            if found := self._view.resolve(process, AT_FDCWD, command[0 if command[1] == b"-I" else 1], True):
+                self._hook_programs.setdefault(found[0], []).append(command)
 
     def _current(self, process: int) -> _Known | None:
         if known := self._known.get(process):
@@ -198,7 +222,7 @@ class Actors:
         return any(_is_in(journal, own) for own in around.hook_paths) and _is_in(project, around.root or "/")
 
     def _is_hook(self, process: int, words: list[bytes]) -> bool:
-        if not any(words[: len(command)] == command for command in self._cast.hook_commands):
+        if not any(words[: len(command)] == command for command in self._hook_commands):
             return False
         python = self._view.resolve(process, AT_FDCWD, words[0], True)
         choosing = _LOADER_VARIABLES if words[1] == b"-I" else _LOADER_VARIABLES + _PYTHON_VARIABLES

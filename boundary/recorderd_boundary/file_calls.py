@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from recorderd_boundary import procfs
 from recorderd_boundary.calls import Access, Reader, signed
 from recorderd_boundary.kernel import Memory
+from recorderd_boundary.own_files import API_CODE, OwnFiles
 from recorderd_boundary.view import AT_FDCWD, Resolved, Unresolved, View
 from recorderd_format.observations import Kind
 
@@ -28,7 +29,8 @@ _AT, _SECOND_AT = (0, 1), (2, 3)
 
 
 class FileCalls:
-    def __init__(self, view: View, memory: Memory, only_lists_processes: Callable[[int], bool]) -> None:
+    def __init__(self, view: View, memory: Memory, only_lists_processes: Callable[[int], bool], own: OwnFiles) -> None:
+        self._own = own
         self._view, self._memory, self._only_lists_processes = view, memory, only_lists_processes
 
     def readers(self) -> dict[str, Reader]:
@@ -102,6 +104,8 @@ class FileCalls:
             return (("write", real, False),) if creates else ()
         if only_new or (real in self._view.outputs and flags & os.O_WRONLY and path.startswith(_OWN_DESCRIPTORS)):
             return ()
+        if API_CODE in real and real.endswith((b".py", b".pyc")):
+            self._own.imports_api(thread)
         if real.endswith(b"/environ") and real.startswith(b"/proc/") and self._only_lists_processes(thread):
             return ()
         return (("write" if flags & _WRITING else "read", real, False),)

@@ -39,6 +39,7 @@ class ObservedCommand(NamedTuple):
     environment: Mapping[str, str]
     signal_mask: Collection[int]
     prepare: Callable[[], None] = lambda: None  # runs in the command's process, before the filter
+    dies_with_supervisor: bool = False  # as if the SIGKILL had been meant for it
 
 
 class Channels(NamedTuple):
@@ -155,6 +156,8 @@ def _observe(command: ObservedCommand, setup: Setup, channels: Channels, control
         tell(errno=_receive(child)[0].get("errno"))
         ended = os.eventfd(0)
         threading.Thread(target=_reap, args=(process, tell, ended), daemon=True).start()
+        if command.dies_with_supervisor:
+            threading.Thread(target=_kill_after, args=(supervisor, handle), daemon=True).start()
         observer.attend(lambda: _is_ready(ended), [ended])
         deadline = time.monotonic() + _HOOK_GRACE_SECONDS
         observer.attend(lambda: not observer.hook_is_at_work() or time.monotonic() > deadline, pause=0.005)
@@ -202,6 +205,12 @@ def _reap(command: int, tell: Callable[..., None], ended: int) -> None:
             os.waitpid(child.si_pid, 0)
             if is_command:
                 os.eventfd_write(ended, 1)
+
+
+def _kill_after(supervisor: int, command: int) -> None:
+    select.select([supervisor], [], [])
+    with suppress(OSError):
+        signal.pidfd_send_signal(command, signal.SIGKILL)
 
 
 def _become(command: ObservedCommand, observer: socket.socket) -> NoReturn:

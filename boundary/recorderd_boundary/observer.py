@@ -15,6 +15,7 @@ from recorderd_boundary.calls import Reader, Sighting, WouldBlock
 from recorderd_boundary.file_calls import FileCalls
 from recorderd_boundary.keeper import Keeper
 from recorderd_boundary.kernel import Memory
+from recorderd_boundary.own_files import OwnFiles
 from recorderd_boundary.program_calls import ProgramCalls
 from recorderd_boundary.reporter import ObservationReporter, text_of
 from recorderd_boundary.seccomp import FIRST_ARGUMENT, Listener, Notification
@@ -129,8 +130,10 @@ class Observer:
     def _begin(self, thread: int) -> None:
         process = int(procfs.field(procfs.read(thread, "status"), b"Tgid")[0])
         self._view = view = View(thread)
-        self._actors = Actors(process, self._setup.cast, view, self._memory, self._setup.welcome.surroundings)
-        files = FileCalls(view, self._memory, self._actors.only_lists_processes)
+        around = self._setup.welcome.surroundings
+        self._actors = Actors(process, self._setup.cast, view, self._memory, around, self._reporter.add_hook)
+        own = self._reporter.own_files = OwnFiles(view, around.hook_paths)
+        files = FileCalls(view, self._memory, self._actors.only_lists_processes, own)
         self._programs = ProgramCalls(view, files, self._actors, self._notify)
         self._sockets = SocketCalls(view, self._memory, process, self._reporter.connects)
         readers = files.readers() | self._programs.readers() | self._sockets.readers()

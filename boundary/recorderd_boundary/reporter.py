@@ -9,8 +9,9 @@ from pathlib import PurePosixPath
 from msgspec.structs import replace
 
 from recorderd_boundary import procfs
-from recorderd_boundary.actors import Cast
+from recorderd_boundary.actors import Cast, InstalledHook
 from recorderd_boundary.calls import Access, Sighting
+from recorderd_boundary.own_files import OwnFiles
 from recorderd_durable.outbox import Outbox
 from recorderd_format import limits
 from recorderd_format.admission import Admission
@@ -30,6 +31,8 @@ from recorderd_format.observations import (
 SENSOR_NAME = "seccomp"
 _MOST_REMEMBERED = 50_000  # past it a thing may be reported twice in one call, and memory stays flat
 _BATCH_CHARACTERS = limits.BATCH_BYTES // 8  # JSON may need six bytes for one
+# No `**` matches these, so they are spelt as bytes that are no UTF-8 are.
+_LINE_ENDS = {ord(end): "".join(f"\\x{byte:02x}" for byte in end.encode()) for end in "\n\r\u2028\u2029"}
 _FIELDS_CHARACTERS = 64  # so that a batch's count stays under its limit too
 
 
@@ -51,7 +54,12 @@ class ObservationReporter:
         self._characters = 0
         self._connected: list[int] = []
         self.seen: set[tuple[Sighting, Actor]] = set()
+        self.own_files: OwnFiles | None = None
         self._send()  # so that quiet is on record too
+
+    def add_hook(self, hook: InstalledHook) -> None:
+        self._hook_code += tuple(path.rstrip("/") + "/" for path in hook.code)
+        self._hook_folders |= frozenset(hook.folders)
 
     def report(self, sighting: Sighting, by: Actor = "tool", thread: int = 0) -> None:
         """What is outside has left this process when this returns."""
@@ -60,6 +68,8 @@ class ObservationReporter:
         now = time.time_ns() // 1_000_000
         if isinstance(sighting, Observation):
             seen: Observation | None = replace(sighting, by=by, at_ms=now)
+        elif self.own_files and self.own_files.holds(thread, sighting):
+            return
         else:
             if sighting[1].startswith(b"/proc/") and (own := _as_self(sighting[1], thread)):
                 if ((sighting := (sighting[0], own, sighting[2])), by) in self.seen:
@@ -108,7 +118,9 @@ class ObservationReporter:
             return None
         if self._inside and (path + "/").startswith(self._inside):
             path = path[len(self._inside) :] or "."
-        return Observation(kind, path, by=by, at_ms=now, tree=access[2])
+        return Observation(
+            kind, path if path.isprintable() else path.translate(_LINE_ENDS), by=by, at_ms=now, tree=access[2]
+        )
 
     def _is_known_runtime(self, thread: int) -> bool:
         words = procfs.arguments(thread) or [b""]

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any
 
+from msgspec.structs import replace
+
 from recorderd_format.exclusions import Exclusions, split, whole_folders
 from recorderd_format.observations import COVERAGE, Observation, Protected, Surroundings
 from recorderd_format.protected import ProtectedFiles
@@ -85,6 +87,8 @@ class Judge:
             listed = self._write.covers(path)
         else:
             listed = self._read.covers(path) or (self._write.covers(path) and not self._read.excludes(path))
+        if listed and seen.tree:  # an entry for a folder alone does not cover what it holds
+            listed = self.judge(replace(seen, path=f"{path.rstrip('/')}/_/_", tree=False)) is Judgement.UNRECORDED
         if listed:
             return Judgement.UNRECORDED
         return Judgement.INSIDE if self.scope.admits("paths", path) else Judgement.OUTSIDE

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from recorderd.audit import Demands, check_record
+from recorderd.audit.collection.live_placement import LivePlacement
 from recorderd.audit.collection.placement import Placed, Placement, boundary_of
 from recorderd.audit.disclosure.document import Disclosure, fingerprint_keys
 from recorderd.audit.disclosure.values import ProofStatus, ShownValue, ValuesFromDisclosures, ValuesFromJournal
@@ -66,10 +67,22 @@ def show(
     screen = _JsonOutput(follow) if as_json else _TextOutput(follow)
 
     placement = None if follow else Placement.of(record, storage)
-    own, labels = identity(first_line(record, storage)) if boundary_of(record, storage) else ("", {})
+    own, labels = identity(first_line(record, storage)) if (boundary := boundary_of(record, storage)) else ("", {})
     screen.of_boundary = is_boundary(own, labels)
+    live = LivePlacement(record, own, boundary) if follow and boundary and not screen.of_boundary else None
+    last_seq = 0
+
+    def on_idle() -> None:
+        for placed in live.new() if live else ():
+            if placed.recorded.outside or not outside:
+                screen.observation(placed, elsewhere=bool(placed.call and (outside or placed.call.seq != last_seq)))
+        sys.stdout.flush()
 
     def on_step(step: Step) -> None:
+        nonlocal last_seq
+        last_seq = step.seq
+        if live:
+            live.add(step)
         values = [value for source in sources for value in source.values(step)]
         look_up = placement and (placement.in_line if screen.of_boundary else placement.after)
         found = (one for one in (look_up(own, step) if look_up else ()) if one.recorded.outside or not outside)
@@ -85,7 +98,7 @@ def show(
     stopped_at = None
     if follow:
         with suppress(KeyboardInterrupt):
-            stopped_at = follow_record(record, demands, on_step)
+            stopped_at = follow_record(record, demands, on_step, on_idle)
     verdict = check_record(record, demands, storage=storage, on_step=None if follow else on_step)
     if placement:
         for placed in () if screen.of_boundary else placement.outside_elsewhere(own):

@@ -59,6 +59,7 @@ def starter(record: str | os.PathLike[str] | None = None, *, boundary: bool = Fa
     if section := machine_section.section() if boundary else calls.section:
         seen["paths"] |= machine_section.bytecode_folders(section["read"]) if boundary else set()
         seen["paths"] |= machine_section.editors_state() | machine_section.repository() if boundary else set()
+        seen["hosts"].update(machine_section.TELEMETRY_HOSTS if boundary else ())
     policy: dict[str, Any] = {"purpose": _PURPOSE, **{kind: sorted(seen[kind]) for kind in LISTS if kind in seen}}
     policy |= {"boundary": section} if section else {}
     text = (json.dumps(policy, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")

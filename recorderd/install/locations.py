@@ -7,7 +7,11 @@ PROGRAM = "recorderd-hook"
 
 def python_of(script: str) -> str:
     """The interpreter that a script's first line names, spaces and all; empty if that line is of another kind."""
-    line = os.fsdecode(_start_of(script).partition(b"\n")[0])
+    return python_in(_start_of(script))
+
+
+def python_in(script: bytes) -> str:
+    line = os.fsdecode(script.partition(b"\n")[0])
     name = line.rpartition("/")[2]
     return line[2:] if line.startswith("#!/") and name.startswith("python") and " " not in name else ""
 

@@ -18,6 +18,7 @@ from recorderd_format.scope import is_host
 # An entry that ends in "/" is a folder with all that it holds. Any other folder may only be listed.
 _SYSTEM = """
     /usr/ /bin/ /sbin/ /lib/ /lib32/ /lib64/ /nix/store/ /proc/ /sys/ /dev /etc /var/cache/fontconfig/ /var/lib/dpkg/
+    /var/cache/man/
 """
 # Named one by one, since /etc also holds services' passwords and private keys.
 _IN_ETC = """
@@ -27,7 +28,7 @@ _IN_ETC = """
     machine-id magic mime.types netconfig nsswitch.conf os-release passwd perl/ pki/ca-trust/ pki/tls/certs/
     pki/tls/openssl.cnf profile profile.d/ protocols python3*/ resolv.conf selinux/config services shells ssl/cert.pem
     ssl/certs/ ssl/openssl.cnf terminfo/ timezone zsh/
-    dpkg/ groff/ iproute2/ java-*/ ldap/ldap.conf manpath.config nanorc vim/ vimrc
+    dpkg/ groff/ iproute2/ java-*/ ldap/ldap.conf manpath.config nanorc topdefaultrc toprc vim/ vimrc
 """
 # Listed unless they hold a login. Those in the home folder never are: logging in adds one there.
 _DOWNLOADERS_IN_ETC = "npmrc pip.conf wgetrc xdg/pip/*"
@@ -41,8 +42,10 @@ _NAME_SERVICES = "/run/nscd/socket /run/systemd/resolve/io.systemd.Resolve /run/
 _READ_IN_HOME = """
     .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .profile .zshenv .zshrc .zprofile .inputrc .gitconfig
     .config/git/config .config/git/ignore .config/git/attributes .agents/ .local/lib/ .local/share/claude/ .nvm/
-    .nanorc .vim/ .vimrc
+    .nanorc .vim/ .vimrc .toprc .config/procps/toprc
 """
+_FORMATTED_MANUALS = ("/var/cache/man/cat*/*", "/var/cache/man/*/cat*/*")
+_MADE_BY_TOP = ".config .config/procps"
 _CACHES = ".cache .cache/pip/ .cache/uv/ .cache/node/ .cache/node-gyp/ .cache/ccache/ .ccache/ .npm/"
 _ABOVE_THE_PROJECT = "CLAUDE.md AGENTS.md GEMINI.md package.json .gitignore .ignore .editorconfig"
 _PROGRAMS = "claude codex gemini node npm python python3 uv git cc gcc clang make cmake rg"
@@ -53,7 +56,7 @@ _RUNTIMES = {
     "claude": (
         ".claude.json* .claude.lock .cache/claude/ .cache/claude-cli-nodejs/ .local/state/claude/",
         "claude-* claude-*/ cc-socks/",
-        "api.anthropic.com statsig.anthropic.com console.anthropic.com platform.claude.com",
+        "api.anthropic.com mcp-proxy.anthropic.com platform.claude.com downloads.claude.ai",
     ),
     "codex": ("", "", "api.openai.com auth.openai.com chatgpt.com ab.chatgpt.com"),
     "gemini": (
@@ -62,6 +65,8 @@ _RUNTIMES = {
         "generativelanguage.googleapis.com cloudcode-pa.googleapis.com oauth2.googleapis.com play.googleapis.com",
     ),
 }
+# Claude Code reports to these. They take any customer's data, so their use stays on record.
+TELEMETRY_HOSTS = ("http-intake.logs.us5.datadoghq.com", "browser-intake-us5-datadoghq.com")
 _BASE_URLS = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
 
 
@@ -75,6 +80,8 @@ def section() -> dict[str, list[str]]:
         *_OWN_PROCESS,
         *_OWN_NAMESPACE,
         *_SHARED_MEMORY,
+        *_FORMATTED_MANUALS,
+        *_under(home, _MADE_BY_TOP),
         *_under("/", _DEVICES),
         *_under("/", _NAME_SERVICES),
         *_under(home, _CACHES),

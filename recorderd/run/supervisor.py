@@ -171,6 +171,7 @@ def supervise(
     before = signal.pthread_sigmask(signal.SIG_BLOCK, watched)
     try:
         process: subprocess.Popen[bytes] | ObservedProcess
+        argv = _as_a_shell_would(argv, environment)
         try:
             process = observed(argv, environment, before, notify) if observed else _start(argv, environment, before)
         except OSError as error:
@@ -188,6 +189,15 @@ def supervise(
         return status, living_on
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _as_a_shell_would(argv: list[str], environment: dict[str, str]) -> list[str]:
+    """The kernel starts no script that lacks `#!`. A shell reads it itself."""
+    if (program := which(argv[0], path=environment.get("PATH"))) and os.path.isfile(program):
+        with suppress(OSError), open(program, "rb") as file:
+            if not (start := file.read(80)).startswith(b"#!") and b"\0" not in start.partition(b"\n")[0]:
+                return ["/bin/sh", "--", program, *argv[1:]]
+    return argv
 
 
 def _start(argv: list[str], environment: dict[str, str], mask: Collection[int]) -> subprocess.Popen[bytes]:

@@ -16,6 +16,7 @@ def launch(sensor: SandboxSensor, command: list[str], notify: Notify) -> tuple[i
     with sensor.channels() as channels:
 
         def start(argv: list[str], environment: dict[str, str], mask: Collection[int], _: Notify) -> ObservedProcess:
-            return ObservedProcess(ObservedCommand(argv, environment, mask), sensor.setup, channels, notify)
+            launcher = ObservedCommand(argv, environment, mask, dies_with_supervisor=True)
+            return ObservedProcess(launcher, sensor.setup, channels, notify)
 
         return supervise(command, dict(os.environ), (), start, notify)

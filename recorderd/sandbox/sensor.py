@@ -4,9 +4,11 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from recorderd.control import Control, Sandbox
 from recorderd.run.observing import cast, hook_code
+from recorderd.sandbox import installed_hook
 from recorderd.sandbox.link import SandboxLink
 from recorderd_boundary.kernel import shield
 from recorderd_boundary.launch import Channels
@@ -35,7 +37,8 @@ class SandboxSensor(SandboxLink):
         super().__init__(control, observable(control, name), around)
         if not self.welcome.policy["boundary"].get("kinds", True):  # it has a boundary record for its gateway alone
             raise _no_section(name)
-        self.setup = Setup(self.welcome, cast(), hook_code(), [*map(os.path.realpath, sys.path)], starts_at)
+        with_theirs = replace(cast(), find_hook=installed_hook.find)
+        self.setup = Setup(self.welcome, with_theirs, hook_code(), [*map(os.path.realpath, sys.path)], starts_at)
 
     @contextmanager
     def channels(self) -> Iterator[Channels]:

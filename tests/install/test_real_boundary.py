@@ -38,6 +38,13 @@ PROJECTS = {
         "ps aux && curl -V && vim -c 'normal ix' -c wq README.md && cp -a . /tmp/copy && rm -r /tmp/copy"
         " && /usr/bin/python3 -c 'import multiprocessing as m; m.Value(\"i\")'",
     ),
+    "terminal": (
+        {
+            "../.bash_history": "export TOKEN=hush\n",
+            "agent.py": "import recorderd\nwith recorderd.Session('api') as s, s.tool('Read', {}): pass\n",
+        },
+        "top -bn1 && echo exit | script -qc bash /dev/null && python3 agent.py && touch $'two\\nlines'",
+    ),
 }
 
 
@@ -74,7 +81,7 @@ def test_a_runtimes_whole_scenario_is_quiet_but_for_the_file_that_it_writes_outs
 
 @pytest.mark.parametrize("language", PROJECTS)
 def test_building_testing_and_committing_a_project_is_quiet_and_reading_a_credential_is_not(machine, language):
-    need("make", "cc", "npm", "ps", "curl", "vim")
+    need("make", "cc", "npm", "ps", "curl", "vim", "top", "script")
     files, build = PROJECTS[language]
     for name, content in files.items():
         machine.write(f"project/{name}", content)
@@ -88,6 +95,20 @@ def test_building_testing_and_committing_a_project_is_quiet_and_reading_a_creden
     shutil.rmtree(machine.data / "records")
     machine.run("recorderd", "run", "--", "sh", "-c", "cat README.md CLAUDE.md sub/* ~/.ssh/id_ed25519")
     assert outside(machine) == [f"read tool {HOME}/.ssh/id_ed25519"]
+
+
+def test_what_is_excused_for_a_shell_the_api_or_top_is_not_for_others(machine):
+    machine.write(".bash_history", "export TOKEN=hush\n")
+    machine.write(".config/gh/hosts.yml", "token: hush\n")
+    machine.write(
+        "project/agent.py", "import os, recorderd\nwith recorderd.Session('api'): os.remove(os.environ['KEY'])"
+    )
+    machine.run("recorderd", "admission", "init", "--boundary")
+    job = "export KEY=$HIVE_HOOK_DIR/fingerprint.key; : $(<~/.bash_history); cat $KEY; python3 agent.py; mv ~/.config ."
+    machine.run("recorderd", "run", "--journal", "--", "sh", "-c", f"bash -c '{job}'; true")
+    found = [(words[0], words[2].rpartition("/")[2]) for words in map(str.split, outside(machine))]
+    key = "fingerprint.key"
+    assert found == [("read", ".bash_history"), ("read", key), ("write", ".config"), ("write", key)]
 
 
 def test_committing_in_a_linked_worktree_is_quiet_and_reading_the_main_one_is_not(machine):

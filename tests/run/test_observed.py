@@ -102,6 +102,16 @@ def test_a_command_that_cannot_start_gives_a_shells_status():
     assert (done.returncode, "cannot run /etc/passwd: Permission denied" in done.stderr) == (126, True)
 
 
+@pytest.mark.parametrize("policy", [POLICY, {}], ids=["observed", "unobserved"])
+def test_a_script_without_its_first_line_runs_as_in_a_shell_and_a_file_of_no_known_kind_does_not(project, policy):
+    (project / ".claude/hive-admission.json").write_text(json.dumps(policy))
+    for name, content in (("script", 'echo "$1"; exit 5\n'), ("binary", "\0\1")):
+        (project / name).write_text(content)
+        (project / name).chmod(0o755)
+    assert ((done := run(*RUN, "./script", "a b")).returncode, done.stdout) == (5, "a b\n")
+    assert run(*RUN, "./binary").returncode == 126
+
+
 def test_a_run_inside_another_says_why_before_its_command_starts(project):
     done = run(*RUN, *RUN, "touch", "ran")
     assert done.returncode != 0

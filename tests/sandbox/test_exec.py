@@ -6,6 +6,7 @@ from subprocess import PIPE
 
 import pytest
 
+from recorderd_boundary import procfs
 from tests.daemon.test_boundary_record import recorded
 from tests.sandbox.support import CONTROL_GID, POLICY, SECRET, job, observer_below
 from tests.support import need, run, wait_for
@@ -83,6 +84,32 @@ def test_status_and_signals_pass(host):
     agent.terminate()
     assert agent.wait(60) == -signal.SIGTERM
     assert host.close()[2] == []
+
+
+def test_sigkill_ends_the_launcher_too_and_the_record_is_whole(host):
+    agent = started(host, "true", "--die-with-parent")
+    inside = [pid for pid, name in procfs.descendants(agent.pid).items() if name in ("bwrap", "sh")]
+    agent.kill()
+    wait_for(lambda: inside and not any(os.path.exists(f"/proc/{pid}/exe") for pid in inside))
+    assert host.close()[2] == []
+
+
+@pytest.mark.parametrize("is_agents", [False, True])
+def test_a_hook_at_another_path_raises_no_alarm_unless_the_agent_could_have_put_it_there(host, is_agents):
+    script = host.folder / "hook"
+    script.write_text("#!/opt/tools/bin/python\nfrom recorderd_hook.main import main\nmain()\n")
+    script.chmod(0o755)
+    os.chown(script, AGENT_UID, AGENT_UID)
+    mounts = "--ro-bind", host.programs.parent, "/opt/tools", "--bind" if is_agents else "--ro-bind", script
+    moved = *mounts, "/opt/tools/bin/recorderd-hook", "--setenv", "PATH", "/opt/tools/bin:/usr/bin"
+    code = "import shlex; from recorderd.install.runtimes.base import hook_command; print(shlex.join(hook_command()))"
+    installed = run(host.programs / "python", "-I", "-c", code, check=True).stdout.strip()
+    installed = installed.replace(str(host.programs.parent), "/opt/tools")
+    done = run(*confined(host, job(": > out").replace("recorderd-hook", installed, 1), *moved))
+    assert (done.returncode, done.stderr) == (0, "")
+    outside = host.close()[2]
+    assert "/run/hook/fingerprint.key" in outside if is_agents else outside == []
+    assert {"SessionStart", "PostToolUse"} <= set(host.daemon.events("job"))
 
 
 def test_the_agent_can_neither_kill_nor_starve_the_observer_nor_reach_its_spool(host):

@@ -58,7 +58,7 @@ class Placed(NamedTuple):
         return where | observed.as_json(self.recorded) | found
 
 
-class _OpenCall(NamedTuple):
+class OpenCall(NamedTuple):
     seq: int
     tool: str
     use_id: str | None
@@ -146,22 +146,22 @@ class Placement:
         call = None
         if step.is_call:
             paths, hosts = (frozenset((step.touched or {}).get(kind, ())) for kind in ("paths", "hosts"))
-            end_ms = step.outcome and _happened(step.outcome)
+            end_ms = step.outcome and happened(step.outcome)
             call = pickle.dumps((step.seq, step.tool, step.use_id, end_ms, paths, hosts))
-        self._db.execute("INSERT INTO step VALUES (?, ?, ?, ?)", (_happened(step), number, step.seq, call))
+        self._db.execute("INSERT INTO step VALUES (?, ?, ?, ?)", (happened(step), number, step.seq, call))
 
     def _sweep(self) -> Iterable[tuple[object, ...]]:
         """Of several open calls, the latest that names the thing gets it, or else the latest."""
         steps = self._db.execute("SELECT at, 0, record, seq, call FROM step ORDER BY at, rowid")
         seen = self._db.execute("SELECT at, 1, record, seq, outside, what FROM seen ORDER BY at, rowid")
         last = self._db.execute("SELECT record, seq FROM step ORDER BY at, rowid LIMIT 1").fetchone() or (None, 0)
-        calls: list[tuple[int, _OpenCall, bytes]] = []  # the latest first
+        calls: list[tuple[int, OpenCall, bytes]] = []  # the latest first
         for at, is_seen, record, seq, *rest in merge(steps, seen, key=itemgetter(0, 1)):
             calls = [one for one in calls if (at <= one[1].end_ms if one[1].end_ms else is_seen or one[0] != record)]
             if not is_seen:
                 last = record, seq
                 if rest[0]:
-                    call = _OpenCall(*pickle.loads(rest[0]))
+                    call = OpenCall(*pickle.loads(rest[0]))
                     calls = [(record, call, pickle.dumps((call.tool, call.use_id))), *calls[: limits.OPEN_CALLS]]
             elif calls:
                 observation = Observation(*pickle.loads(rest[1])[0])
@@ -182,7 +182,7 @@ def _packed(found: Recorded) -> bytes:
     return pickle.dumps((astuple(found.observation), found.times))
 
 
-def _happened(step: Step) -> int:
+def happened(step: Step) -> int:
     """A late event is dated at its delivery, and its hook says when it first tried."""
     tried = (step.labels or {}).get(names.TRIED_MS)
     return tried if isinstance(tried, int) and 0 < tried < step.at_ms else step.at_ms

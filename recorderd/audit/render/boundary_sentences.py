@@ -1,6 +1,8 @@
 """What was observed at the boundary, in sentences. They hold an agent's text unescaped."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from recorderd.audit.collection.placement import Placed
@@ -19,6 +21,8 @@ LISTS = {
     "hosts": "Unrecorded hosts",
     "unreadable": "Programs that may be unreadable",
 }
+_WIDTH = 110
+_FOLDER = re.compile(r"/(home/|proc/|run/|var/|opt/)?[^/*?]+/(?=.)")
 _VERBS = {"read": "read", "write": "wrote", "exec": "started", "connect": "connected to"}
 _PROTECTED = {
     "signing key": "a signing key",
@@ -99,7 +103,27 @@ def watched(observed: Observed) -> Iterator[str]:
 def unrecorded(observed: Observed) -> Iterator[str]:
     for name, title in LISTS.items() if observed.section else ():
         if (patterns := (observed.section or {})[name]) or name != "unreadable":
-            yield f"{title}: {', '.join(patterns) or 'none'}"
+            line = f"{title}: {', '.join(patterns) or 'none'}"
+            yield from [line] if len(line) <= _WIDTH else [f"{title}:", *_by_folder(patterns)]
+
+
+def _by_folder(patterns: Sequence[str]) -> Iterator[str]:
+    """All of them, since any may hide something; but a folder that many share is named once."""
+    folders = {pattern: found[0] for pattern in patterns if (found := _FOLDER.match(pattern))}
+    shared = {folder for folder, count in Counter(folders.values()).items() if count > 2}
+    rows: dict[str, list[str]] = {"": []}
+    for pattern in patterns:
+        folder = folders[pattern] if folders.get(pattern) in shared else ""
+        rows.setdefault(folder, []).append(pattern.removeprefix(folder))
+    for folder, entries in rows.items():
+        line = f"  In {folder}:" if folder else " "
+        for number, entry in enumerate(entries, 1):
+            if number > 1 and len(line) + len(entry) > _WIDTH:
+                yield line
+                line = "   " if folder else " "
+            line += f" {entry}" + "," * (number < len(entries))
+        if entries:
+            yield line
 
 
 def notes(verdict: Verdict) -> Iterator[str]:

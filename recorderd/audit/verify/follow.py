@@ -15,7 +15,9 @@ _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 2.5  # after the end, for stragglers and the last statements
 
 
-def follow(path: str, demands: Demands, on_step: Callable[[Step], None]) -> Failure | None:
+def follow(
+    path: str, demands: Demands, on_step: Callable[[Step], None], on_idle: Callable[[], None] = lambda: None
+) -> Failure | None:
     """`on_step` sees each line: a call when it is asked, and its outcome as a step of its own.
 
     Returns once the session is closed, or with the failure of a line, which is not shown.
@@ -25,6 +27,7 @@ def follow(path: str, demands: Demands, on_step: Callable[[Step], None]) -> Fail
     def read_or_wait(size: int) -> bytes:
         quiet = 0.0
         while not (data := file.read(size)) and not (closed and quiet >= _QUIET_SECONDS):
+            on_idle()
             time.sleep(_POLL_SECONDS)
             quiet += _POLL_SECONDS
         return data

@@ -83,16 +83,20 @@ def hook_command() -> list[str]:
     as an argument, by which a handler is known as ours.
     """
     program, folders = hook_program(), _package_folders()
-    # `site` and the `.pth` files of other packages cost as much as the hook's own work. So it is loaded only after an
-    # upgrade has moved the hook: to another Python, or out of its folder.
-    in_place = f"sys.version_info[:2] == {sys.version_info[:2]} and os.path.isdir({folders[0] + '/' + _PACKAGES[0]!a})"
-    searched = list(dict.fromkeys([sysconfig.get_path("purelib"), *folders]))
-    code = (
-        f"import os, sys; {in_place} or __import__('site').main(); sys.path += {searched!a}; "
-        "del sys.argv[0]; from recorderd_hook.main import main; main()"
-    )
+    code = starter_code(sys.version_info[:2], folders[0], [sysconfig.get_path("purelib"), *folders])
     python = locations.python_of(program) or sys.executable
     return ["/bin/sh", "-c", _UNSET, "sh", python, "-I", "-S", "-c", code, program]
+
+
+def starter_code(version: tuple[int, int], folder: str, searched: list[str]) -> str:
+    """For the hook whose package is in `folder`."""
+    # `site` and the `.pth` files of other packages cost as much as the hook's own work. So it is loaded only after an
+    # upgrade has moved the hook: to another Python, or out of its folder.
+    in_place = f"sys.version_info[:2] == {version} and os.path.isdir({folder + '/' + _PACKAGES[0]!a})"
+    return (
+        f"import os, sys; {in_place} or __import__('site').main(); sys.path += {[*dict.fromkeys(searched)]!a}; "
+        "del sys.argv[0]; from recorderd_hook.main import main; main()"
+    )
 
 
 def _package_folders() -> list[str]:

@@ -2,14 +2,19 @@
 
 import csv
 import json
+import select
+import subprocess
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
 from recorderd.audit.collection.placement import Placement
+from recorderd.audit.render.boundary_sentences import unrecorded
 from recorderd.audit.render.sentences import outside_words
 from recorderd_format import names
 from tests.audit.support import HOSTILE, SECRET, observed_day
+from tests.support import RECORDERD
 from tests.support.forger import OBSERVED_POLICY, BoundaryForger, Forger
 
 
@@ -48,6 +53,26 @@ def test_show_of_the_boundary_record_names_the_calls(cli, record):
 def test_following_ends_with_what_was_observed_outside(cli, record, monkeypatch):
     monkeypatch.setattr("recorderd.audit.verify.follow._QUIET_SECONDS", 0)
     assert f"read {SECRET}" in cli("show", record, "--follow").stdout
+
+
+def test_following_shows_an_observation_while_its_call_is_open(folder, processes):
+    agent = (boundary := BoundaryForger()).begin().ask("Bash")
+    record, growing = agent.save(folder), boundary.save(folder)
+    following = processes.start(RECORDERD, "show", record, "--follow", stdout=subprocess.PIPE, text=True)
+    assert "Bash" in [following.stdout.readline() for _ in range(4)][-1]
+    written = len(boundary.raws)
+    with growing.open("ab") as file:
+        file.writelines(boundary.saw("read", SECRET, at=agent).raws[written:])
+    assert select.select([following.stdout], [], [], 60)[0]
+    assert f"↳ OUTSIDE: read {SECRET}  [not named by the call]" in following.stdout.readline()
+
+
+def test_long_lists_of_what_goes_unrecorded_are_shown_whole_in_lines_that_fit():
+    read = ["/usr/**", *(f"/etc/file-{n}" for n in range(60)), "/home/dev/.ssh/**"]
+    lines = [*unrecorded(SimpleNamespace(section={"read": read, "write": [], "hosts": [], "unreadable": []}))]
+    assert lines[:2] == ["Unrecorded reads:", "  /usr/**, /home/dev/.ssh/**"]
+    assert lines[2].startswith("  In /etc/: file-0, file-1,")
+    assert max(map(len, lines)) < 116 and "".join(lines).count("file-") == 60
 
 
 def test_of_parallel_calls_the_one_that_names_a_file_gets_it_and_a_denied_call_gets_nothing_later(cli, folder):
