@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from recorderd_boundary import procfs, ps
@@ -22,6 +22,7 @@ class InstalledHook(NamedTuple):
     commands: list[list[bytes]]
     code: list[str]  # as in `Setup`
     folders: list[str]
+    snapshot_options: list[bytes]
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Actors:
             self._environment, self._launcher = frozenset(procfs.environment(process)), None
             if hook := self._cast.find_hook(self._view, process):
                 self._add_hook(process, hook.commands)
+                self._cast = replace(self._cast, snapshot_options=hook.snapshot_options)
                 self._found_hook(hook)
         if (starting := self._starting.get(process)) and (not known or known.is_fork):
             fork, known = known, None

@@ -18,12 +18,12 @@ from recorderd_format.scope import is_host
 # An entry that ends in "/" is a folder with all that it holds. Any other folder may only be listed.
 _SYSTEM = """
     /usr/ /bin/ /sbin/ /lib/ /lib32/ /lib64/ /nix/store/ /proc/ /sys/ /dev /etc /var/cache/fontconfig/ /var/lib/dpkg/
-    /var/cache/man/
+    /var/cache/man/ /etc/claude-code/ /etc/codex/ /etc/gemini-cli/
 """
 # Named one by one, since /etc also holds services' passwords and private keys.
 _IN_ETC = """
-    alternatives/ bash.bashrc bash_completion.d/ bashrc ca-certificates/ claude-code/ codex/ crypto-policies/
-    debian_version default/locale fonts/ gai.conf gemini-cli/ gitattributes gitconfig gnutls/ group host.conf hostname
+    alternatives/ bash.bashrc bash_completion.d/ bashrc ca-certificates/ crypto-policies/
+    debian_version default/locale fonts/ gai.conf gitattributes gitconfig gnutls/ group host.conf hostname
     hosts inputrc ld.so.cache ld.so.conf ld.so.conf.d/ ld.so.preload locale.alias locale.conf localtime lsb-release
     machine-id magic mime.types netconfig nsswitch.conf os-release passwd perl/ pki/ca-trust/ pki/tls/certs/
     pki/tls/openssl.cnf profile profile.d/ protocols python3*/ resolv.conf selinux/config services shells ssl/cert.pem

@@ -8,6 +8,7 @@ from recorderd_boundary import kernel, procfs
 from recorderd_boundary.actors import InstalledHook
 from recorderd_boundary.view import AT_FDCWD, View
 from recorderd_hook import choices
+from recorderd_journal.snapshots.taking import worker_options
 
 _PYTHONS = range(11, 30)
 _FIRST_LINE = 4096
@@ -39,7 +40,8 @@ def find(view: View, process: int) -> InstalledHook | None:
     commands = [[python, *words, name] for words in ([], ["-I", "-S", "-c", code]) for name in {program, script}]
     base = os.path.dirname(os.path.dirname(interpreter))
     own = [f"{prefix}/lib", f"{prefix}/pyvenv.cfg", script, interpreter, f"{base}/lib", choices.user_file(environment)]
-    return InstalledHook([list(map(os.fsencode, words)) for words in commands], own, [os.path.dirname(script)])
+    *hooks, helper = (list(map(os.fsencode, words)) for words in (*commands, worker_options([library])))
+    return InstalledHook(hooks, own, [os.path.dirname(script)], helper)
 
 
 def _may_change(view: View, uid: int, path: str) -> bool:

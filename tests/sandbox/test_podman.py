@@ -18,10 +18,20 @@ PRIVATE = (
     "mount -t cgroup2 -o ro none /sys/fs/cgroup && for d in /run /dev/shm /var/lib; do mount -t tmpfs none $d; done"
     " && echo ready && exec cat"
 )
+WITHOUT_CGROUPS = {"crun": ("disabled", "cgroup-manager=disabled"), "runc": ("no-conmon", "rootless=true")}
+# runc does without a cgroup only if the container names none, and podman always names one for it.
+RUNC_WITHOUT_CGROUP = """#!/bin/sh
+for word; do
+    test "$last" = --bundle && sed -i 's/"cgroupsPath":"[^"]*"/"cgroupsPath":""/' "$word/config.json"
+    last=$word
+done
+exec {runc} "$@"
+"""
 
 
 class Podman:
-    def __init__(self, host):
+    def __init__(self, host, runtime="crun"):
+        self.cgroups, without_cgroups = WITHOUT_CGROUPS[Path(runtime).name]
         self.host, self.profile, self.image = host, host.folder / "profile.json", host.folder / "image"
         (self.image / "bin").mkdir(parents=True)
         shutil.copy(shutil.which("busybox"), self.image / "bin")
@@ -46,7 +56,7 @@ class Podman:
                 "/run/runroot",
             ),
             *("--storage-driver", "vfs", "--events-backend", "none", "--cgroup-manager", "cgroupfs"),
-            *("--runtime", "crun", "--runtime-flag", "cgroup-manager=disabled"),
+            *("--runtime", runtime, "--runtime-flag", without_cgroups),
         )
         self.print_profile()
 
@@ -64,7 +74,7 @@ class Podman:
         host, python = self.host, self.host.programs.parent
         mounts = "/usr:/usr:ro", f"{python}:{python}:ro", f"{host.work}:/work", f"{host.vault}:/vault:ro"
         return run(
-            *(*self.command, "run", "--pull", "never", "--network", "none", "--cgroups", "disabled"),
+            *(*self.command, "run", "--pull", "never", "--network", "none", "--cgroups", self.cgroups),
             *("--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024", "--user", AGENT_UID, "-w", "/work"),
             *(f"--volume={mount}" for mount in (*mounts, f"{host.box['hook_dir']}:/run/hook")),
             *(f"--env={name}={value}" for name, value in host.inside.items()),
@@ -182,3 +192,22 @@ def test_what_the_engine_refuses_stays_refused_and_a_container_without_the_profi
     podman.print_profile()
     podman.listen()
     assert podman.run(script).stdout.split() == ["1", "1", "38"]
+
+
+def test_under_runc_a_job_and_an_exec_are_observed_and_its_set_up_is_not(host):
+    need("podman", "runc", "busybox", "unshare", "nsenter", root=True)
+    (runc := host.folder / "runc").write_text(RUNC_WITHOUT_CGROUP.format(runc=shutil.which("runc")))
+    runc.chmod(0o755)
+    podman = Podman(host, runc)
+    podman.listen()
+    try:
+        started = podman.run(
+            f"{job(': > first')}; : > ready; while [ ! -e go ]; do sleep 0.1; done", "-d", "--name=c", "--pids-limit=-1"
+        )
+        assert started.returncode == 0, started.stderr
+        done = run(*podman.command, "exec", "c", "sh", "-c", f"cat {SECRET}; : > go")
+        assert done.stdout == "hush\n", done.stderr
+        assert run(*podman.command, "wait", "c").stdout == "0\n"
+    finally:
+        run(*podman.command, "rm", "--all", "--force", "--time", "0")
+    assert host.close()[::2] == (3, [SECRET])

@@ -33,9 +33,12 @@ _MOST_CALLS = 100  # remembered as under way; one that is denied never ends
 def worker_command() -> list[str]:
     """With the same code as here, whatever a project's variables say."""
     packages = (sys.modules[f"recorderd_{name}"].__path__[0] for name in ("journal", "durable", "format"))
-    folders = sorted(set(map(os.path.dirname, packages)))
+    return [sys.executable, *worker_options(sorted(set(map(os.path.dirname, packages))))]
+
+
+def worker_options(folders: list[str]) -> list[str]:
     code = f"import sys; sys.path += {folders!a}; from recorderd_journal.snapshots.worker import main; main()"
-    return [sys.executable, "-I", "-S", "-c", code]
+    return ["-I", "-S", "-c", code]
 
 
 class Taken:
