@@ -27,7 +27,7 @@ READ, WRITE, FOLDER = f"read {SECRET}", f"write {SECRET}", "read ../outside"
         ("open(secret)", {READ}),
         ("open(secret, 'r+')", {WRITE}),
         ("os.open(secret, os.O_RDONLY | os.O_TRUNC)", {WRITE}),
-        ("open('héllo \\n', 'w'); open(b'\\xff', 'w')", {"write héllo \n", "write \\xff"}),
+        ("open('héllo \\n', 'w'); open(b'\\xff', 'w')", {"write héllo \\x0a", "write \\xff"}),
         ("os.listdir('.'); os.listdir('..//outside/./')", {"read .", FOLDER}),
         ("os.open('secret', 0, dir_fd=os.open('../outside', os.O_PATH))", {READ}),
         ("os.chdir('../outside'); open('secret')", {READ}),
