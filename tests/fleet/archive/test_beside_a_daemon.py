@@ -1,6 +1,7 @@
 """Sessions that go on while their records are archived, or afterwards."""
 
 import json
+import signal
 import threading
 from itertools import count
 
@@ -14,7 +15,7 @@ from recorderd_durable.paths import SPOOL_NAME
 from tests.daemon.test_boundary_record import batch, read
 from tests.daemon.test_run_boundary import Run
 from tests.fleet.archive.archiving import archive, members, packs, traces
-from tests.support import recorderd, wait_for
+from tests.support import HOOK, RECORDERD, need, recorderd, wait_for
 from tests.support.attested import Attested
 from tests.support.daemon import Daemon, Wire, labels, lines_of, message
 from tests.support.relay import Relay
@@ -112,6 +113,22 @@ def test_a_record_that_goes_on_between_packing_and_removal_stays(daemon, to, mon
     assert_intact(to)
 
 
+def test_a_record_that_goes_just_as_the_daemon_opens_it_is_followed_without_an_alarm(daemon, processes, folder, to):
+    need("strace", root=True)
+    session(daemon)
+    (trace := folder / "trace").touch()
+    stopping = "-P", daemon.record(), "-e", "trace=openat", "-e", "inject=openat:signal=STOP:when=2"  # to write to it
+    processes.start("strace", "-qq", "-o", trace, *stopping, "-p", daemon.process.pid)
+    wait_for(lambda: daemon.process.send_signal(signal.SIGWINCH) or "SIGWINCH" in trace.read_text())
+    with daemon.connect() as wire:
+        wire.send(message("SessionStart"))
+        wait_for(lambda: "stopped by SIGSTOP" in trace.read_text())
+        assert "O_RDWR" in trace.read_text() and archive(daemon.data, to, remove=True) == {"s.jsonl": "removed"}
+        daemon.process.send_signal(signal.SIGCONT)
+        assert wire.answer() == {"ok": True, "seq": 1}
+    assert labels(daemon.lines("s~2")[0])["follows_count"] == 5 and Control(daemon.control).health()["ok"]
+
+
 def test_no_event_is_refused_or_lost_while_its_sessions_are_removed_again_and_again(daemon, to, monkeypatch):
     def work():
         with daemon.connect() as wire:
@@ -170,6 +187,14 @@ def test_a_run_keeps_its_records_and_a_hook_that_outlives_it_is_recorded_without
     assert "Stop" in [line["event"] for line in lines_of(data / "records/s~2.jsonl")]
     assert set(archive(data, to, remove=True).values()) == {"removed"} and traces(data) == []
     assert_intact(to)
+
+
+def test_a_real_run_reports_on_a_session_that_was_archived_while_it_ran(folder, to):
+    end = json.dumps({"session_id": "s", "hook_event_name": "SessionEnd"})
+    script = 'echo "$1" | "$2" && "$2" --flush && "$3" archive "$4" --to "$5" --remove'
+    done = recorderd("run", "--", "sh", "-c", script, "sh", end, HOOK, RECORDERD, DataFolder().root, to, cwd=folder)
+    assert (done.returncode, "kept until the run" in done.stdout, "s.jsonl" in done.stderr) == (0, True, True), done
+    assert archive(DataFolder().root, to, remove=True) == {"s.jsonl": "removed"}
 
 
 def test_a_damaged_ledger_stops_no_recording(daemon, to):
