@@ -23,7 +23,7 @@ def _id(number: int) -> str:
 
 
 def _write_loose(folder: Path, start: int) -> None:
-    """Three files and 12 KB for each session, as a small real one has. Few lines hold them, to keep the set-up short."""
+    """Three files and 12 KB for each session, as a small real one has. Few lines hold them, for a short set-up."""
     forgers = [Forger(_id(number)) for number in range(start, start + PART)]
     for number, forger in enumerate(forgers, start):
         host = f"h{number % 500}.example.org" if number > start else WANTED

@@ -1,5 +1,7 @@
 """`recorderd ls`."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -75,6 +77,7 @@ def ls(
     print_not_checked(overview.unpinned(totals, demands) if rows and not as_json else ())
     print_not_checked([*overview.other_keys(totals), *(overview.passed_over(totals) if named else ())])
     warn(*totals.warnings)
+    atexit.register(gc.freeze)  # or a tenth of the time would go on collecting garbage at the exit
     sys.exit(int(totals.exit_code == 1))
 
 

@@ -12,6 +12,7 @@ from recorderd.cli.printing import print_json, print_result, print_table, warn
 from recorderd.control import Control, Sandbox
 from recorderd.daemon.config import read_admission
 from recorderd_format import limits
+from recorderd_format.errors import Unreachable
 
 
 @click.group(commands=[sandbox_observer.exec_, sandbox_observer.profile, sandbox_observer.listen])
@@ -106,8 +107,15 @@ def _row(sandbox: Sandbox) -> list[str]:
 @click.argument("name", required=False)
 @with_control
 def watch(control: Control, name: str | None) -> None:
-    """Print each call outside an admission as it happens, one JSON line each."""
+    """Print each call outside an admission as it happens, one JSON line each.
+
+    It ends when the daemon stops. `recorderd events --follow --cursor FILE` goes on, and misses nothing.
+    """
     calls = control.watch(name)
     click.echo(f"Watching {name or 'all sandboxes'}.", err=True)
-    for call in calls:
-        print_json(call)
+    try:
+        for call in calls:
+            print_json(call)
+    except Unreachable as error:
+        advice = "To miss no call across restarts, use `recorderd events --follow --cursor FILE`"
+        raise Unreachable(f"{error} {advice}") from None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from recorderd.audit.packs.scratch import Scratch
+from recorderd.audit.packs.scratch import Place, Scratch
 
 _CHUNK = 1000
 
@@ -14,8 +14,15 @@ class SpooledRows:
     """Can be read many times, and does not grow in memory."""
 
     def __init__(self, rows: Iterable[Any]) -> None:
-        self._scratch, rest = Scratch(), iter(rows)
-        self._chunks = [self._scratch.put(marshal.dumps(chunk)) for chunk in iter(lambda: [*islice(rest, _CHUNK)], [])]
+        self._scratch, rest, has_room = Scratch(), iter(rows), True
+        self._chunks: list[Place] = []
+        while chunk := list(islice(rest, _CHUNK)):
+            data = marshal.dumps(chunk)
+            try:
+                self._chunks.append(self._scratch.put(data) if has_room else data)
+            except OSError:  # a full disk is no reason to give no answer
+                self._chunks.append(data)
+                has_room = False
 
     def __bool__(self) -> bool:
         return bool(self._chunks)

@@ -13,17 +13,18 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
+
+from recorderd.audit.packs.layout import write_pack
 from recorderd.fleet.feed.cursor import open_cursor
 from recorderd.fleet.feed.feed import Feed
 from recorderd.fleet.feed.json_lines import JsonSink
-
-from recorderd.audit.packs.layout import write_pack
 from recorderd_format import names
 from recorderd_format.errors import RecorderdError
 from tests.audit.support import HOSTILE, SECRET, observed_day, tamper
 from tests.support import RECORDERD, recorderd, run, wait_for
 from tests.support.daemon import Daemon, lines_of
 from tests.support.forger import POLICY, RECORDER, BoundaryForger, Forger
+from tests.support.minio import Minio
 from tests.support.users import STRANGER_UID, as_user
 
 
@@ -76,14 +77,15 @@ def test_each_line_is_one_event_with_its_sessions_labels_and_whether_it_was_outs
 
 def test_a_torn_line_waits_and_lines_that_a_crash_took_back_do_not_hide_their_replacements(records, feed):
     before = Forger("a").call()
-    after = before.rebuilt(list.pop).add(names.TORN_TAIL)
+    after = before.rebuilt(list.pop).add(names.TORN_TAIL, labels={names.LOST: 2})
     whole = (record := before.save(records)).read_bytes()
     record.write_bytes(whole[:-30])
     assert places(feed()) == [("a", 0), ("a", 1), ("a", 2)]
     record.write_bytes(whole)
     assert places(feed()) == [("a", 3)]
     after.save(records)
-    assert [event["id"] for event in feed()] == [line["hash"] for line in lines_of(record)]
+    again = feed()
+    assert [event["id"] for event in again] == [line["hash"] for line in lines_of(record)] and again[3]["lost"] == 2
     record.write_bytes(b"\xef\xbb\xbf" + b"".join(after.close().raws).replace(b"\n", b"\r\n\r\n"))
     assert places(feed()) == [("a", 4), ("a", 5)]
 
@@ -149,8 +151,11 @@ def test_a_reader_follows_a_daemon_through_restarts_of_both_and_reads_nothing_wh
 
     daemon.send("SessionStart")
     following = follow()
+    watch = processes.start(RECORDERD, "sandbox", "watch", "--dir", daemon.data, stderr=subprocess.PIPE, text=True)
+    assert "Watching" in watch.stderr.readline()
     wait_for(has_all)
     daemon.restart()
+    assert "use `recorderd events --follow" in watch.stderr.read()
     daemon.send("PreToolUse", tool="Bash"), daemon.send("SessionStart", "second")
     wait_for(has_all)
     assert len(lines_of(out)) == len(set(places(lines_of(out))))
@@ -176,6 +181,32 @@ def test_a_reader_follows_a_daemon_through_restarts_of_both_and_reads_nothing_wh
     assert following.wait(60) == 0
     stranger = run(*command, **as_user(STRANGER_UID))
     assert (stranger.returncode, stranger.stdout) == (1, "") and "cannot be read" in stranger.stderr
+
+
+def test_ls_and_the_feed_go_on_in_a_store_where_a_real_archive_took_the_records(folder, daemon):
+    def sessions(*words):
+        done = recorderd(*words, env=minio.env, check=True)
+        return [(line["session"], line.get("seq")) for line in map(json.loads, done.stdout.splitlines())]
+
+    def close_and_archive(*closing):
+        for session in closing:
+            daemon.send("SessionEnd", session)
+        daemon.restart()
+        for file in daemon.records.iterdir():
+            os.utime(file, (0, 0))  # or it would count as written to just now
+        recorderd("archive", daemon.data, "--to", bucket, "--remove", env=minio.env, check=True)
+        assert daemon.all_records() == []
+
+    with Minio() as minio:
+        bucket = minio.bucket()
+        events = "events", daemon.data, "--cursor", folder / "cursor", "--archive", bucket
+        daemon.send("SessionStart", "begun")
+        assert sessions(*events) == [("begun", 0), ("begun", 1)]
+        close_and_archive("begun")
+        assert sessions("ls", bucket, "--json") == [("begun", None)]
+        close_and_archive("unseen")
+        assert sessions("ls", bucket, "--json") == [("begun", None), ("unseen", None)]
+        assert sorted(sessions(*events)) == [("begun", 2), ("begun", 3), ("unseen", 0), ("unseen", 1), ("unseen", 2)]
 
 
 @contextmanager

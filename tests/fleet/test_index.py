@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from recorderd.audit import Demands
 from recorderd.audit.packs.layout import pack_name, write_pack
 from recorderd.cli.main import main
-from recorderd.fleet.index import cache, update
+from recorderd.fleet.index import cache, stamps, update
 from recorderd.fleet.index.filters import SessionFilter
 from recorderd.fleet.index.index import Index
 from recorderd_durable.lock import Lock
@@ -251,6 +251,15 @@ def test_a_kill_keeps_what_was_checked_and_no_stale_verdict(records, done, monke
     assert os.waitpid(child, 0)[1] == 9
     assert checks(records) == 4 - done
     assert intact(records) == {"a": False, "b": True, "s1": True}
+
+
+def test_a_large_folders_stamps_are_the_same_from_any_number_of_processes(records, monkeypatch):
+    (records / "nowhere").symlink_to("absent")
+    alone = dict(stamps.FolderStamps(str(records)))
+    for name, value in (("_CHUNK", 2), ("_WORTH_FORKING", 1), ("core_count", lambda: 3)):
+        monkeypatch.setattr(stamps, name, value)
+    assert dict(stamps.FolderStamps(str(records))) == alone
+    assert alone == {path.name: stamps.stamp_of(str(path)) for path in records.iterdir()}
 
 
 def test_indexes_that_are_not_used_are_deleted(records, cached, monkeypatch):

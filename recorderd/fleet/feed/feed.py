@@ -60,6 +60,7 @@ class Feed:
                 if (stamp := storage.stamp(entry.name)) and stamp != known.pop(name, None):
                     self._read(source, entry, stamp, storage)
             gone += [(source, name) for name in known]
+            self._commit()  # the next source may be a store that is down
         for source, name in gone:
             self._live.pop(source + name, None)
             if (position := self._cursor.forget(source, name)) and not position.closed:

@@ -15,6 +15,7 @@ from recorderd.audit.verify.timeline import Step
 from recorderd.datadir.record_names import boundary_id, is_boundary
 from recorderd.fleet.feed.tail import FeedLine
 from recorderd_durable.files import write_all
+from recorderd_format import names
 from recorderd_format.lines import format_time
 from recorderd_format.signing import key_id
 
@@ -76,6 +77,7 @@ class _RecordEvents:
             "touched": step.touched,
             "outside_what": step.outside,
             "observations": [observed.as_json(one) | {"outside": one.outside} for one in seen],
+            "lost": (step.labels or {}).get(names.LOST),
             "line_labels": step.labels,
         }
         return {name: value for name, value in details.items() if value or value == 0}

@@ -13,6 +13,7 @@ import recorderd_format
 import recorderd_tsa
 from recorderd.audit.verify.demands import Demands
 from recorderd.fleet.index.schema import SCHEMA
+from recorderd.fleet.index.stamps import stamp_of
 from recorderd.version import __version__
 from recorderd_durable import lock
 from recorderd_durable.paths import home
@@ -112,18 +113,15 @@ def _checker(demands: Demands) -> str:
         with demands.ca_file.open("rb") as file:
             roots = file.read(limits.TSA_ROOTS_BYTES + 1)
     else:
-        import ssl
+        import _ssl  # `ssl` takes ten times as long to import
 
-        roots = _stamp(ssl.get_default_verify_paths().cafile or "")
+        variable, default, *_ = _ssl.get_default_verify_paths()
+        roots = _stamp(os.environ.get(variable, default))
     return sha256(ascii((__version__, code, roots, os.getegid(), sorted(os.getgroups()))).encode()).hexdigest()
 
 
 def _stamp(file: str) -> bytes:
-    try:
-        status = os.stat(file)
-    except OSError:
-        return b"none"
-    return b"%d %d %d %d" % (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino)
+    return ascii(stamp_of(file)).encode()
 
 
 def _remove(name: str) -> None:

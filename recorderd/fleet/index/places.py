@@ -4,9 +4,7 @@ import marshal
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from hashlib import sha256
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -21,13 +19,8 @@ from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.pins import pin_warnings
 from recorderd.audit.verify.storage import Entry, EntryKind, Subfolder, contents
 from recorderd.datadir.layout import companion
+from recorderd.fleet.index.stamps import FolderStamps, Stamp, is_settled, stamp_of
 from recorderd_format import names
-
-# The kernel sets the first at every change, and no user can set it back.
-_STAMP = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
-# A second change within one tick of the file system's clock leaves the times as they were.
-_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_100_000_000
-_Stamp = tuple[int, ...] | str | None
 
 
 class Found(Struct, omit_defaults=True):
@@ -70,12 +63,12 @@ class Scan:
             ahead = [] if is_url(self._root) else [*ahead, *reversed(place.found.folders)]
 
     def _folder(self, folder: Subfolder) -> Place:
-        files, stamps = _stamps_in(folder.name)
-        if found := self._known(folder.name, stamp := self._digest(folder.aside, files, stamps)):
+        stamps = FolderStamps(folder.name)
+        if found := self._known(folder.name, stamp := self._digest(folder.aside, stamps.names, stamps.packed)):
             return Place(folder.name, stamp, found, None)
         listed, prefix = contents(folder), os.path.join(folder.name, "")
         entries = [marked(entry) for entry in listed if isinstance(entry, Entry)]
-        place = self._read(folder.name, stamp, entries, dict(zip(map(prefix.__add__, files), stamps, strict=True)))
+        place = self._read(folder.name, stamp, entries, {prefix + name: own for name, own in stamps})
         place.found.folders = [entry for entry in listed if isinstance(entry, Subfolder)]
         return place
 
@@ -91,20 +84,20 @@ class Scan:
         files = [file]
         if name == self._root and archived_by(file):  # its runs may go on in the packs beside it
             files += (entry.name for entry in self._storage.walk(os.path.dirname(file)))
-        own = [self._storage.stamp(one) if is_url(one) else _stamp_of(partial(os.stat, one)) for one in files]
+        own = [self._storage.stamp(one) if is_url(one) else stamp_of(one) for one in files]
         if found := self._known(name, stamp := self._digest(own)):
             return Place(name, stamp, found, None)
-        survey, settled = Survey([name], self._storage), all(map(self._settled, own))
+        survey, settled = Survey([name], self._storage), all(is_settled(one, self._started) for one in own)
         records = dict.fromkeys(survey.records, _digest(own) if settled else b"")
         return Place(name, stamp if settled and not survey.unread else b"", self._rest_of(survey), records)
 
-    def _read(self, name: str, stamp: bytes, entries: Sequence[Entry], stamps: Mapping[str, _Stamp]) -> Place:
+    def _read(self, name: str, stamp: bytes, entries: Sequence[Entry], stamps: Mapping[str, Stamp]) -> Place:
         """An empty stamp matches none, so that what has one is read again next time."""
         loose = [entry for entry in entries if entry.kind is not EntryKind.PACK]
         survey = Survey([self._root], _Listed(self._storage.files, loose))
         found = self._rest_of(survey)
         found.packs = [entry.name for entry in entries if entry.kind is EntryKind.PACK]
-        unsettled = {file for file, own in stamps.items() if not self._settled(own)}
+        unsettled = {file for file, own in stamps.items() if not is_settled(own, self._started)}
         records = {}
         for record in survey.records:
             files = record, *map(companion(record, "").__add__, names.COMPANION_SUFFIXES)
@@ -126,11 +119,6 @@ class Scan:
     def _digest(self, *parts: object) -> bytes:
         return _digest(self._pins, *parts)
 
-    def _settled(self, stamp: _Stamp) -> bool:
-        if not isinstance(stamp, tuple):
-            return stamp is not None
-        return stamp[0] < self._started - (_TICK_NS if stamp[0] % 10_000_000 else _COARSE_TICK_NS)
-
 
 class _Listed(PackStorage):
     """Its walk gives some entries that were listed before."""
@@ -141,29 +129,6 @@ class _Listed(PackStorage):
 
     def walk(self, folder: str) -> Iterator[Entry]:
         return iter(self._listed)
-
-
-def _stamps_in(folder: str) -> tuple[list[str], Sequence[_Stamp]]:
-    """This is most of a query's time, so the usual case has no loop in Python."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    except OSError:
-        return [], []
-    try:
-        files, stat = os.listdir(descriptor), partial(os.stat, dir_fd=descriptor)
-        try:
-            return files, list(map(_STAMP, map(stat, files)))
-        except OSError:
-            return files, [_stamp_of(partial(stat, name)) for name in files]
-    finally:
-        os.close(descriptor)
-
-
-def _stamp_of(stat: Callable[[], os.stat_result]) -> _Stamp:
-    try:
-        return tuple(_STAMP(stat()))
-    except OSError:
-        return None
 
 
 def _digest(*parts: Any) -> bytes:
