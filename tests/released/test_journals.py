@@ -49,7 +49,7 @@ def test_a_hooks_open_journal_goes_on(host):
     host.record("open", prompt("And now?"), "Stop", "SessionEnd", env=JOURNALED)
 
     checked = against_record(host, "open")
-    assert (checked["ok"], checked["checked"], checked["record"]["vouched"]) == (True, 9, 9)
+    assert (checked["ok"], checked["checked"], checked["record"]["vouched"]) == (True, 11, 11)  # with 2 snapshots
     shown = host.run("recorderd", "show", "open", "--journal")
     assert "(proven): Read the README." in shown
     assert "(proven): And now?" in shown

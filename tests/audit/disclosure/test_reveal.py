@@ -109,7 +109,7 @@ def test_a_journal_supplies_values_and_a_redacted_one_is_no_mismatch(folder, pro
         },
     ):
         daemon.hook(
-            {"session_id": "s", "cwd": str(folder), "tool_name": "Bash", **payload}, env={"HIVE_JOURNAL": journal}
+            {"session_id": "s", "cwd": "/project", "tool_name": "Bash", **payload}, env={"HIVE_JOURNAL": journal}
         )
     flags = daemon.record(), "--journal", journal, "--fingerprint-key", daemon.hook_dir / "fingerprint.key"
 
