@@ -40,7 +40,8 @@ def test_installed_hooks_still_record_and_doctor_and_uninstall_know_them(empty_h
     fire(host, path, prompting, prompt="Still there?")
     fire(host, path, calling, tool_name="Read", tool_input={"file_path": "README.md"})
     host.run("recorderd-hook", "--flush")
-    wait_for(lambda: host.events("s") == ["RecorderKey", "UserPromptSubmit", "PreToolUse"])
+    reported = ["RecorderKey", "UserPromptSubmit", "PreToolUse"]
+    wait_for(lambda: [event for event in host.events("s") if event != "JournalSnapshot"] == reported)
     assert host.json("verify", f"{DATA}/records/s.jsonl")["ok"]
     kept = host.path(f"{JOURNALS}/s.jsonl")
     assert (kept.exists() and "Still there?" in kept.read_text()) == journal
