@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import fields
 from hashlib import sha256
+from importlib.util import find_spec
 
 import recorderd_format
 import recorderd_tsa
@@ -104,11 +105,12 @@ def _wait_for_turn(descriptor: int, file: str) -> None:
 
 
 def _checker(demands: Demands) -> str:
-    """Stands for the code that reaches a verdict, the roots that it trusts, and the user's right to read."""
+    """Stands for the code that reaches a verdict, the prices, the roots that it trusts, and the user's right to read."""
     ours = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     parts = ("audit/verify", "audit/collection", "audit/packs", "datadir", "fleet/index")
     folders = [*recorderd_format.__path__, *recorderd_tsa.__path__, *(os.path.join(ours, part) for part in parts)]
     code = [_stamp(file.path) for folder in folders for file in os.scandir(folder) if file.name.endswith(".py")]
+    code += [_stamp(spec.origin or "") for spec in [find_spec("genai_prices")] if spec]
     if demands.ca_file:
         with demands.ca_file.open("rb") as file:
             roots = file.read(limits.TSA_ROOTS_BYTES + 1)
