@@ -253,6 +253,22 @@ def test_a_kill_keeps_what_was_checked_and_no_stale_verdict(records, done, monke
     assert intact(records) == {"a": False, "b": True, "s1": True}
 
 
+def test_a_session_checked_before_an_interruption_still_misses_its_sibling(folder, monkeypatch):
+    def only_the_first(results, _):
+        yield next(iter(results))
+        raise KeyboardInterrupt
+
+    boundary, records = BoundaryForger(), folder / "records"
+    first, sibling = boundary.begin("a").close(), boundary.begin("z").close()
+    first.save(records), sibling.save(records), boundary.end(first, sibling).save(records)
+    settle()
+    monkeypatch.setattr(update, "_COMMIT_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        Index(str(records), Demands()).read(lambda _: None, only_the_first)
+    (records / "z.jsonl").unlink()
+    assert intact(records) == {"a": False}
+
+
 def test_a_large_folders_stamps_are_the_same_from_any_number_of_processes(records, monkeypatch):
     (records / "nowhere").symlink_to("absent")
     alone = dict(stamps.FolderStamps(str(records)))

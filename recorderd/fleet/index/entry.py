@@ -68,7 +68,7 @@ class Entry(NamedTuple):
         if boundary:
             generations = (generation(boundary.record, number + 1) for number in range(len(boundary.files) + 1))
             rests_on = [*map(file_name, generations), *map(os.path.basename, boundary.files)]
-            rests_on += map(file_name, boundary.sessions if verdict.is_boundary else ())
+            rests_on += map(file_name, boundary.sessions)
         return cls(
             columns,
             as_text(row),
