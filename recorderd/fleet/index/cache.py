@@ -105,7 +105,7 @@ def _wait_for_turn(descriptor: int, file: str) -> None:
 
 
 def _checker(demands: Demands) -> str:
-    """Stands for the code that reaches a verdict, the prices, the roots that it trusts, and the user's right to read."""
+    """Stands for the code that reaches a verdict, the prices, the trusted roots, and the user's right to read."""
     ours = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     parts = ("audit/verify", "audit/collection", "audit/packs", "datadir", "fleet/index")
     folders = [*recorderd_format.__path__, *recorderd_tsa.__path__, *(os.path.join(ours, part) for part in parts)]
