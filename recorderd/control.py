@@ -47,7 +47,7 @@ class Sandbox(TypedDict):
 class Closed(TypedDict):
     name: str
     id: str
-    records: list[dict[str, Any]]  # file, ok, first_failure, entries and summary, as in `verify --json`; boundary
+    records: list[dict[str, Any]]  # file, ok, first_failure, entries and summary, as in `verify --json`; and more
     missing: list[str]  # the statements and tokens that did not come in time
     warnings: list[str]
     journal: str | None  # where a journal that the agent wrote in `hook_dir` now is

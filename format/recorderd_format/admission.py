@@ -67,6 +67,11 @@ def _check_list(name: str, patterns: object) -> None:
         raise BadData(f'"{name}" has more than {limits.PATTERNS:,} patterns')
 
 
+def with_section(policy: Mapping[str, Any]) -> dict[str, Any]:
+    """A policy that has no `boundary` section gets one that asks for no sensor."""
+    return {"boundary": {"kinds": []}, **policy}
+
+
 def boundary_policy(policy: Mapping[str, Any]) -> dict[str, Any]:
     """The policy of the boundary record that goes with sessions under this one."""
     return {name: policy[name] for name in policy if name != "datasets"} | {"tools": list(names.BOUNDARY_TOOLS)}
@@ -143,7 +148,7 @@ def observed_under(admission: Admission | None) -> Admission:
     """What a boundary record judges by. A gateway has one without the section, and even without a policy."""
     if admission and admission.boundary:
         return admission
-    return Admission.of({**(admission.policy if admission else {"hosts": ["**"]}), "boundary": {"kinds": []}})
+    return Admission.of(with_section(admission.policy if admission else {"hosts": ["**"]}))
 
 
 def _check_boundary(section: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ import os
 import time
 
 from recorderd_durable import fingerprint_key
-from recorderd_format import limits
+from recorderd_format import limits, names
 from recorderd_format.errors import BadData
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_hook import warn
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from recorderd_hook.event import Event
+    from recorderd_hook.runtimes.transcript import Transcript
     from recorderd_hook.settings import HookSettings
 
 _TIMEOUT = 0.8 * limits.HOOK_DEADLINE_SECONDS  # the rest is for starting, and for spooling
@@ -54,7 +55,10 @@ class Reporter:
     def report(self, event: Event, *, partial: bool = False, started: float | None = None) -> None:
         """The deadline runs from `started`, a `time.monotonic` reading."""
         started = started or time.monotonic()
-        message = self._record(event, partial, started, self.settings.via)
+        transcript = self._transcript(event)
+        message = self._record(event, partial, started, self.settings.via, transcript and transcript.usage())
+        if transcript:
+            transcript.save()
         if self.settings.journal:
             vouchers, journaled = self._journal(event, message), time.monotonic()
             for voucher in vouchers:
@@ -65,6 +69,17 @@ class Reporter:
         except Exception as error:
             warn("events still wait in the spool", error)
 
+    def _transcript(self, event: Event) -> Transcript | None:
+        """Only where a session starts or a turn ends, so it costs a tool call nothing."""
+        name, path = event.get("hook_event_name"), event.get("transcript_path")
+        if name not in (names.STOP, names.SESSION_END, names.SESSION_START) or event.get("source") == "compact":
+            return None
+        if self.settings.runtime != "claude-code" or not (isinstance(path, str) and path):
+            return None
+        from recorderd_hook.runtimes.transcript import Transcript
+
+        return Transcript(event, self.settings.hook_dir)
+
     def _journal(self, event: Event, message: dict[str, Any]) -> list[Event]:
         try:
             from recorderd_hook.journaling import journal_event
@@ -74,7 +89,9 @@ class Reporter:
             warn("the event is missing from the journal", error)
             return []
 
-    def _record(self, event: Event, partial: bool, started: float, via: str | None) -> dict[str, Any]:
+    def _record(
+        self, event: Event, partial: bool, started: float, via: str | None, usage: str | None = None
+    ) -> dict[str, Any]:
         """Returns the message, which is empty if there is none."""
         try:
             root, policy = self.settings.admission(self.settings.project_dir or event.get("project_dir") or "")
@@ -85,6 +102,8 @@ class Reporter:
         except Exception as error:
             self.lost("the event could not be described", error)
             return {}
+        if usage:
+            message["usage"] = usage
         if via and via.isascii() and via.isalpha():
             message["via"] = via.lower()[:16]
         try:

@@ -12,7 +12,7 @@ import click
 from recorderd.audit import Verdict
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.disclosure.document import Disclosure
-from recorderd.audit.render import boundary_sentences, overview, sentences
+from recorderd.audit.render import boundary_sentences, gateway_sentences, overview, sentences
 from recorderd.audit.verify.failure import Failure, Gate
 from recorderd.audit.verify.observed import Observed
 from recorderd.audit.verify.summary import Summary
@@ -122,6 +122,9 @@ def print_verdict(verdict: Verdict) -> None:
 def print_observed(observed: Observed, *, outside: bool = True) -> None:
     print_section("Observed outside the admission", boundary_sentences.outside(observed) if outside else (), "yellow")
     print_section("At the boundary", [*boundary_sentences.watched(observed), *boundary_sentences.unrecorded(observed)])
+    if observed.gateway:
+        print_section("Not reported as the model issued it", gateway_sentences.findings(observed.gateway), "yellow")
+        print_section("At the gateway", gateway_sentences.passed(observed.gateway))
 
 
 def print_remarks(verdict: Verdict) -> None:
@@ -147,6 +150,7 @@ def _what_happened(verdict: Verdict) -> Iterator[str]:
         yield "Labels: " + ", ".join(sentences.label_words(labels))
     if not verdict.is_boundary:
         yield from _calls(summary)
+    yield from gateway_sentences.tokens(summary.usage)
     for key, count in verdict.witnesses.counted.items():
         yield f"{counted(count, 'statement')} of the witness {key}"
     for signer, count in verdict.timestamps.counted.items():

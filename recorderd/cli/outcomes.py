@@ -25,11 +25,24 @@ def outcome_lines(records: list[dict[str, Any]], missing: list[str]) -> Iterator
             f"{least}{outside:,} outside the admission" if summary["admission"] else "no admission",
             *(f"{counted(n, 'event')} {how}" for how in ("lost", "partial") if (n := summary[f"{how}_events"])),
         ]
-        yield f"  {', '.join(facts)}"
+        if asked or "gateway" not in record:
+            yield f"  {', '.join(facts)}"
         for call in shown:
             reached = sentences.outside_words(call["outside"])
             yield f"  line {call['seq']}: {call['tool']}: {some(reached, len(reached))}"
         if outside > len(shown):
             yield f"  and {outside - len(shown):,} more, which `recorderd show` lists"
+        if gateway := record.get("gateway"):
+            yield from (f"  {line}" for line in _gateway_lines(gateway))
     for line in missing:
         yield f"missing: {line}"
+
+
+def _gateway_lines(gateway: dict[str, Any]) -> Iterator[str]:
+    from recorderd.audit.render import gateway_sentences
+
+    yield f"{counted(gateway['model_calls'], 'model call')}. {gateway_sentences.conclusion(gateway)}"
+    for which in ("unreported", "other_input"):
+        yield from map(gateway_sentences.finding, gateway[which][:_SHOWN])
+        if (more := gateway["tool_calls"][which] - _SHOWN) > 0:
+            yield f"and {more:,} more, which `recorderd verify` lists"

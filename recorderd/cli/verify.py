@@ -1,6 +1,7 @@
 """`recorderd verify`."""
 
 import sys
+from collections import Counter
 from typing import Any
 
 import click
@@ -75,7 +76,8 @@ def verify(
 def _print_totals(totals: Totals, outside: list[BriefVerdict], demands: Demands, span: Span) -> None:
     for brief in outside:
         least = at_least(brief.counts["lost_events"])
-        found = outside_counts(brief.counts["calls_outside"], brief.observed[2] if brief.observed else 0)
+        seen = Counter(brief.observed[1] if brief.observed else {})
+        found = outside_counts(brief.counts["calls_outside"], seen["observations_outside"], seen["unreported_calls"])
         say(f"{brief.file}: {least}{found} outside the admission", "yellow")
     audit_output.print_problems(totals)
     if outside or totals.exit_code:

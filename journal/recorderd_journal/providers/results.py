@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from recorderd_journal.providers.cache_marks import set_aside
 from recorderd_journal.providers.calls import Json
 from recorderd_journal.reader import loads
 
@@ -20,10 +21,11 @@ class ToolResult(NamedTuple):
 
 
 def newest_messages(messages: Sequence[Json]) -> list[Json]:
+    """Without cache marks, as a journal has them."""
     start = len(messages)
     while start and not _is_models(messages[start - 1]):
         start -= 1
-    return list(messages[start:])
+    return set_aside(messages[start:])[0]
 
 
 def _is_models(message: Json) -> bool:

@@ -9,6 +9,7 @@ from recorderd.audit.collection.missing import Completeness, look_for_missing
 from recorderd.audit.collection.survey import Survey
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Failure, FailureKind
+from recorderd.audit.verify.observed import Observed
 from recorderd.audit.verify.verdict import Verdict
 from recorderd_format import names
 from recorderd_format.observations import COVERAGE
@@ -27,7 +28,7 @@ class BriefVerdict(NamedTuple):
     identity: tuple[str | None, str]  # the key and the session
     head: str | None
     follows: tuple[str, int, str] | None
-    observed: tuple[str, int, int] | None  # its boundary record's key and id, its observations, and those outside
+    observed: tuple[str, dict[str, int]] | None  # its boundary record's key and id, and what the totals count once
     annex: bool  # a boundary record that a session, or the record that it succeeds, already stands for
 
     @classmethod
@@ -60,12 +61,21 @@ class BriefVerdict(NamedTuple):
         counts = {name: int(count) for name, count in counts.items()}
         found = verdict.exit_code, verdict.kind, verdict.failures, counts, verdict.warnings
         head = summary.last.hash if summary.last else None
-        observed = (f"{boundary.key} {boundary.record}", boundary.count, boundary.outside_count) if boundary else None
+        observed = (f"{boundary.key} {boundary.record}", _counts_of(boundary)) if boundary else None
         annex = verdict.is_boundary and bool(
             boundary and boundary.files and (any(boundary.sessions.values()) or summary.session != boundary.record)
         )
         identity = summary.public_key, summary.session
         return cls(verdict.file, *found, identity, head, summary.follows, observed, annex)
+
+
+def _counts_of(boundary: Observed) -> dict[str, int]:
+    counts = {"observations": boundary.count, "observations_outside": boundary.outside_count}
+    if relayed := boundary.gateway:
+        counts |= {"gateways": 1, "gateways_complete": int(relayed.complete), "model_calls": relayed.model_calls}
+        counts |= {"issued_calls": relayed.issued, "reported_calls": relayed.reported}
+        counts |= {"unreported_calls": relayed.unreported.count, "other_inputs": relayed.other_input.count}
+    return counts
 
 
 @dataclass
@@ -100,7 +110,7 @@ class Totals:
         self.with_outside += brief.exit_code == 3 and not brief.annex
         self.counts.update(brief.counts)
         if brief.observed and self._copies.is_new_boundary(brief.observed[0]):
-            self.counts.update(observations=brief.observed[1], observations_outside=brief.observed[2])
+            self.counts.update(brief.observed[1])
         self.warnings |= dict.fromkeys(brief.warnings)
         if brief.kind:
             self.kinds[brief.kind] += 1
@@ -129,7 +139,7 @@ class Totals:
             1
             if self.kinds or self.forks or incomplete
             else 3
-            if self.with_outside or self.counts["observations_outside"]
+            if self.with_outside or self.counts["observations_outside"] or self.counts["unreported_calls"]
             else 0
         )
 

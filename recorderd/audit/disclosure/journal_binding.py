@@ -42,7 +42,7 @@ class JournalValue(NamedTuple):
     redacted: bool  # a rule changed it, so it cannot be checked
 
 
-def _fingerprints(key: bytes, value: object) -> tuple[str, str]:
+def fingerprints_of(key: bytes, value: object) -> tuple[str, str]:
     """Under the value's own key, and under the one key."""
     text = canonical(value)
     return fingerprint(value_key(key, text), text), fingerprint(key, text)
@@ -98,7 +98,7 @@ class JournalValues:
         """
         group, held = self._candidates(line, field)
         if (group, key) not in self._by_fingerprint:
-            index = {fp: candidate for candidate in held.values() for fp in _fingerprints(key, candidate.value)}
+            index = {fp: candidate for candidate in held.values() for fp in fingerprints_of(key, candidate.value)}
             doubtful = [candidate for candidate in held.values() if candidate.redacted] or list(held.values())
             if doubtful:
                 index[""] = doubtful[0] if len(doubtful) == 1 else JournalValue(None, doubtful[0].redacted)
@@ -217,7 +217,7 @@ def check_binding(
     for _ in reader:
         if heads and reader.chain.ok:
             head = {"run_id": run_id, "lines": reader.lines, "head": reader.head}
-            for found in (found for key in owners_keys for found in _fingerprints(key, head)):
+            for found in (found for key in owners_keys for found in fingerprints_of(key, head)):
                 if heads.pop(found, None) is not None:
                     vouched = reader.lines
     chain, pruned = reader.chain, _of_pruned_journals(heads, journal, owners_keys)
@@ -241,7 +241,7 @@ def _of_pruned_journals(heads: Mapping[str, Line], journal: Path, keys: Sequence
     if not heads:
         return set()
     pruned = PrunedJournals(journal)
-    known = {found for head in pruned.heads for key in keys for found in _fingerprints(key, head)}
+    known = {found for head in pruned.heads for key in keys for found in fingerprints_of(key, head)}
     return {
         expected for expected, line in heads.items() if expected in known or parse_time(line["t"]) <= pruned.until_ms
     }

@@ -10,7 +10,7 @@ from recorderd.audit.disclosure.check import proves
 from recorderd.audit.disclosure.document import Disclosure
 from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
-from recorderd_format import limits
+from recorderd_format import limits, names
 from recorderd_format.canonical import canonical
 from recorderd_format.text import some
 
@@ -87,15 +87,18 @@ class ValuesFromJournal:
 
     def __init__(self, journal: Path, session: str, keys: Sequence[bytes]) -> None:
         from recorderd.audit.disclosure.journal_binding import journal_values
+        from recorderd.audit.disclosure.model_values import ModelValues
 
-        self._journal = journal_values(journal, session)
+        is_boundary = session.startswith(names.BOUNDARY_PREFIX)
+        self._journal = ModelValues(journal) if is_boundary else journal_values(journal, session)
         self._keys = keys
         self._mismatches: CappedList[str] = CappedList()
 
     def value(self, line: Step, field: str) -> ShownValue | None:
         """None if the journal has nothing for it."""
-        fields = {"event": line.event, "tool": {"use_id": line.use_id}, "fp": line.fp or {}, "fp_cwd": line.fp_cwd}
-        found = dict(self._journal.find({**fields, "at_ms": line.at_ms}, field, key) for key in self._keys)
+        fields: dict[str, Any] = {"event": line.event, "tool": {"use_id": line.use_id}, "fp": line.fp or {}}
+        fields |= {"fp_cwd": line.fp_cwd, "at_ms": line.at_ms, "labels": line.labels or {}}
+        found = dict(self._journal.find(fields, field, key) for key in self._keys)
         for verdict, proof in (("checked", ProofStatus.PROVEN), ("redacted", ProofStatus.NOT_CHECKABLE)):
             if verdict in found:
                 return ShownValue(line.seq, field, proof, found[verdict])

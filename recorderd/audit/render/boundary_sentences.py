@@ -51,6 +51,8 @@ def action(seen: Mapping[str, Any]) -> str:
         times = f"{seen['times']:,} " if why == "quota" else ""
         return f"not seen: {times}{_UNSEEN.get(why, why)}" + (f" ({name})" if name else "")
     looked_up = "host" in seen and "address" not in seen and "port" not in seen
+    if seen["by"] == "provider":
+        return f"the provider fetched a page of {name}"
     words = f"{'looked up' if looked_up else _VERBS.get(seen['kind'], seen['kind'])} {name}"
     if protected := seen.get("protected"):
         words += f" ({_PROTECTED.get(protected, protected)})"
@@ -93,7 +95,7 @@ def watched(observed: Observed) -> Iterator[str]:
     counts = f"{counted(observed.count, 'observation')}, {observed.outside_count:,} outside"
     yield f"Boundary record {observed.record}, of a {observed.of}: {counts}"
     for sensor, kinds in observed.sensors.items():
-        yield f"Sensor {sensor}: {', '.join(kinds)}"
+        yield f"Sensor {sensor}: {', '.join(kinds).replace(names.MODELS, 'model calls')}"
     if not observed.sensors:
         yield "No sensor reported"
     if observed.accepted:
@@ -101,7 +103,7 @@ def watched(observed: Observed) -> Iterator[str]:
 
 
 def unrecorded(observed: Observed) -> Iterator[str]:
-    for name, title in LISTS.items() if observed.section else ():
+    for name, title in LISTS.items() if observed.has_section else ():
         if (patterns := (observed.section or {})[name]) or name != "unreadable":
             line = f"{title}: {', '.join(patterns) or 'none'}"
             yield from [line] if len(line) <= _WIDTH else [f"{title}:", *_by_folder(patterns)]

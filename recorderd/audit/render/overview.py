@@ -22,6 +22,7 @@ _NOTES = {
     "unchecked_calls": ("call", sentences.UNCHECKED),
     "outcomes_without_call": ("outcome", sentences.WITHOUT_CALL),
     "inputs_changed": ("input", sentences.INPUT_CHANGED),
+    "other_inputs": ("call", "reported with another input than the model issued"),
     "torn_tails": ("torn tail", "set aside"),
     "clock_steps": ("step", "back of the recorder's clock"),
     "closed_by_recorder": ("session", "closed by the recorder"),
@@ -55,6 +56,9 @@ def figures(totals: Totals, demands: Demands) -> Iterator[str]:
     if boundaries := counts["boundary_records"]:
         seen = f"{counted(counts['observations'], 'observation')}, {counts['observations_outside']:,} outside"
         yield f"{counted(boundaries, 'boundary record')}: {seen}"
+    if counts["gateways"]:
+        issued = f"{counted(counts['issued_calls'], 'call')} passed a gateway"
+        yield f"{issued}: {counts['reported_calls']:,} reported, {counts['unreported_calls']:,} ran unreported"
     for kind, text in _KINDS.items():
         if totals.kinds[kind] or kind in (FailureKind.CONTRADICTION, FailureKind.GAP):
             yield f"{totals.kinds[kind]:,} {text}"
@@ -157,5 +161,7 @@ def _not_observed(totals: Totals) -> Iterator[str]:
     for kind in COVERAGE:
         if uncovered := counts[f"{kind}_uncovered"]:
             yield f"Which {kind} were used in {counted(uncovered, 'session')}: no sensor covered them."
+    if lacking := counts["gateways"] - counts["gateways_complete"]:
+        yield f"Whether hooks reported every call at {counted(lacking, 'gateway')}: each verdict says why."
     if counts["boundary_records"]:
         yield "What was used within the policies' unrecorded lists, which the verdict on each session shows."

@@ -5,7 +5,7 @@ import re
 import jinja2
 from markupsafe import Markup
 
-from recorderd.audit.render import boundary_sentences, overview, sentences
+from recorderd.audit.render import boundary_sentences, gateway_sentences, overview, sentences
 from recorderd_format import limits
 from recorderd_format.lines import format_time
 from recorderd_format.text import counted, printable
@@ -33,6 +33,7 @@ def environment(loader: jinja2.BaseLoader = TEMPLATES) -> jinja2.Environment:
         "laid_out": laid_out,
     }
     made.globals |= {"words": sentences, "overview": overview, "boundary_words": boundary_sentences, "limits": limits}
+    made.globals["gateway_words"] = gateway_sentences
     return made
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from recorderd.audit.render import boundary_sentences
+from recorderd.audit.render import boundary_sentences, gateway_sentences
 from recorderd.audit.verify.coverage import Cover
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import FailureKind
@@ -61,7 +61,7 @@ def at_least(lost: int) -> str:
 def headline(verdict: Verdict) -> str:
     if verdict.kind:
         return f"FAILED: {KINDS[verdict.kind]}"
-    outside, observed = outside_counts(verdict.calls[1], verdict.observed_outside), verdict.boundary
+    outside, observed = outside_counts(verdict.calls[1], verdict.observed_outside, verdict.unreported), verdict.boundary
     intact = "INTACT"
     if lacks := shortcomings(verdict):
         intact += " but " + " and ".join(lacks).upper()
@@ -86,9 +86,10 @@ def shortcomings(verdict: Verdict) -> list[str]:
     return found
 
 
-def outside_counts(calls: int, observations: int) -> str:
-    """Such as "1 call and 2 observations", and empty if there is neither."""
-    return " and ".join(counted(n, noun) for n, noun in ((calls, "call"), (observations, "observation")) if n)
+def outside_counts(calls: int, observations: int, unreported: int) -> str:
+    """Such as "1 call and 2 observations", and empty if there is none."""
+    counts = (calls, "call"), (unreported, "unreported call"), (observations, "observation")
+    return " and ".join(counted(n, noun) for n, noun in counts if n)
 
 
 def touched_name(name: str) -> str:
@@ -189,6 +190,8 @@ def title(step: Step) -> str:
     """A call's tool, or the event in plain words."""
     if step.is_tool:
         return step.tool or "(no tool name)"
+    if said := gateway_sentences.title(step):
+        return said
     if step.event == names.SESSION_END:
         return "Session ended" if step.labels and names.CLOSED_BY in step.labels else "Session ended by the runtime"
     return _EVENTS.get(step.event, step.event)
@@ -283,6 +286,8 @@ def _not_checked(verdict: Verdict, demands: Demands) -> Iterator[str]:
         how = "no witness that was asked remembers its end" if demands.ask_witness else "that takes --ask-witness"
         silence = f"The longest silence is {duration(summary.silence_ms)}, after line {summary.silence_after}."
         yield f"Whether the record was cut short and closed again: {how}. {silence}"
+    if verdict.boundary and verdict.boundary.gateway:
+        yield from gateway_sentences.not_checked(verdict.boundary.gateway)
     if not summary.admission:
         yield "What the calls touched: the record has no admission."
     else:

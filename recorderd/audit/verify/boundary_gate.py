@@ -8,10 +8,11 @@ from recorderd.audit.verify.observed import RUN_CLOSERS, Observed
 from recorderd.audit.verify.summary import Summary
 from recorderd_format import names
 from recorderd_format.admission import policy_sha256
-from recorderd_format.text import some
+from recorderd_format.text import counted, some
 
 _ASK = "Ask the owner for it, and keep it in this folder under its own name. `recorderd export` gathers all of them."
 _LATER = "Check it again once the run or sandbox has ended. If it has, ask the owner for the whole boundary record."
+_HOOKS = "Ask the owner why the hooks were silent, and for these calls' inputs from the journal."
 _OBSERVE = "Only `recorderd run` and sandboxes are observed. Ask the owner how this one was started."
 
 
@@ -48,6 +49,10 @@ def whole(observed: Observed, parts: Sequence[Summary], demands: Demands) -> Ite
         yield gap(f"the boundary record does not reach the end of its {observed.of}", _LATER)
     if absent := [session for session, here in observed.sessions.items() if not here]:
         yield gap(f"a session that the boundary record names is missing: {some(absent, len(absent))}")
+    if demands.strict and observed.gateway:
+        if (calls := observed.gateway.unreported).count:
+            which = some([f"{call['tool']} {call['use_id']}" for call in calls.first[:8]], calls.count)
+            yield gap(f"{counted(calls.count, 'call')} passed the gateway and ran unreported: {which}", _HOOKS)
     # The recorder marks an uncovered kind as outside when it closes the record, so one without that mark was edited.
     unmarked = observed.closed and not (observed.unseen["uncovered"] or observed.unseen["launcher"])
     if observed.uncovered and (demands.strict or demands.policies or unmarked):

@@ -14,7 +14,7 @@ from recorderd.audit.verify.line import AnyLine, Unsupported, decode_line
 from recorderd.audit.verify.timeline import Step
 from recorderd.datadir.record_names import is_boundary
 from recorderd_format import names
-from recorderd_format.admission import boundary_policy, policy_sha256, scope_lists
+from recorderd_format.admission import boundary_policy, policy_sha256, scope_lists, with_section
 from recorderd_format.boundary import section_of
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import BadData
@@ -187,9 +187,9 @@ def _admission_line(line: AnyLine, at: LineContext) -> Why:
 def _admits_under(line: AnyLine, header: RecordHeader, policy: Mapping[str, Any]) -> bool:
     if header.is_boundary:
         signed = tuple(map((line.labels or {}).get, (names.SESSIONS_POLICY, names.BOUNDARY_SECTION)))
-        if signed != (policy_sha256(policy), canonical(section_of(policy)).decode()):
+        if signed != (policy_sha256(policy), canonical(section_of(with_section(policy))).decode()):
             return False
-        policy = boundary_policy(policy)
+        policy = boundary_policy(with_section(policy))
     return (line.policy_sha256, header.lists) == (policy_sha256(policy), scope_lists(policy))
 
 

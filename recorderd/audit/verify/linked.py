@@ -1,19 +1,23 @@
 """Checks a record together with the boundary record of its run or sandbox."""
 
+import os
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice, pairwise
+from pathlib import Path
 
 from recorderd.audit.verify import boundary_gate
 from recorderd.audit.verify.boundary_files import beside, boundary_files, identity
+from recorderd.audit.verify.cross_check import CrossCheck
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Failure, Gate
 from recorderd.audit.verify.observed import Observed
 from recorderd.audit.verify.reading import BLOCK_BYTES, first_line, read_lines
 from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.timeline import Step
+from recorderd.audit.verify.usage import Usage
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.audit.verify.verifier import unreadable, verify_record
 from recorderd.datadir.record_names import boundary_id, is_boundary
@@ -27,6 +31,8 @@ class _Boundary:
     observed: Observed
     parts: dict[str, Verdict] = field(default_factory=dict)  # by the session that each should have
     failures: list[Failure] = field(default_factory=list)  # that no part shows by itself
+    failed_sessions: dict[str, Failure] = field(default_factory=dict)  # of those that the gateway's calls were held to
+    usage: dict[str, Usage] = field(default_factory=dict)  # by session
 
 
 class LinkedVerifier:
@@ -59,6 +65,7 @@ class LinkedVerifier:
             boundary = self._boundary(path, "", named, parallel, None, on_observed)
         if boundary:
             verdict.boundary, failures = boundary.observed, self._failures(verdict, boundary)
+            summary.usage = boundary.usage.get(summary.session, summary.usage)
         elif boundary_gate.should_be_observed(summary, self._demands):
             verdict.unobserved, failures = True, list(boundary_gate.unobserved(summary, self._demands))
         else:
@@ -80,6 +87,9 @@ class LinkedVerifier:
         if found:  # what a failed record says of the others is no finding
             return found
         found = [*boundary.failures, *boundary_gate.whole(boundary.observed, summaries, self._demands)]
+        found += [
+            failure for session, failure in boundary.failed_sessions.items() if session != verdict.summary.session
+        ]
         if not verdict.is_boundary and summaries:
             found += boundary_gate.belongs(verdict.summary, boundary.observed, summaries[0])
         elif summaries and verdict.summary.session not in boundary.parts:
@@ -94,9 +104,11 @@ class LinkedVerifier:
         if state in self._long and not (on_step or on_observed):
             return self._long[state]
         boundary = _Boundary(observed := Observed(named, files=list(files.values())))
+        calls = CrossCheck()
 
         def add(session: str, step: Step) -> None:
             observed.add(session, step)
+            calls.add_seen(session, step)
             if on_observed and step.is_call:
                 on_observed(step)
             if on_step and session == own:
@@ -111,9 +123,29 @@ class LinkedVerifier:
             boundary.parts[session] = part
         _conclude(observed, list(boundary.parts.values()))
         boundary.failures = [*self._misfits(boundary), *self._look_for_sessions(path, observed)]
-        if sum(size or 0 for _, size in state) >= BLOCK_BYTES:
+        read = self._add_sessions(path, boundary, calls, parallel) if calls.relayed else 0
+        admission = next((part.summary.admission for part in boundary.parts.values()), None) or {}
+        observed.gateway = calls.conclude(observed, admission.get("scope"))
+        boundary.usage = {session or named: used for session, used in calls.usage_by_session(observed.sessions).items()}
+        if read + sum(size or 0 for _, size in state) >= BLOCK_BYTES:
             self._long[state] = boundary
         return boundary
+
+    def _add_sessions(self, path: str, boundary: _Boundary, calls: CrossCheck, parallel: bool) -> int:
+        """Each is checked, or forged lines in one could cover another's calls. Returns their size."""
+        nothing, size = Path(os.devnull), 0
+        demands = Demands(keys=self._demands.keys, statements=nothing, timestamps=nothing, proofs=nothing)
+        for session, file in self._session_files(path, boundary.observed):
+            add = partial(calls.add_reported, session)
+            try:
+                verdict = verify_record(file, demands, self._storage, parallel=parallel, on_step=add)
+            except PermissionError as error:
+                verdict = unreadable(file, error)
+            for gate, kind, why, _, advice in verdict.failures:
+                why = f"{file}, which holds reports of the gateway's calls, fails {gate}: {why}"
+                boundary.failed_sessions[session] = Failure(Gate.BOUNDARY, kind, why, advice=advice)
+            size += self._storage.size(file) or 0
+        return size
 
     def _misfits(self, boundary: _Boundary) -> Iterator[Failure]:
         for session, part in boundary.parts.items():
@@ -127,16 +159,20 @@ class LinkedVerifier:
                     yield boundary_gate.contradiction(f"{earlier.file} lacks the head that its successor names")
 
     def _look_for_sessions(self, path: str, observed: Observed) -> Iterator[Failure]:
+        for session, file in self._session_files(path, observed):
+            observed.sessions[session] = True
+            if not (first := first_line(file, self._storage)):
+                self._storage.open(file).close()  # a file that cannot be read contradicts nothing
+            found, labels = identity(first)
+            if found != session or boundary_id(found, labels) != observed.record:
+                yield boundary_gate.contradiction(f"{file} is not the session that the boundary record names")
+
+    def _session_files(self, path: str, observed: Observed) -> Iterator[tuple[str, str]]:
         asked = identity(first_line(path, self._storage))[0] if self._storage.size(path) else None
         for session in observed.sessions:
             file = path if session == asked else beside(path, session, self._storage)
             if self._storage.size(file) is not None:
-                observed.sessions[session] = True
-                if not (first := first_line(file, self._storage)):
-                    self._storage.open(file).close()  # a file that cannot be read contradicts nothing
-                found, labels = identity(first)
-                if found != session or boundary_id(found, labels) != observed.record:
-                    yield boundary_gate.contradiction(f"{file} is not the session that the boundary record names")
+                yield session, file
 
 
 def _beside(demands: Demands) -> Demands:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from recorderd.audit.verify.relayed import Relayed
 from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
 from recorderd_format import limits, names
@@ -43,6 +44,7 @@ class Observed(Struct):
     witnessed: bool = False  # to its last line
     remembered: bool = False
     excused: bool = False  # some line is in time only because of an accepted outage
+    gateway: Relayed | None = None
 
     def add(self, session: str, step: Step) -> None:
         labels = step.labels or {}
@@ -54,7 +56,8 @@ class Observed(Struct):
             self.sessions[str(labels.get(names.SESSION))] = False
         elif step.event == names.SENSOR_STARTED and len(self.sensors) < limits.LISTED:
             name, kinds = str(labels.get(names.SENSOR)), str(labels.get(names.KINDS)).split()
-            self.sensors[name] = [kind for kind in COVERAGE if kind in (*kinds, *self.sensors.get(name, ()))]
+            kinds += self.sensors.get(name, ())
+            self.sensors[name] = [kind for kind in (*COVERAGE, names.MODELS) if kind in kinds]
         elif step.event == names.SESSION_END and labels.get(names.CLOSED_BY) in RUN_CLOSERS:
             self.ended_ms = step.at_ms
 
@@ -77,6 +80,15 @@ class Observed(Struct):
                 self.unlisted += found.times
             elif seen.path and seen.path not in self.accepted and len(self.accepted) < limits.LISTED:
                 self.accepted.append(seen.path)
+
+    @property
+    def unreported(self) -> int:
+        return self.gateway.unreported.count if self.gateway else 0
+
+    @property
+    def has_section(self) -> bool:
+        """Whether the policy asks for observation. If not, the record is for the gateway alone."""
+        return bool(self.section and self.section["kinds"])
 
     @property
     def covered(self) -> list[str]:
@@ -104,6 +116,7 @@ class Observed(Struct):
             "observations": self.count,
             "observations_outside": self.outside_count,
             "outside_admission": self.outside.first,
+            "gateway": self.gateway and self.gateway.as_json(),
         }
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from recorderd.audit.verify.gates import RecordHeader
 from recorderd.audit.verify.timeline import OUTCOMES, Step
+from recorderd.audit.verify.usage import TranscriptUsage, Usage
 from recorderd_format import limits, names
 from recorderd_format.canonical import canonical
 from recorderd_format.lines import format_time, session_fp
@@ -60,6 +61,8 @@ class Summary(Struct):
     input_changed: CappedList[dict[str, Any]] = field(default_factory=CappedList)
     outside: CappedList[dict[str, Any]] = field(default_factory=CappedList)
     marked: dict[str, CappedList[tuple[int, Any]]] = {}  # the recorder's labels, with line and value
+    usage: Usage = field(default_factory=Usage)
+    transcript: TranscriptUsage | None = None  # only while the lines are read
 
     @classmethod
     def of(cls, header: RecordHeader) -> Self:
@@ -99,6 +102,11 @@ class Summary(Struct):
                 self.silence_ms, self.silence_after = line.at_ms - last.at_ms, last.seq
             if line.labels:
                 self._add_labels(line.seq, line.labels)
+                if names.USAGE in line.labels:
+                    self.transcript = self.transcript or TranscriptUsage(self.usage, not self.follows)
+                    self.transcript.add(line.event, line.labels[names.USAGE])
+            if self.transcript and line.event in (names.USER_PROMPT, names.PRE_TOOL_USE) and not line.is_late:
+                self.transcript.behind = True
             self.model = self.model or line.model
             before, last = last, line
         self.last = last
@@ -164,6 +172,8 @@ class Summary(Struct):
                 call.update(ran=False, failed=True)
 
     def finish(self) -> None:
+        self.usage.uncounted += bool(self.transcript and self.transcript.behind)
+        self.transcript = None
         for calls in (self.without_outcome, self.without_call, self.input_changed, self.outside):
             calls.first.sort(key=itemgetter("seq"))
 
@@ -210,6 +220,7 @@ class Summary(Struct):
             "closed": self.closed,
             "closed_by": [{"seq": seq, "by": by} for seq, by in self.marks(names.CLOSED_BY).first],
             **self.anomalies(),
+            "tokens": self.usage.as_json(),
             "successor": self.labels.get(names.SUCCESSOR),
             "bad_policy": names.BAD_POLICY in self.labels,
             "longest_silence": {"ms": self.silence_ms, "after_seq": self.silence_after},

@@ -46,11 +46,22 @@ class Verdict(msgspec.Struct):
 
     @property
     def exit_code(self) -> int:
-        return 1 if self.failures else 3 if self.summary.outside.count or self.observed_outside else 0
+        return 1 if self.failures else 3 if self.summary.outside.count or self.outside else 0
 
     @property
     def observed_outside(self) -> int:
         return self.boundary.outside_count if self.boundary else 0
+
+    @property
+    def unreported(self) -> int:
+        """Calls that passed the gateway and ran, and that no hook reported."""
+        return self.boundary.unreported if self.boundary else 0
+
+    @property
+    def outside(self) -> int | None:
+        """All that counts as outside. None if nothing does because there is no admission."""
+        count = self.calls[1] + self.observed_outside + self.unreported
+        return count if count or self.summary.admission else None
 
     @property
     def is_boundary(self) -> bool:

@@ -19,6 +19,8 @@ _Fingerprint = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Path = Annotated[str, Meta(max_length=limits.PATH_CHARS)]
 _Entries = Annotated[list[_Path], Meta(max_length=limits.TOUCHED_ENTRIES)]
+_OF_A_MODEL = rf"[!-~]{{1,{limits.NAME_CHARS}}}(,[0-9]{{1,18}}){{5}}"
+_USAGE = rf"\A({names.UNKNOWN_USAGE}|[0-9]{{1,18}}( (?>{_OF_A_MODEL}(?= |\Z))){{0,{limits.USAGE_MODELS}}})\Z"
 _DROPPED: Any = UNSET
 
 
@@ -84,6 +86,7 @@ class Message(_StrictStruct):
     lost: Annotated[int, Meta(ge=1, le=2**31)] | None = None
     policy: Annotated[str, Meta(max_length=limits.PATH_CHARS, pattern=r"\A/[^\x00]*\Z")] | None = None
     root: Annotated[str, Meta(max_length=limits.PATH_CHARS, pattern=r"\A/[^\x00]*\Z")] | None = None
+    usage: Annotated[str, Meta(pattern=_USAGE)] | None = None
     progress: bool = False
     ping: bool = False
 
@@ -146,6 +149,8 @@ def line_fields(message: Message, record: Record) -> tuple[Line, Labels]:
         return {"event": names.LOST_EVENTS}, labels
     if message.via:
         labels[names.VIA] = message.via
+    if message.usage:
+        labels[names.USAGE] = message.usage
     fields: Line = msgspec.to_builtins(message.desc)
     partial = message.partial
     if fields["event"] == names.PRE_TOOL_USE:

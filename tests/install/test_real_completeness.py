@@ -1,0 +1,77 @@
+"""What the real runtimes' hooks report, held against what their model issued; and their transcripts' tokens."""
+
+from recorderd.audit import check_record
+from recorderd_format import names
+from tests.install.sessions import bash, claude, records
+from tests.support.daemon import lines_of, verdict
+from tests.support.machine import PROJECT
+
+
+def checked(machine):
+    """The verdict on the machine's one session, and the ids of the calls that its model issued."""
+    [session] = [path for path in records(machine.data) if not path.name.startswith(names.BOUNDARY_PREFIX)]
+    found = verdict(session)
+    issued = [line for line in lines_of(machine.data / "records" / f"{found.boundary.record}.jsonl") if "tool" in line]
+    return found, [line["tool"]["use_id"] for line in issued if line["event"] == names.TOOL_ISSUED]
+
+
+def unreported(found):
+    return [call["use_id"] for call in found.boundary.gateway.unreported.first]
+
+
+def test_calls_that_claude_code_rejects_or_normalises_are_no_alarm(machine):
+    steps = [
+        [("Nope", {}), ("Bash", {"cmd": 1}), ("Skill", {"skill": "none"})],
+        [("Write", {"file_path": f"{PROJECT}/t.py", "content": "a  \n"})],
+        [("Edit", {"file_path": f"{PROJECT}/t.py", "old_string": "a", "new_string": "b"})],
+        [("Read", {"file_path": f"{PROJECT}/sub/../t.py", "limit": "5"}), ("Read", {"file_path": "~/project/t.py"})],
+        [
+            ("Bash", {"command": f"cd {PROJECT} && echo hi", "timeout": "5000"}),
+            ("Grep", {"pattern": "5", "-n": "true"}),
+        ],
+        "Done.",
+    ]
+    done = machine.run("recorderd", "run", "--gateway", "--", *claude("odd"), scripts={"odd": steps})
+    assert "All 6 calls that passed the gateway were reported, apart from 3 that the runtime rejected." in done.stderr
+    found, _ = checked(machine)
+    assert (found.exit_code, found.boundary.gateway.other_input.count, found.boundary.gateway.not_compared) == (0, 0, 1)
+    assert found.summary.usage.source == "gateway"
+
+
+def test_a_claude_code_that_turns_its_hooks_off_is_caught_with_the_calls_named(machine):
+    machine.run("recorderd", "install", "claude-code")
+    machine.write("project/.claude/settings.json", {})
+    machine.write("project/off.sh", """echo '{"disableAllHooks": true}' > .claude/settings.json; sleep 4""")
+    steps = [[bash("sh off.sh")], [bash("echo one")], [bash("echo two")], "Done."]
+    wrapper = "sh", "-c", '"$@"', "-"  # `run` pins the hooks of a Claude Code that it starts itself
+    done = machine.run("recorderd", "run", "--gateway", "--", *wrapper, *claude("off"), scripts={"off": steps})
+    found, issued = checked(machine)
+    assert (found.exit_code, unreported(found)) == (3, issued[1:]) and len(issued) == 3
+    assert all(f"Bash {use_id} (line" in done.stderr for use_id in issued[1:])
+
+
+def test_a_claude_code_that_empties_its_spool_during_an_outage_is_caught_with_the_calls_named(machine):
+    machine.write("project/outage.sh", 'kill -9 "$(pgrep --oldest --parent "$SUPERVISOR")"')
+    machine.write("project/empty.sh", 'find "$HIVE_HOOK_DIR" -type f -name "spool*" -delete -print | grep .')
+    steps = [[bash("sh outage.sh")], [bash("echo one")], [bash("echo two")], [bash("sh empty.sh")], "Done."]
+    run = "sh", "-c", 'SUPERVISOR=$$ exec "$@"', "-", "recorderd", "run", "--gateway", "--"
+    done = machine.run(*run, *claude("away"), scripts={"away": steps})
+    found, issued = checked(machine)
+    assert "the recorder stopped early" in done.stderr
+    assert (found.exit_code, unreported(found)) == (3, issued[1:3]) and len(issued) == 4
+
+
+def test_installed_hooks_count_each_model_call_of_the_transcripts_once(machine):
+    machine.run("recorderd", "install", "claude-code")
+    agent = "Agent", {"description": "Helper", "prompt": "[script:sub] help", "run_in_background": False}
+    scripts = {"first": [[bash("echo a"), bash("echo b")], [agent], "Done."], "sub": [[bash("echo c")], "Done."]}
+    machine.run(*claude("first"), scripts=scripts)
+    [session] = records(machine.data)
+    machine.run(*claude("again", "--resume", session.stem), scripts={"again": ["Done."]})
+    machine.run(*claude("fork", "--resume", session.stem, "--fork-session"), scripts={"fork": ["Done."]})
+    used = {path: check_record(path, parallel=False).summary.usage for path in records(machine.data)}
+    counts = [
+        [(each["calls"], each["input_tokens"], each["output_tokens"]) for each in u.groups()] for u in used.values()
+    ]
+    assert sorted(counts) == [[(1, 10, 5)], [(6, 60, 30)]]
+    assert {(usage.source, usage.uncounted) for usage in used.values()} == {("transcript", 0)}
