@@ -85,13 +85,16 @@ class CallWriter:
         request_id: str | None,
         error: BaseException | None = None,
         status: int | None = None,
+        keep_inputs: bool = False,
     ) -> None:
+        """`keep_inputs` is for tool calls that a record has the fingerprints of."""
         if answer.complete or answer.text or answer.tool_calls or answer.usage or answer.model:
             tools, ids = [use.name for use in answer.tool_calls], [use.id for use in answer.tool_calls]
             about = describe_answer(
                 answer.stop_reason, tools, answer.usage, answer.model, request_id, not answer.complete
             )
-            self.response(call, answer.text, about | ({"tool_call_ids": plain(ids)} if any(ids) else {}))
+            issued = [{"id": use.id, "input": use.input} for use in answer.tool_calls if keep_inputs]
+            self.response(call, answer.text, about | ({"tool_call_ids": plain(ids)} if any(ids) else {}), issued)
             if not (error or answer.error):
                 return
         self.error(error or answer.error or "no answer was read", call=call, status=status)
@@ -173,13 +176,14 @@ class CallWriter:
         for exchange in list(self._exchanges):
             self._end_exchange(exchange)
 
-    def response(self, call: ModelCall | None, text: str, about: Json) -> None:
+    def response(self, call: ModelCall | None, text: str, about: Json, issued: Sequence[Json] = ()) -> None:
         """`about` is from `describe_answer`."""
         with self._file.lock:
             call = self._calls.end(call)
             self._join_main(call.turn)
             metadata = {"turn": call.turn + 1, "phase": call.phase, **about, **call.other_model}
-            self._file.emit("model_response", {"text": plain(text)}, metadata)
+            content = {"text": plain(text)} | ({"issued": plain(issued)} if issued else {})
+            self._file.emit("model_response", content, metadata)
 
     def error(self, error: BaseException | str, *, call: ModelCall | None = None, status: int | None = None) -> None:
         status = status or getattr(error, "status_code", None) or getattr(error, "code", None)

@@ -39,7 +39,7 @@ class SessionCalls:
 
     def end(self, call: ModelCall, answer: Answer, request_id: str | None, status: int | None) -> None:
         with self._writing() as writer:
-            writer.end(call, answer, request_id, status=status)
+            writer.end(call, answer, request_id, status=status, keep_inputs=True)
 
     def gap(self, why: str) -> None:
         with self._writing():

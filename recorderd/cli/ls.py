@@ -30,7 +30,7 @@ from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
 from recorderd_format.text import counted, printable, some
 
-_HEADINGS = ("STARTED (UTC)", "SESSION", "CALLS", "OUTSIDE", "CLOSED", "WITNESSED", "INTACT", "RECORDER", "LABELS")
+_HEADINGS = ("STARTED (UTC)", *"SESSION CALLS OUTSIDE CLOSED WITNESSED INTACT RECORDER COST LABELS".split())
 _WIDEST = 64  # a longer cell does not widen its column
 
 
@@ -83,7 +83,7 @@ def ls(
 
 def _print_rows(rows: SpooledRows) -> None:
     widths = column_widths(_HEADINGS, (cells for _, cells in rows), _WIDEST)
-    print_rows(chain([(None, _HEADINGS)], rows), widths, right=(2, 3))
+    print_rows(chain([(None, _HEADINGS)], rows), widths, right=(2, 3, 8))
 
 
 def _cells(row: dict[str, Any]) -> tuple[str | None, tuple[str, ...]]:
@@ -98,5 +98,6 @@ def _cells(row: dict[str, Any]) -> tuple[str | None, tuple[str, ...]]:
         row["witnessed"],
         "yes" if row["intact"] else f"NO ({row['first_failure']['gate']})",
         row["recorder"] or "-",
+        "unknown" if row["cost_usd"] is None else f"${row['cost_usd']:,.{2 if row['cost_usd'] >= 0.1 else 4}f}",
         " ".join(sentences.label_words(row["labels"])),
     )

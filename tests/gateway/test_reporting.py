@@ -147,6 +147,7 @@ def test_a_call_that_no_hook_reported_is_named_wherever_a_verdict_is_shown(box, 
     assert (totals["exit_code"], totals["totals"]["unreported_calls"], totals["totals"]["issued_calls"]) == (3, 2, 4)
     [row] = map(json.loads, recorderd("ls", daemon.records, "--outside", "--json").stdout.splitlines())
     assert (row["session"], row["outside"], row["unreported"]) == ("s", 2, 2)
+    assert row["cost_usd"] == pytest.approx(5 * (10 * 3 + 5 * 15 + 100 * 0.3 + 3.75) / 1e6)
 
 
 def test_what_needs_no_hook_is_no_alarm_and_is_not_passed_over(box):

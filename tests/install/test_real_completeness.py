@@ -1,8 +1,13 @@
 """What the real runtimes' hooks report, held against what their model issued; and their transcripts' tokens."""
 
+import json
+from collections import Counter
+from pathlib import Path
+
 from recorderd.audit import check_record
 from recorderd_format import names
 from tests.install.sessions import bash, claude, records
+from tests.support import recorderd
 from tests.support.daemon import lines_of, verdict
 from tests.support.machine import PROJECT
 
@@ -31,11 +36,19 @@ def test_calls_that_claude_code_rejects_or_normalises_are_no_alarm(machine):
         ],
         "Done.",
     ]
-    done = machine.run("recorderd", "run", "--gateway", "--", *claude("odd"), scripts={"odd": steps})
+    done = machine.run("recorderd", "run", "--journal", "--", *claude("odd"), scripts={"odd": steps})
     assert "All 6 calls that passed the gateway were reported, apart from 3 that the runtime rejected." in done.stderr
     found, _ = checked(machine)
     assert (found.exit_code, found.boundary.gateway.other_input.count, found.boundary.gateway.not_compared) == (0, 0, 1)
     assert found.summary.usage.source == "gateway"
+
+    boundary = found.boundary.files[0]
+    steps = json.loads(recorderd("show", boundary, "--journal", machine.data / "journal", "--json").stdout)["steps"]
+    proofs = Counter((step["event"], value["proof"]) for step in steps for value in step.get("values", ()))
+    assert proofs == {(names.MODEL_CALL, "proven"): 2 * len(done.received), (names.TOOL_ISSUED, "proven"): 9}
+    [seq] = [line["seq"] for line in lines_of(Path(boundary)) if line.get("tool", {}).get("name") == "Write"]
+    revealed = recorderd("reveal", boundary, "--seq", seq, "--journal", machine.data / "journal", "--json")
+    assert revealed.returncode == 0 and "a  " in revealed.stdout, revealed
 
 
 def test_a_claude_code_that_turns_its_hooks_off_is_caught_with_the_calls_named(machine):

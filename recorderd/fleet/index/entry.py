@@ -1,6 +1,7 @@
 """What the index keeps of one record. It is made where the record is checked, which may be another process."""
 
 import io
+import json
 import marshal
 import os
 import sqlite3
@@ -14,9 +15,10 @@ from recorderd.audit.collection.verifier import RecordCheck
 from recorderd.audit.verify.failure import Failure
 from recorderd.audit.verify.summary import label_text
 from recorderd.audit.verify.timeline import Step
+from recorderd.audit.verify.usage import Usage
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.datadir.record_names import file_name, generation
-from recorderd.fleet.index.filters import Blind, Term, call_terms, label_terms
+from recorderd.fleet.index.filters import Blind, Term, TermKind, call_terms, label_terms
 from recorderd.fleet.index.schema import PAGE_STEPS, as_text, packed, stored_name
 from recorderd_format import limits, names
 from recorderd_format.lines import format_time
@@ -41,10 +43,17 @@ class Entry(NamedTuple):
         summary, brief, boundary = verdict.summary, BriefVerdict.of(verdict), verdict.boundary
         verdict.warnings = []  # those are of the folder
         pages.terms.update(label_terms(summary.labels | summary.own_labels))
+        if boundary and boundary.gateway:  # a call that ran unreported is found as one that was outside
+            unreported = (str(call["tool"]).lower() for call in boundary.gateway.unreported.first)
+            pages.terms.update((TermKind.TOOL.value, json.dumps((tool, True))) for tool in unreported)
         pages.flush()
         pages.file.seek(0)
+        tokens = {
+            model: {kind: min(used[kind], _MOST) for kind in names.TOKENS}
+            for model, used in summary.usage.models.items()
+        }
         follows, row = summary.follows or ("", 0, ""), _row(verdict)
-        row |= {"steps": pages.count, "tokens": {}}
+        row |= {"steps": pages.count, "tokens": tokens, "cost_usd": _cost(summary.usage, row["started"])}
         columns = {
             "session": as_text(summary.session),
             "key": as_text(summary.public_key),
@@ -58,7 +67,7 @@ class Entry(NamedTuple):
             "blind": 0 if brief.annex or not verdict.ok else Blind.of(brief.counts),
             "calls": row["calls"],
             "outside": row["outside"] and min(row["outside"], _MOST),
-            "tokens": 0,
+            "tokens": sum(sum(used.values()) for used in tokens.values()),
             "run": boundary and as_text(boundary.record),
             "follows": as_text(follows[0]),
             "follows_lines": min(follows[1], _MOST),
@@ -74,7 +83,7 @@ class Entry(NamedTuple):
             as_text(row),
             as_text(_counts(brief, verdict)),
             packed(verdict.dump()),
-            [],
+            [(as_text(model), as_text(used)) for model, used in tokens.items()],
             boundary.files if boundary else [],
             rests_on,
             pages.file if os.getpid() == parent else io.BytesIO(pages.file.read()),
@@ -139,9 +148,10 @@ def _row(verdict: Verdict) -> dict[str, Any]:
         "ended": summary.last and format_time(summary.last.at_ms),
         "labels": summary.own_labels,
         "calls": verdict.calls[0],
-        "outside": verdict.calls[1] + verdict.observed_outside if summary.admission else None,
+        "outside": verdict.outside,
         "observations": verdict.boundary.count if verdict.boundary else None,
         "observations_outside": verdict.observed_outside if verdict.boundary else None,
+        "unreported": verdict.unreported if verdict.boundary and verdict.boundary.gateway else None,
         "lost": summary.lost,
         "closed": summary.closed,
         "witnessed": "no" if not covered else "yes" if covered == verdict.entries else "partly",
@@ -152,6 +162,17 @@ def _row(verdict: Verdict) -> dict[str, Any]:
         "lines": verdict.entries,
         "ending": _ending(verdict),
     }
+
+
+def _cost(usage: Usage, started: str | None) -> float | None:
+    """At list prices. None unless every model call has its tokens and a price."""
+    if usage.uncounted or not usage.models:
+        return None
+    from recorderd_journal.index.prices import estimate
+
+    groups = [group | {"calls": max(group["calls"], 1)} for group in usage.groups()]
+    cost: float | None = estimate({"stated": 0, "groups": groups, "source": usage.source}, started)["cost_usd"]
+    return cost
 
 
 def _ending(verdict: Verdict) -> str | None:
@@ -166,7 +187,7 @@ def _counts(brief: BriefVerdict, verdict: Verdict) -> dict[str, int]:
     if brief.kind:
         counts[brief.kind] = 1
     if brief.observed and verdict.boundary and verdict.boundary.record == verdict.summary.session:
-        counts |= {"observations": brief.observed[1], "observations_outside": brief.observed[2]}
+        counts |= brief.observed[1]
     return {name: min(count, _MOST) for name, count in counts.items() if count}
 
 
