@@ -37,7 +37,6 @@ class Outbox:
         self._refused = False  # a batch is to be sent again, and so all after it
         self.connection = connection
         self.has_lost = False
-        self.asked_to_close = False
 
     def put(self, batch: bytes) -> None:
         try:
@@ -61,8 +60,6 @@ class Outbox:
         for answer in map(json.loads, self._lines()):
             if answer.get("forget"):
                 forget = True
-            elif answer.get("closing"):
-                self.asked_to_close = True
             elif self._ends and "record" not in answer:  # which only the welcome has
                 self._settle(self._ends.popleft(), answer)
         if self._refused and not self._ends and self._is_between_batches():

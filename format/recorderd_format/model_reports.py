@@ -35,7 +35,7 @@ class _FromCaller(_Report, kw_only=True):
     agent: Name | None = None
 
 
-class ModelCall(_FromCaller, kw_only=True, tag="call"):
+class ModelCalled(_FromCaller, kw_only=True, tag="call"):
     model: Name
     provider: Name
     request: _Fingerprint
@@ -62,7 +62,7 @@ class ToolReturned(_Report, kw_only=True, tag="returned"):
     hook_inputs: Annotated[tuple[_Fingerprint, ...], Meta(max_length=8)] | None = ()
 
 
-ModelReport = ModelCall | ToolIssued | ToolReturned
+ModelReport = ModelCalled | ToolIssued | ToolReturned
 
 
 def line_of(report: ModelReport) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -19,7 +19,6 @@ Unseen = Literal["unreadable", "abi", "proxy", "gap", "launcher", "uncovered", "
 
 COVERAGE: tuple[Coverage, ...] = ("files", "programs", "connections")
 FORGET = b'{"forget":true}\n'  # from the daemon: a call opens or ends, so report everything anew
-CLOSING = b'{"closing":true}\n'  # to a gateway: the record is about to be closed, so send the last batch
 
 _Word = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_./:+-]{1,64}\Z")]
 _Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{16,32}\Z")]

@@ -1,7 +1,7 @@
 """The sink that reports model calls, and the tool calls that they issue, to the boundary record. No content leaves."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from recorderd_durable.outbox import Outbox
 from recorderd_format import limits, names
 from recorderd_format.fingerprint import Fingerprinter
-from recorderd_format.model_reports import ModelCall, ModelReport, Tokens, ToolIssued, ToolReturned
+from recorderd_format.model_reports import ModelCalled, ModelReport, Tokens, ToolIssued, ToolReturned
 from recorderd_format.observations import Observation
 from recorderd_gateway import runtimes
 from recorderd_gateway.sensor import GAP, GatewaySensor
@@ -27,26 +27,16 @@ class _Awaited(NamedTuple):
     size: int  # of the input that is kept
 
 
-class RecordSink:
-    """`fingerprinter` has the key of the hooks of the same run or sandbox, and `upstreams` the route's base URLs.
+class ReportingSink:
+    """`fingerprinter` has the key of the hooks of the same run or sandbox, and `upstreams` the route's base URLs."""
 
-    The daemon asks for the last batch before it closes a sandbox. `on_closing` is then called on another thread, and
-    should close the route. By default only this sink is closed.
-    """
-
-    def __init__(
-        self,
-        outbox: Outbox,
-        fingerprinter: Fingerprinter,
-        upstreams: Mapping[str, object],
-        on_closing: Callable[[], object] | None = None,
-    ) -> None:
+    def __init__(self, outbox: Outbox, fingerprinter: Fingerprinter, upstreams: Mapping[str, object]) -> None:
         self._fingerprint = fingerprinter
         self._upstreams = {name: _peer(url) for name, url in upstreams.items() if isinstance(url, str)}
         self._awaited: dict[str, _Awaited] = {}  # tool calls whose results have not passed, the oldest first
         self._kept_bytes = self._answers = 0
         self._in_flight: dict[Call, int] = {}  # with the number of answers that had issued calls when it began
-        self._sensor = GatewaySensor(outbox, on_closing or self._close_early)
+        self._sensor = GatewaySensor(outbox)
 
     def begin(self, call: Call) -> None:
         self._in_flight[call] = self._answers
@@ -59,7 +49,7 @@ class RecordSink:
         runtime = runtimes.runtime_of(call.request, call.origin.runtime)
         caller = {"runtime": runtime, "session": _name(call.origin.session_id), "agent": _name(call.origin.agent_id)}
         reports.append(
-            ModelCall(
+            ModelCalled(
                 model=_name(answer.model) or _name(call.request.model) or "unknown",
                 provider=call.request.provider,
                 request=self._fingerprint(newest_messages(call.request.messages))[0],
@@ -84,11 +74,6 @@ class RecordSink:
 
     def close(self) -> None:
         self._sensor.close()
-
-    def _close_early(self) -> None:
-        if self._in_flight:
-            self.gap("")
-        self.close()
 
     def _await(self, use: ToolUse, runtime: str | None, place: int) -> _Awaited:
         fingerprint, size = self._fingerprint(use.input)

@@ -3,7 +3,7 @@
 import os
 import select
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from recorderd_durable.outbox import Outbox
@@ -19,13 +19,10 @@ _DRAIN_SECONDS = 2
 
 
 class GatewaySensor:
-    """Safe for threads, and waits for the daemon only in `close`. Without that, the record has a gap.
+    """Safe for threads, and waits for the daemon only in `close`. Without that, the record has a gap."""
 
-    `on_closing` is called once, on a thread of its own, when the daemon is about to close the record.
-    """
-
-    def __init__(self, outbox: Outbox, on_closing: Callable[[], object]) -> None:
-        self._outbox, self._on_closing = outbox, on_closing
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
         self._sensor = Sensor(SENSOR_NAME, ("models",), watch=os.urandom(8).hex())
         self._lock, self._closed = threading.Lock(), threading.Event()
         self.send()  # so that quiet is on record too
@@ -52,7 +49,7 @@ class GatewaySensor:
         self._outbox.put(encode(Batch(self._sensor, os.urandom(8).hex(), seen, last, [*reports])))
 
     def _listen(self) -> None:
-        while not self._outbox.asked_to_close:
+        while True:
             with self._lock:
                 if self._closed.is_set():
                     return
@@ -60,9 +57,8 @@ class GatewaySensor:
                 connection = self._outbox.connection
             if not connection:
                 self._closed.wait(_POLL_SECONDS)
-            elif not self._outbox.asked_to_close:
+            else:
                 with suppress(ValueError):  # it has just been closed
                     readable = select.poll()
                     readable.register(connection, select.POLLIN)
                     readable.poll(1000 * _POLL_SECONDS)
-        self._on_closing()

@@ -280,7 +280,6 @@ class Sandboxes:
             await self._closer.record_nothing_sent(tenant.sender(Role.HOOK, uid))
             written = await self._closer.close_all(tenant, "sandbox")
         if sandbox.boundary and sandbox.observer_dir:
-            await sandbox.boundary.await_gateways()
             spools = await observer_spools.left_in(sandbox.observer_dir)
             await sandbox.boundary.finish()
             for spool in spools:

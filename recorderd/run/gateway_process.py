@@ -19,7 +19,7 @@ from recorderd_durable.outbox import Outbox
 from recorderd_format import names
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_gateway.journaling import JournalSink
-from recorderd_gateway.reporting import RecordSink
+from recorderd_gateway.reporting import ReportingSink
 from recorderd_gateway.server import Gateway
 from recorderd_gateway.sinks import Call, Sink
 from recorderd_hook.reporter import Reporter
@@ -48,7 +48,7 @@ def serve(routing: Routing, token: str, channels: Channels, hooks: HookSettings,
 async def _serve(routing: Routing, token: str, channels: Channels, hooks: HookSettings, name: str) -> None:
     fingerprinter = Fingerprinter(fingerprint_key.load_or_make(hooks.key_file), single=hooks.single_key)
     sinks: list[Sink] = [_journal_sink(hooks, name)] if hooks.journal else []
-    sinks.append(RecordSink(Outbox(channels.spool, channels.reports), fingerprinter, routing.upstreams))
+    sinks.append(ReportingSink(Outbox(channels.spool, channels.reports), fingerprinter, routing.upstreams))
     async with Gateway(channels.listener) as gateway:
         route = gateway.open(routing.upstreams, sinks, token=token, environment=routing.environment)
         await command_ended(channels.supervisor)

@@ -15,7 +15,7 @@ from recorderd_durable.outbox import Outbox
 from recorderd_durable.unix_socket import at_address
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_gateway.journaling import JournalSink
-from recorderd_gateway.reporting import RecordSink
+from recorderd_gateway.reporting import ReportingSink
 from recorderd_gateway.sinks import Call, Sink
 from recorderd_journal.folder import RULES
 from recorderd_journal.rules import read_rules
@@ -51,7 +51,7 @@ class SandboxSinks:
             self.sinks.append(_BoundedJournals(folder.journals / sandbox.journal, sandbox))
         self._spool = os.open(folder.spools / sandbox.id, os.O_RDWR | os.O_CREAT, 0o600)
         fingerprinter = Fingerprinter(bytes.fromhex(sandbox.fingerprint_key), single=single)
-        self.sinks.append(RecordSink(Outbox(self._spool, self._connect(), self._connect), fingerprinter, upstreams))
+        self.sinks.append(ReportingSink(Outbox(self._spool, self._connect(), self._connect), fingerprinter, upstreams))
 
     def release(self) -> None:
         """Once the sinks are closed. It blocks: after the daemon's restart, the last reports may still be to send."""

@@ -22,7 +22,7 @@ def test_the_commands_lead_from_a_witness_to_a_verdict(folder, processes):
     env = {"PATH": f"{folder / 'bin'}:{RECORDERD.parent}:/usr/bin:/bin", "HIVE_PROJECT_DIR": "/home/dev/project"}
     done = run("bash", "-c", script, cwd=folder, env=env)
     assert re.findall(r"EXIT (\d+) FROM recorderd (\w+)", done.stdout) == [("3", "verify")], done.stdout + done.stderr
-    for said in ("INTACT: 1 record", "0 missing", "OUTSIDE: path /home/dev/outside.txt", "MATCH: this is the prompt"):
+    for said in ("INTACT: 2 records", "0 missing", "OUTSIDE: path /home/dev/outside.txt", "MATCH: this is the prompt"):
         assert said in done.stdout
     assert "prompt, proven" in (folder / "report.html").read_text()
     assert len((folder / "calls.csv").read_text().splitlines()) == 24

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
-from contextlib import ExitStack
+import socket
+import threading
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,7 @@ from recorderd_durable.paths import KEY_NAME
 from recorderd_format import names
 from recorderd_format.fingerprint import Fingerprinter, parse_key
 from recorderd_format.signing import SigningKey
-from recorderd_gateway.reporting import RecordSink
+from recorderd_gateway.reporting import ReportingSink
 from recorderd_gateway.sinks import Call, Origin
 from recorderd_journal.providers.calls import Answer, Request, ToolUse
 from tests.support import recorderd, second_checker, wait_for
@@ -37,9 +39,9 @@ class Box:
         self.boundary, self.session = daemon.record(self.opened["boundary"]), daemon.record(name)
         self.fingerprint = Fingerprinter(parse_key(Path(self.opened["hook_dir"], KEY_NAME).read_bytes()))
         link = SandboxLink(self.control, self.opened)
-        held = stack.enter_context(ExitStack())
+        held = self.held = stack.enter_context(ExitStack())
         self.outbox = Outbox(held.enter_context(link.spool()), link.reconnect(5), link.reconnect)
-        self.sink = RecordSink(self.outbox, self.fingerprint, {"model": "https://api.provider.test/v1"}, held.close)
+        self.sink = ReportingSink(self.outbox, self.fingerprint, {"model": "https://api.provider.test/v1"})
         held.callback(self.sink.close)
         self.messages = [{"role": "user", "content": SECRET}]
 
@@ -81,6 +83,7 @@ class Box:
 
     def close(self):
         self.ask()
+        self.held.close()
         self.closed = self.control.close(self.name)
         return verdict(self.session if self.session.exists() else self.boundary)
 
@@ -92,7 +95,17 @@ def daemon(processes, folder):
 
 @pytest.fixture
 def box(daemon):
-    with ExitStack() as stack:
+    """Each box has its own sink, so the daemon's orders to a host's gateway only need their answers."""
+
+    def agree():
+        with suppress(OSError, ValueError):
+            while True:
+                link.send({"number": link.answer()["number"]})
+
+    with Wire(daemon.control) as link, ExitStack() as stack:
+        link.ask({"op": "gateway", "origin": "http://127.0.0.1:1", "upstreams": ["model"], "folder": "/"})
+        threading.Thread(target=agree, daemon=True).start()
+        stack.callback(link.socket.shutdown, socket.SHUT_RDWR)
         yield lambda name="s", **terms: Box(daemon, stack, name, **terms)
 
 

@@ -15,12 +15,11 @@ from recorderd.daemon.store.record import Record, WriteBatch
 from recorderd.daemon.tenant import Tenant
 from recorderd_format import limits, names
 from recorderd_format.errors import BadData, RecorderdError
-from recorderd_format.observations import CLOSING, FORGET, Batch, Surroundings, encode, read_batch
+from recorderd_format.observations import FORGET, Batch, Surroundings, encode, read_batch
 
 log = structlog.get_logger()
 
 _TOO_LONG = f"a batch is at most {limits.BATCH_BYTES:,} bytes"
-_LAST_BATCH_SECONDS = 5
 
 
 class Boundary:
@@ -60,14 +59,6 @@ class Boundary:
                 if not line.isspace():
                     with suppress(BadData):
                         await self._take(line, around)
-
-    async def await_gateways(self) -> None:
-        """A host's gateway outlives its sandboxes, so it is asked for its last batch."""
-        hung_up = [asyncio.create_task(self._sensors[writer].wait()) for writer in self._gateways]
-        for writer in self._gateways:
-            _send(writer, CLOSING)
-        if hung_up:
-            await asyncio.wait(hung_up, timeout=_LAST_BATCH_SECONDS)
 
     async def finish(self) -> None:
         """Take what sensors have sent so far, and nothing more."""

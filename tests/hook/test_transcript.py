@@ -1,0 +1,120 @@
+"""Tokens from Claude Code's transcript, through the hook's reporter and a daemon to the verdict."""
+
+import json
+import os
+
+import pytest
+
+from recorderd_format import limits, names
+from recorderd_format.lines import format_time, now_ms
+from recorderd_hook.reporter import Reporter
+from recorderd_hook.settings import HookSettings
+from tests.support.daemon import Daemon, message, verdict
+
+
+class Session:
+    def __init__(self, daemon, folder, name):
+        self.daemon, self.name, self.path = daemon, name, folder / f"{name}.jsonl"
+
+    def hook(self, *events, **more):
+        reporter = Reporter(HookSettings(environment=self.daemon.hook_env))
+        for event in events:
+            reporter.report(
+                {"session_id": self.name, "transcript_path": str(self.path), "hook_event_name": event, **more}
+            )
+        reporter.close()
+
+    def start(self, source="startup"):
+        self.hook("SessionStart", "UserPromptSubmit", source=source)
+
+    def write(self, *rows, path=None):
+        (path := path or self.path).parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a") as file:
+            file.writelines(row if isinstance(row, str) else json.dumps(row) + "\n" for row in rows)
+
+    def used(self):
+        """The calls and output tokens of each model, and whether that is all."""
+        usage = verdict(self.daemon.record(self.name)).summary.usage
+        return {model: (n["calls"], n["output_tokens"]) for model, n in usage.models.items()}, not usage.uncounted
+
+
+@pytest.fixture
+def session(processes, folder):
+    daemon = Daemon(processes, folder)
+    return lambda name="s": Session(daemon, folder, name)
+
+
+def answer(key, output=5, model="big", ago_ms=0):
+    said = {"id": key, "model": model, "role": "assistant", "usage": {"input_tokens": 10, "output_tokens": output}}
+    return {"type": "assistant", "timestamp": format_time(now_ms() - ago_ms), "message": said}
+
+
+def totals(**outputs):
+    none = dict.fromkeys(("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"), 0)
+    return {
+        "type": "cost-state",
+        "modelUsage": {f"{model}[1m]": none | {"outputTokens": n} for model, n in outputs.items()},
+    }
+
+
+def test_each_model_call_counts_once_across_blocks_turns_subagents_resumes_and_forks(session):
+    one, fork = session(), session("fork")
+    one.start()
+    one.write(answer("m1", 1), answer("m1"), answer("m0", model="<synthetic>"), {"type": "user", "text": '"assistant"'})
+    one.write(answer("m1"), answer("m2", model="small"), path=one.path.with_suffix("") / "subagents/agent-a.jsonl")
+    half = json.dumps(answer("m3", 1)) + "\n"
+    one.write(half[:60])
+    one.hook("Stop", "Stop")
+    assert one.used() == ({"big": (1, 5), "small": (1, 5)}, True)
+    one.write(half[60:], totals(big=10, small=5, title=2))
+    one.hook("SessionEnd")
+    one.start("resume")
+    one.write(answer("m4", 1), totals(big=15, small=5, title=2))
+    one.hook("Stop", "SessionEnd")
+    assert one.used() == ({"big": (3, 15), "small": (1, 5), "title": (1, 2)}, True)
+
+    fork.start("fork")
+    fork.write(answer("m1", ago_ms=60_000), answer("m5"), totals(big=20))
+    fork.hook("Stop")
+    assert fork.used() == ({"big": (1, 5)}, True)
+
+
+def test_a_transcript_that_is_missing_or_in_another_form_gives_unknown(session):
+    forms = {
+        "missing": lambda each: None,
+        "pipe": lambda each: os.mkfifo(each.path),
+        "text": lambda each: each.write("hello\n"),
+        "renamed": lambda each: each.write(answer("m1"), answer("m2") | {"message": {"id": "m2", "model": "big"}}),
+        "prose": lambda each: each.write(answer("m1", model="the plan is secret")),
+    }
+    for name, make in forms.items():
+        (each := session(name)).start()
+        make(each)
+        each.hook("Stop")
+        assert each.used() == ({}, False), name
+        assert each.daemon.lines(name)[-2]["labels"][names.USAGE] == "unknown"
+
+
+def test_a_turn_that_was_killed_or_not_yet_read_leaves_the_tokens_incomplete(session, monkeypatch):
+    slow = session()
+    slow.start()
+    slow.write(answer("m1"))
+    with monkeypatch.context() as patched:
+        patched.setattr(limits, "TRANSCRIPT_SECONDS", 0)
+        slow.hook("Stop")
+    assert slow.used() == ({}, False)
+    slow.hook("Stop")
+    assert slow.used() == ({"big": (1, 5)}, True)
+    slow.hook("UserPromptSubmit")
+    slow.write(answer("m2"))
+    slow.start("resume")
+    slow.write(answer("m3"))
+    slow.hook("Stop")
+    assert slow.used() == ({"big": (2, 10)}, False)
+
+
+def test_a_tool_call_carries_no_totals_and_the_daemon_takes_no_prose_for_them(session):
+    (one := session()).write(answer("m1"))
+    one.hook("PreToolUse", "PostToolUse", tool_name="Read", tool_input={})
+    assert names.USAGE not in one.daemon.record("s").read_text()
+    assert not one.daemon.ask(message("Stop", usage="0 the plan is secret"))["ok"]
