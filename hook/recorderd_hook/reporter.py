@@ -56,7 +56,7 @@ class Reporter:
         """The deadline runs from `started`, a `time.monotonic` reading."""
         started = started or time.monotonic()
         transcript = self._transcript(event)
-        message = self._record(event, partial, started, self.settings.via, transcript and transcript.usage())
+        message = self._record(event, partial, started, self.settings.via, transcript.usage() if transcript else None)
         if transcript:
             transcript.save()
         if self.settings.journal:

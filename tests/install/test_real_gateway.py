@@ -79,7 +79,8 @@ def test_each_request_of_a_runtime_comes_back_from_the_journal_that_has_its_hook
     assert run["cost_usd"] > 0
     checked = verified(machine)
     assert checked.returncode == 0, checked.stdout
-    assert f"All {len(of_type(journal, 'tool_call'))} calls that passed the gateway were reported." in done.stderr
+    issued = sum(len(answer["payload"]["tool_calls"]) for answer in of_type(journal, "model_response"))
+    assert f"All {issued} calls that passed the gateway were reported." in done.stderr
     assert "another input" not in done.stderr
 
 

@@ -41,7 +41,7 @@ class Transcript:
     """
 
     def __init__(self, event: Event, hook_dir: str) -> None:
-        self._path: str = event["transcript_path"]
+        self._path = str(event.get("transcript_path"))
         self._starts = event["hook_event_name"] == names.SESSION_START
         self._answered = event["hook_event_name"] == names.STOP
         self._folder = session_state.folder_of(event, hook_dir)
