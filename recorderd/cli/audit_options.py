@@ -195,14 +195,19 @@ def records_to_check(
 
 def repeat_command(records: Sequence[str]) -> str:
     """The `verify` command with the running command's demands, less any secret."""
+    named = (f"./{name}" if name.startswith("-") else name for name in records)
+    return shlex.join(["recorderd", "verify", *named, *demand_flags()])
+
+
+def demand_flags() -> list[str]:
     from recorderd_net.urls import without_password
 
     context = click.get_current_context()
     shared = {*Demands.__dataclass_fields__, "follow_successions", "since", "until"} - {"witness_token"}
-    command = ["recorderd", "verify", *(f"./{name}" if name.startswith("-") else name for name in records)]
+    flags: list[str] = []
     for option in context.command.params:
         given = context.params[option.name] if option.name in shared else None
         if given is not None and context.get_parameter_source(option.name) is not ParameterSource.DEFAULT:
             for value in given if option.multiple else [given]:
-                command += option.opts[:1] if value is True else [option.opts[0], without_password(str(value))]
-    return shlex.join(command)
+                flags += option.opts[:1] if value is True else [option.opts[0], without_password(str(value))]
+    return flags

@@ -91,7 +91,7 @@ def span_options(command: Command) -> Command:
     return since_and_until(with_span)
 
 
-def journal_option(argument: str, meaning: str, envvar: str | None = None) -> Option:
+def journal_option(argument: str | None, meaning: str, envvar: str | None = None) -> Option:
     """`--journal [DIR]`, which gives the command `USUAL` when it is bare. `argument` must not be required.
 
     A bare flag just before the command's `argument` takes that for its folder, and so has to give it back.
@@ -111,7 +111,7 @@ def journal_option(argument: str, meaning: str, envvar: str | None = None) -> Op
         @wraps(command)
         def with_journal(journal: str | None, **options: Any) -> None:
             typed = click.get_current_context().get_parameter_source("journal") is ParameterSource.COMMANDLINE
-            if typed and journal != USUAL and options[argument] is None:
+            if typed and argument and journal != USUAL and options[argument] is None:
                 options[argument], journal = journal, USUAL
             command(journal=journal, **options)
 

@@ -6,6 +6,8 @@ import jinja2
 from markupsafe import Markup
 
 from recorderd.audit.render import boundary_sentences, gateway_sentences, overview, sentences
+from recorderd.audit.render.timeline_chart import WIDTH
+from recorderd.audit.verify.failure import Gate
 from recorderd_format import limits
 from recorderd_format.lines import format_time
 from recorderd_format.text import counted, printable
@@ -13,6 +15,20 @@ from recorderd_format.text import counted, printable
 _FLAG = re.compile(r"(--[a-z-]+)")
 _LAYOUT = re.compile(r"(\r?\n|\t)")
 TEMPLATES = jinja2.PackageLoader("recorderd.audit.render")
+# Whoever holds the key can rebuild a record that passes the first eight, so none of them says "unchanged".
+_GATES = {
+    Gate.FORMAT: "The file is a record of one session",
+    Gate.KEY_PIN: "Every line names the one key",
+    Gate.CHAIN_ORDER: "Each line names the one before it",
+    Gate.ENTRY_HASH: "Each line matches its own hash",
+    Gate.SIGNATURE: "Each line is signed by that key",
+    Gate.PQ_SIGNATURE: "Each line is signed by its post-quantum key",
+    Gate.SEAL: "The seals fit the lines before them",
+    Gate.ADMISSION: "The marks inside and outside fit what the calls named",
+    Gate.WITNESS: "Witnesses saw these very lines",
+    Gate.TIMESTAMP: "An authority dated these very lines",
+    Gate.BOUNDARY: "The boundary record and its sessions are all here",
+}
 
 
 def environment(loader: jinja2.BaseLoader = TEMPLATES) -> jinja2.Environment:
@@ -34,6 +50,7 @@ def environment(loader: jinja2.BaseLoader = TEMPLATES) -> jinja2.Environment:
     }
     made.globals |= {"words": sentences, "overview": overview, "boundary_words": boundary_sentences, "limits": limits}
     made.globals["gateway_words"] = gateway_sentences
+    made.globals |= {"gates": _GATES, "width": WIDTH}
     return made
 
 

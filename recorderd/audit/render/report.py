@@ -14,9 +14,8 @@ from recorderd.audit.collection.totals import Totals
 from recorderd.audit.disclosure.values import ShownValue
 from recorderd.audit.render import boundary_sentences, pages, sentences
 from recorderd.audit.render.observed_rows import ObservedRows
-from recorderd.audit.render.timeline_chart import WIDTH, TimelineChart
+from recorderd.audit.render.timeline_chart import TimelineChart
 from recorderd.audit.verify.demands import Demands
-from recorderd.audit.verify.failure import Gate
 from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.version import __version__
@@ -27,20 +26,6 @@ from recorderd_format.lines import format_time, now_ms
 PAGE_ROWS = 100
 Fork = tuple[tuple[str, str], int | None]  # an item of `Totals.forks`
 _NAMES_SHOWN = 24  # of each kind, beside the admission; the table has them all
-# Whoever holds the key can rebuild a record that passes the first eight, so none of them says "unchanged".
-_GATES = {
-    Gate.FORMAT: "The file is a record of one session",
-    Gate.KEY_PIN: "Every line names the one key",
-    Gate.CHAIN_ORDER: "Each line names the one before it",
-    Gate.ENTRY_HASH: "Each line matches its own hash",
-    Gate.SIGNATURE: "Each line is signed by that key",
-    Gate.PQ_SIGNATURE: "Each line is signed by its post-quantum key",
-    Gate.SEAL: "The seals fit the lines before them",
-    Gate.ADMISSION: "The marks inside and outside fit what the calls named",
-    Gate.WITNESS: "Witnesses saw these very lines",
-    Gate.TIMESTAMP: "An authority dated these very lines",
-    Gate.BOUNDARY: "The boundary record and its sessions are all here",
-}
 
 
 class ScopeRow(NamedTuple):
@@ -173,8 +158,6 @@ def render(
         unknown=unknown,
         demands=demands,
         command=command,
-        gates=_GATES,
-        width=WIDTH,
         page_rows=PAGE_ROWS,
         made=f"{pages.moment(now_ms())} by recorderd {__version__}",
         script=Markup(script),
