@@ -109,8 +109,10 @@ def _checker(demands: Demands) -> str:
     ours = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     parts = ("audit/verify", "audit/collection", "audit/packs", "datadir", "fleet/index")
     folders = [*recorderd_format.__path__, *recorderd_tsa.__path__, *(os.path.join(ours, part) for part in parts)]
-    code = [_stamp(file.path) for folder in folders for file in os.scandir(folder) if file.name.endswith(".py")]
-    code += [_stamp(spec.origin or "") for spec in [find_spec("genai_prices")] if spec]
+    files = [file.path for folder in folders for file in os.scandir(folder) if file.name.endswith(".py")]
+    files += [spec.origin for spec in [find_spec("genai_prices")] if spec and spec.origin]
+    # Not the change time, which moves whenever an installer links the file into another environment.
+    code = [(status.st_mtime_ns, status.st_size) for status in map(os.stat, sorted(files))]
     if demands.ca_file:
         with demands.ca_file.open("rb") as file:
             roots = file.read(limits.TSA_ROOTS_BYTES + 1)
