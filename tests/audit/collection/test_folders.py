@@ -16,9 +16,9 @@ def test_ls_says_of_each_session_whether_it_is_closed_witnessed_and_intact(recor
     done = cli("ls", records)
     assert done.exit_code == 0
     assert [line.split()[2:] for line in done.stdout.splitlines()[1:]] == [
-        ["mon-1", "3", "0", "yes", "yes", "yes", RECORDER.key_id, "team=billing", "tier=2"],
-        ["tue-1", "2", "1", "no", "no", "yes", RECORDER.key_id, "sandbox=box"],
-        ["tue-2", "1", "-", "yes", "partly", "yes", RECORDER.key_id],
+        ["mon-1", "3", "0", "yes", "yes", "yes", RECORDER.key_id, "unknown", "team=billing", "tier=2"],
+        ["tue-1", "2", "1", "no", "no", "yes", RECORDER.key_id, "unknown", "sandbox=box"],
+        ["tue-2", "1", "-", "yes", "partly", "yes", RECORDER.key_id, "unknown"],
     ]
 
 

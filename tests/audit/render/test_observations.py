@@ -69,7 +69,11 @@ def test_following_shows_an_observation_while_its_call_is_open(folder, processes
 
 def test_long_lists_of_what_goes_unrecorded_are_shown_whole_in_lines_that_fit():
     read = ["/usr/**", *(f"/etc/file-{n}" for n in range(60)), "/home/dev/.ssh/**"]
-    lines = [*unrecorded(SimpleNamespace(section={"read": read, "write": [], "hosts": [], "unreadable": []}))]
+    lines = [
+        *unrecorded(
+            SimpleNamespace(has_section=True, section={"read": read, "write": [], "hosts": [], "unreadable": []})
+        )
+    ]
     assert lines[:2] == ["Unrecorded reads:", "  /usr/**, /home/dev/.ssh/**"]
     assert lines[2].startswith("  In /etc/: file-0, file-1,")
     assert max(map(len, lines)) < 116 and "".join(lines).count("file-") == 60
