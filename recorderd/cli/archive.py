@@ -40,7 +40,7 @@ _LEFT = {
 @setting(
     "--before",
     "HIVE_ARCHIVE_BEFORE",
-    "Only records that ended before this day or time, or age such as 7d.",
+    "Only records that ended before this day or time, such as yesterday or 7d.",
     metavar="TIME",
 )
 @setting("--remove", "HIVE_ARCHIVE_REMOVE", "Delete each record once its pack has been read back.", is_flag=True)
@@ -53,7 +53,7 @@ def archive(data_dir: Path | None, destination: str, before: str | None, remove:
 
     Exits 1 if a record is damaged or a pack does not read back, and 2 if the store fails.
     """
-    before_ms = None if before is None else spans.time_or_age(before, "--before")
+    before_ms = spans.span(before, None, ("--before", ""))[0]
     folder, counts, packs, failures = DataFolder(data_dir), Counter[State](), Counter[str | None](), set[str]()
     earlier = 0
     for outcome in archiver.archive(

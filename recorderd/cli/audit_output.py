@@ -48,7 +48,7 @@ def write_disclosure(path: Path, disclosure: Disclosure, key_is_shared: bool) ->
     write_output(path, [disclosure.as_bytes().decode()], 0o600)
 
 
-def with_progress(results: Iterable[T], total: int) -> Iterator[T]:
+def with_progress(results: Iterable[T], total: int, work: str = "Checking") -> Iterator[T]:
     if total < 2 or not sys.stderr.isatty():
         yield from results
         return
@@ -58,7 +58,7 @@ def with_progress(results: Iterable[T], total: int) -> Iterator[T]:
     # No thread of rich's may be running when the checker forks.
     columns, console, drawn = (*Progress.get_default_columns(), MofNCompleteColumn()), Console(stderr=True), 0.0
     with Progress(*columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Checking", total=total)
+        task = bar.add_task(work, total=total)
         for done, result in enumerate(results, 1):
             if time.monotonic() > drawn + 0.1:
                 bar.update(task, completed=done, refresh=True)

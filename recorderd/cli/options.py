@@ -76,8 +76,10 @@ fingerprint_key_option: Option = click.option(
     "--fingerprint-key", type=FILE, help="The owner's fingerprint key. Default: the data folder's, or the sandbox's."
 )
 since_and_until = together(
-    click.option("--since", metavar="TIME", help="From this day or time (ISO 8601, UTC unless it says)."),
-    click.option("--until", metavar="TIME", help="Up to this time; a date includes its day."),
+    click.option(
+        "--since", metavar="TIME", help="From this time: today, yesterday, 3h, 7d, or ISO 8601, in UTC unless it says."
+    ),
+    click.option("--until", metavar="TIME", help="Up to this time; a day includes all of it."),
 )
 
 

@@ -45,6 +45,7 @@ class DataFolder:
         self.hook_dir = self.root / HOOK_DIR
         self.journal = self.root / "journal"
         self.sandbox_journals = self.root / "sandbox-journals"  # what agents wrote in their hook folders
+        self.projects = self.root / "projects"  # the project of each record
         self.log = self.root / LOG_NAME
         self.socket = self.root / SOCKET_NAME
         self.control = self.root / "control.sock"

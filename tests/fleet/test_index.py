@@ -64,7 +64,9 @@ def checks(records):
     """How many records an update of the index has to look at."""
     counts = [0]
     settle()
-    Index(str(records), Demands()).read(lambda _: None, lambda results, count: counts.append(count) or results)
+    Index(str(records), Demands()).read(
+        lambda _: None, lambda results, count, work: (work == "Indexing" and counts.append(count)) or results
+    )
     return counts[-1]
 
 
@@ -231,7 +233,7 @@ def test_two_at_once_and_one_on_a_full_disk_give_the_same_answer(records, cached
 
 @pytest.mark.parametrize("done", [0, 2, 3])
 def test_a_kill_keeps_what_was_checked_and_no_stale_verdict(records, done, monkeypatch):
-    def die_at(results, _):
+    def die_at(results, _, _work):
         for number, result in enumerate(results):
             if number == done:
                 os.kill(os.getpid(), 9)
@@ -254,7 +256,7 @@ def test_a_kill_keeps_what_was_checked_and_no_stale_verdict(records, done, monke
 
 
 def test_a_session_checked_before_an_interruption_still_misses_its_sibling(folder, monkeypatch):
-    def only_the_first(results, _):
+    def only_the_first(results, _, _work):
         yield next(iter(results))
         raise KeyboardInterrupt
 

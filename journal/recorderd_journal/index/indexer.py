@@ -16,7 +16,7 @@ from recorderd_journal.folder import SUFFIX
 from recorderd_journal.index import index_log, schema
 from recorderd_journal.index.coerce import text
 from recorderd_journal.index.prices import estimate
-from recorderd_journal.index.run_rows import INDEXED_EVENTS, OPENING_EVENTS, RunRows, rows_of_run, upgraded
+from recorderd_journal.index.run_rows import RunRows, indexed_events, rows_of_run, upgraded
 from recorderd_journal.layout import with_forks
 from recorderd_journal.reader import JournalReader
 
@@ -196,12 +196,8 @@ def _log_tail(folder: Path, end: int) -> bytes:
 
 def _rows_of_file(path: bytes) -> RunRows | None:
     reader = JournalReader(os.fsdecode(path))
-    events = (
-        reader.fields() if e.type in INDEXED_EVENTS or reader.lines <= OPENING_EVENTS else {"type": e.type}
-        for e in reader
-    )
     try:
-        rows = rows_of_run(events)
+        rows = rows_of_run(indexed_events(reader))
     except (FileNotFoundError, BadData, RecursionError):  # gone, or no journal; `trace` says what is wrong with it
         return None
     if rows:

@@ -1,7 +1,7 @@
 """All that the index keeps of one run, as plain JSON: rows, by the name of their table."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from recorderd_format import limits
@@ -12,6 +12,7 @@ from recorderd_journal.index.coerce import integer, mapping, real, signature, te
 from recorderd_journal.index.costs import cost_fields
 from recorderd_journal.index.friction import FRICTION_EVENTS, Friction
 from recorderd_journal.index.turns import LatestTurn
+from recorderd_journal.reader import JournalReader
 from recorderd_journal.spending import Spending
 
 Row = dict[str, Any]
@@ -26,6 +27,14 @@ _HASH_OF_NOTHING = "e3b0c44298fc"  # the version that 0.1.0 gave every run with 
 # Of any other event only the type counts, but for the first few, which may hold a system prompt.
 INDEXED_EVENTS = FRICTION_EVENTS | {"run_started", "run_finished", "playbook_switch", "user_prompt", *_NAMING_A_MODEL}
 OPENING_EVENTS = 8
+
+
+def indexed_events(reader: JournalReader) -> Iterator[Mapping[str, Any]]:
+    """Only those that count are parsed."""
+    for event in reader:
+        yield (
+            reader.fields() if event.type in INDEXED_EVENTS or reader.lines <= OPENING_EVENTS else {"type": event.type}
+        )
 
 
 def rows_of_run(events: Iterable[Mapping[str, Any]]) -> RunRows | None:

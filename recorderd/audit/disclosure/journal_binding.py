@@ -139,7 +139,7 @@ def _group(event: str, call: object, field: str) -> tuple[str, str, str]:
     return ("", "", field) if field == "cwd" else (event, call if isinstance(call, str) else "", field)
 
 
-def _run_id(session: str) -> str:
+def run_id_of_session(session: str) -> str:
     """From a runtime's session id, or from a record's `session`."""
     base = base_session(session)
     return hook_events.HASHED_RUN + base[1:] if base.startswith("~") else hook_events.run_id_for(base)
@@ -163,7 +163,7 @@ def journal_of(journal_dir: StrPath, session_id: str) -> Path:
     """
     if Path(journal_dir).is_file():
         return Path(journal_dir)
-    run_id = _run_id(record_session(session_id) if "~" not in session_id else session_id)
+    run_id = run_id_of_session(record_session(session_id) if "~" not in session_id else session_id)
     if not (path := find_run(run_id, trace_dir_of(journal_dir))):
         raise BadData(
             f"{journal_dir} holds no journal of the session {session_id}; it was not journaled, or was pruned"
@@ -202,7 +202,7 @@ def check_binding(
         raise BadData(f"{record} fails at {failure.gate}, so it vouches for nothing: {failure.why}")
     lines = read_lines(str(record), storage)
     opening = next(lines)
-    run_id = _run_id(opening["session"])
+    run_id = run_id_of_session(opening["session"])
     if run_id not in (journal.stem, run_id_of(journal)):
         raise BadData(f"{record} is of the session {opening['session']}, and the journal of {run_id_of(journal)}")
     heads: dict[str, Line] = {}

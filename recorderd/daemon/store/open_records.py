@@ -23,6 +23,7 @@ from recorderd.daemon.tenant import Owner, Role, Sender, Tenant
 from recorderd.datadir import record_names
 from recorderd.datadir.archived import Ending
 from recorderd.datadir.keys import Keyring
+from recorderd.datadir.projects import Note, note_project
 from recorderd.version import __version__
 from recorderd_durable import files, fingerprint_key
 from recorderd_durable.files import is_there
@@ -307,6 +308,8 @@ class OpenRecords:
             file.close()
             raise
         self._register(record)
+        if root and sender.role is Role.HOOK:
+            note_project(self._config.folder.projects, Note(session, keys.key.public_key, root))
         self.on_created.emit(tenant)
         return record
 

@@ -46,6 +46,7 @@ def connect(file: str, checker: str = "") -> sqlite3.Connection:
     db = sqlite3.connect(file, check_same_thread=False)
     try:
         db.execute("PRAGMA trusted_schema = ON")  # for the triggers' `json_each`
+        db.execute("PRAGMA secure_delete = FAST")  # it holds prompts
         if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
             db.executescript(SCHEMA)
             with db:

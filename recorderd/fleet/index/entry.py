@@ -19,6 +19,7 @@ from recorderd.audit.verify.usage import Usage
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.datadir.record_names import file_name, generation
 from recorderd.fleet.index.filters import Blind, Term, TermKind, call_terms, label_terms
+from recorderd.fleet.index.outcome import LatestTurn
 from recorderd.fleet.index.schema import PAGE_STEPS, as_text, packed, stored_name
 from recorderd_format import limits, names
 from recorderd_format.lines import format_time
@@ -31,6 +32,7 @@ class Entry(NamedTuple):
     counts: str
     verdict: bytes
     usage: list[tuple[str, str]]
+    spent: list[tuple[str, float | None, bool]]
     boundary_files: list[str]
     rests_on: list[str]
     pages: IO[bytes]  # of steps, each with its terms
@@ -53,7 +55,18 @@ class Entry(NamedTuple):
             for model, used in summary.usage.models.items()
         }
         follows, row = summary.follows or ("", 0, ""), _row(verdict)
-        row |= {"steps": pages.count, "tokens": tokens, "cost_usd": _cost(summary.usage, row["started"])}
+        costs, active_ms = _costs(summary.usage, row["started"]), max(pages.turn.active_ms, summary.started_ms or 0)
+        named = str(summary.model)[: limits.NAME_CHARS] if summary.model else None
+        main = max(tokens, key=lambda model: costs.get(model) or sum(tokens[model].values()), default=named)
+        row |= {
+            "steps": pages.count,
+            "tokens": tokens,
+            "cost_usd": sum(costs.values()) if costs else None,
+            "model": main,
+            "outcome": pages.turn.outcome(summary.closed),
+            "length_ms": active_ms - (summary.started_ms or 0),
+            "project_dir": root if isinstance(root := summary.labels.get(names.ROOT), str) else None,
+        }
         columns = {
             "session": as_text(summary.session),
             "key": as_text(summary.public_key),
@@ -72,6 +85,10 @@ class Entry(NamedTuple):
             "follows": as_text(follows[0]),
             "follows_lines": min(follows[1], _MOST),
             "follows_head": as_text(follows[2]),
+            "active": active_ms,
+            "outcome": row["outcome"],
+            "closed": summary.closed,
+            "is_boundary": verdict.is_boundary,
         }
         rests_on = []
         if boundary:
@@ -84,6 +101,7 @@ class Entry(NamedTuple):
             as_text(_counts(brief, verdict)),
             packed(verdict.dump()),
             [(as_text(model), as_text(used)) for model, used in tokens.items()],
+            [(as_text(model), costs.get(model or ""), model == main) for model in tokens or [main]],
             boundary.files if boundary else [],
             rests_on,
             pages.file if os.getpid() == parent else io.BytesIO(pages.file.read()),
@@ -94,6 +112,7 @@ class Entry(NamedTuple):
         db.execute(f"INSERT INTO session ({', '.join(columns)}) VALUES (:{', :'.join(columns)})", columns)
         db.execute("INSERT INTO detail VALUES (?, ?, ?, ?)", (record, self.row, self.counts, self.verdict))
         db.executemany(f"INSERT INTO usage VALUES ({record}, ?, ?)", self.usage)
+        db.executemany(f"INSERT INTO spent VALUES ({record}, ?, ?, ?)", self.spent)
         if run := columns["run"]:
             db.executemany(
                 "INSERT OR IGNORE INTO rests_on VALUES (?, ?)", ((os.fsencode(n), run) for n in self.rests_on)
@@ -121,6 +140,7 @@ class _Pages:
         self.file: IO[bytes] = SpooledTemporaryFile(4 * limits.MIB)
         self.count = 0
         self.terms: set[Term] = set()
+        self.turn = LatestTurn()
         self._steps: list[Step] = []
         self._observed = False
 
@@ -129,6 +149,7 @@ class _Pages:
             self._observed = names.BOUNDARY_OF in (step.labels or ())
         if step.is_tool:
             self.terms.update(call_terms(step, self._observed))
+        self.turn.add(step)
         self._steps.append(step)
         self.count += 1
         if len(self._steps) == PAGE_STEPS:
@@ -164,15 +185,17 @@ def _row(verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def _cost(usage: Usage, started: str | None) -> float | None:
-    """At list prices. None unless every model call has its tokens and a price."""
+def _costs(usage: Usage, started: str | None) -> dict[str, float]:
+    """By model, at list prices. Empty unless every model call has its tokens and a price."""
     if usage.uncounted or not usage.models:
-        return None
+        return {}
     from recorderd_journal.index.prices import estimate
 
-    groups = [group | {"calls": max(group["calls"], 1)} for group in usage.groups()]
-    cost: float | None = estimate({"stated": 0, "groups": groups, "source": usage.source}, started)["cost_usd"]
-    return cost
+    costs = {}
+    for group in usage.groups():
+        to_price = {"stated": 0, "groups": [group | {"calls": max(group["calls"], 1)}], "source": usage.source}
+        costs[group["model"]] = estimate(to_price, started)["cost_usd"]
+    return {} if None in costs.values() else costs
 
 
 def _ending(verdict: Verdict) -> str | None:

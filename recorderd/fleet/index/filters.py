@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum, IntFlag
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from recorderd.audit.verify.observed import recorded_in
@@ -77,7 +78,11 @@ class Search(NamedTuple):
 
 
 class SessionFilter:
-    """A session must have every label, and one call or observation that fits all of tool, host, path and `outside`."""
+    """A session must have every label, and one call or observation that fits all of tool, host, path and `outside`.
+
+    It must also have each of the `words`, in its id, project, first prompt, model or labels, and one of each of
+    `projects`, `models`, `outcomes` and `verdicts`. A project is a folder, with those in it, or a glob for its name.
+    """
 
     def __init__(
         self,
@@ -88,8 +93,16 @@ class SessionFilter:
         hosts: Sequence[str] = (),
         paths: Sequence[str] = (),
         outside: bool = False,
+        projects: Sequence[str] = (),
+        models: Sequence[str] = (),
+        outcomes: Sequence[str] = (),
+        verdicts: Sequence[str] = (),
+        words: str = "",
+        boundaries: bool = True,  # those that have a row, since no session stands for them
     ) -> None:
         self.since, self.until = span
+        self.projects, self.models, self.outcomes, self.verdicts = projects, models, outcomes, verdicts
+        self.words, self.boundaries = words.casefold().split(), boundaries
         self.labels = [_label_search(*label.partition("=")) for label in labels]
         tools, hosts = [*map(str.lower, tools)], [*map(str.lower, hosts)]
         # A bare file name, or a folder, is found wherever it stands.
@@ -110,6 +123,15 @@ class SessionFilter:
             and (not self._paths or any(map(self._paths.match, paths)))
         )
 
+    def fits_project(self, folder: str) -> bool:
+        name = project_name(folder).casefold()
+        return any(
+            f"{folder}/".startswith(f"{wanted.rstrip('/')}/")
+            if wanted.startswith("/")
+            else name == wanted.casefold() or fnmatchcase(name, wanted.casefold())
+            for wanted in self.projects
+        )
+
     def obstacle(self, blind: Blind) -> str | None:
         """Why a session in which no call fits might have had one."""
         of_scope = self._outside or self._hosts or self._paths
@@ -119,6 +141,10 @@ class SessionFilter:
             return "in full: events were lost, or recorded only in part"
         uncovered = (self._paths and Blind.FILES in blind) or (self._hosts and Blind.CONNECTIONS in blind)
         return "in full: they were not observed" if of_scope and (uncovered or Blind.UNOBSERVED in blind) else None
+
+
+def project_name(folder: str) -> str:
+    return folder.rstrip("/").rpartition("/")[2] or folder
 
 
 def _label_search(wanted: str, sign: str, text: str) -> Search:

@@ -16,6 +16,7 @@ from recorderd.audit.packs.stores import is_url, location
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.storage import Storage
 from recorderd.fleet.index import cache
+from recorderd.fleet.index.owner import Owner, add_owners_facts
 from recorderd.fleet.index.update import Progress, fill, update
 from recorderd.fleet.index.view import View
 from recorderd_format.errors import RecorderdError
@@ -26,14 +27,15 @@ T = TypeVar("T")
 class Index:
     """Threads may share one. Where the cache cannot be used, it is a temporary file, or else in memory."""
 
-    def __init__(self, source: str, demands: Demands) -> None:
+    def __init__(self, source: str, demands: Demands, owner: Owner | None = None) -> None:
         self._given, self._demands = location(source), demands
         self._root = _real(self._given)
+        self._owner = owner or Owner.of(self._root)
         self._name = cache.cache_name(self._root, demands)
         self._spare: sqlite3.Connection | None = None
         self._lock = threading.Lock()
 
-    def read(self, ask: Callable[[View], T], progress: Progress = lambda results, _: results) -> T:
+    def read(self, ask: Callable[[View], T], progress: Progress = lambda results, *_: results) -> T:
         """Updates the index, and returns what `ask` makes of it.
 
         `ask` should be quick, since other processes wait for it. It is called again if the index turns out damaged.
@@ -41,6 +43,7 @@ class Index:
 
         def answer(db: sqlite3.Connection) -> T:
             found, storage = update(db, self._root, self._demands, progress)
+            add_owners_facts(db, self._owner, progress)
             with db:
                 return ask(View(db, self._root, storage, self._demands, found, self._as_given))
 

@@ -23,8 +23,11 @@ CREATE INDEX record_to_check ON record (name) WHERE NOT checked;
 
 CREATE TABLE session (
     id INTEGER PRIMARY KEY, session, key, head, lines, started, ended, listed, failed, retry, blind,
-    calls, outside, tokens, run, follows, follows_lines, follows_head
+    calls, outside, tokens, run, follows, follows_lines, follows_head, active, outcome, closed, is_boundary,
+    owned DEFAULT 0, project, cost  -- the last two hold once the owner's facts are added
 );
+CREATE INDEX session_to_own ON session (id) WHERE NOT owned;
+CREATE INDEX session_by_project ON session (project);
 CREATE INDEX session_by_start ON session (started, ended, listed);
 CREATE INDEX session_by_id ON session (session, key, head, lines, failed);
 CREATE INDEX session_by_run ON session (run) WHERE run IS NOT NULL;
@@ -35,6 +38,11 @@ CREATE TABLE detail (id INTEGER PRIMARY KEY, row TEXT, counts TEXT, verdict BLOB
 CREATE TABLE total (name TEXT PRIMARY KEY, count) WITHOUT ROWID;
 CREATE TABLE page (record, number, steps BLOB, UNIQUE (record, number));
 CREATE TABLE usage (record, model, tokens TEXT, PRIMARY KEY (record, model)) WITHOUT ROWID;
+-- A row for each of a session's models. Its calls count under the `main` one.
+CREATE TABLE spent (record, model, cost, main, PRIMARY KEY (record, model)) WITHOUT ROWID;
+-- The owner's: the data folder's list of projects, and each record's journal, with all that a search by words reads
+CREATE TABLE project (session, key, folder, PRIMARY KEY (session, key)) WITHOUT ROWID;
+CREATE TABLE journaled (id INTEGER PRIMARY KEY, file, found, prompt, folded BLOB);
 
 -- What the filters look for, each once, and the records that have it
 CREATE TABLE term (id INTEGER PRIMARY KEY, kind, text, UNIQUE (kind, text));
@@ -66,6 +74,8 @@ CREATE TRIGGER unchecked AFTER DELETE ON session BEGIN
     DELETE FROM detail WHERE id = old.id;
     DELETE FROM page WHERE record = old.id;
     DELETE FROM usage WHERE record = old.id;
+    DELETE FROM spent WHERE record = old.id;
+    DELETE FROM journaled WHERE id = old.id;
     DELETE FROM use WHERE record = old.id;
     DELETE FROM observed_in WHERE record = old.id;
     DELETE FROM head WHERE record = old.id;

@@ -2,15 +2,20 @@
 
 import json
 import sqlite3
+from collections.abc import Callable, Iterable, Iterator
 
 from recorderd.fleet.index.filters import Search, SessionFilter
+from recorderd.fleet.index.schema import as_text
+
+VERDICTS = ("failed", "contradicted", "outside", "not_closed", "intact")  # the worst first
+_WORDS = 100  # SQLite limits an expression's depth
 
 
 class Selection:
     """Runs each search once, and keeps the records that it found in a temporary table."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, contradicted: Callable[[], Iterable[int]]) -> None:
+        self._db, self._contradicted = db, contradicted
         self._found: list[Search] = []
 
     def fitting(self, wanted: SessionFilter) -> str:
@@ -21,7 +26,36 @@ class Selection:
 
     def _of_session(self, wanted: SessionFilter) -> list[str]:
         times = (("ended >=", wanted.since), ("started <=", wanted.until))
-        return [*(f"{test} {at_ms:d}" for test, at_ms in times if at_ms is not None), *map(self._has, wanted.labels)]
+        bounds = (f"{test} {at_ms:d}" for test, at_ms in times if at_ms is not None)
+        return [*bounds, *map(self._has, wanted.labels), *self._of_facts(wanted)]
+
+    def _of_facts(self, wanted: SessionFilter) -> Iterator[str]:
+        if wanted.projects:
+            known = self._db.execute("SELECT DISTINCT project FROM session WHERE project IS NOT NULL")
+            fitting = (project for (project,) in known if wanted.fits_project(json.loads(project)))
+            yield f"ifnull(project IN {_listed(fitting)}, 0)"
+        if wanted.models:
+            yield f"id IN (SELECT record FROM spent WHERE model IN {_listed(map(as_text, wanted.models))})"
+        if wanted.outcomes:
+            yield f"outcome IN {_listed(name for name in wanted.outcomes if name.isidentifier())}"
+        if wanted.verdicts:
+            yield f"({' OR '.join(self._verdict_tests().get(name, 'false') for name in wanted.verdicts)})"
+        if wanted.words:
+            tests = (f"instr(folded, x'{word.encode(errors='replace').hex()}')" for word in wanted.words[:_WORDS])
+            yield f"id IN (SELECT id FROM journaled WHERE {' AND '.join(tests)})"
+        if not wanted.boundaries:
+            yield "NOT is_boundary"
+
+    def _verdict_tests(self) -> dict[str, str]:
+        """A session may pass several, but an intact one passes no other."""
+        contradicted = f"id IN ({', '.join(map(str, self._contradicted()))})"
+        tests = dict(zip(VERDICTS, ("failed", contradicted, "ifnull(outside, 0)", "NOT closed"), strict=False))
+        return tests | {"intact": f"NOT ({' OR '.join(tests.values())})"}
+
+    def verdict_rank(self) -> str:
+        """The worst has the highest."""
+        tests = reversed(self._verdict_tests().values())
+        return f"CASE {' '.join(reversed([f'WHEN {test} THEN {rank}' for rank, test in enumerate(tests)]))} END"
 
     def _has(self, search: Search) -> str:
         if search not in self._found:
@@ -43,3 +77,7 @@ class Selection:
         if search.kind:  # what a run was seen to do counts for each of its sessions
             boundaries = f"SELECT name FROM record WHERE id IN {table}"
             db.execute(f"INSERT OR IGNORE INTO {table} SELECT record FROM observed_in WHERE boundary IN ({boundaries})")
+
+
+def _listed(texts: Iterable[str]) -> str:
+    return "(" + ", ".join("'" + text.replace("'", "''") + "'" for text in texts) + ")"

@@ -53,7 +53,7 @@ def totals_of(
             survey.unread |= place.unread
             survey.others += place.others
             survey.own += place.own
-    forks = {(as_given(one), as_given(other)): line for (one, other), line in _forks(db, storage)}
+    forks = {(as_given(one), as_given(other)): line for (one, other), line in forks_in(db, storage)}
     totals = _KnownTotals(survey, look_for_missing(survey, demands, span), known_forks=forks)
     counts = Counter(dict(db.execute("SELECT name, count FROM total WHERE count")))
     totals.records, totals.with_outside = counts.pop("records", 0), counts.pop("with_outside", 0)
@@ -76,7 +76,7 @@ class _KnownTotals(Totals):
         return self.known_forks
 
 
-def _forks(db: sqlite3.Connection, storage: Storage) -> list[tuple[tuple[str, str], int | None]]:
+def forks_in(db: sqlite3.Connection, storage: Storage) -> list[tuple[tuple[str, str], int | None]]:
     if known := db.execute("SELECT value FROM meta WHERE name = 'forks'").fetchone():
         return list(json.loads(known[0]))
     copies = _RememberingCopies(storage, db)

@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from recorderd.audit.collection.verifier import verify_each
 from recorderd.audit.packs.catalog import Catalog
@@ -18,7 +18,7 @@ from recorderd.fleet.index.places import Found, Place, Scan
 from recorderd.fleet.index.schema import as_text, from_text, plain_name, stored_name
 
 Checked = tuple[int, Entry | None]
-Progress = Callable[[Iterable[Checked], int], Iterable[Checked]]  # takes the results, and how many there will be
+Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]  # takes results, how many there will be, and of what work
 
 _AT_ONCE = 10_000  # names in memory
 _COMMIT_SECONDS = 2  # of work that a kill loses
@@ -44,7 +44,7 @@ def update(db: sqlite3.Connection, root: str, demands: Demands, progress: Progre
 def fill(db: sqlite3.Connection, records: Iterable[str], storage: Storage, demands: Demands) -> None:
     """An index that is used once, of just these records."""
     db.executemany("INSERT OR IGNORE INTO record (name) VALUES (?)", zip(map(stored_name, records)))
-    _check_the_rest(db, storage, demands, lambda results, _: results)
+    _check_the_rest(db, storage, demands, lambda results, *_: results)
 
 
 def _catalog(db: sqlite3.Connection, packs: Sequence[str]) -> Catalog:
@@ -60,7 +60,7 @@ def _check_the_rest(db: sqlite3.Connection, storage: Storage, demands: Demands, 
     (count,) = db.execute("SELECT count(*) FROM record WHERE NOT checked").fetchone()
     with db:
         committed = time.monotonic()
-        for record, entry in progress(_check(db, storage, demands), count):
+        for record, entry in progress(_check(db, storage, demands), count, "Indexing"):
             if entry:
                 entry.store(db, record)
             db.execute("UPDATE record SET checked = 1 WHERE id = ?", (record,))

@@ -6,8 +6,8 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import partial
-from itertools import islice
+from functools import cache, cached_property, partial
+from itertools import compress, islice
 from typing import Any, Literal
 
 from recorderd.audit.collection.placement import Placed, Placement
@@ -16,19 +16,35 @@ from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.storage import Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.verdict import Verdict
-from recorderd.fleet.index.filters import Blind, SessionFilter
+from recorderd.fleet.index.filters import Blind, SessionFilter, project_name
 from recorderd.fleet.index.places import Found
 from recorderd.fleet.index.schema import PAGE_STEPS, as_text, from_text, plain_name, stored_name, unpacked
-from recorderd.fleet.index.selection import Selection
-from recorderd.fleet.index.totals import totals_of
+from recorderd.fleet.index.selection import VERDICTS, Selection
+from recorderd.fleet.index.totals import forks_in, totals_of
 from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
 
-Order = Literal["started", "ended", "length", "lines", "calls", "outside", "tokens", "failed"]
+Order = Literal[
+    "started",
+    "ended",
+    "length",
+    "lines",
+    "calls",
+    "outside",
+    "tokens",
+    "failed",
+    "active",
+    "cost",
+    "project",
+    "outcome",
+    "verdict",
+]
+Group = Literal["day", "project", "model"]
 EVERY_SESSION = SessionFilter()
 ELSEWHERE = -1  # in place of a step: observations outside that stand in another session of the run
 
-_ORDERS = {"length": "ended - started"}
+_ORDERS = {"length": "active - started", "project": "project_name(project)"}
+_GROUPS = {"day": "date(started / 1000, 'unixepoch', 'localtime')", "project": "project", "model": "model"}
 _DAY = "date((started + :offset) / 1000, 'unixepoch')"
 
 
@@ -46,7 +62,9 @@ class View:
     ) -> None:
         self._db, self._root, self._demands, self._found, self._as_given = db, root, demands, found, as_given
         self.storage = storage
-        self._selection = Selection(db)
+        self._selection = Selection(db, lambda: self._contradicted)
+        name = cache(lambda stored: stored and project_name(json.loads(stored)).casefold().encode(errors="replace"))
+        db.create_function("project_name", 1, name, deterministic=True)
 
     def totals(self, span: Span = (None, None)) -> Totals:
         """Of all records. They lack `failed`, for which there is `failed_beside`, and `absent_predecessors`."""
@@ -63,7 +81,8 @@ class View:
     ) -> Iterator[dict[str, Any]]:
         """The rows of `ls --json`."""
         way = "DESC" if descending else "ASC"
-        keys = f"{_ORDERS.get(order, order)} {way}, name {way}"
+        key = self._selection.verdict_rank() if order == "verdict" else _ORDERS.get(order, order)
+        keys = f"{key} {way} NULLS LAST, started {way}, name {way}"
         page = f"SELECT id, name FROM session JOIN record USING (id) WHERE {self._selection.fitting(wanted)}"
         for record, _ in self._db.execute(f"{page} ORDER BY {keys} LIMIT ? OFFSET ?", (limit, offset)):
             yield self._row(record)
@@ -109,6 +128,31 @@ class View:
             days[day]["tokens"].setdefault(json.loads(model), {})[kind] = count
         return list(days.values())
 
+    def sums(self, wanted: SessionFilter = EVERY_SESSION, *by: Group) -> list[dict[str, Any]]:
+        """Totals by any of local day, project and model, or of all. `cost_usd` sums the costs that are known.
+
+        By model, a cost is split among a session's models, and all else counts under the dearest.
+        """
+        table, share, cost = "session", "1", "cost"
+        if "model" in by:
+            table, share, cost = "session JOIN spent ON record = id", "main", "spent.cost"
+        counts = {"sessions": "1", "failed": "failed", "calls": "calls", "outside": "ifnull(outside, 0)"}
+        counts["without_cost"] = "(session.cost IS NULL)"
+        columns = [*(_GROUPS[one] for one in by), *(f"ifnull(sum({share} * {n}), 0)" for n in counts.values())]
+        where = self._selection.fitting(wanted) + " AND started" * ("day" in by)
+        grouped = f"GROUP BY {', '.join(str(n + 1) for n in range(len(by)))}" * bool(by)
+        found = self._db.execute(f"SELECT {', '.join(columns)}, sum({cost}) FROM {table} WHERE {where} {grouped}")
+        rows = [dict(zip((*by, *counts, "cost_usd"), row, strict=True)) for row in found]
+        for row in rows:
+            row |= _project(row["project"]) if "project" in by else {}
+            row |= {"model": json.loads(row["model"])} if "model" in by else {}
+        return rows
+
+    def projects(self) -> list[str]:
+        """The folders of all that there are."""
+        rows = self._db.execute("SELECT DISTINCT project FROM session WHERE project IS NOT NULL")
+        return [json.loads(project) for (project,) in rows]
+
     def records_of(self, session: str) -> list[dict[str, Any]]:
         """The rows of the records with this id. Two hosts may have used it."""
         rows = self._db.execute("SELECT id FROM session WHERE session = ? ORDER BY started", (as_text(session),))
@@ -149,13 +193,29 @@ class View:
                     yield from ((ELSEWHERE, as_text(placed)) for placed in placement.outside_elsewhere(session))
 
     def _row(self, record: int) -> dict[str, Any]:
-        row: dict[str, Any] = json.loads(
-            self._db.execute("SELECT row FROM detail WHERE id = ?", (record,)).fetchone()[0]
-        )
+        query = "SELECT row, owned, project, cost, prompt FROM session JOIN detail USING (id)"
+        stored, owned, project, cost, prompt = self._db.execute(
+            f"{query} LEFT JOIN journaled USING (id) WHERE id = ?", (record,)
+        ).fetchone()
+        row: dict[str, Any] = json.loads(stored)
+        row |= _project(project) | {"first_prompt": prompt and json.loads(prompt)}
+        row["cost_usd"] = cost if owned else row["cost_usd"]
+        row["contradicted_by"] = others = self._contradicted.get(record, [])
+        holds = not row["intact"], others, row["outside"], not row["closed"], True
+        row["verdict"] = next(compress(VERDICTS, holds))
         row["file"] = self._as_given(row["file"])
         if failure := row["first_failure"]:
             failure["why"] = self._as_given(failure["why"])
         return row
+
+    @cached_property
+    def _contradicted(self) -> dict[int, list[str]]:
+        """Of two records that diverge, either may be the forged one."""
+        found: dict[int, list[str]] = {}
+        for pair, _ in forks_in(self._db, self.storage):
+            for one, other in (pair, pair[::-1]):
+                found.setdefault(self._number(self._as_given(one)), []).append(self._as_given(other))
+        return found
 
     def _number(self, file: str) -> int:
         given = self._as_given(root := os.path.join(self._root, ""))
@@ -163,3 +223,8 @@ class View:
         if not (row := self._db.execute("SELECT id FROM record WHERE name = ?", (stored_name(name),)).fetchone()):
             raise BadData(f"{file} is not among the records")
         return int(row[0])
+
+
+def _project(stored: str | None) -> dict[str, str | None]:
+    folder = stored and json.loads(stored)
+    return {"project": folder and project_name(folder), "project_dir": folder}
