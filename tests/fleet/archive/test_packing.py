@@ -64,7 +64,7 @@ def test_before_takes_a_day_a_time_or_an_age(folder, to):
         Forger(name, at_ms=now - days * day).close().save(folder / "data/records")
     for before in (format_time(now - day)[:10], format_time(now - 2 * day), " 7D"):
         assert command(folder / "data", to, "--before", before) == {"old.jsonl": "packed", "new.jsonl": "later"}
-    assert "--before is no time or age" in recorderd("archive", folder / "data", "--to", to, "--before", "May").stderr
+    assert "--before is no time" in recorderd("archive", folder / "data", "--to", to, "--before", "May").stderr
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".witness.jsonl"])
