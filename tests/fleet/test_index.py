@@ -348,3 +348,13 @@ def test_sessions_can_be_sorted_paged_and_added_up_and_read_without_their_files(
 def test_the_tests_cache_is_not_the_users(monkeypatch):
     monkeypatch.undo()
     assert not Path(cache.cache_folder()).is_relative_to(Path.home() / ".cache")
+
+
+def test_tokens_are_kept_by_model_and_added_up_by_day(folder):
+    for name in "ab":
+        agent = (boundary := BoundaryForger(name, at_ms=MONDAY)).begin(name)
+        boundary.add(names.SENSOR_STARTED, labels={names.SENSOR: "gateway", names.KINDS: names.MODELS})
+        used = {names.MODEL: "a-model", names.PROVIDER: "anthropic", **dict.fromkeys(names.TOKENS.values(), 5)}
+        boundary.add(names.MODEL_CALL, labels=used).save(folder / "records"), agent.save(folder / "records")
+    (day,) = Index(str(folder / "records"), Demands()).read(lambda view: view.by_day())
+    assert day["tokens"] == {"a-model": dict.fromkeys(names.TOKENS, 10)}
