@@ -8,9 +8,10 @@ import structlog
 from aiohttp import HttpVersion11, StreamReader, web
 
 from recorderd_format.errors import Unreachable
+from recorderd_gateway.assumed import AssumedUpstream
 from recorderd_gateway.capture import Capture
 from recorderd_gateway.headers import end_to_end
-from recorderd_gateway.responders import HttpRequest, HttpResponse
+from recorderd_gateway.responders import HttpRequest, HttpResponse, error_body
 from recorderd_gateway.routes import Route
 from recorderd_journal.providers.apis import codec_for
 
@@ -18,13 +19,13 @@ log = structlog.get_logger()
 
 
 def refusal(status: int, message: str) -> web.Response:
-    """An answer of our own, in a form whose message the clients of all four APIs show."""
-    error = {"type": "api_error", "code": status, "message": f"recorderd's gateway: {message}"}
-    return web.json_response({"type": "error", "error": error}, status=status)
+    return web.json_response(error_body(status, message), status=status)
 
 
 async def relay(request: web.BaseRequest, route: Route, upstream: str, target: str) -> web.StreamResponse:
     responder, headers = route.responders[upstream], end_to_end(request.headers)
+    if isinstance(responder, AssumedUpstream):
+        target = responder.with_one_version(target)
     path = _plain(responder.base_path + target.partition("?")[0])
     codec = codec_for(request.method, path)
     capture = Capture(route.backlog, codec, upstream, path, headers) if codec else None
@@ -98,7 +99,7 @@ class _Body:
 
 
 class _Response(web.StreamResponse):
-    """Without the headers that aiohttp would add."""
+    """Without the headers that aiohttp would add. It has a public way only for an `Application`."""
 
     def __init__(self, response: HttpResponse) -> None:
         super().__init__(status=response.status, reason=response.reason, headers=response.headers)

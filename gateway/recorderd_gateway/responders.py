@@ -26,3 +26,9 @@ class Responder(Protocol):
 
     def respond(self, request: HttpRequest) -> AbstractAsyncContextManager[HttpResponse]:
         """Raises `Unreachable`, whose message the client gets with a 502. Any other failure drops the client."""
+
+
+def error_body(status: int, message: str) -> dict[str, object]:
+    """An answer of our own, in a form whose message the clients of all four APIs show."""
+    error = {"type": "api_error", "code": status, "message": f"recorderd's gateway: {message}"}
+    return {"type": "error", "error": error}

@@ -18,6 +18,7 @@ class Route:
     def __init__(self, origin: str, token: str, responders: Mapping[str, Responder], backlog: Backlog) -> None:
         self.token, self.responders, self.backlog = token, responders, backlog
         self.requests: set[asyncio.Task[object]] = set()  # in flight
+        self.only_uid: int | None = None  # for an address on IPv4 loopback that other users can read
         self._origin = origin
 
     def url(self, upstream: str) -> str:

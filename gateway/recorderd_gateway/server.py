@@ -13,6 +13,7 @@ from aiohttp import web
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_gateway.backlog import Backlog, Budget
+from recorderd_gateway.peers import uid_of
 from recorderd_gateway.relay import refusal, relay
 from recorderd_gateway.responders import Responder
 from recorderd_gateway.routes import Route, new_token
@@ -96,7 +97,7 @@ class Gateway:
 
     async def stop_recording(self, route: Route) -> None:
         """Closes the route's sinks, and goes on relaying at its address."""
-        self.open(route.responders, [], token=route.token)
+        self.open(route.responders, [], token=route.token).only_uid = route.only_uid
         if route.requests:
             route.backlog.gap("a call was still in flight at the end")
         await _close_sinks(route)
@@ -107,6 +108,8 @@ class Gateway:
         route = self._routes.get(found[1]) if found else None
         if not found or not route or found[2] not in route.responders or request.method == "CONNECT":
             return refusal(404, "there is no such address, or its run or sandbox has ended")
+        if route.only_uid is not None and self._uid_of(request) != route.only_uid:
+            return refusal(403, "this address is another user's")
         if "websocket" in request.headers.get("Upgrade", "").lower():  # on a 426, Codex CLI falls back to HTTP at once
             response = refusal(426, "WebSockets are not relayed")
             response.force_close()
@@ -119,6 +122,12 @@ class Gateway:
             return await relay(request, route, found[2], found[3])
         finally:
             route.requests.discard(task)
+
+    def _uid_of(self, request: web.BaseRequest) -> int | None:
+        if request.protocol not in self._server.uids and (transport := request.transport):
+            ends = transport.get_extra_info("peername"), transport.get_extra_info("sockname")
+            self._server.uids[request.protocol] = uid_of(*ends) if all(ends) else None
+        return self._server.uids.get(request.protocol)
 
 
 class _Server(web.Server):
@@ -136,6 +145,7 @@ class _Server(web.Server):
         )
         most = connections_allowed(2 * limits.GATEWAY_CONNECTIONS) // 2  # each has another to its upstream
         self._limit = ConnectionLimit[web.RequestHandler](most, _drop)
+        self.uids: dict[web.RequestHandler, int | None] = {}
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
@@ -144,6 +154,7 @@ class _Server(web.Server):
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
         super().connection_lost(handler, exc)
         self._limit.remove(handler)
+        self.uids.pop(handler, None)
 
     def assign(self, connection: web.RequestHandler, route: Route) -> None:
         if connection.transport:

@@ -74,7 +74,7 @@ class Upstream:
 
     def _connect(self) -> aiohttp.ClientSession:
         secure = "https" in (self.url.scheme, self.proxy and self.proxy.scheme)
-        session = aiohttp.ClientSession(
+        return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=_tls(self._trust) if secure else True),
             # How long an answer may take is for the client to say, by hanging up.
             timeout=aiohttp.ClientTimeout(sock_connect=limits.GATEWAY_CONNECT_SECONDS),
@@ -83,9 +83,18 @@ class Upstream:
             auto_decompress=False,
             max_line_size=limits.GATEWAY_HEADER_BYTES,
             max_field_size=limits.GATEWAY_HEADER_BYTES,
+            middlewares=[_without_retry],
         )
-        session._retry_connection = False  # retrying is for the client too
-        return session
+
+
+async def _without_retry(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp sends a GET again after these errors of its own, and retrying is for the client."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
+        raise ConnectionResetError from None
 
 
 async def _chunks(content: aiohttp.StreamReader) -> AsyncIterator[bytes]:

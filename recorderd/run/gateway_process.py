@@ -18,10 +18,12 @@ from recorderd_durable import fingerprint_key
 from recorderd_durable.outbox import Outbox
 from recorderd_format import names
 from recorderd_format.fingerprint import Fingerprinter
+from recorderd_gateway.assumed import AssumedUpstream
 from recorderd_gateway.journaling import JournalSink
 from recorderd_gateway.reporting import ReportingSink
 from recorderd_gateway.server import Gateway
 from recorderd_gateway.sinks import Call, Sink
+from recorderd_gateway.upstream import Upstream
 from recorderd_hook.reporter import Reporter
 from recorderd_hook.runtimes.session_state import latest_session
 from recorderd_hook.settings import HookSettings
@@ -50,7 +52,8 @@ async def _serve(routing: Routing, token: str, channels: Channels, hooks: HookSe
     sinks: list[Sink] = [_journal_sink(hooks, name)] if hooks.journal else []
     sinks.append(ReportingSink(Outbox(channels.spool, channels.reports), fingerprinter, routing.upstreams))
     async with Gateway(channels.listener) as gateway:
-        route = gateway.open(routing.upstreams, sinks, token=token, environment=routing.environment)
+        route = gateway.open(upstreams_of(routing), sinks, token=token)
+        route.only_uid = os.geteuid() if routing.is_public else None
         await command_ended(channels.supervisor)
         if users := _users_of(token):
             await gateway.stop_recording(route)
@@ -63,6 +66,16 @@ async def _serve(routing: Routing, token: str, channels: Channels, hooks: HookSe
         while users:
             await asyncio.sleep(_POLL_SECONDS)
             users = [process for process in users if _has(process, token)] or _users_of(token)
+
+
+def upstreams_of(routing: Routing) -> dict[str, Upstream]:
+    return {
+        name: AssumedUpstream(url, routing.assumed[name], routing.environment)
+        if name in routing.assumed
+        else Upstream(url, routing.environment)
+        for name, url in routing.upstreams.items()
+        if url
+    }
 
 
 def _journal_sink(hooks: HookSettings, name: str) -> JournalSink:

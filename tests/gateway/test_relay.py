@@ -219,6 +219,18 @@ async def test_an_upstream_that_dies_breaks_the_answer_off_after_all_that_it_sen
     assert (await ask(url)).body == STREAM
 
 
+async def test_a_request_that_the_upstream_drops_is_not_sent_again(url, upstream):
+    async def dropping(_, writer):
+        writer.close()
+
+    await ask(url)  # aiohttp would retry on a connection that it has used before
+    upstream.answer = dropping
+    reader, writer = await send(url, "/v1/models", b"", method="GET")
+    assert await reader.read() == b""
+    writer.close()
+    assert len(upstream.requests) == 2
+
+
 async def test_an_answer_that_ends_with_its_connection_is_whole(url, upstream):
     async def closing(_, writer):
         writer.write(b"HTTP/1.0 200 OK\r\n\r\n" + STREAM)

@@ -155,6 +155,18 @@ def test_the_observer_passes_over_the_gateway_and_no_other_port_of_loopback(mach
     assert sum("recorderd.model" in each for each in labels) == 2
 
 
+def test_another_user_can_do_nothing_with_the_address_on_codexs_command_line(machine):
+    find = "grep -ahoE 'http://127.0.0.1:[0-9]+/[0-9a-f]{32}/openai' /proc/[0-9]*/cmdline | head -1"
+    post = "fetch(process.argv[1], {method: 'POST', body: '{}'}).then(r => console.log(r.status))"
+    attempt = f'"$(command -v node)" -e "{post}" "$({find})/count_tokens"'
+    command = f"({attempt}; setpriv --reuid 65534 {attempt}) > statuses"
+
+    done = machine.run(*RUN, *START["codex"]("one"), scripts={"one": [[sessions.exec_command(command)], "Done."]})
+
+    assert (machine.home / "project/statuses").read_text().split() == ["200", "403"]
+    assert_kept(machine, done.received)
+
+
 def test_codex_with_an_api_key_goes_by_the_base_url_of_its_built_in_provider(machine):
     url = f"{machine.env['ANTHROPIC_BASE_URL']}/mine/v1"
     flags = ("-c", "model_provider=openai", "-c", f"openai_base_url={url}")

@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 
 from recorderd.run import upstreams
+from recorderd.run.gateway_process import upstreams_of
 from recorderd.run.upstreams.base import ProjectsOwnProvider, without_proxy_for_loopback
+from recorderd_gateway.assumed import AssumedUpstream
+from recorderd_gateway.upstream import Upstream
 from recorderd_hook import runtimes
 from tests.support.home import home  # noqa: F401
 
@@ -58,7 +61,8 @@ def routing(home, monkeypatch):  # noqa: F811
         ("gemini", BY_KEY, {}, "https://generativelanguage.googleapis.com"),
         ("gemini", BY_KEY | {".gemini/.env": f"{GEMINI_URL}={B}"}, {GEMINI_URL: A}, A),
         ("agent", {"project/.env": f"OPENAI_BASE_URL={B}"}, {"OPENAI_BASE_URL": A}, A),
-        ("agent", {"project/.env": "OPENAI_API_KEY=dummy"}, {}, "https://api.openai.com/v1"),
+        ("agent", {"project/.env": "OPENAI_API_KEY='sk-proj-x'\r\n"}, {}, "https://api.openai.com/v1"),
+        ("agent", {}, {"ANTHROPIC_API_KEY": "sk-ant-api03-x"}, "https://api.anthropic.com"),
     ],
 )
 def test_the_upstream_is_the_one_that_the_user_has_chosen(routing, command, files, variables, expected):
@@ -88,6 +92,9 @@ def test_the_upstream_is_the_one_that_the_user_has_chosen(routing, command, file
         ("gemini", BY_KEY | {".gemini/.env": f"\ufeffexport {GEMINI_URL} = {B}\r\n"}, {}, ".env sets"),
         ("gemini --sandbox", BY_KEY, {}, "sandbox"),
         ("agent", {}, {}, "no provider's API key"),
+        ("agent", {}, {"OPENAI_API_KEY": "sk-secret"}, "OPENAI_API_KEY does not look like"),
+        ("agent", {"project/.env": "ANTHROPIC_API_KEY=sk-or-secret"}, {}, "ANTHROPIC_API_KEY does not look like"),
+        ("agent", {}, {"GOOGLE_API_KEY": "secret"}, "GOOGLE_API_KEY does not look like"),
         ("agent", {}, {"OPENAI_API_KEY": "secret", "OPENAI_API_BASE": A}, "OPENAI_API_BASE"),
         (
             "python a/b.py",
@@ -124,9 +131,16 @@ def test_a_project_with_its_own_provider_neither_goes_round_the_gateway_nor_has_
         routing(command, files, {})
 
 
+@pytest.mark.parametrize(("command", "variable"), [("claude", URL), ("gemini", GEMINI_URL), ("agent", URL)])
+def test_an_upstream_that_nobody_named_is_only_assumed(routing, command, variable):
+    key = {"ANTHROPIC_API_KEY": "sk-ant-api03-x"}
+    assert [*map(type, upstreams_of(routing(command, BY_KEY, key)).values())] == [AssumedUpstream]
+    assert [*map(type, upstreams_of(routing(command, BY_KEY, key | {variable: A})).values())] == [Upstream]
+
+
 def test_a_program_that_may_start_gemini_cli_gets_no_variable_that_would_stop_it(routing, folder):
     (folder / "gemini").touch(0o755)
-    variables = {"GEMINI_API_KEY": "dummy", "PATH": str(folder)}
+    variables = {"GEMINI_API_KEY": "AIza" + "x" * 35, "PATH": str(folder)}
     assert not routing("make", {}, variables).upstreams
     assert list(routing("make", BY_KEY, variables).upstreams) == ["gemini"]
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from recorderd_format.errors import BadData, RecorderdError
 from recorderd_gateway.addresses import base_url, proxy_for
+from recorderd_gateway.credentials import Assumed
 
 LOOPBACK = "127.0.0.1"
 PROXIES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
@@ -40,6 +41,8 @@ class Routing:
     variables: dict[str, str] = field(default_factory=dict)  # the one that takes each upstream's URL
     pin: Pin = lambda command, urls, variables, folder: command
     notes: list[str] = field(default_factory=list)
+    assumed: dict[str, Assumed] = field(default_factory=dict)  # the upstreams that the user has not named
+    is_public: bool = False  # the pin puts the address on the command line, where any user can read it
 
 
 def relayable(url: str, environment: Mapping[str, str]) -> str:
@@ -108,10 +111,15 @@ def folders_upwards() -> list[Path]:
 
 def set_in_dotenv(path: Path, names: Iterable[str]) -> list[str]:
     """Which of the variables a `.env` file gives a value. Programs differ in how they read it, so it is not taken."""
+    given = dotenv_words(path)
+    return [name for name in names if name in given]
+
+
+def dotenv_words(path: Path) -> dict[str, str]:
+    """The first word of each value."""
     with suppress(OSError):
         if os.path.isfile(path):
-            given = re.findall(
-                rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*(?:export[ \t]+)?(\w+)[ \t]*[=:][ \t]*\S", path.read_bytes()
-            )
-            return [name for name in names if name.encode() in given]
-    return []
+            text = path.read_text("utf-8-sig", "replace")
+            given = re.findall(r"(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*[=:][ \t]*(\S+)", text)
+            return {name: word.strip("\"'") for name, word in given}
+    return {}

@@ -25,6 +25,7 @@ from recorderd.run.upstreams.base import (
 )
 from recorderd_durable import files
 from recorderd_durable.paths import home
+from recorderd_gateway.credentials import Assumed
 
 VARIABLE, DEFAULT = "ANTHROPIC_BASE_URL", "https://api.anthropic.com"
 _PROVIDERS = (
@@ -63,7 +64,9 @@ def routing(command: list[str], environment: Mapping[str, str]) -> Routing:
     upstream = relayable(url or DEFAULT, own)
     notes = [_TURNED_OFF] if urlsplit(upstream).hostname == urlsplit(DEFAULT).hostname else []
     notes += _judge_project(sources, upstream, {*flags, *managed})
-    return Routing({"anthropic": upstream}, own, {"anthropic": VARIABLE}, partial(_pin, own), notes)
+    keys = frozenset(own[name].strip() for name in _CREDENTIALS if own.get(name))
+    assumed = {} if url else {"anthropic": Assumed("anthropic", VARIABLE, _RUNTIME.name, keys)}
+    return Routing({"anthropic": upstream}, own, {"anthropic": VARIABLE}, partial(_pin, own), notes, assumed)
 
 
 def require_unmanaged(environment: Mapping[str, str]) -> dict[str, str]:

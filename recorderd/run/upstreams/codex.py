@@ -63,7 +63,8 @@ def routing(command: list[str], environment: Mapping[str, str]) -> Routing:
             raise NotRelayed(f"the provider {provider} has no base URL that can be replaced")
     uses_websocket = provider == "openai" or setting("model_providers", provider, "supports_websockets")
     upstreams = {"openai": relayable(str(url), environment)}
-    return Routing(upstreams, environment, {}, partial(_pin, provider, key), [_TURNED_OFF] if uses_websocket else [])
+    notes = [_TURNED_OFF] if uses_websocket else []
+    return Routing(upstreams, environment, {}, partial(_pin, provider, key), notes, is_public=True)
 
 
 def _by_login(own: Path, store: object, environment: Mapping[str, str], is_exec: bool) -> str:

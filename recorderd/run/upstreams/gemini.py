@@ -20,6 +20,7 @@ from recorderd.run.upstreams.base import (
     set_in_dotenv,
 )
 from recorderd_durable.paths import home
+from recorderd_gateway.credentials import Assumed
 
 VARIABLE, DEFAULT = "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com"
 _BY_KEY = ("gemini-api-key", "gateway")  # a Google login and Vertex AI have other upstreams
@@ -41,7 +42,11 @@ def routing(command: list[str], environment: Mapping[str, str]) -> Routing:
     if is_on(lookup(projects, "tools", "sandbox")):
         raise ProjectsOwnProvider(project, "tools.sandbox, from which the gateway cannot be reached")
     upstream = relayable(environment.get(VARIABLE) or DEFAULT, environment)
-    return Routing({"gemini": upstream}, environment, {"gemini": VARIABLE}, notes=_judge_dotenv(user, environment))
+    found = Routing({"gemini": upstream}, environment, {"gemini": VARIABLE}, notes=_judge_dotenv(user, environment))
+    if not environment.get(VARIABLE):
+        keys = frozenset([environment.get("GEMINI_API_KEY", "").strip()])
+        found.assumed["gemini"] = Assumed("gemini", VARIABLE, _RUNTIME.name, keys)
+    return found
 
 
 def selected_login(environment: Mapping[str, str]) -> object:

@@ -7,8 +7,17 @@ from shutil import which
 from typing import NamedTuple
 
 from recorderd.run.upstreams import claude_code, codex, gemini
-from recorderd.run.upstreams.base import PROXIES, NotRelayed, Routing, folders_upwards, relayable, set_in_dotenv
+from recorderd.run.upstreams.base import (
+    PROXIES,
+    NotRelayed,
+    Routing,
+    dotenv_words,
+    folders_upwards,
+    relayable,
+    set_in_dotenv,
+)
 from recorderd_format.errors import BadData
+from recorderd_gateway.credentials import Assumed, is_key_of
 
 
 class _Client(NamedTuple):
@@ -36,6 +45,8 @@ def routing(command: list[str], environment: Mapping[str, str]) -> Routing:
         try:
             if url := _upstream(name, environment, dotenvs):
                 found.upstreams[name], found.variables[name] = relayable(url, environment), client.variable
+                if not environment.get(client.variable):
+                    found.assumed[name] = Assumed(name, client.variable)
         except (NotRelayed, BadData, OSError) as why:
             found.notes.append(f"{client.variable} is left as it is, so its calls do not pass the gateway: {why}")
     return found if found.upstreams or found.notes else Routing({}, environment, notes=[_NO_CLIENT])
@@ -55,7 +66,8 @@ def _upstream(name: str, environment: Mapping[str, str], dotenvs: list[Path]) ->
     client = _CLIENTS[name]
     keys, rivals = client.keys.split(), client.rivals.split()
     url = environment.get(client.variable)
-    if not (url or any(map(environment.get, keys)) or any(set_in_dotenv(path, keys) for path in dotenvs)):
+    given = {key: where[key] for where in (*map(dotenv_words, dotenvs), environment) for key in keys if where.get(key)}
+    if not (url or given):
         return None
     if name == "anthropic":  # the command may start Claude Code
         claude_code.require_unmanaged(environment)
@@ -67,6 +79,8 @@ def _upstream(name: str, environment: Mapping[str, str], dotenvs: list[Path]) ->
     for path in dotenvs:
         if names := set_in_dotenv(path, [client.variable, *rivals, *(p for p in PROXIES if p not in environment)]):
             raise NotRelayed(f"{path} sets {names[0]}")
+    if foreign := next((key for key, value in given.items() if not is_key_of(name, value)), None):
+        raise NotRelayed(f"{foreign} does not look like a key for {client.default}. Set {client.variable} to its URL")
     if name == "anthropic":
         claude_code.require_no_profile(environment)
     if name == "gemini" and which("gemini", path=environment.get("PATH")) and not gemini.selected_login(environment):
