@@ -144,6 +144,8 @@ VALUE_BYTES = 256 * MIB  # a revealed value or a disclosure
 REPORT_OBSERVATIONS = 10_000  # observations inside, and again outside, in a report of one session
 REPORT_STEP_OBSERVATIONS = 50  # observations inside, under one step of a report
 SHOWN_VALUE_CHARS = 4 * KIB  # one value in a timeline
+TRANSCRIPT_DIFF_LINES = 1000  # of an edit's old and new text together, to be compared line by line
+TRANSCRIPT_MARKDOWN_CHARS = 100_000  # of one text that is laid out as Markdown
 
 # Packs and stores
 PACK_MEMBERS = 250_000  # files in one pack

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from recorderd_hook.event import Event
-    from recorderd_hook.runtimes.transcript import Transcript
+    from recorderd_hook.runtimes.transcript import RuntimeTranscript
     from recorderd_hook.settings import HookSettings
 
 _TIMEOUT = 0.8 * limits.HOOK_DEADLINE_SECONDS  # the rest is for starting, and for spooling
@@ -69,16 +69,16 @@ class Reporter:
         except Exception as error:
             warn("events still wait in the spool", error)
 
-    def _transcript(self, event: Event) -> Transcript | None:
+    def _transcript(self, event: Event) -> RuntimeTranscript | None:
         """Only where a session starts or a turn ends, so it costs a tool call nothing."""
         name, path = event.get("hook_event_name"), event.get("transcript_path")
         if name not in (names.STOP, names.SESSION_END, names.SESSION_START) or event.get("source") == "compact":
             return None
         if self.settings.runtime != "claude-code" or not (isinstance(path, str) and path):
             return None
-        from recorderd_hook.runtimes.transcript import Transcript
+        from recorderd_hook.runtimes.transcript import RuntimeTranscript
 
-        return Transcript(event, self.settings.hook_dir)
+        return RuntimeTranscript(event, self.settings.hook_dir)
 
     def _journal(self, event: Event, message: dict[str, Any]) -> list[Event]:
         try:

@@ -89,9 +89,15 @@ class JournalReader:
         self.unreadable = 0
         self.chain = Chain()
 
+    @property
+    def offset(self) -> int:
+        """Where in the file the current line ends."""
+        return self._tell()
+
     def __iter__(self) -> Iterator[LazyEvent]:
         chain, head = self.chain, ""
         with BufferedReader(FileIO(self.path), 1 << 18) as file:
+            self._tell = file.tell
             start = file.peek(3)[:3]
             if start == BOM_UTF8:
                 file.read(3)

@@ -1,5 +1,6 @@
 """What a run's model calls used and cost, as far as its events say. Nothing here looks up a price."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,13 @@ def stated_cost(cost: object, source: object) -> float | None:
 
 def cost_source(sources: set[str]) -> str:
     return "mixed" if len(sources) > 1 else next(iter(sources), "none")
+
+
+def dollars(amount: float) -> str:
+    """With as many places as it takes, so that a small cost does not read as none."""
+    if not amount:
+        return "$0"
+    return f"${amount:.4f}" if amount >= 0.001 else f"${amount:.{1 - math.floor(math.log10(amount))}f}"
 
 
 class Spending:

@@ -151,6 +151,14 @@ def data_folder_in(within: Within) -> Path | None:
     return within if isinstance(within, Path) and not within.is_file() else None
 
 
+def journal_folder(given: str | None, data_dir: Path | None) -> Path | None:
+    """What `journal_option` names."""
+    found = DataFolder(data_dir).default_journal() if given == USUAL else Path(given) if given else None
+    if found and not found.exists():
+        raise BadData(f"there is no journal at {found}; name its folder with --journal DIR")
+    return found
+
+
 def record_and_journal(command: Command) -> Command:
     """Gives the command `record`, the path of one, the `storage` that reads it, and `journal`, where its content is.
 
@@ -165,9 +173,7 @@ def record_and_journal(command: Command) -> Command:
             raise click.UsageError("Missing argument 'RECORD'.")
         within, storage = data_dir, storage_for([record], data_dir)
         data_dir = data_folder_in(within)
-        found = DataFolder(data_dir).default_journal() if journal == USUAL else Path(journal) if journal else None
-        if found and not found.exists():
-            raise BadData(f"there is no journal at {found}; name its folder with --journal DIR")
+        found = journal_folder(journal, data_dir)
         first, *later = find_session(record, within, storage, _pinned_keys())
         if later:
             click.echo(f"This is the session's first record. It goes on in {', '.join(later)}.", err=True)

@@ -113,8 +113,8 @@ def journal_option(argument: str | None, meaning: str, envvar: str | None = None
         @wraps(command)
         def with_journal(journal: str | None, **options: Any) -> None:
             typed = click.get_current_context().get_parameter_source("journal") is ParameterSource.COMMANDLINE
-            if typed and argument and journal != USUAL and options[argument] is None:
-                options[argument], journal = journal, USUAL
+            if typed and argument and journal != USUAL and options[argument] in (None, ()):
+                options[argument], journal = journal if options[argument] is None else (journal,), USUAL
             command(journal=journal, **options)
 
         return with_journal

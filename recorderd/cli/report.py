@@ -16,22 +16,26 @@ from recorderd.audit.collection.verifier import RecordCheck, verify_each
 from recorderd.audit.disclosure.document import Disclosure
 from recorderd.audit.disclosure.values import ValuesFromDisclosures
 from recorderd.audit.render import overview
-from recorderd.audit.render.report import RecordSection, render
+from recorderd.audit.render.report import RecordSection, complete, render
 from recorderd.audit.render.sentences import with_remarks
+from recorderd.audit.transcript.transcript import find_journal
 from recorderd.audit.verify.boundary_files import beside
 from recorderd.audit.verify.storage import Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.cli import audit_output
 from recorderd.cli.audit_options import (
+    data_folder_in,
     demand_options,
     disclosures_option,
+    journal_folder,
     records_to_check,
     repeat_command,
     within_option,
 )
-from recorderd.cli.options import PathType, json_option, span_options
+from recorderd.cli.options import PathType, fingerprint_key_option, journal_option, json_option, span_options
 from recorderd.cli.printing import print_json, say, warn
 from recorderd_format import names
+from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
 from recorderd_format.text import counted
 
@@ -39,8 +43,10 @@ _KEPT = 8
 
 
 @click.command()
-@click.argument("named", nargs=-1, required=True, metavar="RECORD|DIR...")
+@click.argument("named", nargs=-1, metavar="RECORD|DIR...")
 @click.option("-o", "--output", required=True, type=PathType(), metavar="FILE", help="The page.")
+@journal_option("named", "Add each session's transcript, with its content, from the journal in")
+@fingerprint_key_option
 @disclosures_option
 @demand_options
 @span_options
@@ -49,6 +55,8 @@ _KEPT = 8
 def report(
     named: tuple[str, ...],
     output: Path,
+    journal: str | None,
+    fingerprint_key: Path | None,
     disclosures: tuple[Path, ...],
     demands: Demands,
     span: Span,
@@ -56,6 +64,9 @@ def report(
     as_json: bool,
 ) -> None:
     """Write one HTML page that needs no network. Exits 1 if a check fails; the page then shows the failure."""
+    if not named:
+        raise click.UsageError("Missing argument 'RECORD|DIR...'.")
+    journals, without_journal = journal_folder(journal, data_folder_in(data_dir)), []
     records, totals = records_to_check(named, demands, span, data_dir)
     disclosed, sections = ValuesFromDisclosures(map(Disclosure.read, disclosures)), []
     listed, storage = set(records), totals.survey.storage
@@ -71,12 +82,23 @@ def report(
                 placements.pop(next(iter(placements))).close()
             placement = placements.get(boundary[0]) or Placement.of(verdict.file, storage)
             placements |= {boundary[0]: placement} if placement else {}
-        sections.append(RecordSection(with_remarks(verdict, demands), steps, values, placement))
-    faults = disclosed.faults()
+        content = None
+        if journals and steps and not verdict.is_boundary:
+            try:
+                content = find_journal(verdict, journals, fingerprint_key, data_folder_in(data_dir), storage)
+            except BadData as error:
+                without_journal.append(error)
+        sections.append(RecordSection(with_remarks(verdict, demands), steps, values, placement, content))
+    faults = disclosed.faults() + complete(sections, totals)
+    with_content = any(section.transcript is not None for section in sections)
+    if without_journal and not with_content:
+        raise without_journal[0]
     command = repeat_command([*totals.survey.folders, *totals.survey.singly])
     unlisted = [] if totals.survey.folders else list(overview.unlisted(demands))
     unknown = list(overview.completeness(totals, demands, span)) if totals.survey.folders else unlisted
-    audit_output.write_output(output, render(sections, totals, faults, unknown, demands, command))
+    audit_output.write_output(
+        output, render(sections, totals, faults, unknown, demands, command), 0o600 if with_content else 0o644
+    )
 
     failed = totals.exit_code == 1 or bool(faults)
     if as_json:
@@ -88,6 +110,10 @@ def report(
         for fault in faults:
             say(f"FAILED: {fault}", "red")
         say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
+        if with_content:
+            say("It holds content from the journal, and only you can read it.")
+    if without_journal:
+        warn(f"no transcript for {counted(len(without_journal), 'record')}: {without_journal[0]}")
     warn(*totals.warnings)
     sys.exit(int(failed))
 

@@ -29,7 +29,7 @@ _BLOCK_BYTES = 1 << 20
 _MADE_UP = "<synthetic>"  # the model of a row that Claude Code wrote by itself
 
 
-class Transcript:
+class RuntimeTranscript:
     """Reads only what was appended since the last time. The state between hooks is a file of rows:
 
     - `start SIZE TIME`, first;

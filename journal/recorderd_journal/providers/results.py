@@ -18,6 +18,7 @@ class ToolResult(NamedTuple):
     is_error: bool  # only where the API has a field for it
     opening: str  # the start of its text
     place: int  # of the message that repeats the call
+    content: Any
 
 
 def newest_messages(messages: Sequence[Json]) -> list[Json]:
@@ -54,11 +55,11 @@ def tool_results(messages: Sequence[Json]) -> Iterator[ToolResult]:
                     found = key, False, part.get("output")
                 case {"functionResponse": {"name": str(name), "response": dict(response), **result}}:
                     key = str(result.get("id") or name)
-                    found = str(result.get("id") or ""), "error" in response, response.get("error")
+                    found = str(result.get("id") or ""), "error" in response, response.get("error", response)
                 case _:
                     continue
             name, given, at = calls[key].pop(0) if calls.get(key) else ("", None, place)
-            yield ToolResult(found[0], name, given, found[1], _opening(found[2]), at)
+            yield ToolResult(found[0], name, given, found[1], _opening(found[2]), at, found[2])
 
 
 def tool_inputs(messages: Sequence[Json]) -> Iterator[tuple[str, Any]]:

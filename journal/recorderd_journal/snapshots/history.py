@@ -44,7 +44,7 @@ class Snapshot(msgspec.Struct, kw_only=True):
 def read_snapshots(journal: StrPath) -> list[Snapshot]:
     """In the order in which they were taken, which parallel hooks may not have kept. Gaps are among them."""
     reader, trace_dir = JournalReader(journal), str(Path(journal).resolve().parent)
-    found = [_snapshot(event.payload, event.seq, trace_dir) for event in reader if event.type == SNAPSHOT]
+    found = [snapshot_of(event.payload, event.seq, trace_dir) for event in reader if event.type == SNAPSHOT]
     if not reader.chain.ok:
         raise BadData(f"{journal} is {reader.chain.summary()}")
     return sorted(found, key=lambda snapshot: snapshot.taken)
@@ -66,7 +66,7 @@ def snapshot_at(journal: StrPath, seq: int | None = None) -> Snapshot:
     return found
 
 
-def _snapshot(payload: dict[str, Any], seq: int, trace_dir: str) -> Snapshot:
+def snapshot_of(payload: dict[str, Any], seq: int, trace_dir: str) -> Snapshot:
     try:
         return msgspec.convert(payload | {"seq": seq, "trace_dir": trace_dir}, Snapshot)
     except msgspec.ValidationError as error:

@@ -220,7 +220,7 @@ def check_binding(
             for found in (found for key in owners_keys for found in fingerprints_of(key, head)):
                 if heads.pop(found, None) is not None:
                     vouched = reader.lines
-    chain, pruned = reader.chain, _of_pruned_journals(heads, journal, owners_keys)
+    chain, pruned = reader.chain, of_pruned_journals(heads, journal, owners_keys)
     if len(pruned) == count and chain.ok:
         raise BadData(
             f"every JournalHead of {record} is of a journal that was pruned, so it does not vouch for this later one; "
@@ -236,7 +236,7 @@ def check_binding(
     return JournalBinding(chain, count, vouched, unmatched, len(pruned))
 
 
-def _of_pruned_journals(heads: Mapping[str, Line], journal: Path, keys: Sequence[bytes]) -> set[str]:
+def of_pruned_journals(heads: Mapping[str, Line], journal: Path, keys: Sequence[bytes]) -> set[str]:
     """By its time, or by its value: a head that waited in the spool may be recorded after the pruning."""
     if not heads:
         return set()

@@ -1,7 +1,7 @@
 """The observations that a report shows for one record: a bounded number, with those outside before any other."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from recorderd.audit.collection.placement import Placed, Placement
 from recorderd.audit.verify.timeline import Step
@@ -27,6 +27,9 @@ class ObservedRows:
                     self.outside_during.add(step.seq)
         for placed in placement.outside_elsewhere(session) if steps and not verdict.is_boundary else ():
             self._add(steps[-1].seq, placed)
+
+    def between(self, first: int, last: int) -> Iterator[tuple[int, Placed]]:
+        return ((seq, placed) for seq, here in self.shown.items() if first <= seq <= last for placed in here)
 
     def _add(self, seq: int, placed: Placed) -> None:
         outside, here = placed.recorded.outside, self.shown.setdefault(seq, [])

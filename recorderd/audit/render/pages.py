@@ -3,9 +3,17 @@
 import re
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from recorderd.audit.render import boundary_sentences, gateway_sentences, overview, sentences
+from recorderd.audit.render import (
+    boundary_sentences,
+    gateway_sentences,
+    overview,
+    sentences,
+    transcript_sentences,
+    transcript_text,
+)
+from recorderd.audit.render.markdown import markdown
 from recorderd.audit.render.timeline_chart import WIDTH
 from recorderd.audit.verify.failure import Gate
 from recorderd_format import limits
@@ -47,10 +55,16 @@ def environment(loader: jinja2.BaseLoader = TEMPLATES) -> jinja2.Environment:
         "flags": _FLAG.split,
         "labels": sentences.label_words,
         "laid_out": laid_out,
+        "clock": lambda ms: format_time(ms)[11:19],
+        "markdown": markdown,
+        "visible": lambda text: escape(transcript_text.visible(text)),
+        "folded": transcript_text.folded,
+        "diff_lines": transcript_text.diff_lines,
+        "diff_counts": transcript_text.diff_counts,
     }
     made.globals |= {"words": sentences, "overview": overview, "boundary_words": boundary_sentences, "limits": limits}
-    made.globals["gateway_words"] = gateway_sentences
     made.globals |= {"gates": _GATES, "width": WIDTH}
+    made.globals |= {"gateway_words": gateway_sentences, "told": transcript_sentences}
     return made
 
 

@@ -15,6 +15,7 @@ from recorderd.audit.disclosure.values import ShownValue
 from recorderd.audit.render import boundary_sentences, pages, sentences
 from recorderd.audit.render.observed_rows import ObservedRows
 from recorderd.audit.render.timeline_chart import TimelineChart
+from recorderd.audit.transcript.transcript import SessionJournal, Transcript
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.verdict import Verdict
@@ -46,6 +47,7 @@ class RecordSection:
         steps: Sequence[Step],
         values: dict[int, list[ShownValue]],
         placement: Placement | None = None,
+        journal: SessionJournal | None = None,
     ) -> None:
         self.verdict = verdict
         self.summary = verdict.summary
@@ -54,7 +56,9 @@ class RecordSection:
         self.touched = list(self._touched(steps))
         self.tools = Counter(sentences.title(step) for step in steps if step.is_tool)
         self.forks: list[Fork] = []  # with other records
+        self.transcript: Transcript | None = None
         self._steps = steps
+        self._journal = journal
         self._values = values
 
     @property
@@ -73,6 +77,12 @@ class RecordSection:
             return "bad", "contradicted" if self.verdict.ok else "FAILED"
         lacks = ["outside"] * bool(self.verdict.exit_code) + sentences.shortcomings(self.verdict)
         return ("warn", ", ".join(lacks)) if lacks else ("good", "intact")
+
+    def read_journal(self) -> None:
+        """Once `forks` is known, since a contradicted record proves nothing."""
+        if self._journal:
+            self.transcript = Transcript(self.verdict, self._steps, self._journal, contradicted=self.failed)
+            self.window = self.transcript.window(observed=self.observed.between, unlisted=self.observed.left_out)
 
     def rank(self) -> tuple[bool, bool, bool]:
         """The worst come first."""
@@ -136,24 +146,38 @@ class RecordSection:
             yield "observed under", "", "", "Observed", None, "", "", (), rest, (), (), ""
 
 
-def render(
-    sections: list[RecordSection], totals: Totals, faults: list[str], unknown: list[str], demands: Demands, command: str
-) -> Iterator[str]:
-    """`faults` are those of disclosures, and `unknown` is what was not checked of a folder as a whole.
-
-    The page's policy lets no script or style run but its own.
-    """
+def complete(sections: list[RecordSection], totals: Totals) -> list[str]:
+    """Call it once every record is checked. Returns the faults of the sections' journals."""
     forks = defaultdict[str, list[Fork]](list)
     for fork in totals.forks.items():
         for file in fork[0]:
             forks[file].append(fork)
+    faults = []
     for section in sections:
         section.forks = forks[section.verdict.file]
-    environment = pages.environment()
-    script, style = (pages.TEMPLATES.get_source(environment, name)[0] for name in ("report.js", "report.css"))
+        section.read_journal()
+        lead = f"{section.summary.session}: " * (len(sections) > 1)
+        faults += [lead + fault for fault in (section.transcript.faults if section.transcript is not None else ())]
+    return faults
+
+
+def render(
+    sections: list[RecordSection], totals: Totals, faults: list[str], unknown: list[str], demands: Demands, command: str
+) -> Iterator[str]:
+    """`faults` are those of disclosures and journals, and `unknown` is what was not checked of a folder as a whole.
+
+    The page's policy lets no script or style run but its own.
+    """
+    environment, with_content = pages.environment(), any(section.transcript is not None for section in sections)
+    parts = ("report", "transcript") if with_content else ("report",)
+    script, style = (
+        "".join(pages.TEMPLATES.get_source(environment, f"{part}.{suffix}")[0] for part in parts)
+        for suffix in ("js", "css")
+    )
     return environment.get_template("report.html").generate(
         sections=sorted(sections, key=RecordSection.rank),
         totals=totals,
+        with_content=with_content,
         faults=faults,
         unknown=unknown,
         demands=demands,

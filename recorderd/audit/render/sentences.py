@@ -167,6 +167,10 @@ _MARKS: dict[str, Callable[[object], str]] = {
     names.CLOSED_BY: lambda closer: f"closed by the recorder {CLOSERS.get(str(closer), closer)}",
     names.BAD_POLICY: lambda _: "policy unreadable",
 }
+_SETTINGS_CHANGED = (
+    "The runtime's settings or skills were edited while it ran. They can add hooks or turn them off, "
+    "so later calls may be missing, unless a gateway or an observer watched."
+)
 _EVENTS = {
     names.RECORDER_KEY: "Record opened",
     names.ADMISSION: "Admission signed",
@@ -183,6 +187,15 @@ _EVENTS = {
     names.DAEMON_STARTED: "The recorder started again",
     names.SENSOR_STARTED: "A sensor started",
     names.SENSOR_STOPPED: "A sensor stopped",
+    names.JOURNAL_COMMIT: "Commit made",
+    names.JOURNAL_FORK: "Forked from another session",
+    "ConfigChange": "Settings changed",
+    "PermissionRequest": "Permission asked for",
+    "PermissionDenied": "Permission denied",
+    "PostCompact": "Conversation compacted",
+    "PostModelSwitch": "Model changed",
+    "StopFailure": "The turn ended with an API error",
+    "Interrupt": "Interrupted",
 }
 
 
@@ -195,6 +208,11 @@ def title(step: Step) -> str:
     if step.event == names.SESSION_END:
         return "Session ended" if step.labels and names.CLOSED_BY in step.labels else "Session ended by the runtime"
     return _EVENTS.get(step.event, step.event)
+
+
+def meaning(step: Step) -> str:
+    """Of an event whose title does not say why it matters."""
+    return _SETTINGS_CHANGED if step.event == "ConfigChange" else ""
 
 
 def _at(listed: CappedList[Any]) -> str:

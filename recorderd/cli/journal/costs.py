@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from recorderd.cli.journal.figures import dollars
 from recorderd.cli.journal.group import journal_of, json_option, respond, trace_dir_option
 from recorderd.cli.journal.tables import columns, table
 from recorderd.cli.options import filled, since_and_until
@@ -14,6 +13,7 @@ from recorderd_journal.index.queries import RunIndex
 from recorderd_journal.index.run_rows import Row
 from recorderd_journal.index.totals import by_call
 from recorderd_journal.reader import iter_events
+from recorderd_journal.spending import dollars
 
 _TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 _LAYOUTS = {

@@ -1,18 +1,10 @@
 """Costs and tokens, for a person."""
 
-import math
-
 from recorderd_journal.index.run_rows import Row
+from recorderd_journal.spending import dollars
 
 LEGEND = "~ marks an estimate. A mean leaves out the runs whose cost is unknown."
 _LABELS = {"estimated": " estimated", "mixed": " partly estimated"}
-
-
-def dollars(amount: float) -> str:
-    """With as many places as it takes, so that a small cost does not read as none."""
-    if not amount:
-        return "$0"
-    return f"${amount:.4f}" if amount >= 0.001 else f"${amount:.{1 - math.floor(math.log10(amount))}f}"
 
 
 def run_cost(run: Row) -> str:
