@@ -108,7 +108,8 @@ def publish_dir(draft: StrPath, path: StrPath) -> None:
     """Move a finished folder into place. Fails if `path` is anything but missing or an empty folder."""
     for folder, _, files in os.walk(draft, topdown=False):
         for name in files:
-            sync_path(os.path.join(folder, name))
+            if not os.path.islink(file := os.path.join(folder, name)):
+                sync_path(file)
         sync_path(folder)
     os.rename(draft, path)
     sync_path(parent(path))

@@ -199,6 +199,8 @@ SNAPSHOT_COMMITS = 20  # commits noted for one call
 # Forks and the run index
 FORK_EXTRA_FILE_BYTES = 50 * MIB  # a file outside the manifest that a fork copies
 FORK_EXTRA_TOTAL_BYTES = 1024 * MIB  # all such files
+FORK_IGNORED_BYTES = 8192 * MIB  # the ignored and large files that a fork of a session copies
+FORK_DIFFERENCES = 50  # listed for the first request of a forked session
 CONTROL_REQUEST_BYTES = MIB  # a request to a run's control socket
 CONTROL_QUEUED_ORDERS = 1000  # orders that wait for a run's next turn
 INDEX_TASK_CHARS = 2000  # a run's task

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from recorderd_format import limits
 from recorderd_gateway.sinks import Call
 from recorderd_journal.folder import StrPath
-from recorderd_journal.hook_events import run_id_for
+from recorderd_journal.fork.sessions.first_request import check_first_request
+from recorderd_journal.hook_events import FORK_CHECK, run_id_for
 from recorderd_journal.model_calls import ModelCall
 from recorderd_journal.providers.calls import AUXILIARY, COMPACTION, MAIN_CLASS, SUBAGENT, Answer
 from recorderd_journal.session_calls import SessionCalls
@@ -49,6 +50,10 @@ class JournalSink:
         name = (session and call.origin.runtime) or self._name
         journal = self._journal(session := session or self._own, name)
         self._in_flight[call] = session, journal, journal.begin(request)
+        if request.request_class in ("", MAIN_CLASS) and not journal.has_begun:
+            journal.has_begun = True
+            if checked := check_first_request(self._trace_dir, run_id_for(session)):
+                journal.note(FORK_CHECK, checked)
 
     def end(self, call: Call, answer: Answer) -> None:
         _, journal, begun = self._in_flight.pop(call)

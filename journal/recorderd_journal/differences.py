@@ -29,7 +29,7 @@ class Difference(msgspec.Struct, frozen=True):
     new: str | None
 
     def summary(self, at_most: int = 200) -> str:
-        old, new = (json.dumps(_clipped(text or "", at_most), ensure_ascii=False) for text in (self.old, self.new))
+        old, new = (_quoted(text or "", at_most) for text in (self.old, self.new))
         if self.old is None or self.new is None:
             return f"{self.where}: added {new}" if self.old is None else f"{self.where}: removed {old}"
         return f"{self.where}: {old} became {new}"
@@ -114,8 +114,13 @@ def _normalized(value: Any, normalize: Normalize) -> Any:
 def _by_name(part: str, old: Mapping[str, Any], new: Mapping[str, Any], normalize: Normalize) -> Iterator[Difference]:
     for name in {**old, **new}:
         before, after = (_text(side[name], normalize) if name in side else None for side in (old, new))
-        if name not in _UNSEEN_PARAMETERS and (before is None or after is None or not is_same_text(before, after)):
+        if name in _UNSEEN_PARAMETERS:
+            continue
+        if before is None or after is None:
             yield Difference(part, name, before, after)
+        else:  # a header is a list
+            lines = (text.split("," if part == "headers" else "\n") for text in (before, after))
+            yield from _changed_lines(part, name, *lines)
 
 
 def _aligned(part: str, old: list[_Piece], new: list[_Piece]) -> Iterator[Difference]:
@@ -158,5 +163,7 @@ def _common_start(old: Sequence[Any], new: Sequence[Any]) -> int:
     return next((place for place, (one, other) in pairs if one != other), min(len(old), len(new)))
 
 
-def _clipped(text: str, at_most: int) -> str:
-    return text if len(text) <= at_most else f"{text[:at_most]}… ({len(text):,} characters)"
+def _quoted(text: str, at_most: int) -> str:
+    is_json = text.startswith('{"') and text.isprintable()
+    shown = text[:at_most] if is_json else json.dumps(text[:at_most], ensure_ascii=False)
+    return shown if len(text) <= at_most else f"{shown}… ({len(text):,} characters)"

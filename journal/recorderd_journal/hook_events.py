@@ -20,6 +20,7 @@ HOOKS = "hooks"  # the `policy` of a journal that is written an event at a time
 PYTHON_API = "python"  # its runtime, where a `Session` writes it
 # The statuses of such a session, after its end and before. Neither is a success or a failure.
 ENDED, OPEN = "ended", "open"
+FORK_CHECK = "fork_check"  # how the first request of a forked session differs from its parent's
 VOUCHED_AT = (names.STOP, names.SESSION_END)
 
 _TYPES = {

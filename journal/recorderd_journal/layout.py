@@ -13,6 +13,7 @@ STATE = ".hiveloom"
 FORKS = f"{STATE}/forks"
 FORK_FILE = "fork.yaml"
 CONTEXT_FILE = f"{STATE}/fork-context.json"
+FORK_FILES = "files"  # in the fork of a runtime's session: the project
 
 _DRAFT = ".draft-"
 
@@ -37,9 +38,18 @@ def original_trace_dir(trace_dir: Path) -> Path:
 
 def fork_target(harness: Path, name: str) -> Path:
     """Every generation is a sibling under the original harness."""
+    return inside(original_harness(harness.resolve()), FORKS) / fork_name(name)
+
+
+def fork_name(name: str) -> str:
     if not re.fullmatch("[A-Za-z0-9._-]{1,64}", name) or not name.strip(".") or name.startswith(_DRAFT):
         raise BadData(f"{name!r} cannot name a fork: use 1 to 64 letters, digits and ._- (for a path, use --dir)")
-    return inside(original_harness(harness.resolve()), FORKS) / name
+    return name
+
+
+def fork_transcript(fork: Path, session_id: str) -> Path:
+    """The runtime's own account of the session that runs in a fork."""
+    return fork / STATE / "session" / f"{session_id}{SUFFIX}"
 
 
 def forks_of(harness: Path) -> list[Path]:

@@ -25,6 +25,7 @@ class SessionCalls:
         self._file = SessionFile(trace_dir, run_id, runtime, ("run_started", started, own))
         self._writer: CallWriter | None = None
         self._calls = ModelCalls()
+        self.has_begun = False  # for its owner to note the main conversation's first call
         self._earlier: dict[str, Any] = {}  # the main conversation's last call, if another writer made it
 
     def begin(self, request: Request) -> ModelCall:
@@ -44,6 +45,10 @@ class SessionCalls:
     def gap(self, why: str) -> None:
         with self._writing():
             self._file.emit(GAP, {}, {"model_calls": 1, "reason": why})
+
+    def note(self, kind: str, content: dict[str, Any]) -> None:
+        with self._writing():
+            self._file.emit(kind, content, {})
 
     def finish(self) -> None:
         """For a session that has no hook to say so."""

@@ -28,6 +28,13 @@ def stored_secrets(store: str) -> bytes:
         return b""
 
 
+def inherit_secrets(parent_store: str, store: str) -> None:
+    """For a fork, whose conversation holds all that was removed from its parent's."""
+    if known := stored_secrets(parent_store):
+        files.make_dir(store)
+        files.create(os.path.join(store, _SEEN_SECRETS), known + b"\n")
+
+
 def keep_secrets(seen: SeenSecrets, store: str) -> None:
     """Under the journal's lock, and before the line is written, or after a crash a secret could get through."""
     if seen and seen.unsaved:

@@ -5,8 +5,11 @@ from pathlib import Path
 
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.errors import BadData
-from recorderd_journal.folder import DEFAULT_TRACE_DIR, StrPath
+from recorderd_journal.folder import DEFAULT_TRACE_DIR, SUFFIX, StrPath, is_run_id
 from recorderd_journal.layout import find_run, trace_dir_of
+
+LAST = "last"
+_SHORTEST_START = 4
 
 
 def trace_dirs(given: StrPath | None = None) -> list[Path]:
@@ -26,5 +29,17 @@ def find_journal(run: StrPath, trace_dir: StrPath | None = None) -> Path:
     for folder in folders:
         if folder.is_dir() and (when := pruned_at(folder, run)):
             raise BadData(f"the journal of run '{run}' was pruned at {when}")
+    if path := _abbreviated(run, folders):
+        return path
     places = " or ".join(map(str, folders))
     raise BadData(f"'{run}' is no file, and no run in {places}; name its folder with --trace-dir")
+
+
+def _abbreviated(run: str, folders: list[Path]) -> Path | None:
+    """The journal that was written last, or the only one whose id starts so."""
+    if not is_run_id(run) or len(run) < _SHORTEST_START:
+        return None
+    found = [path for folder in folders for path in folder.glob(f"{'' if run == LAST else run}*{SUFFIX}")]
+    if len(found) > 1 and run != LAST:
+        raise BadData(f"the ids of {len(found):,} runs start with '{run}'; give more of it")
+    return max(found, key=lambda path: path.stat().st_mtime_ns, default=None)

@@ -11,6 +11,7 @@ from recorderd_journal.fork.create import Fork, create_fork
 from recorderd_journal.fork.prefix import ForkPoint, list_points
 from recorderd_journal.fork.resume import Resumed as Resumed
 from recorderd_journal.fork.resume import open_fork
+from recorderd_journal.fork.sessions.points import is_session
 from recorderd_journal.fork.trust import TrustStore
 
 FORK_VARIABLE = "HIVE_FORK"
@@ -42,7 +43,8 @@ def fork(
 
     It goes in `directory`, or else under its `name` in the harness, whose folder `source` names if need be.
     """
-    journal = find_journal(run, trace_dir)
+    if is_session(journal := find_journal(run, trace_dir)):
+        raise BadData(f"{journal} is of a runtime's session, which `recorderd journal fork` forks with its files")
     return create_fork(journal, trusted_folders(), at, name, model, provider, directory, source, allow_drift)
 
 

@@ -26,7 +26,7 @@ def test_each_difference_is_named_with_its_place():
     answer = {"role": "assistant", "content": "Yes"}
     assert said(old, request(blocks, answer, system="Be brief.\nBe rude.", tools=[{"name": "Bash"}], model="big")) == [
         'system prompt: "Be kind." became "Be rude."',
-        'tool Read: removed "{\\"name\\": \\"Read\\"}"',
+        'tool Read: removed {"name": "Read"}',
         'message 1 (user): added "Go on."',
         'message 2 (assistant): added "Yes"',
         'model: "small" became "big"',

@@ -71,7 +71,7 @@ def create_fork(
     trace_dir = layout.own_trace_dir(settings)
     is_external = journal.parent not in layout.with_forks(target / trace_dir)
 
-    with _atomic_dir(target) as draft:
+    with atomic_dir(target) as draft:
         copy = HarnessCopy(source, draft, warnings)
         copy.copy_manifest_files(described, allow_drift=allow_drift)
         (draft / SPEC_FILE).write_bytes(to_bytes(spec))
@@ -98,7 +98,7 @@ def create_fork(
         )
         (draft / layout.FORK_FILE).write_text(fork_file.text(), encoding="utf-8")
         if is_external:
-            _register_external(journal.parent, target, target / trace_dir)
+            register_external(journal.parent, target, target / trace_dir)
 
     if distrust := _why_untrusted(source, settings, copy.distrust_reasons, trusted):
         warnings.append(f"the fork is not trusted, as {distrust}; `resume` will ask before it runs anything")
@@ -173,7 +173,7 @@ def _source(given: StrPath | None, journal: Path, settings: Mapping[str, Any]) -
 
 
 @contextmanager
-def _atomic_dir(target: Path) -> Iterator[Path]:
+def atomic_dir(target: Path) -> Iterator[Path]:
     taken = BadData(f"{target} exists and is not an empty folder; choose another name")
     if os.path.lexists(target) and (target.is_symlink() or not target.is_dir() or any(target.iterdir())):
         raise taken
@@ -204,7 +204,7 @@ def _fill_trace_dir(trace_dir: Path, parent_dir: Path, prefix: Prefix, context: 
     return carried
 
 
-def _register_external(parent_dir: Path, fork: Path, trace_dir: Path) -> None:
+def register_external(parent_dir: Path, fork: Path, trace_dir: Path) -> None:
     """A fork that is not beside its parent would otherwise be missing from `lineage`."""
     if (parent_dir / ROOT_MARKER).exists() and os.access(parent_dir, os.W_OK):
         with index_log.IndexLog(parent_dir) as log:

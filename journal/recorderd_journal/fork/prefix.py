@@ -13,8 +13,8 @@ from recorderd_journal.reader import JournalReader, LazyEvent
 _REPLAYED = FOLDED | SIDECAR_EVENTS | {*NAMING_A_MODEL}
 
 NO_POINTS = (
-    "holds no model calls, so there is nothing to fork. A journal written from hooks never has any, nor has one at "
-    "the level `summary`; record the model's requests through the Python API"
+    "holds no model calls, so there is nothing to fork. A journal of tool calls alone has none, nor has one at the "
+    "level `summary`; record the model's requests through the Python API"
 )
 
 

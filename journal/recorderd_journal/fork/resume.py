@@ -78,6 +78,8 @@ class Resumed:
 def open_fork(folder: StrPath) -> Resumed:
     folder = Path(folder).resolve()
     fork_file = ForkFile.load(folder)
+    if fork_file.session:
+        raise BadData(f"{folder} is a fork of a runtime's session: go on with `recorderd journal resume`")
     layout.inside(folder, SPEC_FILE)
     harness = Harness.load(folder)
     if not harness.settings.get("name"):  # it would go by its folder's name, and part company with its parent

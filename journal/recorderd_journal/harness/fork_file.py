@@ -10,6 +10,21 @@ from recorderd_format.errors import BadData
 from recorderd_journal.layout import CONTEXT_FILE, FORK_FILE, inside
 
 
+class ForkedSession(msgspec.Struct, kw_only=True):
+    """What a fork of a runtime's session has in place of a harness."""
+
+    runtime: str
+    id: Annotated[str, Meta(pattern=r"\A[0-9a-f-]{36}\Z")]  # of the session that runs in the fork
+    project: Annotated[str, Meta(pattern=r"\A/")]  # the folder that its files stand in for
+    root: str  # within that, the session's root
+    cwd: str  # and the folder in which it started
+    after_seq: int  # the parent's last event before the answer that the fork asks for again
+    tree: str  # the snapshot's
+    context_sha256: str
+    copied: list[str] = []  # as they were when the fork was made
+    left_out: dict[str, str] = {}  # and why
+
+
 class ForkFile(msgspec.Struct, kw_only=True):
     parent_run_id: str
     parent_harness_version_hash: str = ""
@@ -28,6 +43,7 @@ class ForkFile(msgspec.Struct, kw_only=True):
     harness_id: str = ""
     parent_model: str | None = None  # `provider:model` as of the fork point
     parent_journal: str | None = None  # only where the parent is not of the same harness folder
+    session: ForkedSession | None = None
 
     @classmethod
     def load(cls, fork: Path) -> Self:
@@ -51,7 +67,7 @@ class ForkFile(msgspec.Struct, kw_only=True):
     def text(self) -> str:
         import yaml
 
-        fields = {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+        fields = {name: value for name, value in msgspec.to_builtins(self).items() if value is not None}
         return yaml.safe_dump(fields, sort_keys=False)
 
     def lineage(self) -> dict[str, Any]:

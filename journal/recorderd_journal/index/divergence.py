@@ -7,6 +7,7 @@ from typing import Any
 
 from recorderd_journal.fold import NAMING_A_MODEL
 from recorderd_journal.folder import StrPath
+from recorderd_journal.hook_events import FORK_CHECK
 from recorderd_journal.reader import JournalReader
 
 Step = dict[str, Any]
@@ -20,6 +21,7 @@ _BEHAVIOUR = {
     "verification_result": ("verifier", "passed"),
     "run_finished": ("status", "output"),
 }
+_DEEDS = {"tool_call": ("name", "input"), "turn_finished": ("output",)}
 _REQUEST = ("system", "tools", "messages")
 _SHOWN_CHARS = 200
 
@@ -34,10 +36,35 @@ def divergence(parent: StrPath, forked_at_seq: int, arm: StrPath) -> dict[str, A
     if not old_request or not new_request:
         return None
     changed = [part for part in old_request if old_request[part] != new_request[part]]
+    return {"changed": changed, **_parting(old, new)}
+
+
+def session_divergence(parent: StrPath, arm: StrPath) -> dict[str, Any] | None:
+    """The same for a forked session, or None if `arm` is none. `first_request` is the gateway's check."""
+    started = next((event.payload for event in JournalReader(arm)), {})
+    lineage = started.get("lineage")
+    if not isinstance(lineage, dict) or type(after_seq := lineage.get("after_seq")) is not int:
+        return None
+    checks = [event.payload for event in JournalReader(arm) if event.type == FORK_CHECK]
+    unchecked = {"model": started.get("model"), "unchecked": "no gateway recorded the fork's"}
+    check: dict[str, Any] = checks[-1] if checks else unchecked
+    changed = list(dict.fromkeys(difference["part"] for difference in check.get("differences", ())))
+    return {"changed": changed, "first_request": check, **_parting(_deeds(parent, after_seq), _deeds(arm, 0))}
+
+
+def _deeds(path: StrPath, after_seq: int) -> Iterator[Step]:
+    """As hooks saw them. A tool's result is none, since a runtime puts times and process ids into it."""
+    for event in JournalReader(path):
+        if event.seq > after_seq and (fields := _DEEDS.get(event.type)):
+            payload = event.payload
+            yield {"seq": event.seq, "type": event.type, "did": {name: payload.get(name) for name in fields}}
+
+
+def _parting(old: Iterator[Step], new: Iterator[Step]) -> dict[str, Any]:
     for old_step, new_step in zip(chain(old, [None]), chain(new, [None]), strict=False):
         if not old_step or not new_step or (old_step["type"], old_step["did"]) != (new_step["type"], new_step["did"]):
             break
-    return {"changed": changed, "parent": _summarized(old_step), "fork": _summarized(new_step)}
+    return {"parent": _summarized(old_step), "fork": _summarized(new_step)}
 
 
 def _steps(path: StrPath, start: int) -> Iterator[Step]:

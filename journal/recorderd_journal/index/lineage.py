@@ -9,7 +9,7 @@ from recorderd_format.errors import BadData
 from recorderd_journal import layout
 from recorderd_journal.harness.fork_file import ForkFile
 from recorderd_journal.index.database import IndexDatabase
-from recorderd_journal.index.divergence import divergence
+from recorderd_journal.index.divergence import divergence, session_divergence
 from recorderd_journal.index.run_rows import Row
 from recorderd_journal.index.schema import PARTS, RUN_COLUMNS
 
@@ -67,6 +67,9 @@ def _tree(db: IndexDatabase, root: Row) -> list[Row]:
         if run is None:
             continue
         depth, folders = node["depth"] + 1, forks[run["run_id"]]
+        if not node["depth"] and not node["model_path"]:  # a runtime's session states none
+            ran = (fork.parent_model for fork in folders.values() if fork.session and fork.parent_model)
+            node["model_path"] = next(ran, "")
         below: list[tuple[Row, Row | None]] = []
         for child in _children(db, run["run_id"], "runs.*"):
             if child["run_id"] not in seen:
@@ -89,7 +92,7 @@ def _unresumed(folder: str, fork_file: ForkFile, depth: int) -> Row:
         "parent_run_id": fork_file.parent_run_id,
         "status": "not_resumed",
         "harness_version_hash": fork_file.harness_version_hash,
-        "model_path": f"{override.get('provider')}:{override.get('model')}" if override else "",
+        "model_path": f"{override.get('provider')}:{override.get('model')}".lstrip(":") if override else "",
         "lineage_kind": "fork",
         "forked_at_seq": fork_file.at_seq,
     }
@@ -108,11 +111,16 @@ def _forks_by_parent(db: IndexDatabase) -> dict[str, dict[str, ForkFile]]:
 
 
 def _folder_of(run: Row, folders: dict[str, ForkFile]) -> str | None:
-    """The fork that a run was resumed in, which is where its journal is or was."""
+    """The fork that a run was resumed in, which is where its journal is or was, unless it is a runtime's session."""
+    for folder, fork in folders.items():
+        if fork.session and fork.session.id == run["run_id"]:
+            return folder
     return next((str(folder) for folder in Path(run["trace_dir"]).parents if str(folder) in folders), None)
 
 
 def _diverged(parent: Row, child: Row) -> Row | None:
     if child["lineage_kind"] != "fork" or not parent["trace_path"] or not child["trace_path"]:
         return None
+    if found := session_divergence(parent["trace_path"], child["trace_path"]):
+        return found
     return divergence(parent["trace_path"], child["forked_at_seq"] or 0, child["trace_path"])

@@ -3,23 +3,25 @@
 import gc
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
+from recorderd.api.journal_lookup import find_journal
 from recorderd.cli.journal import tables
 from recorderd.cli.journal.group import json_option, respond, trace_dir_option
 from recorderd.cli.journal.tables import columns, table
 from recorderd.cli.options import Option, filled, since_and_until, together
 from recorderd.cli.printing import say
-from recorderd_format.errors import Prefixed
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_format.text import counted
 from recorderd_journal.folder import DEFAULT_TRACE_DIR
 from recorderd_journal.index.metrics import checked, metric_schema
 from recorderd_journal.index.queries import RunIndex
 from recorderd_journal.layout import trace_dir_of, with_forks
+from recorderd_journal.reader import run_id_of
 
 harness_argument = click.argument("harness", required=False)
 _HARNESS_HELP = "HARNESS is a name, an id or a folder. It can be left out where all runs are of one harness."
@@ -97,6 +99,8 @@ def _at_most_one(harness: tuple[str, ...]) -> str | None:
 def lineage(run: str, trace_dir: Path, as_json: bool) -> None:
     """Show the tree of forks that RUN belongs to, and where each arm first parted from its parent."""
     with _index_of(None, trace_dir) as (index, _):
+        with suppress(BadData):  # a run that was pruned is still in the index
+            run = run_id_of(find_journal(run, trace_dir))
         respond(index.lineage(run, estimate=as_json), as_json, tables.print_lineage)
 
 

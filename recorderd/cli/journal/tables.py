@@ -1,5 +1,6 @@
 """The run index's answers, for a person. Plain text: importing rich would take longer than any query."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import click
@@ -109,6 +110,21 @@ def print_comparison(comparison: Row) -> None:
     table(heading, columns(comparison["metrics"], names), "Metrics")
 
 
+def _first_request(changed: list[str], check: Row) -> list[str]:
+    """`check` is the gateway's, for the fork of a runtime's session."""
+    if "unchecked" in check:
+        return [f"first request not checked: {check['unchecked']}"]
+    apart = f", apart from {' and '.join(check['set_aside'])}" if check.get("set_aside") else ""
+    if check and not changed:
+        return [f"first request identical{apart}"]
+    from recorderd_journal.differences import Difference
+
+    said = Counter(Difference(**difference).summary(_WIDEST) for difference in check.get("differences", ()))
+    listed = [f"  {text}" + (f" ({times} times)" if times > 1 else "") for text, times in said.items()]
+    more = [f"  and {check['more']:,} more"] if check.get("more") else []
+    return [f"first request differs in: {', '.join(changed) or 'nothing'}{apart}", *listed, *more]
+
+
 def print_lineage(lineage: Row) -> None:
     if (oldest := (lineage["ancestors"] or [{}])[-1]).get("missing"):
         say(f"Descends from {oldest['run_id']}, which is not in this index.")
@@ -117,10 +133,13 @@ def print_lineage(lineage: Row) -> None:
         name = f"[{node['directory'].rpartition('/')[2]}]" if node["directory"] else ""
         origin = f"from seq {node['forked_at_seq']}" if node["lineage_kind"] == "fork" else node["lineage_kind"]
         status = node["status"].replace("not_resumed", "not resumed")
-        words = [node["run_id"], name, status, node["harness_version_hash"], node["model_path"], origin]
+        check = (node["diverged"] or {}).get("first_request", {})
+        model = node["model_path"] or check.get("model")
+        words = [node["run_id"], name, status, node["harness_version_hash"], model, origin]
         say(indent + "  ".join(filter(None, [*words, node["trace_pruned_at"] and "(journal pruned)"])))
         if diverged := node["diverged"]:
-            say(f"{indent}  first request differs in: {', '.join(diverged['changed']) or 'nothing'}")
+            for line in _first_request(diverged["changed"], check):
+                say(f"{indent}  {line}")
             if not (diverged["parent"] or diverged["fork"]):
                 say(f"{indent}  did just what its parent did")
                 continue

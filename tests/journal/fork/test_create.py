@@ -77,13 +77,13 @@ def test_journals_that_cannot_be_forked_are_refused_with_the_reason(harness):
     assert forks_in(harness) == []
 
 
-def test_a_journal_from_hooks_holds_no_model_calls_but_can_be_searched(folder):
+def test_a_journal_from_hooks_with_no_transcript_is_not_forked_but_can_be_searched(folder, monkeypatch):
     payloads = (PAYLOADS / "codex-session.jsonl").read_text()
     settings = {"HIVE_JOURNAL": folder / "j", "HIVE_RECORDER_SOCKET": folder / "away.sock", "HIVE_HOOK_DIR": folder}
     run(HOOK, "--stream", "--runtime", "codex", input=payloads, env=settings)
     [path] = (folder / "j").glob("*.jsonl")
-    assert "holds no model calls" in refusal("fork", path)
-    assert "holds no model calls" in journal_command("fork", path, "--list").stdout
+    monkeypatch.setenv("CODEX_HOME", str(folder))
+    assert f"is not in {folder}, and it resumes from nothing else" in refusal("fork", path)
     prompt = next(event["prompt"] for event in map(json.loads, payloads.splitlines()) if "prompt" in event)
     assert answer("search", prompt, "--trace-dir", folder / "j")["count"] == 1
 

@@ -1,0 +1,1 @@
+"""Forks of a runtime's session: the project's files and the runtime's own conversation, as of one model call."""
