@@ -11,15 +11,17 @@ from multidict import CIMultiDict
 from recorderd_format import limits
 from recorderd_gateway.backlog import Backlog
 from recorderd_gateway.encodings import Decoder, decoder
-from recorderd_gateway.headers import identifier, origin_of
+from recorderd_gateway.headers import identifier, origin_of, quotes_credential
 from recorderd_gateway.sinks import Call, Sink
 from recorderd_journal.providers.answers import AnswerReader
 from recorderd_journal.providers.apis import read_request
 from recorderd_journal.providers.codec import Codec
+from recorderd_journal.providers.wire import Wire
 from recorderd_journal.reader import loads
 
 _BATCH = 64 * limits.KIB  # of an answer, handed over at once: waking the thread for each token would slow the stream
 _OVERHEAD = 4 * limits.KIB  # charged for a call besides its bytes
+_ABOUT_THE_REQUEST = (400, 404, 413, 422)  # clients act on the message of these, as on "prompt is too long"
 
 BACKLOG_FULL = "calls came faster than they could be written"
 REQUEST_TOO_LARGE = "a request was too large to read"
@@ -110,7 +112,8 @@ class _Parser:
         self._backlog, self._upstream, self._path, self._headers = backlog, upstream, path, headers
         self._started = time.time()
         self._codec = codec()
-        self._reader = AnswerReader(self._codec)
+        self._wire = Wire()
+        self._reader = AnswerReader(self._codec, self._wire)
         self._decode: Decoder | None = None
         self._call: Call | None = None
         self._told: list[Sink] = []
@@ -152,6 +155,10 @@ class _Parser:
             answer, self._fault = type(self._codec)().answer(), BAD_ANSWER
         if not answer.complete:
             answer.error, call.cancelled = answer.error or error, cancelled
+        if call.status in _ABOUT_THE_REQUEST and not quotes_credential(self._error_body, self._headers):
+            with suppress(ValueError, RecursionError, AttributeError):
+                self._wire.add_body(loads(self._error_body))
+        call.wire = None if self._fault else self._wire.kept()
         for sink in self._told:
             self._backlog.tell(sink, sink.end, call, answer)
 

@@ -14,6 +14,7 @@ _ONE_HOP = frozenset(
     "connection expect host keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     "transfer-encoding upgrade".split()
 )
+_CREDENTIALS = ("auth", "key", "token", "secret", "cookie")
 
 
 def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
@@ -45,6 +46,12 @@ def _runtime(headers: MultiMapping[str]) -> str:
     if "x-codex-turn-metadata" in headers or client.startswith("codex_"):
         return CODEX
     return GEMINI if client.startswith("GeminiCLI") else ""
+
+
+def quotes_credential(text: bytes, headers: MultiMapping[str]) -> bool:
+    """Whether `text` has the end of a key, which is what a provider shows of one that it masks."""
+    named = (value for name, value in headers.items() if any(map(name.lower().__contains__, _CREDENTIALS)))
+    return any(value[-4:].encode(errors="replace") in text for value in named if value)
 
 
 def identifier(value: object) -> str:

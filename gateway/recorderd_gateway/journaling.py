@@ -59,6 +59,7 @@ class JournalSink:
         _, journal, begun = self._in_flight.pop(call)
         if call.cancelled and not answer.complete and not answer.error:
             answer = replace(answer, error="CancelledError")
+        answer = replace(answer, wire=call.wire)
         journal.end(begun, answer, call.request_id, call.status if (call.status or 0) >= 400 else None)
 
     def gap(self, why: str) -> None:

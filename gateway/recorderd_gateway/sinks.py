@@ -4,7 +4,7 @@ from typing import Protocol
 
 import msgspec
 
-from recorderd_journal.providers.calls import Answer, Request
+from recorderd_journal.providers.calls import Answer, Json, Request
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -31,6 +31,7 @@ class Call(msgspec.Struct, eq=False):
     status: int | None = None  # None if the upstream sent no response
     request_id: str | None = None  # the provider's
     cancelled: bool = False  # the client hung up before the answer was complete
+    wire: Json | None = None  # the answer, to be served again
 
 
 class Sink(Protocol):

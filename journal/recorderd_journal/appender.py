@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 # An event before it is written: its type, its content, which is redacted, and its metadata, which no rule may touch.
 Draft = tuple[str, "dict[str, Any]", "dict[str, Any]"]
 GAP = "journal_gap"
+WIRE, WIRE_REDACTED = "wire", "wire_redacted"  # an answer as it was sent; the mark that stands in its place
+ANSWERS = ("model_response", "model_error")
 
 # hiveloom splits lines on these.
 _LINE_BREAKS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\x85\u2028\u2029"]
@@ -35,6 +37,11 @@ def redact(redactor: Redactor, drafts: list[Draft], encode: Callable[[Any], byte
         for index, (content, text) in enumerate(zip(contents, texts, strict=True)):
             if text and (changed := change(content, text, drafts[index][0])) is not content and changed != content:
                 contents[index], texts[index] = changed, encode(changed)
+    for index, (kind, given, _) in enumerate(drafts):
+        # It could not be served any more, and may spell the secret in other ways, as log probabilities do.
+        if kind in ANSWERS and WIRE in given and contents[index].get(WIRE) != given[WIRE]:
+            rest = {name: value for name, value in contents[index].items() if name != WIRE}
+            texts[index] = encode(rest | {WIRE_REDACTED: True})
     events = [
         (kind, b"%b,%b" % (encode(metadata)[:-1], text[1:]) if metadata and text else text or encode(metadata))
         for (kind, _, metadata), text in zip(drafts, texts, strict=True)

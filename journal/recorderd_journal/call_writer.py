@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from recorderd_journal.appender import Draft
+from recorderd_journal.appender import WIRE, Draft
 from recorderd_journal.conversation import exact_items
 from recorderd_journal.execution import Execution
 from recorderd_journal.failsafe import never_raises
@@ -88,16 +88,18 @@ class CallWriter:
         keep_inputs: bool = False,
     ) -> None:
         """`keep_inputs` is for tool calls that a record has the fingerprints of."""
+        wire = {WIRE: plain(answer.wire)} if answer.wire else {}
         if answer.complete or answer.text or answer.tool_calls or answer.usage or answer.model:
             tools, ids = [use.name for use in answer.tool_calls], [use.id for use in answer.tool_calls]
             about = describe_answer(
                 answer.stop_reason, tools, answer.usage, answer.model, request_id, not answer.complete
             )
             issued = [{"id": use.id, "input": use.input} for use in answer.tool_calls if keep_inputs]
-            self.response(call, answer.text, about | ({"tool_call_ids": plain(ids)} if any(ids) else {}), issued)
+            more, wire = ({"issued": plain(issued)} if issued else {}) | wire, {}
+            self.response(call, answer.text, about | ({"tool_call_ids": plain(ids)} if any(ids) else {}), more)
             if not (error or answer.error):
                 return
-        self.error(error or answer.error or "no answer was read", call=call, status=status)
+        self.error(error or answer.error or "no answer was read", call=call, status=status, wire=wire)
 
     def call(self, request: Request, aside: bool) -> ModelCall:
         with self._file.lock:
@@ -176,23 +178,29 @@ class CallWriter:
         for exchange in list(self._exchanges):
             self._end_exchange(exchange)
 
-    def response(self, call: ModelCall | None, text: str, about: Json, issued: Sequence[Json] = ()) -> None:
+    def response(self, call: ModelCall | None, text: str, about: Json, more: Json | None = None) -> None:
         """`about` is from `describe_answer`."""
         with self._file.lock:
             call = self._calls.end(call)
             self._join_main(call.turn)
             metadata = {"turn": call.turn + 1, "phase": call.phase, **about, **call.other_model}
-            content = {"text": plain(text)} | ({"issued": plain(issued)} if issued else {})
-            self._file.emit("model_response", content, metadata)
+            self._file.emit("model_response", {"text": plain(text), **(more or {})}, metadata)
 
-    def error(self, error: BaseException | str, *, call: ModelCall | None = None, status: int | None = None) -> None:
+    def error(
+        self,
+        error: BaseException | str,
+        *,
+        call: ModelCall | None = None,
+        status: int | None = None,
+        wire: Json | None = None,
+    ) -> None:
         status = status or getattr(error, "status_code", None) or getattr(error, "code", None)
         with self._file.lock:
             call = self._calls.end(call)
             self._join_main(call.turn)
             metadata = {"turn": call.turn + 1, "phase": call.phase, "status": status if type(status) is int else None}
             kind = error if isinstance(error, str) else type(error).__name__
-            self._file.emit("model_error", {"error": kind}, metadata)
+            self._file.emit("model_error", {"error": kind, **(wire or {})}, metadata)
 
     def swap(
         self,

@@ -15,6 +15,7 @@ from recorderd_journal.model_calls import ModelCall, ModelCalls
 from recorderd_journal.providers import cache_marks
 from recorderd_journal.providers.calls import Answer, Request
 from recorderd_journal.session_file import SessionFile
+from recorderd_journal.values import plain
 
 
 class SessionCalls:
@@ -41,6 +42,7 @@ class SessionCalls:
     def end(self, call: ModelCall, answer: Answer, request_id: str | None, status: int | None) -> None:
         with self._writing() as writer:
             writer.end(call, answer, request_id, status=status, keep_inputs=True)
+            self._file.foresee([{"input": plain(use.input)} for use in answer.tool_calls])
 
     def gap(self, why: str) -> None:
         with self._writing():

@@ -21,6 +21,7 @@ from recorderd_journal.shared_file import keep_secrets, locked, stored_secrets
 from recorderd_journal.values import encode
 
 _ENVELOPE_BYTES = 2048
+_UNWRITTEN = ""
 
 
 def _type_of(line: bytes) -> str:
@@ -53,6 +54,10 @@ class SessionFile:
 
     def write(self, drafts: list[Draft], *, sync: bool = False) -> None:
         self._waiting += drafts
+
+    def foresee(self, contents: list[dict[str, Any]]) -> None:
+        """What hooks are about to write. The secrets that rules find there go from the waiting events too."""
+        self._waiting += [(_UNWRITTEN, content, {}) for content in contents]
 
     def is_as_left(self) -> bool:
         """False if it was pruned, or another writer has changed its conversation since this one last wrote."""
@@ -95,6 +100,7 @@ class SessionFile:
             if (now := stored_secrets(self._store)) != secrets:  # a hook has met another meanwhile
                 redactor = Redactor(rules, SeenSecrets(now))
                 events = redact(redactor, drafts, encode)
+            events = [event for event in events if event[0] != _UNWRITTEN]
             is_as_left = self._is_as_left(file)
             if not is_as_left and any(kind in FOLDED for kind, _ in events):
                 raise BadData("another writer changed the conversation meanwhile")

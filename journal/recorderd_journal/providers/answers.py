@@ -1,8 +1,10 @@
 """Reads an answer from the bytes of a response, however they are cut into chunks."""
 
 import re
+from typing import Any
 
 from recorderd_journal.providers.codec import Codec
+from recorderd_journal.providers.wire import DONE, Wire
 from recorderd_journal.reader import loads
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -11,8 +13,8 @@ _LINE_END = re.compile(rb"\r\n|\r|\n")
 class AnswerReader:
     """Feed it the body, decompressed. Its first byte tells JSON from server-sent events."""
 
-    def __init__(self, codec: Codec) -> None:
-        self._codec = codec
+    def __init__(self, codec: Codec, wire: Wire | None = None) -> None:
+        self._codec, self._wire = codec, wire
         self._unread = bytearray()
         self._data: list[bytes] = []  # the lines of the event at hand
         self._is_json: bool | None = None
@@ -38,16 +40,26 @@ class AnswerReader:
             self._read_line(b"")
         elif isinstance(body := loads(unread), list):  # Gemini's stream, without `alt=sse`
             for event in body:
-                self._codec.read_event(event)
+                self._read_event(event)
+            if self._wire:
+                self._wire.is_array = True
         else:
             self._codec.read_body(body)
+            if self._wire:
+                self._wire.add_body(body)
+
+    def _read_event(self, event: Any) -> None:
+        if event == DONE:
+            self._codec.complete = self._codec.ended = True
+        else:
+            self._codec.read_event(event)
+        if self._wire:
+            self._wire.add_event(event)
 
     def _read_line(self, line: bytes) -> None:
         if line.startswith(b"data:"):
             self._data.append(line[5:])
         elif not line and self._data:
             data, self._data = b"\n".join(self._data).strip(), []
-            if data == b"[DONE]":
-                self._codec.complete = self._codec.ended = True
-            elif data:
-                self._codec.read_event(loads(data))
+            if data:
+                self._read_event(DONE if data == DONE.encode() else loads(data))

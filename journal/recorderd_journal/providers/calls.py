@@ -60,3 +60,4 @@ class Answer(msgspec.Struct):
     complete: bool
     error: str | None  # the kind of failure that the provider reported in place of the rest
     fetched: list[str] = []  # the URLs of the pages that the provider fetched for the model
+    wire: Json | None = None  # all that the provider sent, as `wire.Wire` keeps it, if it is to be served again
