@@ -163,6 +163,12 @@ STORE_RETRY_SECONDS = 60  # after which a request is not tried again
 CLUSTER_WAIT_SECONDS = 30  # for a scheduler to answer, and again for its first worker
 
 # The index of records, and the feed
+CONSOLE_PAGE_SESSIONS = 50  # sessions on a page of the console's list, and rows in a table of its charts
+CONSOLE_PAGE_ENTRIES = 100  # entries on a page of its transcript
+CONSOLE_QUICK_STEPS = 2000  # steps of a session that it reads whole before it shows any
+CONSOLE_CHART_DAYS = 92  # days in one of its charts
+CONSOLE_KEPT_VIEWS = 8  # transcripts, diffs and timelines that it keeps in memory
+CONSOLE_SCAN_SECONDS = 10  # between its looks at every file, while a page is open
 RECORD_INDEXES = 32  # indexes in a user's cache
 RECORD_INDEX_IDLE_DAYS = 30  # an index that is not used
 RECORD_INDEX_WAIT_SECONDS = 10  # the wait for a command that holds the index and adds nothing to it

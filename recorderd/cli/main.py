@@ -23,6 +23,7 @@ COMMANDS = {
         "doctor": "Say whether recording works, and how to mend it.",
     },
     "Audit": {
+        "ui": "Open the console: sessions, changes, costs and evidence in the browser.",
         "verify": "Check records.",
         "ls": "List the sessions in a folder.",
         "show": "Read one session as a timeline.",

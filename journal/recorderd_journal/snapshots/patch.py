@@ -32,8 +32,8 @@ class Patch:
                     versions.setdefault(path, []).append((old, new, is_agents))
         before = {path: history[0][0] for path, history in versions.items()}
         after = {path: self._result(path, history) for path, history in versions.items()}
-        self._trees = self._tree(before), self._tree(after)
-        objects.git("rev-list", "--objects", "--verify-objects", "--quiet", *self._trees)
+        self.trees = self._tree(before), self._tree(after)
+        objects.git("rev-list", "--objects", "--verify-objects", "--quiet", *self.trees)
 
     def text(self) -> bytes:
         return self._diff("--binary")
@@ -50,7 +50,7 @@ class Patch:
         return self._diff(f"--stat={width}")
 
     def _diff(self, form: str, before: Sequence[str] = ()) -> bytes:
-        return self._objects.git(*before, "diff-tree", "-r", "--find-renames", form, *self._trees)
+        return self._objects.git(*before, "diff-tree", "-r", "--find-renames", form, *self.trees)
 
     def _was_left_out(self, path: bytes, change: Change, old: Entry | None) -> bool:
         """Whether a file that one of two snapshots lacks was there all the same."""

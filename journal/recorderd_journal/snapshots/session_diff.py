@@ -21,31 +21,31 @@ class SessionDiff:
         if not (kept := [one for one in every if one.tree]):
             why = every[-1].gap if every else "only a runtime's hooks take them, unless rules.json turns them off"
             raise BadData(f"{journal} has no snapshot of the project's files: {why}")
-        self._run_id, self._last = journal.stem, kept[-1]
+        self.run_id, self._last = journal.stem, kept[-1]
         self.snapshots = [one for one in every if one.store == self._last.store]
         self.warnings = [
             f"The session also worked in {root}. This shows {self._last.root} alone."
             for root in {one.root: None for one in kept if one.store != self._last.store}
         ]
-        self._objects = Objects(self._last)
+        self.objects = Objects(self._last)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._objects.close()
+        self.objects.close()
 
     def left_out(self) -> dict[str, str]:
-        return self._objects.left_out(self._last)
+        return self.objects.left_out(self._last)
 
     def patch(self, call: str | None = None) -> Patch:
         """Of the whole session, or of the call with this id."""
-        if others := other_sessions(self.snapshots, self._run_id):
+        if others := other_sessions(self.snapshots, self.run_id):
             self.warnings.append(
                 f"Another session worked in this folder at the same time: {some(others, len(others))}. "
                 "This shows what changed during this one's calls, whoever changed it."
             )
-        changes = changes_of(self.snapshots, self._objects, shared=bool(others))
+        changes = changes_of(self.snapshots, self.objects, shared=bool(others))
         concerned = [one for one in self.snapshots if call in (None, one.call)]
         if gaps := [one.gap for one in concerned if one.gap]:
             self.warnings.append(
@@ -53,7 +53,7 @@ class SessionDiff:
             )
         if concerned and concerned[-1] is self.snapshots[-1] and concerned[-1].event == names.PRE_TOOL_USE:
             self.warnings.append("No snapshot follows the last call, so what that changed is missing.")
-        patch = Patch(changes if call is None else self._of_call(changes, call), self._objects)
+        patch = Patch(changes if call is None else self._of_call(changes, call), self.objects)
         if left_out := [f"{path} ({why})" for path, why in patch.left_out.items()]:
             self.warnings.append(f"Not shown, since a snapshot left them out: {some(left_out, len(left_out))}.")
         if mixed := patch.inseparable:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from recorderd_format.errors import BadData
@@ -15,6 +15,7 @@ from recorderd_journal.rules import Redaction, read_rules
 from recorderd_journal.shared_file import stored_secrets
 from recorderd_journal.snapshots.history import Snapshot
 from recorderd_journal.snapshots.objects import Objects, object_id
+from recorderd_journal.snapshots.session_diff import SessionDiff
 from recorderd_journal.values import encode
 
 _FILE_START = re.compile(rb"^diff --git ", re.MULTILINE)
@@ -32,25 +33,36 @@ def changes_between(pairs: Sequence[tuple[Snapshot, Snapshot]], run_id: str) -> 
 
     Snapshots are exact copies, so the journal's rules are applied here.
     """
-    trace_dir = pairs[0][0].trace_dir
-    secrets = SeenSecrets(stored_secrets(folder.run_store(trace_dir, run_id)))
-    redactor = Redactor(read_rules(trace_dir)[0] or Redaction(), secrets)
+    redactor = _redactor(pairs[0][0], run_id)
     with Objects(pairs[0][0]) as objects:
-        return [_redacted(_diffs(objects, *pair), redactor) for pair in pairs]
+        return [_redacted(_between(objects, *pair), redactor) for pair in pairs]
 
 
-def _diffs(objects: Objects, before: Snapshot, after: Snapshot) -> list[FileDiff]:
-    listing, _, patch = objects.git("diff-tree", "-r", "-t", "-z", "--raw", "-p", before.tree, after.tree).partition(
-        b"\0\0"
-    )
-    fields, ids, files = iter(listing.split(b"\0")), [before.tree, after.tree], []
+def changes_in(session: SessionDiff) -> list[FileDiff]:
+    """Of a whole session, under the same rules."""
+    found = _diffs(session.objects, session.patch().trees)
+    return _redacted(found, _redactor(session.snapshots[-1], session.run_id))
+
+
+def _redactor(snapshot: Snapshot, run_id: str) -> Redactor:
+    secrets = SeenSecrets(stored_secrets(folder.run_store(snapshot.trace_dir, run_id)))
+    return Redactor(read_rules(snapshot.trace_dir)[0] or Redaction(), secrets)
+
+
+def _between(objects: Objects, before: Snapshot, after: Snapshot) -> list[FileDiff]:
+    left_out = {*objects.left_out(before), *objects.left_out(after)} if before.left_out != after.left_out else ()
+    return _diffs(objects, (before.tree, after.tree), left_out)
+
+
+def _diffs(objects: Objects, trees: tuple[str, str], left_out: Collection[str] = ()) -> list[FileDiff]:
+    listing, _, patch = objects.git("diff-tree", "-r", "-t", "-z", "--raw", "-p", *trees).partition(b"\0\0")
+    fields, ids, files = iter(listing.split(b"\0")), [*trees], []
     for about, path in zip(fields, fields, strict=False):
         *modes, old, new, status = about[1:].decode().split()
         ids += [one for one, mode in zip((old, new), modes, strict=True) if mode not in ("000000", "160000")]
         if "040000" not in modes:  # git shows a change of type as a deletion and a new file
             files += [(os.fsdecode(path), each) for each in ("DA" if status == "T" else status)]
     _check(objects, ids)
-    left_out = {*objects.left_out(before), *objects.left_out(after)} if before.left_out != after.left_out else ()
     found = []
     for (name, status), text in zip(files, _FILE_START.split(patch)[1:], strict=True):
         if not any(name == path or (path.endswith("/") and name.startswith(path)) for path in left_out):

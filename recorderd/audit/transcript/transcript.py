@@ -60,7 +60,7 @@ class Transcript:
         contradicted: bool = False,
         every: bool = False,
     ) -> None:
-        steps = list(steps)  # first, since a live journal is ahead of its record's heads and never behind
+        self.steps = steps = list(steps)  # first, since a live journal is ahead of its record's heads and never behind
         self.has_journal = journal is not None
         self.cost = Cost()
         self._lines = self._contents = None
@@ -105,6 +105,14 @@ class Transcript:
     def position_of(self, seq: int) -> int:
         """Of the entry for a line of the record, or else of the last one before it."""
         return self._outline.position_of(seq)
+
+    def position_in_journal(self, seq: int) -> int:
+        """Of the first entry from this event of the journal on."""
+        return next((place for place, row in enumerate(self._outline.rows) if row.line >= seq), len(self))
+
+    def journal_seq(self, position: int) -> int | None:
+        row = self._outline.rows[position]
+        return row.line if row.parts else None
 
     def window(
         self,

@@ -17,7 +17,7 @@ from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.storage import Storage
 from recorderd.fleet.index import cache
 from recorderd.fleet.index.owner import Owner, add_owners_facts
-from recorderd.fleet.index.update import Progress, fill, update
+from recorderd.fleet.index.update import Progress, Updated, fill, is_complete, update
 from recorderd.fleet.index.view import View
 from recorderd_format.errors import RecorderdError
 
@@ -33,16 +33,22 @@ class Index:
         self._owner = owner or Owner.of(self._root)
         self._name = cache.cache_name(self._root, demands)
         self._spare: sqlite3.Connection | None = None
+        self._updated: Updated | None = None
         self._lock = threading.Lock()
 
-    def read(self, ask: Callable[[View], T], progress: Progress = lambda results, *_: results) -> T:
+    def read(
+        self, ask: Callable[[View], T], progress: Progress = lambda results, *_: results, *, rescan: bool = True
+    ) -> T:
         """Updates the index, and returns what `ask` makes of it.
 
         `ask` should be quick, since other processes wait for it. It is called again if the index turns out damaged.
+        A caller that knows that no file has changed since its last read may do without the `rescan`.
         """
 
         def answer(db: sqlite3.Connection) -> T:
-            found, storage = update(db, self._root, self._demands, progress)
+            if rescan or not self._updated or not is_complete(db):
+                self._updated = update(db, self._root, self._demands, progress)
+            found, storage = self._updated
             add_owners_facts(db, self._owner, progress)
             with db:
                 return ask(View(db, self._root, storage, self._demands, found, self._as_given))

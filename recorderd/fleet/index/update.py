@@ -41,6 +41,12 @@ def update(db: sqlite3.Connection, root: str, demands: Demands, progress: Progre
     return Updated(found, storage)
 
 
+def is_complete(db: sqlite3.Connection) -> bool:
+    """Neither new nor left half done, by this process or another."""
+    query = "SELECT EXISTS (SELECT 1 FROM place) AND NOT EXISTS (SELECT 1 FROM record WHERE NOT checked)"
+    return bool(db.execute(query).fetchone()[0])
+
+
 def fill(db: sqlite3.Connection, records: Iterable[str], storage: Storage, demands: Demands) -> None:
     """An index that is used once, of just these records."""
     db.executemany("INSERT OR IGNORE INTO record (name) VALUES (?)", zip(map(stored_name, records)))

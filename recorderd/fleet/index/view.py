@@ -16,6 +16,7 @@ from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.storage import Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.verdict import Verdict
+from recorderd.datadir.record_names import base_session
 from recorderd.fleet.index.filters import Blind, SessionFilter, project_name
 from recorderd.fleet.index.places import Found
 from recorderd.fleet.index.schema import PAGE_STEPS, as_text, from_text, plain_name, stored_name, unpacked
@@ -157,6 +158,26 @@ class View:
         """The rows of the records with this id. Two hosts may have used it."""
         rows = self._db.execute("SELECT id FROM session WHERE session = ? ORDER BY started", (as_text(session),))
         return [self._row(record) for (record,) in rows.fetchall()]
+
+    def copies_of(self, session: str) -> int:
+        query = "SELECT count(*) FROM session WHERE session = ?"
+        return int(self._db.execute(query, (as_text(session),)).fetchone()[0])
+
+    def generations_of(self, file: str) -> list[str]:
+        """The record, with those that it follows and that follow it, from the first on."""
+        own = self.session(file)
+        base, found = base_session(own["session"] or ""), []
+        query = "SELECT id FROM session WHERE session = ? OR session BETWEEN ? AND ? ORDER BY started"
+        stem = as_text(base)[:-1]
+        for (record,) in self._db.execute(query, (as_text(base), f"{stem}~", f"{stem}~~")).fetchall():
+            if (row := self._row(record))["file"] == file or (base and row["session"] != own["session"]):
+                found.append(row["file"])
+        return found
+
+    def folders(self) -> list[str]:
+        """Those in which a change may change the index."""
+        places = (plain_name(name) for (name,) in self._db.execute("SELECT name FROM place"))
+        return [*{os.path.dirname(pack) if (pack := self.storage.pack_of(name)) else name for name in places}]
 
     def session(self, file: str) -> dict[str, Any]:
         return self._row(self._number(file))

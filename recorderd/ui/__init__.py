@@ -1,0 +1,1 @@
+"""The console: a local web app that only reads."""

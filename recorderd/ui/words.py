@@ -1,0 +1,51 @@
+"""How the console writes verdicts, times and money. Times are this machine's local ones."""
+
+import time
+from datetime import date, datetime
+
+# Each with its tone
+VERDICTS = {
+    "failed": ("FAILED", "bad"),
+    "contradicted": ("Contradicted", "bad"),
+    "outside": ("Went outside", "warn"),
+    "not_closed": ("Not closed", "warn"),
+    "intact": ("Intact", "good"),
+}
+OUTCOMES = {
+    "finished": ("Finished", "idle"),
+    "interrupted": ("Interrupted", "warn"),
+    "api_error": ("API error", "bad"),
+    "error": ("Error", "bad"),
+    "open": ("Open", "idle"),
+}
+
+
+def local(moment: str | int | None) -> datetime | None:
+    """From a line's time, or from milliseconds. A forged one may lie off the calendar."""
+    try:
+        if isinstance(moment, str):
+            return datetime.fromisoformat(moment).astimezone()
+        return None if moment is None else datetime.fromtimestamp(moment / 1000).astimezone()
+    except (ValueError, OverflowError, OSError):
+        return None
+
+
+def clock(ms: int) -> str:
+    return f"{at:%H:%M:%S}" if (at := local(ms)) else ""
+
+
+def day_name(day: date) -> str:
+    today = date.today()
+    recent = {0: "Today", 1: "Yesterday"}.get((today - day).days)
+    return recent or f"{day:%a} {day.day} {day:%b}" + f" {day.year}" * (day.year != today.year)
+
+
+def zone() -> str:
+    offset = time.strftime("UTC%z")
+    return "UTC" if offset.endswith("0000") else f"{offset[:-2]}:{offset[-2:]}"
+
+
+def dollars(usd: float | None) -> str:
+    if usd is None:
+        return "–"
+    return "<$0.01" if 0 < usd < 0.005 else f"${usd:,.2f}"
