@@ -7,6 +7,7 @@ import click
 from recorderd.audit.collection.discovery import find_record
 from recorderd.audit.render.boundary_sentences import action
 from recorderd.audit.render.sentences import outside_words
+from recorderd.cli.last_session import record_or_last
 from recorderd.cli.options import FILE, dir_option, filled, json_option
 from recorderd.cli.printing import print_json, print_result, say
 from recorderd.daemon.config import read_admission
@@ -121,7 +122,7 @@ def _in_words(patterns: list[str]) -> str:
 
 
 def _record(named: str | None, data_dir: Path | None) -> Path | None:
-    return None if named is None else Path(find_record(named, data_dir))
+    return None if named is None else Path(find_record(record_or_last(named, data_dir), data_dir))
 
 
 def _say_unscoped(calls: first_policy.CallCounts) -> None:

@@ -1,6 +1,7 @@
 """The flags that the auditor's commands share."""
 
 import math
+import os
 import shlex
 from collections.abc import Sequence
 from functools import wraps
@@ -15,12 +16,14 @@ from recorderd.audit.collection.discovery import Within, find_records, find_sess
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.packs.stores import is_url
 from recorderd.audit.verify import pins
+from recorderd.cli.last_session import record_or_last, with_last
 from recorderd.cli.options import (
     FILE,
     USUAL,
     Command,
     PathType,
     absolute,
+    filled,
     journal_option,
     json_option,
     setting,
@@ -28,6 +31,7 @@ from recorderd.cli.options import (
     together,
 )
 from recorderd.datadir.layout import DataFolder
+from recorderd.datadir.projects import repository_here
 from recorderd.fleet.index.filters import SessionFilter
 from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
@@ -124,8 +128,23 @@ within_option = setting(
 )
 checker_options = together(demand_options, within_option, json_option)
 
+
+def _project(text: str) -> str:
+    if filled(text) == ".":
+        return repository_here() or os.getcwd()
+    return os.path.realpath(text) if "/" in text or text == ".." else text
+
+
 _FILTERS = together(
     span_options,
+    click.option(
+        "--project",
+        "projects",
+        multiple=True,
+        type=_project,
+        metavar="PROJECT",
+        help="Only its sessions: a name, a folder, or . for this one.",
+    ),
     click.option("--label", "labels", multiple=True, metavar="NAME[=VALUE]", help="Only sessions with this label."),
     click.option("--tool", "tools", multiple=True, metavar="GLOB", help="Only those that called this tool."),
     click.option("--host", "hosts", multiple=True, metavar="GLOB", help="Only those that named or reached this host."),
@@ -139,7 +158,7 @@ def filter_options(command: Command) -> Command:
 
     @wraps(command)
     def with_filter(span: Span, **options: Any) -> None:
-        asked = {name: options.pop(name) for name in ("labels", "tools", "hosts", "paths", "outside")}
+        asked = {name: options.pop(name) for name in ("projects", "labels", "tools", "hosts", "paths", "outside")}
         wanted = SessionFilter(span, **asked) if span != (None, None) or any(asked.values()) else None
         command(span=span, wanted=wanted, **options)
 
@@ -171,6 +190,7 @@ def record_and_journal(command: Command) -> Command:
     def with_both(record: str | None, journal: str | None, data_dir: Within, **options: Any) -> None:
         if record is None:
             raise click.UsageError("Missing argument 'RECORD'.")
+        record = record_or_last(record, data_dir)
         within, storage = data_dir, storage_for([record], data_dir)
         data_dir = data_folder_in(within)
         found = journal_folder(journal, data_dir)
@@ -190,7 +210,7 @@ def records_to_check(
     named: Sequence[str], demands: Demands, span: Span, data_dir: Within
 ) -> tuple[Sequence[str], Totals]:
     """The records to check, and totals that already know what the named folders lack."""
-    survey = find_records(named, demands, data_dir)
+    survey = find_records(with_last(named, data_dir), demands, data_dir)
     if span != (None, None) and not (survey.folders and demands.ask_witness):
         raise BadData("--since and --until bound what --ask-witness lists for a folder; `recorderd ls` filters by time")
     totals = Totals.before_checking(survey, demands, span)

@@ -1,11 +1,8 @@
 """How the auditor's commands print a verdict, and write their files."""
 
-import sys
-import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import click
 
@@ -19,11 +16,10 @@ from recorderd.audit.verify.summary import Summary
 from recorderd.cli.printing import say
 from recorderd_durable import files
 from recorderd_format.errors import BadData
-from recorderd_format.lines import format_time
+from recorderd_format.local_time import local_time
 from recorderd_format.names import PROOFS_SUFFIX, RECORD_SUFFIX
 from recorderd_format.text import counted, some
 
-T = TypeVar("T")
 COLOURS = {0: "green", 3: "yellow", 1: "red"}
 _PIECES_A_WRITE = 4096
 
@@ -46,24 +42,6 @@ def write_disclosure(path: Path, disclosure: Disclosure, key_is_shared: bool) ->
             " can test guesses at every other. Nothing was written; --disclose-shared-key writes it anyway"
         )
     write_output(path, [disclosure.as_bytes().decode()], 0o600)
-
-
-def with_progress(results: Iterable[T], total: int, work: str = "Checking") -> Iterator[T]:
-    if total < 2 or not sys.stderr.isatty():
-        yield from results
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    # No thread of rich's may be running when the checker forks.
-    columns, console, drawn = (*Progress.get_default_columns(), MofNCompleteColumn()), Console(stderr=True), 0.0
-    with Progress(*columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(work, total=total)
-        for done, result in enumerate(results, 1):
-            if time.monotonic() > drawn + 0.1:
-                bar.update(task, completed=done, refresh=True)
-                drawn = time.monotonic()
-            yield result
 
 
 def print_failures(failures: Iterable[Failure], *, err: bool = False) -> None:
@@ -144,7 +122,7 @@ def _what_happened(verdict: Verdict) -> Iterator[str]:
     summary = verdict.summary
     yield f"Session {summary.session}" + (f", model {summary.model}" if summary.model else "")
     if summary.last and summary.started_ms is not None:
-        span = f"{format_time(summary.started_ms)} to {format_time(summary.last.at_ms)}"
+        span = f"{local_time(summary.started_ms)} to {local_time(summary.last.at_ms)}"
         yield f"{span}: {counted(verdict.entries, 'line')}, {counted(summary.prompts, 'prompt')}"
     if labels := summary.own_labels:
         yield "Labels: " + ", ".join(sentences.label_words(labels))

@@ -17,7 +17,8 @@ from recorderd.cli.options import USUAL, PathType, fingerprint_key_option, journ
 from recorderd.cli.printing import print_json, say, warn
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.errors import BadData
-from recorderd_format.lines import format_time
+from recorderd_format.lines import format_time, parse_time
+from recorderd_format.local_time import local_time
 from recorderd_journal.layout import trace_dir_of
 from recorderd_journal.snapshots.blame import Blame, Link, Origin
 from recorderd_journal.snapshots.commits import Commit
@@ -105,6 +106,9 @@ def _print(commit: str, origins: list[dict[str, Any]], journals: Path) -> None:
     for origin in origins:
         say(f"{commit} {_HEADLINES[origin['link']]} the session {origin['session']}")
         where = f" ({origin['tool']}), line {origin['line']} of its record" if origin["line"] else ""
-        say(f"  {origin['t']}  " + (f"call {origin['call']}{where}" if origin["call"] else "between two calls"))
+        say(
+            f"  {local_time(parse_time(origin['t']))}  "
+            + (f"call {origin['call']}{where}" if origin["call"] else "between two calls")
+        )
         if not origin["vouched"]:
             say("  The journal says so, but no intact record vouches for it.", "red")

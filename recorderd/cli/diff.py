@@ -13,6 +13,7 @@ from recorderd.audit.disclosure.journal_binding import journal_of
 from recorderd.audit.disclosure.snapshot_binding import SnapshotBinding
 from recorderd.audit.verify.reading import first_line
 from recorderd.cli.audit_options import data_folder_in, demand_options, within_option
+from recorderd.cli.last_session import with_last
 from recorderd.cli.options import USUAL, fingerprint_key_option, journal_option
 from recorderd.cli.printing import print_table, say, warn
 from recorderd.datadir.layout import DataFolder
@@ -44,12 +45,13 @@ def diff(
 ) -> None:
     """Show what a session changed in its project's files, as a patch.
 
-    SESSION is the start of its id, or its record. Exits 1 if the record does not vouch for the snapshots.
+    SESSION is the start of its id, `last`, or its record. Exits 1 if the record does not vouch for the snapshots.
     """
     if session is None:
         raise click.UsageError("Missing argument 'SESSION'.")
     if left_out and (stat or call):
         raise BadData("--left-out goes with neither --stat nor --call")
+    (session,) = with_last([session], data_dir)
     storage, own = storage_for([session], data_dir), data_folder_in(data_dir)
     records = find_session(session, data_dir, storage, demands.keys)
     journals = Path(journal) if journal and journal != USUAL else DataFolder(own).default_journal()

@@ -4,9 +4,11 @@ import atexit
 import gc
 import json
 import os
+import shutil
 import sys
 from collections import Counter
-from itertools import chain, islice
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import click
@@ -16,53 +18,78 @@ from recorderd.audit.collection.discovery import Within, searched
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.packs.storage import PackStorage
 from recorderd.audit.packs.stores import is_url, location
-from recorderd.audit.render import overview, sentences
-from recorderd.cli.audit_options import checker_options, filter_options
-from recorderd.cli.audit_output import print_missing, print_not_checked, with_progress
-from recorderd.cli.options import filled
-from recorderd.cli.printing import column_widths, print_rows, say, warn
+from recorderd.audit.render import overview
+from recorderd.cli import session_table
+from recorderd.cli.audit_options import checker_options, data_folder_in, filter_options
+from recorderd.cli.audit_output import print_missing, print_not_checked
+from recorderd.cli.options import filled, path_setting
+from recorderd.cli.printing import say, warn
 from recorderd.cli.spool import SpooledRows
 from recorderd.fleet.index.filters import SessionFilter
 from recorderd.fleet.index.index import Index
+from recorderd.fleet.index.owner import Owner
 from recorderd.fleet.index.view import View
 from recorderd_format import limits
 from recorderd_format.errors import BadData
+from recorderd_format.progress import with_progress
 from recorderd_format.spans import Span
-from recorderd_format.text import counted, printable, some
-
-_HEADINGS = ("STARTED (UTC)", *"SESSION CALLS OUTSIDE CLOSED WITNESSED INTACT RECORDER COST LABELS".split())
-_WIDEST = 64  # a longer cell does not widen its column
+from recorderd_format.text import counted, some
 
 
 @click.command()
 @click.argument("folder", required=False, type=filled, metavar="[DIR]")
 @filter_options
+@click.option("--wide", is_flag=True, help="All columns and whole ids, as for a pipe.")
+@path_setting("--journal", "HIVE_JOURNAL", "Has the first prompts. Default: journal/ in the data folder.", "DIR")
 @checker_options
 def ls(
-    folder: str | None, span: Span, demands: Demands, data_dir: Within, as_json: bool, wanted: SessionFilter | None
+    folder: str | None,
+    span: Span,
+    demands: Demands,
+    data_dir: Within,
+    as_json: bool,
+    wanted: SessionFilter | None,
+    wide: bool,
+    journal: Path | None,
 ) -> None:
-    """List the sessions in a folder, oldest first. Exits 1 if one fails its check, listed or not."""
+    """List the sessions in a folder, oldest first. Exits 1 if one fails its check, listed or not.
+
+    Costs are estimates from list prices. Projects and prompts are the owner's notes, which no record proves.
+    """
     named, folder = bool(folder), location(folder) if folder else searched(data_dir)
     if not PackStorage().is_folder(folder) and named:
         raise BadData(f"{folder} is no folder, pack or store")
     wanted = wanted or SessionFilter()
 
+    fitted, sums = sys.stdout.isatty() and not (wide or as_json), dict[str, Any]()
+
     def ask(view: View) -> tuple[Totals, SpooledRows, str, Counter[str]]:
-        rows = SpooledRows(map(json.dumps if as_json else _cells, view.sessions(wanted)))
+        def short(row: dict[str, Any]) -> session_table.Row:
+            name = view.short_id(row["session"]) if row["session"] else os.path.basename(row["file"])
+            return session_table.cells(row, name)
+
+        rows = SpooledRows(
+            map(json.dumps if as_json else short if fitted else session_table.cells, view.sessions(wanted))
+        )
+        sums.update(view.sums(wanted)[0] if fitted else {})
         hidden = view.failed_beside(wanted)
         first = list(islice(hidden, limits.SHOWN_PROBLEMS))
         return view.totals(span), rows, some(first, len(first) + sum(1 for _ in hidden)), view.unsearched(wanted)
 
+    owner = Owner.of(folder, data_folder_in(data_dir), journal)
     if named or is_url(folder) or os.path.exists(folder):
-        totals, rows, hidden, unsearched = Index(folder, demands).read(ask, with_progress)
+        totals, rows, hidden, unsearched = Index(folder, demands, owner).read(ask, with_progress)
     else:  # nothing was recorded yet
         totals, rows, hidden, unsearched = Totals(), SpooledRows(()), "", Counter()
 
     if as_json:
         sys.stdout.writelines(f"{row}\n" for row in rows)
         sys.stdout.flush()
+    elif rows and fitted:
+        session_table.print_fitted(rows, shutil.get_terminal_size().columns)
+        say(_in_all(sums))
     elif rows:
-        _print_rows(rows)
+        session_table.print_whole(rows)
     else:
         say(f"No session in {folder}{' that could be searched' * bool(unsearched)}{' fits' * bool(totals.records)}.")
     print_missing(totals, err=True)
@@ -81,23 +108,9 @@ def ls(
     sys.exit(int(totals.exit_code == 1))
 
 
-def _print_rows(rows: SpooledRows) -> None:
-    widths = column_widths(_HEADINGS, (cells for _, cells in rows), _WIDEST)
-    print_rows(chain([(None, _HEADINGS)], rows), widths, right=(2, 3, 8))
-
-
-def _cells(row: dict[str, Any]) -> tuple[str | None, tuple[str, ...]]:
-    """With the row's colour."""
-    more = "+" if row["lost"] else ""
-    return "red" if not row["intact"] else "yellow" if row["outside"] else None, (
-        (row["started"] or "-")[:19].replace("T", " "),
-        printable(row["session"] or row["file"]),
-        f"{row['calls']:,}{more}",
-        "-" if row["outside"] is None else f"{row['outside']:,}{more}",
-        "yes" if row["closed"] else "no",
-        row["witnessed"],
-        "yes" if row["intact"] else f"NO ({row['first_failure']['gate']})",
-        row["recorder"] or "-",
-        "unknown" if row["cost_usd"] is None else f"${row['cost_usd']:,.{2 if row['cost_usd'] >= 0.1 else 4}f}",
-        " ".join(sentences.label_words(row["labels"])),
-    )
+def _in_all(sums: dict[str, Any]) -> str:
+    sessions = counted(sums["sessions"], "session")
+    if sums["cost_usd"] is None:
+        return f"{sessions}, of unknown cost."
+    unknown = f", without {sums['without_cost']:,} of unknown cost" * bool(sums["without_cost"])
+    return f"{sessions}: {session_table.dollars(sums['cost_usd'])} at list prices{unknown}."

@@ -2,8 +2,9 @@
 
 import os
 import signal
+import sys
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +12,9 @@ from recorderd.cli.repeated_flags import refuse_repeats
 from recorderd.version import __version__
 from recorderd_format.errors import RecorderdError
 from recorderd_format.text import printable
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # Each is the function of that name in the module of that name.
 COMMANDS = {
@@ -73,7 +77,19 @@ class LazyGroup(click.Group):
             return None
         module = import_module(f"recorderd.cli.{self._modules.get(cmd_name, cmd_name)}")
         command: click.Command = getattr(module, cmd_name)
+        if ctx.resilient_parsing:
+            from recorderd.cli.completion import add_completions
+
+            add_completions(command)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """click's own would import every command for its summary."""
+        from click.shell_completion import CompletionItem
+
+        known = (pair for section in self._sections.values() for pair in section.items())
+        commands = [CompletionItem(name, help=summary) for name, summary in known if name.startswith(incomplete)]
+        return [*commands, *click.Command.shell_complete(self, ctx, incomplete)]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in self._sections.items():
@@ -91,6 +107,12 @@ class Commands(LazyGroup):
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
+        if sys.stderr and sys.stderr.isatty():
+            from recorderd.cli.progress_bar import ProgressBars
+            from recorderd_format import progress
+
+            progress.display.set((bars := ProgressBars()).task)
+            ctx.call_on_close(bars.close)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

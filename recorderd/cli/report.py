@@ -36,6 +36,7 @@ from recorderd.cli.options import PathType, fingerprint_key_option, journal_opti
 from recorderd.cli.printing import print_json, say, warn
 from recorderd_format import names
 from recorderd_format.errors import BadData
+from recorderd_format.progress import with_progress
 from recorderd_format.spans import Span
 from recorderd_format.text import counted
 
@@ -71,7 +72,7 @@ def report(
     disclosed, sections = ValuesFromDisclosures(map(Disclosure.read, disclosures)), []
     listed, storage = set(records), totals.survey.storage
     placements: dict[str, Placement] = {}  # the latest few, since the sessions of one run share theirs
-    for verdict, steps in audit_output.with_progress(verify_each(records, demands, _whole, storage), len(records)):
+    for verdict, steps in with_progress(verify_each(records, demands, _whole, storage), len(records)):
         values = {step.seq: found for step in steps if (found := disclosed.values(step))}
         totals.add(brief := BriefVerdict.of(verdict))
         if brief.annex and verdict.ok and _has_a_session_among(verdict, listed, storage):

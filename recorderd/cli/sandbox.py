@@ -13,6 +13,8 @@ from recorderd.control import Control, Sandbox
 from recorderd.daemon.config import read_admission
 from recorderd_format import limits
 from recorderd_format.errors import Unreachable
+from recorderd_format.lines import parse_time
+from recorderd_format.local_time import local_time
 
 
 @click.group(commands=[sandbox_observer.exec_, sandbox_observer.profile, sandbox_observer.listen])
@@ -100,7 +102,7 @@ def _row(sandbox: Sandbox) -> list[str]:
     idle = "never" if sandbox["seconds_since_event"] is None else f"{sandbox['seconds_since_event']:,.0f} s ago"
     used = f"{sandbox['used_bytes'] / sandbox['max_bytes']:.0%}"
     labels = " ".join(f"{name}={value}" for name, value in sandbox["labels"].items())
-    return [sandbox["name"], f"{sandbox['opened_at'][:19]}Z", idle, used, labels]
+    return [sandbox["name"], local_time(parse_time(sandbox["opened_at"])), idle, used, labels]
 
 
 @sandbox.command()

@@ -12,6 +12,7 @@ from recorderd.cli.options import PathType, json_option, setting
 from recorderd.cli.printing import print_result
 from recorderd_format import limits
 from recorderd_format.errors import BadData
+from recorderd_format.local_time import local_time
 
 
 @click.group()
@@ -62,4 +63,8 @@ def verify(token: BinaryIO, digest: bytes, ca_file: Path | None, as_json: bool) 
         sys.exit(1)
     time = format_time(good.time_ms)
     fields = {"time": time, "signer": good.signer, "algorithm": good.algorithm, "serial": f"{good.serial:x}"}
-    print_result(as_json, {"ok": True, **fields}, f"PASS  stamped at {time} by {good.signer}, under {roots.name}")
+    print_result(
+        as_json,
+        {"ok": True, **fields},
+        f"PASS  stamped at {local_time(good.time_ms)} by {good.signer}, under {roots.name}",
+    )

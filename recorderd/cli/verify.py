@@ -17,6 +17,7 @@ from recorderd.cli.audit_options import demand_options, records_to_check, within
 from recorderd.cli.audit_output import COLOURS
 from recorderd.cli.options import json_option, span_options
 from recorderd.cli.printing import print_json, say
+from recorderd_format.progress import with_progress
 from recorderd_format.spans import Span
 
 
@@ -30,7 +31,7 @@ from recorderd_format.spans import Span
 def verify(
     named: tuple[str, ...], demands: Demands, span: Span, cluster: str | None, data_dir: Within, as_json: bool
 ) -> None:
-    """Check records: files, whole folders, ZIP packs, stores by URL, or sessions by the start of their id.
+    """Check records: files, whole folders, ZIP packs, stores by URL, or sessions by the start of their id or `last`.
 
     For a folder, --ask-witness also finds the sessions between --since and --until that the folder lacks.
 
@@ -51,8 +52,7 @@ def verify(
 
         results = verify_on_cluster(cluster, totals.survey, demands, extract)
     outside = []
-    bar = folders and not (as_json and sys.stdout.isatty())
-    for brief, whole in audit_output.with_progress(results, len(records)) if bar else results:
+    for brief, whole in with_progress(results, len(records)):
         totals.add(brief)
         if as_json:
             print_json(whole)

@@ -11,6 +11,8 @@ import click
 from recorderd.cli.listening import address, folder_option, serve_until_stopped
 from recorderd.cli.options import PathType, filled, json_option, setting, span_options, together
 from recorderd_format import limits
+from recorderd_format.lines import parse_time
+from recorderd_format.local_time import local_time
 from recorderd_format.spans import Span
 
 if TYPE_CHECKING:
@@ -124,8 +126,14 @@ def sessions(**options: Any) -> None:
         async for key, session in store.all_sessions(*which):
             yield {"recorder_key": key, **session.fields()}
 
-    heading = f"{'FIRST':24}  {'LAST':24}  {'LINES':>9}  {'RECORDER KEY':43}  SESSION FINGERPRINT"
-    _list(found, heading, "{first_at}  {last_at}  {count:9}  {recorder_key}  {session_fp}", "No sessions.", **options)
+    heading = f"{'FIRST':25}  {'LAST':25}  {'LINES':>9}  {'RECORDER KEY':43}  SESSION FINGERPRINT"
+    _list(
+        found,
+        heading,
+        "{first_at:25}  {last_at:25}  {count:9}  {recorder_key}  {session_fp}",
+        "No sessions.",
+        **options,
+    )
 
 
 @witness.command()
@@ -143,6 +151,11 @@ def conflicts(**options: Any) -> None:
         "  refused  {refused[at]}  {refused[head]}"
     )
     _list(found, "The recorder's key signed both heads of each pair.", entry, "No conflicts.", **options)
+
+
+def _in_local_time(fields: dict[str, Any]) -> dict[str, Any]:
+    times = {name: local_time(parse_time(fields[name])) for name in ("at", "first_at", "last_at") if name in fields}
+    return fields | times | {name: _in_local_time(fields[name]) for name in ("first", "refused") if name in fields}
 
 
 def _list(
@@ -171,7 +184,7 @@ def _list(
                 async for fields in found(store, recorder_key, *span):
                     if not shown and not as_json:
                         print(heading)
-                    print(json.dumps(fields) if as_json else entry.format_map(fields))
+                    print(json.dumps(fields) if as_json else entry.format_map(_in_local_time(fields)))
                     shown += 1
         if not shown and not as_json:
             print(nothing)

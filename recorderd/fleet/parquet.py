@@ -24,6 +24,7 @@ from recorderd_durable import files
 from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time
+from recorderd_format.progress import with_progress
 
 _TEXT, _COUNT, _FLAG, _TIME = pa.string(), pa.int64(), pa.bool_(), pa.timestamp("ms", "UTC")
 _TEXTS = pa.list_(_TEXT)
@@ -86,7 +87,7 @@ def _write_table(by_day: sqlite3.Connection, name: str, folder: Path) -> None:
 
 def _rows(view: View, records: Sequence[str], totals: Totals) -> Iterator[_Row]:
     placed_runs = set()
-    for record in records:
+    for record in with_progress(records, len(records), "Exporting"):
         verdict, row = view.verdict(record), view.session(record)
         totals.add(brief := BriefVerdict.of(verdict))
         of_record = {name: row[name] for name in _OF_RECORD}

@@ -121,7 +121,7 @@ def _test_event(arguments: list[str], scope: str, environment: dict[str, str]) -
     with tempfile.TemporaryDirectory() as scratch:
         # Root must not leave a key or a spool of its own where the agents' hooks will look.
         hook_dir = scratch if scope == "managed" and not settings.on_demand else None
-        command = [*hook_command(), *arguments, "--via=", "--journal=", f"--project-dir={scratch}"]
+        command = [*hook_command(), *arguments, "--via=", "--journal=", f"--project-dir={scratch}/install-test"]
         command += [f"--hook-dir={hook_dir}"] if hook_dir else []
         events = [{"session_id": TEST_SESSION, "hook_event_name": name} for name in ("SessionStart", "SessionEnd")]
         said = ""

@@ -310,7 +310,7 @@ def test_filters_find_text_that_is_spelled_otherwise_in_the_index(folder, flags,
 def test_ls_names_the_recorder_and_its_host(records):
     row = json.loads(cli("ls", records, "--json", "--label", "host").stdout)
     assert (row["recorder"], row["recorder_host"]) == (RECORDER.key_id, "node-7")
-    assert f"{RECORDER.key_id}  unknown  host=node-7" in cli("ls", records).stdout
+    assert f"{RECORDER.key_id}  host=node-7" in cli("ls", records).stdout
 
 
 def test_sessions_can_be_sorted_paged_and_added_up_and_read_without_their_files(records, monkeypatch):

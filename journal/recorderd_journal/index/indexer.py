@@ -12,6 +12,7 @@ from typing import Any
 
 from recorderd_durable.linefile import LineReader
 from recorderd_format.errors import BadData
+from recorderd_format.progress import with_progress
 from recorderd_journal.folder import SUFFIX
 from recorderd_journal.index import index_log, schema
 from recorderd_journal.index.coerce import text
@@ -111,7 +112,8 @@ class Indexer:
         for path, _, _ in read - on_disk:
             touched.update(self._db.execute("SELECT run_id FROM journals WHERE path = ?", [path]).fetchone())
             self._db.execute("DELETE FROM journals WHERE path = ?", [path])
-        for stamp in sorted(on_disk - read):
+        new = sorted(on_disk - read)
+        for stamp in with_progress(new, len(new), "Indexing journals"):
             rows = _rows_of_file(stamp[0])
             run_id = rows["runs"][0]["run_id"] if rows else None
             self._db.execute("INSERT INTO journals VALUES (?, ?, ?, ?)", (*stamp, run_id))

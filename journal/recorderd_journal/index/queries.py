@@ -29,6 +29,7 @@ class RunIndex(AbstractContextManager["RunIndex"]):
 
     def __init__(self, folder: StrPath = ".") -> None:
         self._db = IndexDatabase(trace_dir_of(folder))
+        self.trace_dir = self._db.trace_dir
 
     def close(self) -> None:
         self._db.close()

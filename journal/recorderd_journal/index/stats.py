@@ -1,6 +1,7 @@
 """How a harness does, version by version. A run whose model an operator swapped is no sample of its version."""
 
 from recorderd_format.errors import BadData
+from recorderd_format.text import some
 from recorderd_journal.hook_events import ENDED, OPEN
 from recorderd_journal.index import metrics
 from recorderd_journal.index.database import IndexDatabase
@@ -97,11 +98,17 @@ def _change(left: float | None, right: float | None) -> float | None:
 
 
 def _version_named(db: IndexDatabase, known: list[Row], name: str) -> Row:
-    """By the start of its hash, or by one of its runs."""
+    """By the start of its hash, or of the id of one of its runs."""
     run = db.rows("SELECT harness_version_hash FROM runs WHERE run_id = :name", name=name)
     start = run[0]["harness_version_hash"] if run else name.strip().lower()
     matches = [row for row in known if row["version"] == start]
     matches = matches or [row for row in known if start and row["version"].startswith(start)]
+    if start and not (matches or run):
+        runs = db.rows("SELECT run_id FROM runs WHERE substr(run_id, 1, length(:name)) = :name ORDER BY 1", name=name)
+        if len(ids := [row["run_id"] for row in runs]) == 1:
+            return _version_named(db, known, ids[0])
+        if ids:
+            raise BadData(f"{len(ids):,} runs start with {name}: {some(ids, len(ids), 5)}. Give more of the id")
     if len(matches) != 1:
         problem = "starts several versions" if matches else "is no version of this harness, and no run of one"
         raise BadData(f"'{name}' {problem}; choose from {', '.join(row['version'] for row in matches or known)}")

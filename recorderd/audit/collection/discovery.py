@@ -86,11 +86,15 @@ def find_session(
     if pack := storage.pack_of(path):
         raise BadData(f"{pack} has no member {path[len(pack) + 1 :]}. `recorderd ls` lists its sessions")
     folder, wanted, refused = searched(within), name.strip(), dict[str, OSError]()
+    # `ls` shows a successor as the start of its session's id, and then its own ending.
+    start, mark, ending = wanted.partition("~")
+    start, ending = (start, mark + ending) if start and not wanted.startswith(names.BOUNDARY_PREFIX) else (wanted, "")
     forms = wanted, record_session(wanted)
-    fitting = (path for path in storage.records_in(folder, refused) if _may_start(path, forms))
+    fitting = (path for path in storage.records_in(folder, refused) if _may_start(path, (*forms, start)))
     sessions = {path: _session(path, storage) for path in map(storage.latest, fitting)}
     exact = [path for path, session in sessions.items() if session in forms]
-    close = exact or [path for path, session in sessions.items() if session.lower().startswith(wanted.lower())]
+    starts_so = re.compile(f"{re.escape(start)}[^~]*{re.escape(ending)}", re.IGNORECASE).match
+    close = exact or [path for path, session in sessions.items() if starts_so(session)]
     recorders = set(filter(None, map(archived_by, close)))
     for pack, error in refused.items():
         if not close or archived_by(pack) in recorders:  # it may hold the session, a longer copy or a successor

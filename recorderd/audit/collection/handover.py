@@ -25,6 +25,7 @@ from recorderd.datadir.record_names import file_name
 from recorderd_durable import files
 from recorderd_format import key_json, limits, names, successions
 from recorderd_format.errors import BadData
+from recorderd_format.progress import with_progress
 from recorderd_format.signing import key_id
 from recorderd_format.successions import RecorderIdentity
 from recorderd_format.text import counted, printable
@@ -82,9 +83,9 @@ def _gather(named: Sequence[str], draft: Path, demands: Demands, storage: Storag
     folders = folders_apart(with_linked(named, storage), storage)
     copies = [
         _copy_record(record, draft / folder, demands if record in chosen else beside, storage)
-        for record, folder in folders.items()
+        for record, folder in with_progress(folders.items(), len(folders), "Copying")
     ]
-    found = list(verify_each(copies, beside, _with_witness_keys))
+    found = list(with_progress(verify_each(copies, beside, _with_witness_keys), len(copies)))
     pins = []
     for name, document in _recorder_keys(dict(zip(folders, copies, strict=True)), storage):
         (draft / name).write_bytes(document)

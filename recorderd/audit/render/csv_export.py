@@ -16,6 +16,7 @@ from recorderd.audit.verify.timeline import Step
 from recorderd_format import limits
 from recorderd_format.lines import format_time
 from recorderd_format.observations import tool_of
+from recorderd_format.progress import with_progress
 from recorderd_format.signing import key_id
 from recorderd_format.text import printable
 
@@ -31,7 +32,7 @@ def calls_csv(records: Sequence[str], demands: Demands, totals: Totals) -> Itera
     """
     yield _line(COLUMNS)
     verifier, observed = LinkedVerifier(demands, totals.survey.storage), set[object]()
-    for record in records:
+    for record in with_progress(records, len(records), "Exporting"):
         with SpooledTemporaryFile(limits.MIB, "w+", encoding="utf-8", newline="") as rows:  # until the verdict is in
 
             def add(step: Step) -> None:

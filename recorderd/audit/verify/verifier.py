@@ -20,7 +20,7 @@ from recorderd.audit.verify.summary import Summary
 from recorderd.audit.verify.timeline import CallMatcher, Step, Timeline
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.datadir.layout import companion
-from recorderd_format import limits, names
+from recorderd_format import limits, names, progress
 
 T = TypeVar("T")
 _TOKEN_BLOCK = BLOCK_BYTES // 4  # bytes
@@ -65,6 +65,8 @@ def verify_record(
         attested = any((statements, tokens, proofs, answers, demands.witnesses_needed, demands.require_timestamp))
         verdict = Verdict(path, summary, pinned=bool(demands.keys), warnings=list(pin_warnings(path, demands, storage)))
         timeline = Timeline(on_step, 0 if header.is_boundary else hold) if on_step else None  # those have no outcomes
+        if parallel and not on_step:  # whoever takes the steps may be printing them
+            batches = _with_progress(batches, record, storage.size(path) or 0)
         checked = parallel_map(partial(_check_batch, header, demands, bool(on_step)), batches, parallel=parallel)
         _gather(verdict, checked, [reader for reader in (timeline, heads if attested else None) if reader])
         if timeline:
@@ -97,6 +99,13 @@ def _check_batch(header: RecordHeader, demands: Demands, detailed: bool, batch: 
     # A file that is no record could be a secret, and a report would show it.
     shown = raw[:_SHOWN_BYTES].decode(errors="replace") if header.key and raw else None
     return _BatchResult(len(batch.raws), steps, failure, shown)
+
+
+def _with_progress(batches: Iterable[LineBatch], record: LineBlocks, size: int) -> Iterator[LineBatch]:
+    with progress.task("Checking lines", size) as done:
+        for batch in batches:
+            done(record.bytes_read)
+            yield batch
 
 
 def _gather(verdict: Verdict, batches: Iterable[_BatchResult], readers: Sequence[HeadIndex | Timeline]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from recorderd.api.journal_lookup import find_journal, trace_dirs
+from recorderd.cli.journal.run_names import whole_id
 from recorderd.cli.main import LazyGroup
 from recorderd.cli.options import Option, filled
 from recorderd.cli.printing import print_json, say
@@ -69,9 +70,10 @@ json_option = click.option("--json", "as_json", is_flag=True, is_eager=True, cal
 
 
 def journal_of(run: str, trace_dir: Path) -> Path:
-    """The file of a run id or path. With no folder given, both default ones are searched."""
+    """The file of a run or a path. With no folder given, both default ones are searched."""
     given = click.get_current_context().get_parameter_source("trace_dir") != click.core.ParameterSource.DEFAULT
-    return find_journal(run, trace_dir if given else None)
+    named = trace_dir if given else None
+    return find_journal(whole_id(run, trace_dirs(named)), named)
 
 
 def respond(fields: dict[str, Any], as_json: bool, print_text: Callable[[dict[str, Any]], None]) -> None:

@@ -12,6 +12,7 @@ import click
 from recorderd.api.journal_lookup import find_journal
 from recorderd.cli.journal import tables
 from recorderd.cli.journal.group import json_option, respond, trace_dir_option
+from recorderd.cli.journal.run_names import whole_id
 from recorderd.cli.journal.tables import columns, table
 from recorderd.cli.options import Option, filled, since_and_until, together
 from recorderd.cli.printing import say
@@ -84,6 +85,7 @@ def compare(harness: tuple[str, ...], left: str, right: str, trace_dir: Path, as
     Name each by the start of its hash, or by one of its runs.
     """
     with _index_of(_at_most_one(harness), trace_dir) as (index, named):
+        left, right = (whole_id(side, [index.trace_dir], prefix=False) for side in (left, right))
         respond(index.compare_versions(named, left, right), as_json, tables.print_comparison)
 
 
@@ -94,11 +96,12 @@ def _at_most_one(harness: tuple[str, ...]) -> str | None:
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", metavar="RUN")
 @_common
 def lineage(run: str, trace_dir: Path, as_json: bool) -> None:
     """Show the tree of forks that RUN belongs to, and where each arm first parted from its parent."""
     with _index_of(None, trace_dir) as (index, _):
+        run = whole_id(run, [trace_dir])
         with suppress(BadData):  # a run that was pruned is still in the index
             run = run_id_of(find_journal(run, trace_dir))
         respond(index.lineage(run, estimate=as_json), as_json, tables.print_lineage)
@@ -169,7 +172,7 @@ def _print_receipt(receipt: dict[str, Any]) -> None:
 
 @metrics.command(epilog="HARNESS is a name, an id or a folder. By default it is that of the run.")
 @harness_argument
-@click.option("--run-id", required=True)
+@click.option("--run-id", required=True, metavar="RUN")
 @click.option("--name", required=True, help="A letter, then letters, digits and _.-")
 @click.option("--value", required=True, type=float)
 @click.option("--direction", required=True, metavar="maximize|minimize", help="Which way is better.")
@@ -184,6 +187,7 @@ def record(harness: str | None, metadata: str, trace_dir: Path, as_json: bool, *
     with Prefixed("--metadata is not JSON: ", ValueError):
         fields["metadata"] = json.loads(metadata)
     with _index_of(harness, trace_dir) as (index, harness):
+        fields["run_id"] = whole_id(fields["run_id"], [index.trace_dir], prefix=False)  # a metric is for good
         receipt = index.record_metrics([fields], harness)
     respond({**receipt, "idempotency_key": checked(fields)["idempotency_key"]}, as_json, _print_receipt)
 
@@ -200,7 +204,7 @@ def import_metrics(harness: tuple[str, ...], file: str, trace_dir: Path, as_json
 
 @metrics.command("list", epilog=_HARNESS_HELP)
 @harness_argument
-@click.option("--run-id")
+@click.option("--run-id", metavar="RUN")
 @click.option("--name")
 @click.option("--source")
 @click.option("--scope", type=click.Choice(["case", "run", "eval"], case_sensitive=False))
@@ -222,4 +226,5 @@ def list_metrics(harness: str | None, trace_dir: Path, as_json: bool, **filters:
         table(heading, columns(found["aggregates"], names), "Aggregates")
 
     with _index_of(harness, trace_dir) as (index, harness):
+        filters["run_id"] = filters["run_id"] and whole_id(filters["run_id"], [index.trace_dir])
         respond(index.list_metrics(harness, **filters), as_json, print_text)

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 
 import click
 
 from recorderd.cli.journal.figures import LEGEND, cost_change, mean_cost, mean_tokens
 from recorderd.cli.printing import print_table, say
+from recorderd_format.local_time import local_time
 from recorderd_format.text import counted, printable
 from recorderd_journal.index.run_rows import Row
 from recorderd_journal.index.stats import ENOUGH_RUNS
@@ -29,9 +31,17 @@ def _cell(value: object) -> str:
 
 
 def columns(rows: Iterable[Row], names: str) -> list[list[object]]:
-    """Times are cut to the second."""
+    """Times are local, with their zone."""
     timed = ("started_at", "created_at", "timestamp")
-    return [[str(row.get(n) or "")[:19] if n in timed else row.get(n) for n in names.split()] for row in rows]
+    return [[_local(row.get(n)) if n in timed else row.get(n) for n in names.split()] for row in rows]
+
+
+def _local(timestamp: object) -> object:
+    try:
+        at = datetime.fromisoformat(str(timestamp))
+        return local_time(int(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1000))
+    except (ValueError, OverflowError):
+        return timestamp
 
 
 def _rate(row: Row) -> str:

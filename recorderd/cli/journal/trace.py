@@ -81,7 +81,9 @@ def _verify_against(path: Path, record: str, keys: tuple[str, ...], key_file: Pa
     from recorderd.audit import recorder_key
     from recorderd.audit.collection.discovery import find_session, storage_for
     from recorderd.audit.disclosure.journal_binding import check_binding
+    from recorderd.cli.last_session import with_last
 
+    (record,) = with_last([record], None)
     storage, pins = storage_for([record]), [recorder_key(key) for key in keys]
     binding = check_binding(path, find_session(record, None, storage, pins)[0], pins, key_file, storage)
     counts: dict[str, Any] = {"heads": binding.heads, "vouched": binding.vouched, "unmatched": binding.unmatched}

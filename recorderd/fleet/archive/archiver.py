@@ -18,6 +18,7 @@ from recorderd_durable import files
 from recorderd_durable.lock import Busy, Lock
 from recorderd_format import limits
 from recorderd_format.errors import BadData, RecorderdError
+from recorderd_format.progress import with_progress
 
 _QUIET_SECONDS = 2  # before a removal, for what follows a session's end: its copies, and the journal's last head
 _CHANGED = "it has changed since it was packed"
@@ -45,7 +46,8 @@ def archive(
         run = _Run(folder, ledger, open_store(destination), remove)
         run.forget_lost_packs()
         yield from run.pack_new_records(before_ms)
-        for pack in ledger.packs():
+        packs = ledger.packs()
+        for pack in with_progress(packs, len(packs), "Reading packs back"):
             yield from run.finish(pack)
 
 

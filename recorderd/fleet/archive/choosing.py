@@ -14,6 +14,7 @@ from recorderd.datadir.layout import DataFolder
 from recorderd.fleet.archive.ledger import Ledger
 from recorderd.fleet.archive.outcome import Outcome, State
 from recorderd.fleet.archive.record_files import MALFORMED, RecordFiles, read_ends
+from recorderd_format.progress import with_progress
 
 _NO_DAMAGE = (FailureKind.CLOCK, FailureKind.GAP)  # the files are as they were written; the rest is for the auditor
 
@@ -31,7 +32,8 @@ def choose(
     A record must have had no event for `quiet` seconds. Those written just before the start are waited for.
     """
     started = time.time()
-    for written, group in sorted((_written(folder, group), group) for group in moving.linked_groups(folder)):
+    groups = sorted((_written(folder, group), group) for group in moving.linked_groups(folder))
+    for written, group in with_progress(groups, len(groups), "Archiving"):
         time.sleep(max(0, min(written, started) + quiet - time.time()))
         ready, left = [], []
         for name in group:

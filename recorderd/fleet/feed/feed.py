@@ -39,9 +39,20 @@ class Sink(Protocol):
 
 
 class Feed:
-    """`sources` are read in order, so an archive comes after the folder that it takes records from."""
+    """`sources` are read in order, so an archive comes after the folder that it takes records from.
 
-    def __init__(self, sources: Sequence[str], cursor: Cursor, sink: Sink, warn: Callable[[str], None]) -> None:
+    `only` chooses among the records, by their files' names.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[str],
+        cursor: Cursor,
+        sink: Sink,
+        warn: Callable[[str], None],
+        only: Callable[[str], bool] = bool,
+    ) -> None:
+        self._only = only
         self._sources = [source if is_url(source) else os.path.realpath(source) for source in sources]
         self._cursor, self._sink, self._warn = cursor, sink, warn
         self._live: OrderedDict[str, tuple[Tail, RecordSink]] = OrderedDict()
@@ -135,6 +146,8 @@ class Feed:
 
     def _deliver(self, name: str, storage: PackStorage, *, live: bool) -> bytes | None:
         """Returns the record's id."""
+        if not self._only(name):
+            return None
         if live and (kept := self._live.pop(name, None)):
             with storage.open(name) as file:
                 if kept[0].resumes(file, position := self._cursor.position(kept[0].record)):

@@ -98,11 +98,13 @@ class SessionFilter:
         outcomes: Sequence[str] = (),
         verdicts: Sequence[str] = (),
         words: str = "",
+        exact_projects: bool = False,  # folders, without those in them
         boundaries: bool = True,  # those that have a row, since no session stands for them
     ) -> None:
         self.since, self.until = span
         self.projects, self.models, self.outcomes, self.verdicts = projects, models, outcomes, verdicts
         self.words, self.boundaries = words.casefold().split(), boundaries
+        self._exact_projects = exact_projects
         self.labels = [_label_search(*label.partition("=")) for label in labels]
         tools, hosts = [*map(str.lower, tools)], [*map(str.lower, hosts)]
         # A bare file name, or a folder, is found wherever it stands.
@@ -124,6 +126,8 @@ class SessionFilter:
         )
 
     def fits_project(self, folder: str) -> bool:
+        if self._exact_projects:
+            return folder in self.projects
         name = project_name(folder).casefold()
         return any(
             f"{folder}/".startswith(f"{wanted.rstrip('/')}/")

@@ -20,6 +20,7 @@ from recorderd.fleet.index.owner import Owner, add_owners_facts
 from recorderd.fleet.index.update import Progress, Updated, fill, is_complete, update
 from recorderd.fleet.index.view import View
 from recorderd_format.errors import RecorderdError
+from recorderd_format.progress import with_progress
 
 T = TypeVar("T")
 
@@ -84,10 +85,14 @@ class Index:
         return re.sub(rf"(?<![^\s'\"(]){re.escape(os.path.join(self._root, ''))}", lambda _: given, text)
 
 
-def read_once(records: Iterable[str], storage: Storage, demands: Demands, ask: Callable[[View], T]) -> T:
+def read_once(
+    records: Iterable[str], storage: Storage, demands: Demands, ask: Callable[[View], T], owner: Owner | None = None
+) -> T:
     """Checks these records, whatever any index knows of them, and keeps nothing."""
     with closing(cache.connect("")) as db:
         fill(db, records, storage, demands)
+        if owner:
+            add_owners_facts(db, owner, with_progress)
         return ask(View(db, "", storage, demands, [], str))
 
 

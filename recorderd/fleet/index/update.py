@@ -16,6 +16,7 @@ from recorderd.audit.verify.storage import Storage
 from recorderd.fleet.index.entry import Entry
 from recorderd.fleet.index.places import Found, Place, Scan
 from recorderd.fleet.index.schema import as_text, from_text, plain_name, stored_name
+from recorderd_format.progress import with_progress
 
 Checked = tuple[int, Entry | None]
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]  # takes results, how many there will be, and of what work
@@ -50,7 +51,7 @@ def is_complete(db: sqlite3.Connection) -> bool:
 def fill(db: sqlite3.Connection, records: Iterable[str], storage: Storage, demands: Demands) -> None:
     """An index that is used once, of just these records."""
     db.executemany("INSERT OR IGNORE INTO record (name) VALUES (?)", zip(map(stored_name, records)))
-    _check_the_rest(db, storage, demands, lambda results, *_: results)
+    _check_the_rest(db, storage, demands, with_progress)
 
 
 def _catalog(db: sqlite3.Connection, packs: Sequence[str]) -> Catalog:

@@ -154,6 +154,20 @@ class View:
         rows = self._db.execute("SELECT DISTINCT project FROM session WHERE project IS NOT NULL")
         return [json.loads(project) for (project,) in rows]
 
+    def short_id(self, session: str) -> str:
+        """The shortest start of the id, of eight characters or more, that no other session's has."""
+        base = base_session(session)
+        stored, query = as_text(base), "SELECT session FROM session WHERE session {} ? ORDER BY session {} LIMIT 1"
+        # Past the id's own successors, which have a "~" where it has its closing quote
+        others = [
+            *self._db.execute(query.format("<", "DESC"), (stored,)),
+            *self._db.execute(query.format(">", "ASC"), (stored,)),
+            *self._db.execute(query.format(">", "ASC"), (stored[:-1] + "\x7f",)),
+        ]
+        bases = {base_session(json.loads(other)) for (other,) in others} - {base}
+        length = max([8, *(len(os.path.commonprefix([base, other])) + 1 for other in bases)])  # noqa: RUF071
+        return session if len(base) <= max(12, length) else base[:length] + session[len(base) :]
+
     def records_of(self, session: str) -> list[dict[str, Any]]:
         """The rows of the records with this id. Two hosts may have used it."""
         rows = self._db.execute("SELECT id FROM session WHERE session = ? ORDER BY started", (as_text(session),))

@@ -15,10 +15,10 @@ from tests.support.forger import RECORDER, Forger
 def test_ls_says_of_each_session_whether_it_is_closed_witnessed_and_intact(records, cli):
     done = cli("ls", records)
     assert done.exit_code == 0
-    assert [line.split()[2:] for line in done.stdout.splitlines()[1:]] == [
-        ["mon-1", "3", "0", "yes", "yes", "yes", RECORDER.key_id, "unknown", "team=billing", "tier=2"],
-        ["tue-1", "2", "1", "no", "no", "yes", RECORDER.key_id, "unknown", "sandbox=box"],
-        ["tue-2", "1", "-", "yes", "partly", "yes", RECORDER.key_id, "unknown"],
+    assert [" ".join(line.split()[3:]) for line in done.stdout.splitlines()[1:]] == [
+        f"mon-1 - 0s 3 0 unknown finished yes intact {RECORDER.key_id} team=billing tier=2",
+        f"tue-1 - 0s 2 1 unknown - no 1 outside, not closed {RECORDER.key_id} sandbox=box",
+        f"tue-2 - 0s 1 - unknown finished partly intact {RECORDER.key_id}",
     ]
 
 
