@@ -6,6 +6,8 @@ from collections import defaultdict
 from functools import cached_property
 from typing import Any
 
+from recorderd.audit.collection.rotations import keys_until
+from recorderd.audit.packs.layout import archived_by
 from recorderd.audit.verify.reading import read_lines
 from recorderd.audit.verify.storage import Storage
 
@@ -99,16 +101,23 @@ class Copies:
                 self._forks[earlier, successor] = None
 
     def _settle_across_packs(self) -> None:
-        """Packs part a recorder's folder at any point, so there the key says which record is followed."""
+        """Packs part a recorder's folder at any point, so there its keys say which record is followed."""
         for place, claims in [] if self._settled else list(self._awaited.items()):
             for claim in list(claims):
                 successor, key, count, head = claim
-                _, earlier, _ = self._longest(place[1], key) or (0, "", "")
-                if earlier and (self._storage.pack_of(earlier) or self._storage.pack_of(successor)):
+                if earlier := self._followed(place[1], successor, key or ""):
                     claims.remove(claim)
-                    if count and self._head_at(earlier, count) != head:
-                        self._forks[earlier, successor] = None
+                    if count and all(self._head_at(file, count) != head for file in earlier):
+                        self._forks[earlier[0], successor] = None
         self._settled = True
+
+    def _followed(self, session: str, successor: str, key: str) -> list[str]:
+        """The session's records that are of the successor's recorder, which may have rotated its key since."""
+        found = dict(self._run("SELECT key, file FROM longest WHERE session = ?", session))
+        keys = keys_until(key, successor, self._storage) if found.keys() - {key} else {key}
+        recorder, packed = archived_by(successor), self._storage.pack_of
+        own = (file for its, file in found.items() if its in keys or (recorder and archived_by(file) == recorder))
+        return [file for file in own if packed(file) or packed(successor)]
 
     def _longest(self, session: str, key: str | None) -> tuple[int, str, str] | None:
         found = self._run("SELECT lines, file, head FROM longest WHERE session = ? AND key = ?", session, key or "")

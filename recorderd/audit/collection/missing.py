@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from recorderd.audit.collection.rotations import rotations_in
 from recorderd.audit.collection.survey import Survey, owner_of
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import first_line
-from recorderd_format import key_json, limits, successions
-from recorderd_format.errors import BadData
 from recorderd_format.lines import session_fp
 from recorderd_format.spans import Span
 
@@ -52,10 +50,8 @@ def _sessions_in(survey: Survey) -> set[tuple[str, str]]:
 def _successors_in(survey: Survey) -> dict[str, list[str]]:
     """By old key. The files came with the records, which does no harm, as they can only add to what is demanded."""
     found = defaultdict(list)
-    for name in survey.key_files:
-        with suppress(OSError, BadData), survey.storage.open(name) as file:
-            for entry in map(successions.checked, key_json.KeyJson(file.read(limits.KEY_FILE_BYTES)).successions):
-                found[entry["from"]].append(entry["to"])
+    for old, new in rotations_in(survey.key_files, survey.storage):
+        found[old].append(new)
     return found
 
 

@@ -9,10 +9,11 @@ import zipfile
 import pytest
 
 from recorderd.audit import check_record, check_records, read_lines
-from recorderd_format import names
+from recorderd_format import key_json, names
 from recorderd_format.errors import BadData
 from recorderd_format.lines import parse_time
-from tests.audit.packs.support import OTHER, archived, objects_of, observed_run, successor_of
+from recorderd_format.successions import RecorderIdentity
+from tests.audit.packs.support import OTHER, archived, objects_of, observed_run, packed, successor_of
 from tests.support.forger import FINGERPRINT_KEY, POLICY, RECORDER, Forger
 
 
@@ -61,6 +62,28 @@ def test_a_successor_holds_its_predecessor_in_another_pack_to_its_head(folder, t
     assert totals(folder / "whole")["ok"] and "began" not in str(totals(folder / "whole")["not_checked"])
     assert len(totals(folder / "cut")["forks"]) == 1
     assert len(totals(later.save(folder / "live").parent, next(folder.glob("cut/*/*01Z*")))["forks"]) == 1
+
+
+def test_a_predecessor_under_a_rotated_key_is_held_to_its_head_and_a_strangers_record_is_not(folder, totals, cli):
+    first = Forger().call().add(names.SEAL)
+    short = copy.deepcopy(first).close()
+    between = first.behind_rotation("between")
+    last = between.behind_rotation("last")
+    later = successor_of(first.call().close(), key=last.key)
+    keys = key_json.encode(RecorderIdentity(last.key.public_key), [between.succession, last.succession])
+    for name, earlier in (("whole", first), ("cut", short), ("stranger", Forger(key=OTHER).close())):
+        archived(folder / name, earlier), archived(folder / name, later, key_json=keys)
+        assert totals(folder / name)["ok"] is (name != "cut")
+        assert cli("ls", folder / name).exit_code == (name == "cut")
+    assert "began" in str(totals(folder / "stranger")["not_checked"])
+
+    live = later.save(folder / "data/records").parent
+    (folder / "data/keys").mkdir(), (folder / "data/keys/key.json").write_bytes(keys)
+    assert len(totals(live, folder / "cut" / RECORDER.key_id)["forks"]) == 1
+
+    beside = archived(folder / "unsigned", later)  # a key that was lost signs over to none
+    beside.with_name(f"19990101T000000Z-{'0' * 16}.zip").write_bytes(packed(short))
+    assert len(totals(folder / "unsigned")["forks"]) == 1
 
 
 def test_copies_are_one_session_unless_they_diverge(archive, totals, cli):
