@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import resource
 import shutil
 import subprocess
@@ -13,14 +14,16 @@ from click.testing import CliRunner
 
 from recorderd.audit import Demands
 from recorderd.audit.packs.layout import pack_name, write_pack
+from recorderd.audit.verify.storage import contents
 from recorderd.cli.main import main
-from recorderd.fleet.index import cache, stamps, update
+from recorderd.fleet.index import cache, places, stamps, update
 from recorderd.fleet.index.filters import SessionFilter
 from recorderd.fleet.index.index import Index
 from recorderd_durable.lock import Lock
 from recorderd_format import limits, names
 from recorderd_format.lines import parse_time
 from recorderd_tsa.authority import Authority
+from tests.audit.packs.support import packed
 from tests.audit.support import HOSTILE, SECRET, observed_day, tamper
 from tests.support import RECORDERD, recorderd
 from tests.support.forger import POLICY, RECORDER, WITNESS, BoundaryForger, Forger, key_of
@@ -278,6 +281,41 @@ def test_a_large_folders_stamps_are_the_same_from_any_number_of_processes(record
         monkeypatch.setattr(stamps, name, value)
     assert dict(stamps.FolderStamps(str(records))) == alone
     assert alone == {path.name: stamps.stamp_of(str(path)) for path in records.iterdir()}
+
+
+def test_a_look_at_only_the_changed_files_of_a_large_folder_finds_what_a_look_at_all_does(folder, monkeypatch):
+    monkeypatch.setattr(stamps, "_CHUNK", 3)
+    chance, records, whole = random.Random(1), folder / "records", []
+    forgers = [Forger(f"s{number}", at_ms=MONDAY + number).close().witnessed(counts=[4]) for number in range(16)]
+    for forger in forgers:
+        forger.save(records)
+    monkeypatch.setattr(places, "contents", lambda one: whole.append(one.name) or contents(one))
+
+    def toggle(name, data):
+        (records / name).unlink() if (records / name).exists() else (records / name).write_bytes(data)
+
+    changes = [
+        lambda one: one.save(records),
+        lambda one: toggle(f"{one.session}.jsonl", one.raws[0]),
+        lambda one: toggle(f"{one.session}.witness.jsonl", b"{}\n"),
+        lambda one: toggle(f"{one.session}.witness", b"hello"),
+        lambda one: toggle("misplaced", b"".join(Forger("m", at_ms=MONDAY - 1).raws)),
+        lambda one: toggle("old.gz", b"\x1f\x8b"),
+        lambda one: toggle(".draft-0123456789abcdef", one.raws[0]),
+        lambda one: toggle(".hidden.jsonl", b"{}"),
+        lambda one: toggle("pack.zip", packed(Forger("p", at_ms=MONDAY - 2))),
+    ]
+    settle(), cli("ls", records)
+    for number, change in enumerate(changes * 2):
+        change(chance.choice(forgers))
+        number % 2 and settle()
+        whole.clear()
+        kept = cli("ls", records, "--json")
+        assert whole == [], number
+        with monkeypatch.context() as other:
+            other.setenv("XDG_CACHE_HOME", str(folder / f"cache{number}"))
+            fresh = cli("ls", records, "--json")
+        assert (kept.exit_code, kept.stdout, kept.stderr) == (fresh.exit_code, fresh.stdout, fresh.stderr), number
 
 
 def test_indexes_that_are_not_used_are_deleted(records, cached, monkeypatch):

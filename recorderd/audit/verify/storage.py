@@ -102,13 +102,18 @@ def contents(folder: Subfolder) -> list[Entry | Subfolder]:
             found += [Entry(entry.path, EntryKind.OWN)] if entry.path != records else []
         elif entry.is_dir(follow_symlinks=False):
             found.append(Subfolder(entry.path, aside or is_data_folder))
-        elif is_draft(entry.name):  # a record's first lines, which no client was answered for and no witness saw
-            found.append(Entry(entry.path, EntryKind.OWN))
-        elif entry.is_file(follow_symlinks=False) or os.path.isfile(entry.path):
-            found.append(Entry(entry.path, EntryKind.FILE, aside))
+        elif is_draft(entry.name) or entry.is_file(follow_symlinks=False) or os.path.isfile(entry.path):
+            found.append(file_entry(entry.path, folder))
         else:
             found.append(_neither(entry.path, aside))
     return found
+
+
+def file_entry(path: str, folder: Subfolder) -> Entry:
+    name = path.rpartition("/")[2]
+    if is_draft(name):  # a record's first lines, which no client was answered for and no witness saw
+        return Entry(path, EntryKind.OWN)
+    return Entry(path, EntryKind.FILE, folder.aside or name.startswith("."))
 
 
 def entries_named(folder: str, paths: Sequence[str]) -> Iterator[Entry]:

@@ -14,6 +14,9 @@ BEGIN;
 CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 -- One folder, without those in it, or one pack, and what else than records was found there
 CREATE TABLE place (id INTEGER PRIMARY KEY, name BLOB UNIQUE, stamp BLOB, found TEXT);
+-- A chunk of a folder's names and stamps
+CREATE TABLE listing (id INTEGER PRIMARY KEY, place BLOB, digest BLOB, files BLOB);
+CREATE INDEX listing_by_place ON listing (place, digest);
 -- A record's file. `stamp` stands for it and its companions. Once `checked`, it has a row in `session`, unless
 -- another copy is checked in its place.
 CREATE TABLE record (id INTEGER PRIMARY KEY, place, name BLOB UNIQUE, base BLOB, stamp BLOB, checked DEFAULT 0);

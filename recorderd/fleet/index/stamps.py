@@ -5,7 +5,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from hashlib import sha256
+from itertools import pairwise
 from operator import attrgetter
+from typing import AnyStr
+from zlib import crc32
 
 from recorderd.audit.verify.parallel import core_count
 
@@ -15,11 +19,11 @@ Stamp = tuple[int, ...] | str | None  # of a file, of an object, or of what is a
 _STAMP = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 # A second change within one tick of the file system's clock leaves the times as they were.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_100_000_000
-_CHUNK = 500  # files; too few for the garbage collector to wake
-_WORTH_FORKING = 16  # chunks
+_CHUNK = 256  # files, on average; too few for the garbage collector to wake
+_WORTH_FORKING = 32  # chunks
 
 
-def stamp_of(name: str, stat: Callable[[str], os.stat_result] = os.stat) -> Stamp:
+def stamp_of(name: AnyStr, stat: Callable[[AnyStr], os.stat_result] = os.stat) -> Stamp:
     try:
         return tuple(_STAMP(stat(name)))
     except OSError:
@@ -34,38 +38,44 @@ def is_settled(stamp: Stamp, since_ns: int) -> bool:
 
 
 class FolderStamps:
-    """Of all that a folder holds. They stay packed, since they are usually just compared with the last."""
+    """Of all that a folder holds. They stay packed in chunks, since they are usually just compared with the last.
+
+    The names say where a chunk ends, so a file that comes or goes changes its own chunk alone.
+    """
 
     def __init__(self, folder: str) -> None:
-        self._names: list[str] = []
         self.packed: list[bytes] = []
+        self.digests: list[bytes] = []
+        self.count = 0
         with ExitStack() as opened:
             try:
                 descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
                 opened.callback(os.close, descriptor)
-                self._names = os.listdir(descriptor)
+                names = os.listdir(os.fsencode(folder))
             except OSError:
                 return
-            chunks = [self._names[start : start + _CHUNK] for start in range(0, len(self._names), _CHUNK)]
+            cuts = [number for number, mark in enumerate(map(crc32, names)) if not mark % _CHUNK]
+            chunks = [names[start:end] for start, end in pairwise([0, *cuts, len(names)]) if start < end]
             self.packed = _on_every_core(partial(_pack, partial(os.stat, dir_fd=descriptor)), chunks)
-
-    @property
-    def names(self) -> str:
-        return "/".join(self._names)
+        self.count, self.digests = len(names), [sha256(chunk).digest()[:16] for chunk in self.packed]
 
     def __iter__(self) -> Iterator[tuple[str, Stamp]]:
-        return zip(self._names, (stamp for chunk in self.packed for stamp in marshal.loads(chunk)), strict=True)
+        return ((os.fsdecode(name), stamp) for chunk in self.packed for name, stamp in unpack(chunk))
 
 
-def _pack(stat: Callable[[str], os.stat_result], names: Sequence[str]) -> bytes:
+def unpack(chunk: bytes) -> Iterator[tuple[bytes, Stamp]]:
+    return zip(*marshal.loads(chunk), strict=True)
+
+
+def _pack(stat: Callable[[bytes], os.stat_result], names: Sequence[bytes]) -> bytes:
     try:
         stamps: list[Stamp] = list(map(_STAMP, map(stat, names)))
     except OSError:
         stamps = [stamp_of(name, stat) for name in names]
-    return marshal.dumps(stamps, 2)  # later versions depend on which objects are shared
+    return marshal.dumps((names, stamps), 2)  # later versions depend on which objects are shared
 
 
-def _on_every_core(work: Callable[[list[str]], bytes], chunks: list[list[str]]) -> list[bytes]:
+def _on_every_core(work: Callable[[list[bytes]], bytes], chunks: list[list[bytes]]) -> list[bytes]:
     """With bare forks: importing a pool of processes would take as long as it saves."""
     share = max(_WORTH_FORKING, -(-len(chunks) // core_count()))
     children = []

@@ -14,6 +14,7 @@ from recorderd.audit.packs.storage import PackStorage
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.storage import Storage
 from recorderd.fleet.index.entry import Entry
+from recorderd.fleet.index.listings import Listings
 from recorderd.fleet.index.places import Found, Place, Scan
 from recorderd.fleet.index.schema import as_text, from_text, plain_name, stored_name
 from recorderd_format.progress import with_progress
@@ -77,17 +78,19 @@ def _check_the_rest(db: sqlite3.Connection, storage: Storage, demands: Demands, 
 
 
 def _forget_changes(db: sqlite3.Connection, root: str, files: Files, demands: Demands) -> list[Found]:
-    def known(name: str, stamp: bytes) -> Found | None:
-        row = db.execute("SELECT found FROM place WHERE name = ? AND stamp = ?", (stored_name(name), stamp)).fetchone()
+    def known(name: str, stamp: bytes | None) -> Found | None:
+        query = "SELECT found FROM place WHERE name = ? AND stamp = ifnull(?, stamp)"
+        row = db.execute(query, (stored_name(name), stamp)).fetchone()
         return row and (nothing if row[0] == "{}" else from_text(row[0], Found))
 
-    nothing, found = Found(), []
+    nothing, found, listings = Found(), [], Listings(db)
     gone = dict(db.execute("SELECT name, id FROM place"))
-    for place in Scan(root, files, demands, known):
+    for place in Scan(root, files, demands, known, listings):
         gone.pop(stored_name(place.name), None)
         found += [place.found] if place.found != nothing else []
         if place.records is not None:
             _replace(db, place, place.records)
+    listings.forget(gone)
     for number in gone.values():
         _replace_records(db, number, {})
         db.execute("DELETE FROM place WHERE id = ?", (number,))
@@ -104,11 +107,17 @@ def _replace(db: sqlite3.Connection, place: Place, records: dict[str, bytes]) ->
         row,
     )
     (number,) = db.execute("SELECT id FROM place WHERE name = :name", row).fetchone()
-    _replace_records(db, number, {stored_name(name): stamp for name, stamp in records.items()})
+    _replace_records(db, number, {stored_name(name): stamp for name, stamp in records.items()}, place.among)
 
 
-def _replace_records(db: sqlite3.Connection, place: int, records: dict[bytes, bytes]) -> None:
-    before = dict(db.execute("SELECT name, stamp FROM record WHERE place = ?", (place,)))
+def _replace_records(
+    db: sqlite3.Connection, place: int, records: dict[bytes, bytes], among: set[str] | None = None
+) -> None:
+    query = "SELECT name, stamp FROM record WHERE place = ?"
+    if among is None:
+        before = dict(db.execute(query, (place,)))
+    else:
+        before = dict(row for name in among for row in db.execute(f"{query} AND name = ?", (place, stored_name(name))))
     for name in before.keys() | records.keys():
         if (stamp := records.get(name)) and stamp == before.get(name):
             continue
