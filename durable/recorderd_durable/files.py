@@ -76,9 +76,12 @@ def replace(path: StrPath, data: bytes | Iterable[bytes], mode: int = 0o600) -> 
     sync_path(parent(path))
 
 
-def create(path: StrPath, data: bytes | Iterable[bytes], mode: int = 0o600) -> bool:
-    """Write a file unless it exists. Of several that race exactly one gets True, and nobody sees half a file."""
-    draft = _draft(path, data, mode)
+def create(path: StrPath, data: bytes | Iterable[bytes], mode: int = 0o600, draft: str | None = None) -> bool:
+    """Write a file unless it exists. Of several that race exactly one gets True, and nobody sees half a file.
+
+    A caller that names the `draft` can find it again after a crash.
+    """
+    draft = _draft(path, data, mode, draft)
     try:
         os.link(draft, path)
         made = True
@@ -95,9 +98,9 @@ def remove(path: StrPath) -> None:
     sync_path(parent(path))
 
 
-def draft_name(path: StrPath) -> str:
+def draft_name(path: StrPath, mark: bytes | None = None) -> str:
     """A hidden name beside `path`. A crash can leave one behind; nothing reads it."""
-    return os.path.join(parent(path), f".draft-{os.urandom(8).hex()}")
+    return os.path.join(parent(path), f".draft-{(mark or os.urandom(8))[:8].hex()}")
 
 
 def is_draft(name: str) -> bool:
@@ -115,8 +118,8 @@ def publish_dir(draft: StrPath, path: StrPath) -> None:
     sync_path(parent(path))
 
 
-def _draft(path: StrPath, data: bytes | Iterable[bytes], mode: int) -> str:
-    draft = draft_name(path)
+def _draft(path: StrPath, data: bytes | Iterable[bytes], mode: int, draft: str | None = None) -> str:
+    draft = draft or draft_name(path)
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         os.fchmod(descriptor, mode)

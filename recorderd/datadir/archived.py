@@ -2,7 +2,8 @@
 
 import errno
 import os
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.errors import BadData
@@ -10,11 +11,16 @@ from recorderd_format.errors import BadData
 if TYPE_CHECKING:
     import sqlite3
 
-TABLE = """
+T = TypeVar("T")
+
+TABLES = """
     CREATE TABLE IF NOT EXISTS removed (
         name TEXT PRIMARY KEY, pack INTEGER NOT NULL,
         mode TEXT, uid INTEGER, sandbox_id TEXT, lines INTEGER, head BLOB, closed_by TEXT, time_ms INTEGER
-    ) WITHOUT ROWID
+    ) WITHOUT ROWID;
+    -- For a while after the removal, since a spool may still repeat an event. Each is " ID:SEQ".
+    CREATE TABLE IF NOT EXISTS delivered (name TEXT PRIMARY KEY, removed_ms INTEGER, ids TEXT);
+    CREATE INDEX IF NOT EXISTS by_removal ON delivered (removed_ms)
 """
 DAMAGE = (1, 11, 26)  # SQLITE_ERROR, as for a missing table; SQLITE_CORRUPT; SQLITE_NOTADB
 
@@ -36,8 +42,21 @@ def ending_of(database: "sqlite3.Connection", name: str) -> Ending | None:
     return Ending(*rows[0]) if rows else None
 
 
+def ids_text(ids: Mapping[str, int]) -> str:
+    return "".join(f" {delivery}:{seq}" for delivery, seq in ids.items())
+
+
+def _seq_of(database: "sqlite3.Connection", name: str, delivery: str) -> int | None:
+    query = "SELECT CAST(substr(ids, instr(ids, ?2) + length(?2), 20) AS INTEGER) FROM delivered"
+    rows = database.execute(f"{query} WHERE name = ?1 AND instr(ids, ?2)", [name, f" {delivery}:"]).fetchall()
+    return int(rows[0][0]) if rows else None
+
+
 class ArchivedRecords:
-    """Only reads. Nothing is loaded ahead, so a daemon starts as fast beside a million as beside none."""
+    """Only reads. Nothing is loaded ahead, so a daemon starts as fast beside a million as beside none.
+
+    A lookup raises `BadData` if the ledger is damaged, and `OSError` if another try may read it.
+    """
 
     def __init__(self, folder: DataFolder) -> None:
         self._path = str(folder.ledger_db)
@@ -45,7 +64,13 @@ class ArchivedRecords:
         self._inode = 0
 
     def ending(self, name: str) -> Ending | None:
-        """Raises `BadData` if the ledger is damaged, and `OSError` if another try may read it."""
+        return self._read(lambda database: ending_of(database, name))
+
+    def seq_of(self, name: str, delivery: str) -> int | None:
+        """Of the line that the record has for this delivery id."""
+        return self._read(lambda database: _seq_of(database, name, delivery))
+
+    def _read(self, look_up: Callable[["sqlite3.Connection"], T]) -> T | None:
         try:
             inode = os.stat(self._path).st_ino
         except FileNotFoundError:
@@ -56,7 +81,7 @@ class ArchivedRecords:
             if not self._database or inode != self._inode:
                 self.close()
                 self._database, self._inode = sqlite3.connect(self._path, timeout=2), inode
-            return ending_of(self._database, name)
+            return look_up(self._database)
         except sqlite3.Error as error:
             self.close()
             if error.sqlite_errorcode & 0xFF in DAMAGE:

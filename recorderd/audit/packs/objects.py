@@ -3,6 +3,7 @@
 A store that fails raises `Unreachable`, which is no `OSError`, so that no reader takes it for a verdict on a file.
 """
 
+import mmap
 import os
 import pickle
 import subprocess
@@ -13,7 +14,7 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData, RecorderdError, Unreachable
@@ -53,7 +54,7 @@ def read_range(url: str, start: int, count: int) -> bytes:
 
 
 def create(url: str, source: Path) -> bool:
-    return _call(_create, url, source)
+    return _call(_create, url, source, source.stat().st_size)
 
 
 def _listing(store: Any, root: str, key: str) -> dict[str, ObjectInfo]:
@@ -76,15 +77,17 @@ def _read_range(store: Any, root: str, key: str, start: int, count: int) -> byte
     return bytes(store.get_range(key, start=start, length=count))
 
 
-def _create(store: Any, root: str, key: str, source: Path) -> bool:
+def _create(store: Any, root: str, key: str, source: Path, size: int) -> bool:
     from obstore.exceptions import AlreadyExistsError
 
-    if source.stat().st_size > limits.PACKED_BYTES:  # a conditional request would hold it all in memory
+    if size > limits.STORE_REQUEST_BYTES:  # obstore sets no condition on an upload in parts
         if absent := _info(store, root, key) is None:
             store.put(key, source, max_concurrency=4)  # a pack's name has its digest, so a race writes the same bytes
         return absent
+    with source.open("rb") as file:  # mapped, since obstore would read a file into memory
+        content = memoryview(mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) if size else b"")
     try:
-        store.put(key, source, mode="create")
+        store.put(key, content, mode="create")
     except AlreadyExistsError:
         return False
     return True
@@ -101,8 +104,9 @@ def _call(operation: Callable[..., T], url: str, *arguments: object) -> T:
     scheme, _, rest = url.partition("://")
     host, _, key = rest.partition("/")
     settings = tuple(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
+    shares = -(-cast(int, arguments[-1]) // limits.PACKED_BYTES) if operation is _create else 0
     try:
-        return operation(_store(root := f"{scheme}://{host}", settings, operation is _create), root, key, *arguments)
+        return operation(_store(root := f"{scheme}://{host}", settings, shares), root, key, *arguments)
     except (BaseError, OSError, ValueError) as error:
         why = " ".join(str(error).partition("Debug source:")[0].split())[:600]
         if why.endswith("builder error") and " http://" in why:
@@ -111,16 +115,19 @@ def _call(operation: Callable[..., T], url: str, *arguments: object) -> T:
 
 
 @lru_cache(maxsize=8)
-def _store(root: str, settings: tuple[tuple[str, str], ...], uploads: bool) -> Any:
-    """`settings` are in the cache's key, since a program may change its environment."""
+def _store(root: str, settings: tuple[tuple[str, str], ...], shares: int) -> Any:
+    """`settings` are in the cache's key, since a program may change its environment.
+
+    `shares` is the size of an upload, in packs of the usual size.
+    """
     from obstore.store import from_url
 
     patience = timedelta(seconds=limits.STORE_RETRY_SECONDS)
     options: Any = {"retry_config": {"max_retries": limits.STORE_RETRIES, "retry_timeout": patience}}
-    if uploads:  # obstore gives a whole request 30 s, in which a slow link would never send a pack
+    if shares:  # obstore gives a whole request 30 s, in which a slow link would never send a pack
         given = {name.partition("_")[2].lower(): value for name, value in settings}
         client = {name: given[name] for name in _CLIENT_SETTINGS if name in given}  # options replace the environment's
-        options["client_options"] = {"timeout": timedelta(seconds=limits.STORE_UPLOAD_SECONDS), **client}
+        options["client_options"] = {"timeout": timedelta(seconds=shares * limits.STORE_UPLOAD_SECONDS), **client}
     return from_url(root, **options)
 
 

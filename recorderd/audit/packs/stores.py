@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple, Protocol
 from urllib.parse import unquote, urlsplit
@@ -31,6 +33,9 @@ class Store(Protocol):
 
     def create(self, name: str, source: Path) -> bool:
         """Whole and durable, or not at all. False if the name is taken, and then nothing is changed."""
+
+    def clean_up(self, name: str) -> None:
+        """Remove what a `create` of this name left behind when it was killed."""
 
 
 def is_url(name: str) -> bool:
@@ -77,7 +82,14 @@ class _Folder(NamedTuple):
     def create(self, name: str, source: Path) -> bool:
         files.make_dir(files.parent(path := self.location(name)), 0o750)  # as private as the records were
         with source.open("rb") as file:
-            return files.create(path, iter(lambda: file.read(limits.MIB), b""), 0o640)
+            return files.create(path, iter(lambda: file.read(limits.MIB), b""), 0o640, self._draft(name))
+
+    def clean_up(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self._draft(name))
+
+    def _draft(self, name: str) -> str:
+        return files.draft_name(self.location(name), sha256(name.encode()).digest())
 
 
 class _Bucket(NamedTuple):
@@ -92,3 +104,6 @@ class _Bucket(NamedTuple):
 
     def create(self, name: str, source: Path) -> bool:
         return objects.create(self.location(name), source)
+
+    def clean_up(self, name: str) -> None:
+        """A request that is broken off leaves no object."""

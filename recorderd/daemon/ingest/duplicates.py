@@ -1,23 +1,19 @@
 """Recognises an event that is already in its record, when a hook sends it again because the answer was lost."""
 
-import re
-from collections.abc import Iterable
 from hashlib import sha256
-from itertools import chain, islice
+from itertools import chain
 
 import msgspec
 
 from recorderd.daemon.ingest.messages import Message
 from recorderd.daemon.store.record import Record
+from recorderd.datadir.delivery_ids import delivery_ids
 from recorderd.datadir.record_names import file_name
 from recorderd_durable.linefile import LineReader
 from recorderd_format import limits, names
 from recorderd_format.canonical import parse
 from recorderd_format.errors import BadData
 
-# Inside a string these quotes would be escaped, so neither can be planted in a path.
-_ID = re.compile(rb'[{,]"%s":"([0-9a-f]+)"' % re.escape(names.DELIVERY_ID).encode())
-_SEQ = re.compile(rb',"seq":(\d+)')
 _ENTRY = 8  # what a record's entry costs besides, in ids
 
 
@@ -64,13 +60,13 @@ class Deduplicator:
 
     def _load(self, record: Record) -> dict[str, int]:
         unwritten = [text for text, _ in record.batch.lines]
-        known = _ids(chain(reversed(unwritten), record.file.backwards()))
+        known = delivery_ids(chain(reversed(unwritten), record.file.backwards()))
         # The first try may have gone into the record that this one follows.
         first = next(record.file.forwards(), None) or unwritten[0]
         while len(known) < limits.REMEMBERED_LINES and (earlier := parse(first).get("labels", {}).get(names.FOLLOWS)):
             try:
                 with LineReader(f"{self._records_dir}/{file_name(earlier)}") as file:
-                    known, first = _ids(file.backwards()) | known, next(file.forwards(), b"")
+                    known, first = delivery_ids(file.backwards()) | known, next(file.forwards(), b"")
                     parse(first)
             except (FileNotFoundError, PermissionError, BadData):
                 break
@@ -88,11 +84,3 @@ def _with_content(message: Message) -> str:
     """The agent can read an id in the spool while its first try is still unread, and send something else under it."""
     content = [message.id, message.desc, message.touched, message.partial, message.lost, message.root]
     return sha256(msgspec.json.encode(content)).hexdigest()[:32]
-
-
-def _ids(lines_backwards: Iterable[bytes]) -> dict[str, int]:
-    found = {}
-    for line in islice(lines_backwards, limits.REMEMBERED_LINES):
-        if (delivery := _ID.search(line)) and (seq := _SEQ.search(line)):
-            found[delivery[1].decode()] = int(seq[1])
-    return found

@@ -69,6 +69,10 @@ class Sequencer:
         starts = bool(desc and desc.event == names.SESSION_START and desc.source != "compact")
         ends = bool(desc and desc.event in (names.SESSION_END, names.JOURNAL_HEAD))
         try:
+            if message.late and message.id:
+                if (archived := self._records.archived_seq(sender, message.session_id, message.id)) is not None:
+                    reply.answer({"ok": True, "seq": archived})
+                    return 0
             record = self._records.for_session(sender, message.session_id, message.policy, starts, message.root, ends)
             duplicate = self._duplicates.seq_of(record, message) if message.id else None
             fields, labels = self._line(record, message)

@@ -46,6 +46,11 @@ class Marks:
             self._complained = True
             return None
 
+    def archived_seq(self, name: str, delivery: str) -> int | None:
+        with suppress(BadData):
+            return self._archived.seq_of(name, delivery)
+        return None
+
     def mark_open(self, name: str) -> None:
         with suppress(OSError):
             mark = os.open(f"{self._open}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)

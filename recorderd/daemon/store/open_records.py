@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from itertools import takewhile
+from itertools import count, takewhile
 
 import structlog
 
@@ -93,6 +93,16 @@ class OpenRecords:
 
     def is_open(self, sender: Sender, session_id: str) -> bool:
         return (sender.owner, _SESSION_OF_RECORD[sender.role](session_id)) in self._current
+
+    def archived_seq(self, sender: Sender, session_id: str, delivery: str) -> int | None:
+        """Where an archived record of the session has this event. Asked first, or a repeat would begin a successor."""
+        session = _SESSION_OF_RECORD[sender.role](session_id)
+        for stem in (session, record_names.owners_session(session, list(sender.owner))):
+            for earlier in takewhile(self._exists, map(partial(record_names.generation, stem), count(1))):
+                if self._archived(earlier) and self._owner_of(earlier) == sender.owner:
+                    if (seq := self._marks.archived_seq(record_names.file_name(earlier), delivery)) is not None:
+                        return seq
+        return None
 
     def named(self, name: str) -> Record:
         """Raises `UnusableRecord` or `OSError`."""

@@ -75,6 +75,8 @@ class _Run:
         folders = {os.path.dirname(pack.name) for pack in packs}
         stored = {each.name for folder in folders for each in self._store.list(folder)}
         for pack in packs:
+            if not pack.read_back:
+                self._store.clean_up(pack.name)
             if pack.name not in stored:
                 self._ledger.forget_pack(pack)
 

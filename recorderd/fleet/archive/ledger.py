@@ -13,7 +13,9 @@ from recorderd.datadir import archived
 from recorderd.datadir.archived import Ending
 from recorderd.datadir.layout import DataFolder
 from recorderd_durable import files
+from recorderd_format import limits
 from recorderd_format.errors import RecorderdError
+from recorderd_format.lines import now_ms
 
 _SCHEMA = f"""
     CREATE TABLE packs (
@@ -25,7 +27,7 @@ _SCHEMA = f"""
         name TEXT, pack INTEGER REFERENCES packs, size INTEGER NOT NULL, PRIMARY KEY (name, pack)
     ) WITHOUT ROWID;
     CREATE INDEX by_pack ON packed (pack);
-    {archived.TABLE};
+    {archived.TABLES};
     PRAGMA user_version = 1;
 """
 
@@ -84,11 +86,15 @@ class Ledger:
         with self._database as database:
             database.executemany("DELETE FROM packed WHERE name = ?", ([name] for name in names))
 
-    def note_removal(self, pack: Pack, endings: Mapping[str, Ending]) -> None:
+    def note_removal(self, pack: Pack, endings: Mapping[str, Ending], ids: Mapping[str, str]) -> None:
         """Before any file goes. A daemon heeds these rows only for records that are not there."""
         with self._database as database:
             rows = ((name, pack.id, *ending) for name, ending in endings.items())
             database.executemany("INSERT OR REPLACE INTO removed VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            expired = (now := now_ms()) - limits.ARCHIVED_IDS_DAYS * 86_400_000
+            database.execute("DELETE FROM delivered WHERE removed_ms < ?", [expired])
+            insert = "INSERT OR REPLACE INTO delivered VALUES (?, ?, ?)"
+            database.executemany(insert, ((name, now, text) for name, text in ids.items() if text))
 
     def retract_removal(self, names: Collection[str]) -> None:
         with self._database as database:

@@ -6,7 +6,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from recorderd.datadir.archived import Ending
+from recorderd.datadir.archived import Ending, ids_text
+from recorderd.datadir.delivery_ids import delivery_ids
 from recorderd.datadir.layout import DataFolder, companion
 from recorderd_durable.linefile import LineReader
 from recorderd_format import names
@@ -46,6 +47,12 @@ def read_ends(folder: DataFolder, name: str) -> tuple[Line, Ending]:
     owner = map(first.get("labels", {}).get, (names.MODE, names.UID, names.SANDBOX_ID))
     closed_by = str(end.get("labels", {}).get(names.CLOSED_BY, "runtime"))
     return first, Ending._make((*owner, seal["seq"] + 1, bytes.fromhex(seal["hash"]), closed_by, parse_time(seal["t"])))
+
+
+def read_ids(folder: DataFolder, name: str) -> str:
+    """The delivery ids, as the ledger keeps them."""
+    with LineReader(folder.records / name) as record:
+        return ids_text(delivery_ids(record.backwards()))
 
 
 MALFORMED = (ValueError, KeyError, TypeError, AttributeError)

@@ -13,7 +13,7 @@ from recorderd.datadir.layout import BOUNDARY_MANIFEST, MANIFEST, DataFolder
 from recorderd.fleet.archive.ledger import Ledger, Pack
 from recorderd.fleet.archive.outcome import State
 from recorderd.fleet.archive.read_back import FetchedPack
-from recorderd.fleet.archive.record_files import MALFORMED, RecordFiles, read_ends
+from recorderd.fleet.archive.record_files import MALFORMED, RecordFiles, read_ends, read_ids
 from recorderd_durable import files
 from recorderd_durable.lock import Busy, take
 
@@ -33,10 +33,12 @@ def remove(folder: DataFolder, ledger: Ledger, pack: Pack, copy: FetchedPack, na
     states: dict[str, State] = {}
     matching: list[RecordFiles] = []
     endings: dict[str, Ending] = {}
+    ids: dict[str, str] = {}
     for name in names:
         record = RecordFiles.of(folder, name)
         try:
             ending = read_ends(folder, name)[1] if str(folder.records / name) in record.found else None
+            ids |= {name: read_ids(folder, name)} if ending else {}
             same = copy.holds(record) and bool(ending or ledger.removed(name))
         except (FileNotFoundError, *MALFORMED):
             same = False
@@ -46,7 +48,7 @@ def remove(folder: DataFolder, ledger: Ledger, pack: Pack, copy: FetchedPack, na
         else:
             grown = not ledger.is_packed(name, RecordFiles.of(folder, name).size)
             states[name] = State.RECENT if grown else State.DAMAGED
-    ledger.note_removal(pack, endings)
+    ledger.note_removal(pack, endings, ids)
     for record in matching:
         states[record.name] = State.REMOVED if record.name not in endings or _unlink(folder, record) else State.RECENT
     removed = [record for record in matching if states[record.name] is State.REMOVED]

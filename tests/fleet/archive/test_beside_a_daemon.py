@@ -12,6 +12,7 @@ from recorderd.datadir.layout import DataFolder
 from recorderd.fleet.archive import archiver, removing
 from recorderd.fleet.archive.ledger import Ledger
 from recorderd_durable.paths import SPOOL_NAME
+from recorderd_format import limits
 from tests.daemon.test_boundary_record import batch, read
 from tests.daemon.test_run_boundary import Run
 from tests.fleet.archive.archiving import archive, members, packs, traces
@@ -93,6 +94,30 @@ def test_a_late_event_of_an_archived_session_gets_a_successor_that_is_closed_aga
     daemon.hook(b"", "--flush")
     wait_for(lambda: daemon.events("s~2") == ["RecorderKey", "UserPromptSubmit", "SessionEnd", "Seal"])
     assert labels(daemon.lines("s~2")[2]) == {"closed_by": "stragglers"}
+
+
+def test_a_spooled_repeat_of_an_archived_event_is_recorded_once(daemon, to, monkeypatch):
+    def again(delivery):
+        return daemon.send("PreToolUse", id=delivery * 16, late=True)
+
+    daemon.send("SessionStart")
+    first = daemon.send("PreToolUse", id="a" * 16)
+    daemon.send("SessionEnd")
+    archive(daemon.data, to, remove=True)
+    assert again("a") == first and traces(daemon.data) == []
+    again("b"), again("a"), daemon.send("SessionEnd")
+    assert daemon.events("s~2") == ["RecorderKey", "PreToolUse", "SessionEnd", "Seal"]
+    archive(daemon.data, to, remove=True)
+    assert (again("a"), again("b"), traces(daemon.data)) == (first, 1, [])
+    with Wire(Control(daemon.control).open("box")["socket"]) as wire:  # another owner, with the same ids
+        wire.ask(message("PreToolUse", id="a" * 16, late=True))
+    assert len(daemon.all_records()) == 1
+
+    monkeypatch.setattr(limits, "ARCHIVED_IDS_DAYS", 0)
+    session(daemon, "other")
+    archive(daemon.data, to, remove=True)
+    again("a")
+    assert daemon.events("s~3")[1] == "PreToolUse"
 
 
 @pytest.mark.parametrize("ends", [False, True])

@@ -82,6 +82,7 @@ def test_a_fault_at_any_step_loses_nothing_and_the_next_run_finishes(processes, 
         archive(trial.data.root, trial.to, remove=True)
         trial.assert_nothing_lost()
         assert members(trial.to) == sorted(trial.whole.items()), (call, nth)
+        assert not list(trial.to.rglob(".draft-*")), (call, nth)
         assert traces(trial.data.root) == [] and not trial.data.sandbox_key(SANDBOX).exists(), (call, nth)
 
 

@@ -12,6 +12,7 @@ from itertools import cycle
 
 import pytest
 
+from recorderd.audit.packs import objects
 from recorderd.audit.packs.stores import open_store
 from recorderd_format import limits
 from recorderd_format.lines import session_fp
@@ -158,7 +159,11 @@ def test_object_lock_keeps_a_pack_which_a_plain_delete_still_hides(minio, folder
 
 @pytest.mark.parametrize("in_parts", [False, True])
 def test_a_pack_is_never_written_over(minio, folder, monkeypatch, in_parts):
-    monkeypatch.setattr(limits, "PACKED_BYTES", limits.MIB * (1 if in_parts else 100))
+    monkeypatch.setattr(limits, "PACKED_BYTES", limits.MIB)
+    if in_parts:
+        monkeypatch.setattr(limits, "STORE_REQUEST_BYTES", limits.MIB)
+    else:  # as if another writer came just after a look
+        monkeypatch.setattr(objects, "_info", lambda *_: None)
     store = open_store(minio.bucket())
     for size, made in ((6 * limits.MIB, True), (7 * limits.MIB, False)):
         (folder / "pack").write_bytes(bytes(size))
