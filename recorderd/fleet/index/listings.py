@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterable
 
 from recorderd.fleet.index.schema import stored_name
-from recorderd.fleet.index.stamps import FolderStamps, is_settled, unpack
+from recorderd.fleet.index.stamps import FolderStamps, Stamp, is_settled, unpack
 
 _UNSETTLED = ""  # in place of a stamp that a further change might leave as it is
 
@@ -24,7 +24,7 @@ class Listings:
         """
         place, now = stored_name(folder), dict(zip((salt + one for one in stamps.digests), stamps.packed, strict=True))
         known = dict(self._db.execute("SELECT digest, id FROM listing WHERE place = ?", (place,)))
-        before, after = set(), set()
+        before, after = set[tuple[bytes, Stamp]](), set[tuple[bytes, Stamp]]()
         for digest in known.keys() - now.keys():
             before.update(unpack(self._take(known[digest])))
         for digest in now.keys() - known.keys():

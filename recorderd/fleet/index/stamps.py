@@ -2,7 +2,7 @@
 
 import marshal
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from hashlib import sha256
@@ -67,7 +67,7 @@ def unpack(chunk: bytes) -> Iterator[tuple[bytes, Stamp]]:
     return zip(*marshal.loads(chunk), strict=True)
 
 
-def _pack(stat: Callable[[bytes], os.stat_result], names: Sequence[bytes]) -> bytes:
+def _pack(stat: Callable[[bytes], os.stat_result], names: list[bytes]) -> bytes:
     try:
         stamps: list[Stamp] = list(map(_STAMP, map(stat, names)))
     except OSError:
