@@ -1,17 +1,19 @@
 """An archive beside the loose files that it holds: its size, and the time and memory of `verify`."""
 
 import hashlib
+import os
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench.harness import RECORDERD, Row, medians, peak_mib, process
+from bench.harness import RECORDERD, Row, medians, peak_mib, process, timed
 from bench.rows.audit import session
 from recorderd.audit.packs.layout import pack_name, write_pack
 from recorderd_tsa.authority import Authority
 from tests.support.forger import RECORDER, WITNESS, Forger
 
 SESSIONS = 1000
-LINES = 12
+SIZES = ((SESSIONS // 10, 120), (SESSIONS // 4, 4), (SESSIONS, 10))  # sessions and lines; the last are of 12 KB
 PACK_SESSIONS = 250
 TINY_SESSIONS = 2000  # for the row of memory, which also checks ten times as many
 
@@ -27,8 +29,11 @@ def _id(number: int) -> str:
     return hashlib.sha256(b"%d" % number).hexdigest()[:36]
 
 
-def _bytes_in(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+def _kb_each(folder: Path, sessions: int) -> tuple[float, float]:
+    """By the files' lengths, and by the blocks that they fill."""
+    files = [path.stat() for path in folder.rglob("*") if path.is_file()]
+    length, blocks = sum(file.st_size for file in files), sum(file.st_blocks for file in files)
+    return length / sessions / 1000, 512 * blocks / sessions / 1000
 
 
 def tiny_archive(archive: Path, sessions: int) -> Path:
@@ -41,15 +46,16 @@ def tiny_archive(archive: Path, sessions: int) -> Path:
 
 def rows(folder: Path) -> Iterator[Row]:
     authority = Authority(folder / "authority")
-    for sessions, lines in ((SESSIONS // 10, 10 * LINES), (SESSIONS, LINES)):
+    for sessions, lines in SIZES:
         loose, archive = folder / f"loose{lines}", folder / f"archive{lines}"
         for start in range(0, sessions, PACK_SESSIONS):
             part = loose / str(start)
             for name in map(_id, range(sessions)[start : start + PACK_SESSIONS]):
                 session(name, lines).witnessed(counts=range(2, lines + 1, 2)).stamped(authority).save(part)
             _pack(archive, start, [(path.name, path) for path in sorted(part.iterdir())])
-        work = f"An archive of {sessions:,} sessions of {lines} lines"
-        yield Row(work, _bytes_in(archive) / 1e6, "MB", "the loose files", _bytes_in(loose) / 1e6, at_most=0.34)
+        (size, disk), (loose_size, loose_disk) = (_kb_each(place, sessions) for place in (archive, loose))
+        yield Row(f"An archived session of {lines} lines", size, "KB", "its loose files", loose_size, at_most=0.34)
+        yield Row("The same, on disk", disk, "KB", "its loose files", loose_disk, at_most=0.34)
 
     strict = "--strict", "--key", RECORDER.public_key, "--witness-key", WITNESS.public_key
     commands = ((RECORDERD, "verify", place, *strict, "--ca-file", authority.root_pem) for place in (archive, loose))
@@ -57,6 +63,13 @@ def rows(folder: Path) -> Iterator[Row]:
     yield Row(
         "`verify --strict` on it", SESSIONS / packed, "records/s", "the loose files", SESSIONS / base, at_least=0.8
     )
+
+    data, began = folder / "data", time.time() - 60  # a removal waits for what follows a session's end
+    (data / "records").mkdir(parents=True)
+    for path in loose.glob("*/*"):
+        os.utime(path.rename(data / "records" / path.name), (began, began))
+    took = timed(process((RECORDERD, "archive", data, "--to", folder / "written", "--remove")))
+    yield Row("`archive --remove` of them", SESSIONS / took, "records/s", "`verify --strict`", SESSIONS / base)
 
     small, large = (
         peak_mib((RECORDERD, "verify", tiny_archive(folder / f"of{count}", count)))
