@@ -70,7 +70,7 @@ def peak_mib(command: Command) -> float:
     """The most memory that any one process of the command held."""
     # Measured from a small parent, because a child's peak starts at its parent's.
     measure = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL);"
+        "import resource, sys; from subprocess import DEVNULL, run; run(sys.argv[1:], stdout=DEVNULL, stderr=DEVNULL);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     return int(subprocess.check_output([sys.executable, "-c", measure, *command])) / 1024

@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from functools import wraps
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -166,8 +167,11 @@ def filter_options(command: Command) -> Command:
 
 
 def data_folder_in(within: Within) -> Path | None:
-    """What `--dir` names, unless that is a pack or a store."""
-    return within if isinstance(within, Path) and not within.is_file() else None
+    """What `--dir` names, unless that is a pack, a folder of packs or a store."""
+    if not isinstance(within, Path) or within.is_file():
+        return None
+    is_archive = not os.path.isdir(within / "records") and any(chain(within.glob("*.zip"), within.glob("*/*.zip")))
+    return None if is_archive else within
 
 
 def journal_folder(given: str | None, data_dir: Path | None) -> Path | None:

@@ -91,7 +91,9 @@ def test_a_record_that_was_moved_to_another_folder_is_still_its_successors_begin
     successor_of(earlier, "s1~2").save(folder / "records")
     earlier.save(folder / "old")
     assert "without the record that it follows" not in cli("verify", folder).output
-    Forger().call().close().save(folder / "old")  # another session of that name
+    Forger().call().close().save(folder / "old")
+    assert cli("verify", folder).exit_code == 1
+    Forger(key=key_of("another owner")).call().close().save(folder / "old")
     done = cli("verify", folder)
     assert done.exit_code == 0 and "without the record that it follows" in done.output
 

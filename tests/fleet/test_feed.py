@@ -18,8 +18,9 @@ from recorderd.audit.packs.layout import write_pack
 from recorderd.fleet.feed.cursor import open_cursor
 from recorderd.fleet.feed.feed import Feed
 from recorderd.fleet.feed.json_lines import JsonSink
-from recorderd_format import names
+from recorderd_format import key_json, names
 from recorderd_format.errors import RecorderdError
+from recorderd_format.successions import RecorderIdentity
 from tests.audit.support import HOSTILE, SECRET, observed_day, tamper
 from tests.support import RECORDERD, recorderd, run, wait_for
 from tests.support.daemon import Daemon, lines_of
@@ -115,6 +116,16 @@ def test_records_that_were_archived_and_removed_meanwhile_are_read_there_and_onc
 
     (records / "resumed.jsonl").unlink()
     assert feed(packs) == [] and "resumed.jsonl is gone, and was read only to line 4" in feed.problems[0]
+
+
+def test_a_hosts_part_of_an_archive_is_followed_when_its_key_is_rotated(records, feed, folder):
+    old = Forger("old").close()
+    new, packs = old.behind_rotation("new").close(), folder / "archive"
+    packs.mkdir(), (folder / "keys").mkdir()
+    (folder / "keys/key.json").write_bytes(key_json.encode(RecorderIdentity(new.key.public_key), [new.succession]))
+    for forger in (old, new, old.behind_rotation("another host's").close()):
+        archive(forger.save(records), packs / forger.key.key_id, "1")
+    assert {session for session, _ in places(feed(packs / old.key.key_id))} == {"old", "new"}
 
 
 def test_the_cursor_moves_only_past_what_the_reader_took(records, folder, processes):

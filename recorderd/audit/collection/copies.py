@@ -76,13 +76,13 @@ class Copies:
 
     @property
     def forks(self) -> Forks:
-        self._settle_across_packs()
+        self._settle_across_folders()
         return self._forks
 
     @property
     def absent_predecessors(self) -> int:
-        """One in another folder, as `move` leaves it, counts only if it fits: it may be another owner's."""
-        self._settle_across_packs()
+        """One elsewhere and under an unrelated key counts only if it fits: it may be another owner's."""
+        self._settle_across_folders()
         claims = defaultdict[Place, bool](bool)
         for place, successors in self._awaited.items():
             files = [file for (file,) in self._run("SELECT file FROM placed WHERE session = ?", place[1]) if file]
@@ -100,8 +100,8 @@ class Copies:
             if earlier and count and self._head_at(earlier, count) != head:
                 self._forks[earlier, successor] = None
 
-    def _settle_across_packs(self) -> None:
-        """Packs part a recorder's folder at any point, so there its keys say which record is followed."""
+    def _settle_across_folders(self) -> None:
+        """Packs, `move` and `export` part a recorder's folder anywhere, so its keys say which record is followed."""
         for place, claims in [] if self._settled else list(self._awaited.items()):
             for claim in list(claims):
                 successor, key, count, head = claim
@@ -115,9 +115,8 @@ class Copies:
         """The session's records that are of the successor's recorder, which may have rotated its key since."""
         found = dict(self._run("SELECT key, file FROM longest WHERE session = ?", session))
         keys = keys_until(key, successor, self._storage) if found.keys() - {key} else {key}
-        recorder, packed = archived_by(successor), self._storage.pack_of
-        own = (file for its, file in found.items() if its in keys or (recorder and archived_by(file) == recorder))
-        return [file for file in own if packed(file) or packed(successor)]
+        recorder = archived_by(successor)
+        return [file for its, file in found.items() if its in keys or (recorder and archived_by(file) == recorder)]
 
     def _longest(self, session: str, key: str | None) -> tuple[int, str, str] | None:
         found = self._run("SELECT lines, file, head FROM longest WHERE session = ? AND key = ?", session, key or "")

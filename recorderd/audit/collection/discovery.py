@@ -100,7 +100,8 @@ def find_session(
         if not close or archived_by(pack) in recorders:  # it may hold the session, a longer copy or a successor
             raise BadData(f"{error}. Move it away, or name the record as PACK.zip/NAME.jsonl")
     if not close:
-        raise BadData(f"{name} is no file, and no session in {folder} starts so. `recorderd ls` lists them")
+        hint = ". If it was archived, name the archive with --dir" * os.path.isdir(DataFolder(folder).ledger)
+        raise BadData(f"{name} is no file, and no session in {folder} starts so. `recorderd ls` lists them{hint}")
     session = min((sessions[path] for path in close), key=len)
     is_later = re.compile(re.escape(session) + r"~\d+").fullmatch
     later = sorted(

@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import NoReturn, Protocol
 
+from recorderd.audit.collection.rotations import rotations_in
 from recorderd.audit.packs.storage import PackStorage, marked
 from recorderd.audit.packs.stores import is_url
 from recorderd.audit.verify.gates import LineBatch, steps_of
-from recorderd.audit.verify.storage import Entry, EntryKind, Subfolder, contents
+from recorderd.audit.verify.storage import FOLDERS, Entry, EntryKind, Subfolder, contents
 from recorderd.audit.verify.summary import Summary
 from recorderd.audit.verify.timeline import Step
-from recorderd.datadir.layout import is_record
+from recorderd.datadir.layout import DataFolder, is_record
 from recorderd.fleet.feed.changes import Changes
 from recorderd.fleet.feed.cursor import Cursor, Position
 from recorderd.fleet.feed.tail import FeedLine, Tail
 from recorderd_format import limits
 from recorderd_format.errors import Unreachable
+from recorderd_format.signing import key_id
 
 _COMMIT_LINES = 512
 _PAUSE_SECONDS = 0.05  # lets a busy daemon's lines gather
@@ -64,6 +66,7 @@ class Feed:
     def sweep(self) -> None:
         """Looks at every file, and reads those that changed."""
         gone = []
+        self._sources += self._under_other_keys()
         for source in self._sources:
             storage, known = PackStorage(), self._cursor.stamps(source)
             for entry in self._walk(source, storage):
@@ -80,6 +83,14 @@ class Feed:
                     " Name the place that records go to with --archive"
                 )
         self._commit()
+
+    def _under_other_keys(self) -> list[str]:
+        """A host's part of an archive is named after its key, and so changes with each rotation."""
+        folder, *archives = self._sources
+        key_files = [str(DataFolder(root).key_json) for root in (folder, os.path.dirname(folder))]
+        ids = {key_id(key) for pair in rotations_in(key_files, FOLDERS) for key in pair}
+        parts = {f"{os.path.dirname(one)}/{other}" for one in archives if os.path.basename(one) in ids for other in ids}
+        return sorted(part for part in parts.difference(archives) if is_url(part) or os.path.isdir(part))
 
     def follow(self) -> NoReturn:
         with closing(changes := Changes()):

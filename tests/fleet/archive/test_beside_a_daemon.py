@@ -195,6 +195,9 @@ def test_an_open_sandbox_keeps_its_records_and_a_closed_one_leaves_no_file_but_c
     (value := folder / "value").write_text("Mend.")
     asked = "--seq", 1, "--field", "purpose", "--value", value, "--text", "--dir", daemon.data
     assert recorderd("reveal", f"{packs(to)[0]}/s.jsonl", *asked).stdout.startswith("MATCH")
+    own = {"HIVE_RECORDER_DIR": daemon.data}
+    assert recorderd("reveal", "s", *asked[:-1], to, env=own).stdout.startswith("MATCH")
+    assert "name the archive with --dir" in recorderd("verify", "s", env=own).stderr
 
 
 def test_a_run_keeps_its_records_and_a_hook_that_outlives_it_is_recorded_without_a_gap(processes, to):
