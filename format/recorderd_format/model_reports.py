@@ -60,17 +60,27 @@ class ToolReturned(_Report, kw_only=True, tag="returned"):
     hook_name: Name | None = None  # what the runtime calls the tool in its hooks
     # The forms in which it may give the input to its hooks. None if that depends on what the gateway cannot know.
     hook_inputs: Annotated[tuple[_Fingerprint, ...], Meta(max_length=8)] | None = ()
+    response: _Fingerprint | None = None  # of the result as the model got it
 
 
-ModelReport = ModelCalled | ToolIssued | ToolReturned
+class JournalVouched(_Report, kw_only=True, tag="journal"):
+    """A sandbox's journals are the gateway's alone, so no session's record can vouch for them."""
+
+    run: Name
+    head: _Fingerprint  # of a `JournalHead`'s fields
+
+
+ModelReport = ModelCalled | ToolIssued | ToolReturned | JournalVouched
 
 
 def line_of(report: ModelReport) -> tuple[dict[str, Any], dict[str, Any]]:
     """The line's fields and labels."""
     fields: dict[str, Any]
     labels: dict[str, Any]
+    if isinstance(report, JournalVouched):
+        return {"event": names.JOURNAL_HEAD, "fp": {"event_fields": report.head}}, {names.JOURNAL_RUN: report.run}
     if isinstance(report, ToolReturned):
-        fields = {"event": names.TOOL_RETURNED}
+        fields = {"event": names.TOOL_RETURNED, **({"fp": {"response": report.response}} if report.response else {})}
         inputs = names.ANY_INPUT if report.hook_inputs is None else " ".join(report.hook_inputs) or None
         labels = {names.USE_ID: report.id, names.RESULT: report.result}
         labels |= {names.HOOK_NAME: report.hook_name, names.HOOK_INPUTS: inputs}

@@ -120,6 +120,7 @@ COUNTED = "recorderd.counted"
 # What the gateway puts there
 MODELS = "models"  # among a sensor's KINDS
 MODEL_CALL = "recorderd.ModelCall"  # with MODEL, PROVIDER and TOKENS, and perhaps RUNTIME, SESSION, UPSTREAM and FAILED
+JOURNAL_RUN = "recorderd.journal_run"  # of a boundary record's `JournalHead`: whose journal it is
 TOOL_ISSUED = "recorderd.ToolIssued"  # perhaps with RUNTIME and SESSION
 TOOL_RETURNED = "recorderd.ToolReturned"  # with USE_ID and RESULT, and perhaps HOOK_NAME and HOOK_INPUTS
 RUNTIME = "recorderd.runtime"

@@ -7,6 +7,7 @@ from multidict import CIMultiDict, MultiMapping
 from recorderd_format import limits
 from recorderd_gateway.runtimes import CLAUDE_CODE, CODEX, GEMINI
 from recorderd_gateway.sinks import Origin
+from recorderd_journal.providers import kept
 from recorderd_journal.reader import loads
 
 # These describe one connection (RFC 9110, 7.6.1), so each side has its own.
@@ -36,7 +37,8 @@ def origin_of(headers: MultiMapping[str]) -> Origin:
         agent = thread if thread != session else None
         with suppress(ValueError, RecursionError, AttributeError):
             kind = loads(headers.get("x-codex-turn-metadata", "{}").encode()).get("request_kind")
-    return Origin(identifier(session), identifier(agent), identifier(kind), _runtime(headers))
+    journaled_in = identifier(headers.get(kept.HEADER))
+    return Origin(identifier(session), identifier(agent), identifier(kind), _runtime(headers), journaled_in)
 
 
 def _runtime(headers: MultiMapping[str]) -> str:

@@ -13,6 +13,7 @@ from recorderd_gateway.capture import Capture
 from recorderd_gateway.headers import end_to_end
 from recorderd_gateway.responders import HttpRequest, HttpResponse, error_body
 from recorderd_gateway.routes import Route
+from recorderd_journal.providers import kept
 from recorderd_journal.providers.apis import codec_for
 
 log = structlog.get_logger()
@@ -28,7 +29,8 @@ async def relay(request: web.BaseRequest, route: Route, upstream: str, target: s
         target = responder.with_one_version(target)
     path = _plain(responder.base_path + target.partition("?")[0])
     codec = codec_for(request.method, path)
-    capture = Capture(route.backlog, codec, upstream, path, headers) if codec else None
+    capture = Capture(route.backlog, codec, upstream, path, headers.copy()) if codec else None
+    headers.popall(kept.HEADER, None)
     body = _Body(request.content, capture) if request.body_exists else None
     failure, cancelled = None, False
     try:

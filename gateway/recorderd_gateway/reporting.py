@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from recorderd_durable.outbox import Outbox
 from recorderd_format import limits, names
 from recorderd_format.fingerprint import Fingerprinter
-from recorderd_format.model_reports import ModelCalled, ModelReport, Tokens, ToolIssued, ToolReturned
+from recorderd_format.model_reports import JournalVouched, ModelCalled, ModelReport, Tokens, ToolIssued, ToolReturned
 from recorderd_format.observations import Observation
 from recorderd_gateway import runtimes
 from recorderd_gateway.sensor import GAP, GatewaySensor
@@ -72,6 +72,9 @@ class ReportingSink:
     def gap(self, why: str) -> None:
         self._sensor.send(observations=[GAP])
 
+    def vouch(self, session: str, head: Mapping[str, object]) -> None:
+        self._sensor.send([JournalVouched(run=str(head["run_id"]), head=self._fingerprint(head)[0])])
+
     def close(self) -> None:
         self._sensor.close()
 
@@ -107,6 +110,7 @@ class ReportingSink:
                     result=runtimes.result_of(awaited.runtime, awaited.use, result),
                     hook_name=None if name == awaited.use.name else _name(name),
                     hook_inputs=None if inputs is None else tuple(sorted(inputs)),
+                    response=self._fingerprint(result.content)[0],
                 )
 
     def _without_id(self, result: ToolResult) -> _Awaited | None:

@@ -14,6 +14,7 @@ class Origin(msgspec.Struct, frozen=True):
     agent_id: str = ""  # a subagent's; empty for the main agent
     request_class: str = ""  # in the runtime's own word, such as `main`, `subagent`, `compaction` or `auxiliary`
     runtime: str = ""  # `claude-code`, `codex` or `gemini`
+    journaled_in: str = ""  # the `folder_id` of the trace folder in which a wrapped client has kept it
 
 
 class Call(msgspec.Struct, eq=False):

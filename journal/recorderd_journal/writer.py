@@ -141,7 +141,12 @@ class Journal(AbstractContextManager["Journal"]):
         """A copy of an `anthropic`, `openai` or `google-genai` client whose model calls are journaled."""
         from recorderd_journal.providers.clients import wrap
 
-        wrapped = wrap(client, lambda request: self.exchange(request, aside=aside))
+        def begin(request: Request) -> Exchange | None:
+            if exchange := self.exchange(request, aside=aside):
+                exchange.trace_dir = str(self.trace_dir)
+            return exchange
+
+        wrapped = wrap(client, begin)
         self.has_wrapped = self.has_wrapped or not aside
         return wrapped
 

@@ -21,6 +21,7 @@ from recorderd_format.fingerprint import Fingerprinter
 from recorderd_gateway.assumed import AssumedUpstream
 from recorderd_gateway.journaling import JournalSink
 from recorderd_gateway.reporting import ReportingSink
+from recorderd_gateway.runtimes import runtime_of
 from recorderd_gateway.server import Gateway
 from recorderd_gateway.sinks import Call, Sink
 from recorderd_gateway.upstream import Upstream
@@ -28,6 +29,8 @@ from recorderd_hook.reporter import Reporter
 from recorderd_hook.runtimes.session_state import latest_session
 from recorderd_hook.settings import HookSettings
 from recorderd_journal.hook_events import voucher
+from recorderd_journal.providers.calls import Answer
+from recorderd_journal.providers.kept import folder_id
 from recorderd_net import logs
 
 _POLL_SECONDS = 0.5
@@ -39,6 +42,19 @@ class Channels(NamedTuple):
     daemon: socket.socket  # only held open
     reports: socket.socket
     spool: int
+
+
+class _RunsJournals(JournalSink):
+    """Without the calls that a wrapped client has put in the same folder. A project can set a runtime's headers."""
+
+    def begin(self, call: Call) -> None:
+        said = call.origin.journaled_in
+        if not said or said != folder_id(self._trace_dir) or runtime_of(call.request, call.origin.runtime):
+            super().begin(call)
+
+    def end(self, call: Call, answer: Answer) -> None:
+        if call in self._in_flight:
+            super().end(call, answer)
 
 
 def serve(routing: Routing, token: str, channels: Channels, hooks: HookSettings, name: str) -> None:
@@ -78,9 +94,9 @@ def upstreams_of(routing: Routing) -> dict[str, Upstream]:
     }
 
 
-def _journal_sink(hooks: HookSettings, name: str) -> JournalSink:
+def _journal_sink(hooks: HookSettings, name: str) -> Sink:
     session_of = partial(_geminis_session, hooks.hook_dir)
-    return JournalSink(
+    return _RunsJournals(
         hooks.journal,
         name=name,
         project=os.path.realpath(hooks.project_dir),

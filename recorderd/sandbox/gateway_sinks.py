@@ -14,10 +14,11 @@ from recorderd_durable import files
 from recorderd_durable.outbox import Outbox
 from recorderd_durable.unix_socket import at_address
 from recorderd_format.fingerprint import Fingerprinter
-from recorderd_gateway.journaling import JournalSink
+from recorderd_gateway.journaling import JournalSink, Vouch
 from recorderd_gateway.reporting import ReportingSink
 from recorderd_gateway.sinks import Call, Sink
 from recorderd_journal.folder import RULES
+from recorderd_journal.providers.calls import Answer
 from recorderd_journal.rules import read_rules
 
 _DRAIN_SECONDS = 2
@@ -47,11 +48,15 @@ class SandboxSinks:
         self._control = control
         self._request = msgspec.json.encode({"op": "observe", "name": sandbox.name, "id": sandbox.id}) + b"\n"
         self.sinks: list[Sink] = []
-        if sandbox.journal:
-            self.sinks.append(_BoundedJournals(folder.journals / sandbox.journal, sandbox))
+        if sandbox.journal:  # first, so that its last head is reported before the other closes
+            self.sinks.append(_BoundedJournals(folder.journals / sandbox.journal, sandbox, self._vouch))
         self._spool = os.open(folder.spools / sandbox.id, os.O_RDWR | os.O_CREAT, 0o600)
         fingerprinter = Fingerprinter(bytes.fromhex(sandbox.fingerprint_key), single=single)
-        self.sinks.append(ReportingSink(Outbox(self._spool, self._connect(), self._connect), fingerprinter, upstreams))
+        self._reporting = ReportingSink(Outbox(self._spool, self._connect(), self._connect), fingerprinter, upstreams)
+        self.sinks.append(self._reporting)
+
+    def _vouch(self, session: str, head: Mapping[str, object]) -> None:
+        self._reporting.vouch(session, head)
 
     def release(self) -> None:
         """Once the sinks are closed. It blocks: after the daemon's restart, the last reports may still be to send."""
@@ -72,13 +77,13 @@ class SandboxSinks:
 class _BoundedJournals(JournalSink):
     """Within the sandbox's `max_bytes`, so that no agent can fill the disk that its neighbours' journals are on."""
 
-    def __init__(self, folder: Path, sandbox: Served) -> None:
+    def __init__(self, folder: Path, sandbox: Served, vouch: Vouch) -> None:
         if not folder.exists():
             read_rules(folder.parent)  # a bad file is refused now, and not at each call
             files.make_dir(folder)
             with suppress(FileNotFoundError):
                 files.replace(folder / RULES, folder.with_name(RULES).read_bytes())
-        super().__init__(folder, name=sandbox.name, project=sandbox.root or "")
+        super().__init__(folder, name=sandbox.name, project=sandbox.root or "", vouch=vouch)
         self._folder, self._most = folder, sandbox.max_bytes
         self._unmeasured = self._room = 0
 
@@ -86,6 +91,13 @@ class _BoundedJournals(JournalSink):
         if self._is_full(len(call.body)):
             raise OSError(errno.EDQUOT, "the sandbox's journals have reached its max_bytes")
         super().begin(call)
+
+    def end(self, call: Call, answer: Answer) -> None:
+        """Vouches at the end of each turn too, as hooks do: the gateway may be killed long before the sandbox ends."""
+        session, journal, _ = self._in_flight[call]
+        super().end(call, answer)
+        if answer.complete and not answer.tool_calls and (head := journal.head()):
+            self._vouch(session, head)
 
     def gap(self, why: str) -> None:
         if not self._is_full(0):

@@ -45,7 +45,8 @@ def test_calls_that_claude_code_rejects_or_normalises_are_no_alarm(machine):
     boundary = found.boundary.files[0]
     steps = json.loads(recorderd("show", boundary, "--journal", machine.data / "journal", "--json").stdout)["steps"]
     proofs = Counter((step["event"], value["proof"]) for step in steps for value in step.get("values", ()))
-    assert proofs == {(names.MODEL_CALL, "proven"): 2 * len(done.received), (names.TOOL_ISSUED, "proven"): 9}
+    of_tools = {(names.TOOL_ISSUED, "proven"): 9, (names.TOOL_RETURNED, "proven"): 9}
+    assert proofs == {(names.MODEL_CALL, "proven"): 2 * len(done.received), **of_tools}
     [seq] = [line["seq"] for line in lines_of(Path(boundary)) if line.get("tool", {}).get("name") == "Write"]
     revealed = recorderd("reveal", boundary, "--seq", seq, "--journal", machine.data / "journal", "--json")
     assert revealed.returncode == 0 and "a  " in revealed.stdout, revealed

@@ -1,6 +1,7 @@
 """The real runtimes and a plain script behind the gateway of `recorderd run`."""
 
 import json
+import re
 import sys
 import uuid
 
@@ -12,7 +13,7 @@ from tests.install.sessions import START, bash, claude, one_call, prompt
 from tests.journal.runs import their_harness
 from tests.support import recorderd
 from tests.support.daemon import lines_of
-from tests.support.machine import PROJECT
+from tests.support.machine import PROJECT, Machine
 
 RUN = ("recorderd", "run", "--journal", "--")
 NOWHERE = "http://127.0.0.1:9"  # inside the machine, where nothing listens there
@@ -54,12 +55,20 @@ def assert_kept(machine, received):
     return journal
 
 
+def outcome(machine, done):
+    """What a runtime printed, asked for and left. Parallel calls end in any order, and ids and times vary."""
+    said = [line for line in done.stderr.splitlines() if not line.startswith(("recorderd:", "hook: "))]
+    said = sorted(re.sub(r"[0-9a-f-]*\d[0-9a-f-]*", "N", line) for line in said)
+    left = {path.name: path.read_bytes() for path in (machine.home / "project").iterdir() if path.is_file()}
+    return done.stdout, said, [request["path"] for request in done.received], left
+
+
 def verified(machine):
     return recorderd("verify", machine.data / "records")
 
 
 @pytest.mark.parametrize("runtime", START)
-def test_each_request_of_a_runtime_comes_back_from_the_journal_that_has_its_hook_events(machine, runtime):
+def test_each_request_of_a_runtime_comes_back_from_the_journal_that_has_its_hook_events(machine, runtime, folder):
     if runtime == "gemini":
         machine.run("recorderd", "install", "gemini")
     proxies = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy"), NOWHERE)
@@ -67,6 +76,9 @@ def test_each_request_of_a_runtime_comes_back_from_the_journal_that_has_its_hook
     done = machine.run(*RUN, *START[runtime]("full"), scripts=SCRIPTS[runtime], env=proxies)
 
     assert done.stdout.strip() == SCRIPTS[runtime]["full"][-1]
+    (folder / "bare").mkdir()
+    with Machine(folder / "bare") as bare:
+        assert outcome(machine, done) == outcome(bare, bare.run(*START[runtime]("full"), scripts=SCRIPTS[runtime]))
     journal = assert_kept(machine, done.received)
     assert of_type(journal, "tool_call")
     assert not of_type(journal, "context_compaction") + of_type(journal, "context_rewound")

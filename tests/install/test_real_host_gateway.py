@@ -22,10 +22,11 @@ recorderd sandbox open job --journal --root "$PWD" | sed s/:8789/:9/ >/tmp/job.e
 recorderd sandbox close job --json
 kill $(jobs -p); wait
 """
+STEPS = [[bash("echo in-a-sandbox")], [bash("echo no; false")], [("Glob", {"pattern": "*.txt"})], "Done."]
 
 
 def test_the_owner_reveals_a_sandboxed_agent_s_command_from_the_gateway_s_journal(machine):
-    done = machine.run("bash", "-c", IN_A_SANDBOX, scripts={"one": [[bash("echo in-a-sandbox")], "Done."]})
+    done = machine.run("bash", "-c", IN_A_SANDBOX, scripts={"one": STEPS})
 
     closed = json.loads(done.stdout.replace(sessions.HOME, str(machine.home)))
     record, folder = closed["records"][0]["file"], closed["gateway_journal"]
@@ -33,7 +34,30 @@ def test_the_owner_reveals_a_sandboxed_agent_s_command_from_the_gateway_s_journa
     calls = [event["seq"] for event in read_events(journal) if event["type"] == "model_call"]
     assert [materialize(journal, seq).state.body() for seq in calls] == [each["body"] for each in done.received] != []
     checked = recorderd("verify", record)
-    assert checked.returncode == 0, checked.stdout
-    [seq] = [line["seq"] for line in lines_of(Path(record)) if line["event"] == "PreToolUse"]
+    assert checked.returncode == 0 and "Sensor gateway: model calls\n" in checked.stdout, checked.stdout
+    [seq, _, _] = [line["seq"] for line in lines_of(Path(record)) if line["event"] == "PreToolUse"]
     revealed = recorderd("reveal", record, "--seq", seq, "--journal", folder)
     assert revealed.returncode == 0 and "echo in-a-sandbox" in revealed.stdout, revealed.stderr
+
+    def proven(path):
+        steps = json.loads(recorderd("show", path, "--journal", folder, "--json").stdout)["steps"]
+        return [(v["field"], v["value"]) for step in steps for v in step.get("values", ()) if v["proof"] == "proven"]
+
+    values, boundary = proven(record), closed["records"][-1]["file"]
+    assert {("prompt", sessions.prompt("one")), ("error", "Exit code 1\nno"), ("last_message", "Done.")} <= {
+        each for each in values if isinstance(each[1], str)
+    }
+    assert [value["stdout"] for field, value in values if field == "response"] == ["in-a-sandbox"]
+    assert ("response", "sub/notes.txt") in proven(boundary)
+    glob = max(line["seq"] for line in lines_of(Path(record)) if line["event"] == "PostToolUse")
+    assert (
+        Path(boundary).stem
+        in recorderd("reveal", record, "--seq", glob, "--field", "response", "--journal", folder).stdout
+    )
+
+    def vouched():
+        return json.loads(recorderd("journal", "trace", journal, "--verify", "--record", record, "--json").stdout)
+
+    assert vouched()["ok"] and vouched()["record"]["vouched"] == len(read_events(journal))
+    journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:-1]))
+    assert not vouched()["ok"]

@@ -69,6 +69,26 @@ def test_a_run_within_a_run_keeps_its_own_calls_and_each_is_kept_once(upstream):
     ]
 
 
+WRAPPED = """
+import openai, recorderd
+ask = lambda client: client.chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "Hello"}])
+client = openai.OpenAI(api_key="dummy")
+with recorderd.Journal("here", input="Hello") as here, recorderd.Journal("there", input="", trace_dir="t") as there:
+    ask(here.wrap(client))
+    ask(there.wrap(client))
+    ask(client)
+"""
+
+
+def test_a_call_that_a_wrapped_client_journals_is_kept_and_priced_once(upstream):
+    done = recorderd("run", "--journal", sys.executable, "-c", WRAPPED)
+    assert "3 model calls" in done.stderr, done.stderr
+    assert sorted(map(calls_in, journals())) == [1, 2]
+    projects = json.loads(recorderd("journal", "costs", "--json").stdout)["projects"]
+    assert sum(project["input_tokens"] for project in projects) == 30
+    assert not [name for request in upstream.received for name in request["headers"] if "recorderd" in name.lower()]
+
+
 def test_a_process_that_outlives_the_command_is_relayed_until_it_ends(folder):
     os.mkfifo(folder / "go")
     later = f"(read _ < go; {CALL}) > later 2>&1 < /dev/null &"

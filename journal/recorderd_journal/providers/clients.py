@@ -16,6 +16,7 @@ from recorderd_journal.failsafe import never_raises
 from recorderd_journal.providers.apis import codec_for, read_request
 from recorderd_journal.providers.callers import WAITING, current_caller
 from recorderd_journal.providers.exchange import Begin, Exchange
+from recorderd_journal.providers.kept import headers_for
 from recorderd_journal.reader import loads
 from recorderd_journal.values import encode
 
@@ -73,6 +74,8 @@ class _Attempts:
                 self._exchange.abandon()
             self._body, self._exchange = request.content, None
             self._exchange = self._begin(read_request(codec, loads(self._body), url, request.headers))
+        if codec and self._exchange:
+            request.headers.update(headers_for(url, self._exchange.trace_dir))
 
     @never_raises
     def received(self, response: Any) -> None:
@@ -159,7 +162,10 @@ def _wrap_genai(client: Any, begin: Begin) -> Any:
     @never_raises
     def sending(request: Any) -> Exchange | None:
         codec = codec_for(request.method, request.url)
-        return begin(read_request(codec, loads(encode(request.data)), request.url)) if codec else None
+        exchange = begin(read_request(codec, loads(encode(request.data)), request.url)) if codec else None
+        if exchange and (ours := headers_for(request.url, exchange.trace_dir)):
+            request.headers = {**request.headers, **ours}  # which may be the client's own
+        return exchange
 
     def _request(self: Any, http_request: Any, *args: Any, **kwargs: Any) -> Any:
         exchange = sending(http_request)

@@ -7,9 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from recorderd.audit.disclosure import conversation_values
 from recorderd.audit.disclosure.document import fingerprint_keys
 from recorderd.audit.disclosure.pruned_journals import PrunedJournals
 from recorderd.audit.verify.demands import Demands
+from recorderd.audit.verify.linked import LinkedVerifier
 from recorderd.audit.verify.reading import read_lines
 from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.verifier import verify_record
@@ -71,6 +73,7 @@ class JournalValues:
                 for event, value in snapshot_events.statements(entry.payload):
                     self._groups[_group(event, "", "event_fields")][canonical(value)] = JournalValue(value, False)
         self.chain = reader.chain
+        self._in_conversation: dict[bytes, dict[str, Any]] = {}  # by key, and then by fingerprint
 
     @cached_property
     def _pruned(self) -> PrunedJournals:
@@ -105,6 +108,9 @@ class JournalValues:
             self._by_fingerprint[group, key] = index
         index = self._by_fingerprint[group, key]
         expected = line.get("fp_cwd") if field == "cwd" else line.get("fp", {}).get(field)
+        if expected and expected not in index and field in conversation_values.FIELDS:
+            if (not index or group[0] == _ISSUED) and expected in (known := self._conversation(key)):
+                return "checked", known[expected]
         if not expected or not index:
             return "missing", None
         if expected in index:
@@ -117,6 +123,12 @@ class JournalValues:
         # edit breaks the chain, or else the next `JournalHead`.
         is_this_event = group[0] == line.get("event") and (group[1] or group[0] == names.JOURNAL_HEAD)
         return ("mismatch", index[""].value) if is_this_event or not self.chain.ok else ("missing", None)
+
+    def _conversation(self, key: bytes) -> dict[str, Any]:
+        if key not in self._in_conversation:
+            values = conversation_values.candidates(self.path)
+            self._in_conversation[key] = {found: value for value in values for found in fingerprints_of(key, value)}
+        return self._in_conversation[key]
 
     def _candidates(self, line: Line, field: str) -> tuple[tuple[str, str, str], dict[bytes, JournalValue]]:
         event, call = line.get("event", ""), line.get("tool", {}).get("use_id")
@@ -202,14 +214,22 @@ def check_binding(
         raise BadData(f"{record} fails at {failure.gate}, so it vouches for nothing: {failure.why}")
     lines = read_lines(str(record), storage)
     opening = next(lines)
-    run_id = run_id_of_session(opening["session"])
+    is_boundary = opening["session"].startswith(names.BOUNDARY_PREFIX)
+    run_id = (run_id_of(journal) or journal.stem) if is_boundary else run_id_of_session(opening["session"])
     if run_id not in (journal.stem, run_id_of(journal)):
         raise BadData(f"{record} is of the session {opening['session']}, and the journal of {run_id_of(journal)}")
     heads: dict[str, Line] = {}
     for line in lines:
         if line["event"] == names.JOURNAL_HEAD and (expected := line.get("fp", {}).get("event_fields")):
-            heads.setdefault(expected, {"seq": line["seq"], "t": line["t"]})
+            if not is_boundary or line.get("labels", {}).get(names.JOURNAL_RUN) == run_id:
+                heads.setdefault(expected, {"seq": line["seq"], "t": line["t"]})
     if not heads:
+        if is_boundary:
+            raise BadData(f"{record} has no JournalHead for the journal of {run_id}")
+        if {names.SANDBOX_ID, names.BOUNDARY} <= verdict.summary.labels.keys():  # its gateway's heads are there
+            boundary = LinkedVerifier(Demands(keys=keys), storage).verify(str(record)).boundary
+            if boundary and boundary.gateway:
+                return check_binding(journal, boundary.files[-1], keys, key_file, storage)
         raise BadData(f"{record} has no JournalHead, so it vouches for no journal; the first is made at a Stop")
     owners_keys = fingerprint_keys(str(record), key_file, None, storage)
 

@@ -8,6 +8,7 @@ from recorderd.audit.disclosure.document import Disclosure
 from recorderd.audit.disclosure.values import ProofStatus, ValuesFromJournal
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.storage import FOLDERS, Storage
+from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_format.fingerprint import key_that_proves
 
@@ -36,6 +37,9 @@ def reveal_value(
         value = ValuesFromJournal(source, verdict.summary.session, keys).value(line, field)
         if not value or value.proof is ProofStatus.NOT_CHECKABLE:
             why = f"the journal has {'redacted' if value else 'nothing for'} {what}"
+            linked = verdict.summary.labels.get(names.BOUNDARY)
+            if linked and not value and line.event == names.POST_TOOL_USE:
+                why += f". Behind a gateway, {linked} has a line for what the model was given"
             return RevealResult(verdict, "not checkable", why)
         source = [value.value] if value.proof is ProofStatus.PROVEN else []
     for reading, key in product(source or (), keys):

@@ -41,8 +41,8 @@ _CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_H
 # Under these, another base URL keeps it from starting, or from fetching the organization's policy.
 _POLICIES = ("allowedProviders", "forceLoginGatewayUrl", "forceLoginOrgUUID", "forceRemoteSettingsRefresh")
 _TURNED_OFF = (
-    "behind a gateway, Claude Code turns off Remote Control, Artifacts, the fetching of an organization's settings, "
-    "and tool search (unless ENABLE_TOOL_SEARCH=true); --no-gateway keeps them"
+    "behind a gateway, Claude Code turns off Remote Control, Artifacts and the fetching of an organization's "
+    "settings; --no-gateway keeps them"
 )
 _SHELL_PREAMBLE = "CLAUDE_ENV_FILE"  # a script that it runs before each shell command
 _RUNTIME = ClaudeCode()
