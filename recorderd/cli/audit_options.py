@@ -34,7 +34,9 @@ from recorderd.cli.options import (
 from recorderd.datadir.layout import DataFolder
 from recorderd.datadir.projects import repository_here
 from recorderd.fleet.index.filters import SessionFilter
+from recorderd_format import spans
 from recorderd_format.errors import BadData
+from recorderd_format.lines import format_time
 from recorderd_format.spans import Span
 from recorderd_format.successions import RecorderIdentity
 
@@ -238,6 +240,8 @@ def demand_flags() -> list[str]:
     for option in context.command.params:
         given = context.params[option.name] if option.name in shared else None
         if given is not None and context.get_parameter_source(option.name) is not ParameterSource.DEFAULT:
+            if option.name in ("since", "until"):  # "yesterday" would mean another day to whoever repeats it
+                given = given if "-" in given else format_time(spans.span(given, given)[option.name == "until"] or 0)
             for value in given if option.multiple else [given]:
                 flags += option.opts[:1] if value is True else [option.opts[0], without_password(str(value))]
     return flags

@@ -1,6 +1,7 @@
 """Times as a person types and reads them."""
 
 import json
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -9,7 +10,8 @@ from recorderd_format import spans
 from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time, now_ms, parse_time
 from tests.everyday.support import BERLIN, keep, rows
-from tests.support.forger import Forger
+from tests.support.forger import RECORDER, WITNESS, Forger
+from tests.support.processes import free_port
 
 SANTIAGO = "<-04>4<-03>,M9.1.6/24,M4.1.6/24"  # changes its clocks at midnight
 HOUR = 3_600_000
@@ -72,3 +74,11 @@ def test_text_has_local_time_with_its_zone_and_json_has_utc(cli, zone, folder):
     assert rows(cli("ls", "--json"))["second"]["started"].startswith("2027-10-31T01:30")
     zone("<+0545>-5:45")
     assert " +0545 " in cli("journal", "search", "go").stdout
+
+
+def test_a_reports_command_to_check_again_has_fixed_times(cli, folder):
+    keep(Forger().work())
+    nobody = f"http://127.0.0.1:{free_port()}"
+    asked = "--ask-witness", nobody, "--key", RECORDER.public_key, "--witness-key", WITNESS.public_key
+    cli("report", folder / "state/recorderd", *asked, "--since", "yesterday", "-o", folder / "page.html")
+    assert re.search(r"--since [-\d]{10}T[:\d]{8}\.000Z", (folder / "page.html").read_text())
