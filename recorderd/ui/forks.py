@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 from recorderd.audit.disclosure.journal_binding import session_of
 from recorderd.audit.transcript.entries import Window
-from recorderd.audit.transcript.shapes import mapping
 from recorderd.audit.transcript.transcript import Transcript
-from recorderd.ui.session import Row, Session, address_of
+from recorderd.ui.session import Row, Session, address_of, lineage_in
 from recorderd.ui.urls import Address, NotFound
 from recorderd_format import limits
 from recorderd_journal.differences import Difference
 from recorderd_journal.index.queries import RunIndex
-from recorderd_journal.reader import JournalReader, run_id_of
+from recorderd_journal.reader import run_id_of
 
 
 class Side(NamedTuple):
@@ -20,11 +19,6 @@ class Side(NamedTuple):
     transcript: Transcript
     window: Window
     parts_at: int | None  # the position of the first thing that the other side did not do
-
-
-def lineage_in(journal: Path) -> dict[str, Any]:
-    """What a fork's journal says of its parent. Empty for any other."""
-    return dict(mapping(next((event.payload for event in JournalReader(journal)), {}).get("lineage")))
 
 
 def forks_page(session: Session, address: Address) -> dict[str, Any]:
@@ -36,6 +30,7 @@ def forks_page(session: Session, address: Address) -> dict[str, Any]:
         by_id = {node["run_id"]: node for node in family if node["run_id"]}
         for run_id, node in by_id.items():
             node["row"] = row = next(iter(view.records_of(session_of(run_id))), None)
+            session.library.shows(view, *([row["file"]] if row else ()))
             node["link"] = row and address_of(view, row).link()
             node["journal"] = (index.get_run(run_id) or {}).get("trace_path")
     readable = {run_id for run_id, node in by_id.items() if node["row"] and node["journal"]}
@@ -55,8 +50,12 @@ def _side_by_side(session: Session, parent: Row, arm: Row, page: int) -> dict[st
     after = lineage_in(Path(arm["journal"])).get("after_seq")
 
     def side(node: Row, from_seq: int, first_difference: Row | None) -> tuple[Side, int]:
-        one = Session(session.library, session.view, session.recent, node["row"], Path(node["journal"]))
-        start = (transcript := one.transcript()).position_in_journal(from_seq)
+        for file in session.view.generations_of(node["row"]["file"]):  # a resumed session has several records
+            one = Session(
+                session.library, session.view, session.recent, session.view.session(file), Path(node["journal"])
+            )
+            if (start := (transcript := one.transcript()).position_in_journal(from_seq)) < len(transcript):
+                break
         parts_at = transcript.position_in_journal(first_difference["seq"]) if first_difference else None
         return Side(one, transcript, one.window(transcript, start + (page - 1) * size, size), parts_at), start
 

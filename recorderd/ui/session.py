@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from recorderd.audit.render.sentences import with_remarks
 from recorderd.audit.transcript.entries import Window
+from recorderd.audit.transcript.shapes import mapping
 from recorderd.audit.transcript.transcript import SessionJournal, Transcript, find_journal
 from recorderd.fleet.index.stamps import stamp_of
 from recorderd.fleet.index.view import View
@@ -17,6 +18,7 @@ from recorderd.ui.urls import Address, NotFound, copy_name, session_address
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.lines import now_ms, parse_time
+from recorderd_journal.reader import JournalReader
 
 T = TypeVar("T")
 Row = dict[str, Any]  # as the index gives it
@@ -104,6 +106,11 @@ class Session:
 
 def address_of(view: View, row: Row) -> Address:
     return session_address(row, is_ambiguous=view.copies_of(row["session"] or "") > 1)
+
+
+def lineage_in(journal: Path) -> dict[str, Any]:
+    """What a fork's journal says of its parent. Empty for any other."""
+    return dict(mapping(next((event.payload for event in JournalReader(journal)), {}).get("lineage")))
 
 
 def is_live(row: Row) -> bool:

@@ -1,16 +1,14 @@
 """A session's transcript, changes and evidence."""
 
-from collections.abc import Callable
 from contextlib import closing, nullcontext
 from typing import Any
 
 from recorderd.audit.collection.placement import Placement
 from recorderd.audit.disclosure.snapshot_binding import SnapshotBinding
 from recorderd.audit.render.report import RecordSection
-from recorderd.audit.transcript.entries import Block, Proof
+from recorderd.audit.transcript.entries import Block, Proof, TranscriptEntry
 from recorderd.audit.transcript.file_changes import changes_in
 from recorderd.audit.transcript.transcript import Transcript
-from recorderd.audit.verify.timeline import Step
 from recorderd.ui.session import Session
 from recorderd.ui.urls import Address, NotFound
 from recorderd_format import limits
@@ -51,22 +49,23 @@ def transcript_page(session: Session, address: Address, *, is_poll: bool) -> dic
     }
 
 
-def _notable(session: Session, transcript: Transcript) -> dict[str, tuple[int, list[tuple[Step, int]]]]:
-    """The calls that a reader looks for first: how many there are, and the first few with their positions."""
-    during: set[int] = set()
-    if session.verdict.observed_outside:
-        seen = session.view.observations(session.file, 0, session.verdict.entries)
-        during = {seq for seq, placed in seen if placed.recorded.outside}
-    tests: dict[str, Callable[[Step], object]] = {
-        "outside": lambda step: step.outside or step.seq in during,
-        "failed": lambda step: step.is_tool and step.result == "failed",
-        "no outcome": lambda step: step.is_call and not step.outcome,
+def _notable(session: Session, transcript: Transcript) -> dict[str, tuple[int, list[TranscriptEntry]]]:
+    """What a reader looks for first: how many entries there are of each kind, and the first few."""
+    seen = (
+        session.view.observations(session.file, 0, session.verdict.entries) if session.verdict.observed_outside else ()
+    )
+    calls = [step for step in transcript.steps if step.is_tool]
+    seqs = {
+        "outside": [*(step.seq for step in calls if step.outside), *(seq for seq, one in seen if one.recorded.outside)],
+        "failed": [step.seq for step in calls if step.result == "failed"],
+        "without outcome": [step.seq for step in calls if step.result == "no outcome"],
     }
-    found = {name: [*filter(test, transcript.steps)] for name, test in tests.items()}
+    found = {name: set(map(transcript.position_of, of_kind)) for name, of_kind in seqs.items()}
+    found["failed"].update(transcript.positions_of("error"))
     return {
-        name: (len(steps), [(step, transcript.position_of(step.seq)) for step in steps[:_LISTED]])
-        for name, steps in found.items()
-        if steps
+        name: (len(positions), [*map(transcript.heading, sorted(positions)[:_LISTED])])
+        for name, positions in found.items()
+        if positions
     }
 
 

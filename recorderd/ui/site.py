@@ -8,16 +8,17 @@ from typing import Any
 import jinja2
 
 from recorderd.audit.disclosure.journal_binding import session_of
+from recorderd.audit.packs.stores import is_url
 from recorderd.audit.render import pages
 from recorderd.fleet.index.update import Progress
 from recorderd.fleet.index.view import View
 from recorderd.ui import filters, words
 from recorderd.ui.charts import charts
 from recorderd.ui.commands import Commands
-from recorderd.ui.forks import forks_page, lineage_in
+from recorderd.ui.forks import forks_page
 from recorderd.ui.library import Library
 from recorderd.ui.protocol import Page, Question, Settings
-from recorderd.ui.session import Recent, Session, address_of
+from recorderd.ui.session import Recent, Session, address_of, lineage_in
 from recorderd.ui.session_list import session_list
 from recorderd.ui.session_views import changes_page, entry_page, evidence_page, transcript_page
 from recorderd.ui.urls import Address, NotFound, session_named
@@ -26,6 +27,7 @@ from recorderd_format.errors import BadData, RecorderdError
 _SESSION = re.compile(r"/sessions/([^/]+)(?:/(changes|evidence|forks))?")
 _OVERVIEWS = {"/": ("sessions.html", session_list), "/charts": ("charts.html", charts)}
 _POLL_SECONDS = 1.5
+_SLOWEST_POLL_SECONDS = 30  # also for a store, which bills each listing
 _POLLS_APART = 4  # times as long as one takes, so that an open page leaves the machine mostly idle
 
 
@@ -49,7 +51,8 @@ class Site:
                 traceback.print_exc()
             html, poll_seconds = self._render("error.html", status=status, why=str(error) or repr(error)), None
         if poll_seconds is None:
-            poll_seconds = min(max(_POLL_SECONDS, _POLLS_APART * (time.monotonic() - started)), 30)
+            least = _SLOWEST_POLL_SECONDS if is_url(self._library.settings.source) else _POLL_SECONDS
+            poll_seconds = min(max(least, _POLLS_APART * (time.monotonic() - started)), _SLOWEST_POLL_SECONDS)
         return Page(status, html, poll_seconds)
 
     def _view(self, address: Address, is_poll: bool) -> tuple[str, float | None]:
@@ -104,6 +107,8 @@ def _related(session: Session) -> list[tuple[str, dict[str, Any]]]:
     found += [
         (f"Part {n} of this session", view.session(file)) for n, file in enumerate(files, 1) if file != session.file
     ]
+    if session.verdict.is_boundary and (run := session.verdict.boundary):
+        found += [(f"Its session {name}", row) for name in run.sessions for row in view.records_of(name)[:1]]
     if session.journal and isinstance(parent := lineage_in(session.journal.path).get("parent_run_id"), str):
         found += [(f"A fork of {parent[:8]}", row) for row in view.records_of(session_of(parent))[:1]]
     return found

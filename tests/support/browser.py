@@ -19,12 +19,16 @@ class Browser:
         self._chromium = self._playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
     def open(self, path, **options):
-        page, self.requests, self.complaints = self._chromium.new_page(offline=True, **options), [], []
+        page = self.new_page(offline=True, **options)
+        page.goto(path.as_uri())
+        assert (self.requests, self.complaints) == ([path.as_uri()], [])
+        return page
+
+    def new_page(self, **options):
+        page, self.requests, self.complaints = self._chromium.new_page(**options), [], []
         page.on("request", lambda request: self.requests.append(request.url))
         page.on("console", lambda message: self.complaints.append(message.text))
         page.on("pageerror", lambda error: self.complaints.append(str(error)))
-        page.goto(path.as_uri())
-        assert (self.requests, self.complaints) == ([path.as_uri()], [])
         return page
 
     def stop(self):

@@ -14,7 +14,7 @@ from recorderd.audit.disclosure.document import fingerprint_keys
 from recorderd.audit.disclosure.journal_binding import journal_of
 from recorderd.audit.transcript.contents import Contents
 from recorderd.audit.transcript.cost import Cost
-from recorderd.audit.transcript.entries import TranscriptEntry, TranscriptTurn, Window
+from recorderd.audit.transcript.entries import Kind, TranscriptEntry, TranscriptTurn, Window
 from recorderd.audit.transcript.journal_lines import JournalLines
 from recorderd.audit.transcript.journal_map import JournalMap
 from recorderd.audit.transcript.outline import Outline
@@ -113,6 +113,13 @@ class Transcript:
     def journal_seq(self, position: int) -> int | None:
         row = self._outline.rows[position]
         return row.line if row.parts else None
+
+    def positions_of(self, kind: Kind) -> list[int]:
+        return [position for position, row in enumerate(self._outline.rows) if row.kind == kind]
+
+    def heading(self, position: int) -> TranscriptEntry:
+        """The entry without its blocks, children and observations."""
+        return self._entry(position, continued=True)
 
     def window(
         self,

@@ -80,6 +80,7 @@ function show(html, how, view) {
   shown = view;
   for (const controls of fresh.querySelectorAll(".transcript-controls")) controls.hidden = false;
   for (const side of fresh.querySelectorAll("[data-differs]")) fresh.getElementById(side.dataset.differs)?.classList.add("differs");
+  for (const fold of fresh.querySelectorAll("details[open]")) fold.dataset.unfolded = "";
   fresh.querySelector("[data-alone] details")?.setAttribute("open", "");
   if (how === "page") main.replaceChildren(fresh);
   else morph(main, fresh);

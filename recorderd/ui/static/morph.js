@@ -26,6 +26,7 @@ function update(old, fresh) {
     old.data = fresh.data;
     return;
   }
+  if ("unfolded" in fresh.dataset && !("unfolded" in old.dataset)) old.open = true; // such as a call that has now failed
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     if (name === "open") continue;
     if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
