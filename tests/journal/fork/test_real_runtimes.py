@@ -138,7 +138,7 @@ def test_the_walk_through_does_what_it_says(folder):
         done = machine.run("bash", "-ec", script, scripts={"notes": answers})
     for (command, _, shown), printed in zip(steps, done.stdout.split(f"{NEXT}\n")[:-1], strict=True):
         pattern = re.escape(squeezed(shown)).replace("…", ".+?")
-        assert re.fullmatch(pattern, squeezed(printed), re.DOTALL), (command, printed)
+        assert re.fullmatch(pattern, squeezed(printed), re.DOTALL), f"{command}\n{printed}"
 
 
 def test_an_observed_arm_of_a_compacted_session_from_installed_hooks_is_judged_as_its_parent_was(folder, public_bin):
