@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     StrPath = str | os.PathLike[str]
 
 
+_MANY_FILES = 1000
+
+
 def sync_path(path: StrPath) -> None:
     """For a folder this makes its entries durable: a synced file that is new can still vanish without it."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -109,7 +112,10 @@ def is_draft(name: str) -> bool:
 
 def publish_dir(draft: StrPath, path: StrPath) -> None:
     """Move a finished folder into place. Fails if `path` is anything but missing or an empty folder."""
-    for folder, _, files in os.walk(draft, topdown=False):
+    found = list(os.walk(draft, topdown=False))
+    if sum(len(files) for _, _, files in found) > _MANY_FILES:
+        os.sync()  # after which each file's own sync has nothing to wait for, and only reports an error
+    for folder, _, files in found:
         for name in files:
             if not os.path.islink(file := os.path.join(folder, name)):
                 sync_path(file)

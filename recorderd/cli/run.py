@@ -1,6 +1,6 @@
 import dataclasses
 import os
-import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -33,6 +33,11 @@ def run(config: Config, journal: bool | None, gateway: bool | None, command: tup
     HIVE_RECORDER_SOCKET, as `recorderd-hook` and the Python API do. If the policy has a `boundary` section, the files,
     programs and connections of any command are observed too.
     """
+    exit_as(record(config, journal, gateway, command))
+
+
+def record(config: Config, journal: bool | None, gateway: bool | None, command: Sequence[str]) -> int:
+    """Returns the command's status, which is negative for a signal."""
     from recorderd.install.runtimes import installed_option
     from recorderd.run import supervisor
 
@@ -48,10 +53,10 @@ def run(config: Config, journal: bool | None, gateway: bool | None, command: tup
         result = supervisor.run(config, list(command), journal=journal_dir, gateway=relays, notify=notify)
     except supervisor.CannotStart as error:
         notify(str(error))
-        sys.exit(error.status)
+        return error.status
     for line in outcome_lines(result.records, result.missing):
         notify(line)
     tell_of_living(result.living_on)
     if not result.records and not result.missing:
         notify("nothing was recorded, since the command sent no event")
-    exit_as(result.status)
+    return result.status

@@ -10,6 +10,7 @@ HOSTS = ("**.localhost", "127.0.0.1", "0.0.0.0", "[::1]")
 # Memory, plans, skills and long tool results. A runtime's folder also holds its credentials, hooks and transcripts.
 _IN_RUNTIME_FOLDER = {
     ".claude": "CLAUDE.md agent-memory/ plans/ projects/*/memory/ projects/*/*/tool-results/ skills/ "
+    "projects/*/forks/*/tool-results/ "
     "!skills/**/SKILL.md",  # it can declare hooks for every project, and Claude Code loads it without a call
     ".codex": "AGENTS.md memories/ skills/",
     ".gemini": "GEMINI.md skills/ tmp/*/memory/ tmp/**/plans/ tmp/**/tool-outputs/",

@@ -4,14 +4,15 @@ import json
 import os
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from recorderd.api.resume import trusted_folders
-from recorderd.cli.foreground import notify
+from recorderd.cli.foreground import exit_as, notify
 from recorderd.cli.journal.tables import table
+from recorderd.cli.options import setting
 from recorderd.cli.printing import print_json, say, warn
 from recorderd.datadir.layout import DataFolder
 from recorderd_durable.paths import default_data_dir
@@ -21,6 +22,9 @@ from recorderd_journal.fork.sessions.create import fork_session, forks_folder
 from recorderd_journal.fork.sessions.points import SessionJournal
 from recorderd_journal.fork.sessions.resume import OpenFork
 from recorderd_journal.snapshots.left_out import SECRET
+
+if TYPE_CHECKING:
+    from recorderd.daemon.config import Config
 
 _NAMED = 8  # files in one sentence
 _PROMPT_CHARS = 40
@@ -68,7 +72,6 @@ def risk_of(fork: OpenFork) -> str:
 
 def resume(fork: OpenFork, command: tuple[str, ...], *, rewrite: bool) -> None:
     """The recorder starts where the command does, so it sees the same files. Any other command is not recorded."""
-    from recorderd.cli.run import run
     from recorderd.install.runtimes import started_by
     from recorderd_hook.settings import HookSettings
 
@@ -91,9 +94,24 @@ def resume(fork: OpenFork, command: tuple[str, ...], *, rewrite: bool) -> None:
     os.environ |= {"HIVE_JOURNAL": str(fork.trace_dir), "HIVE_PROJECT_DIR": str(top / fork.session.root)}
     if fork.has_run:
         notify("this fork has run before, so it goes on from where it was left")
-    with fork.running(words, top) as argv:
-        with run.make_context("run", [*pinned, "--journal", "--", *argv], click.get_current_context()) as context:
-            run.invoke(context)
+    _record(fork, words, top, pinned)
+
+
+def _record(fork: OpenFork, words: list[str], top: Path, options: list[str]) -> None:
+    """With the settings that `recorderd run` would find. It does not return."""
+    from recorderd.cli.recording import with_config
+    from recorderd.cli.run import record
+
+    @click.command()
+    @with_config
+    @setting("--gateway/--no-gateway", "HIVE_GATEWAY", "", default=None)
+    def run(config: "Config", gateway: bool | None) -> None:
+        with fork.running(words, top) as command:
+            status = record(config, True, gateway, command)
+        exit_as(status)
+
+    with run.make_context("resume", options, click.get_current_context()) as context:
+        run.invoke(context)
 
 
 def _enter(fork: OpenFork, *, rewrite: bool) -> Path:

@@ -134,6 +134,7 @@ def test_the_walk_through_does_what_it_says(folder):
     answers += ["The notes are sorted.", "They are tidy already."]
     with Machine(folder) as machine:
         machine.write("project/CLAUDE.md", "[script:notes]\n")
+        machine.write("project/.gitignore", ".env\n")
         machine.write("project/.env", "A=b\n")
         done = machine.run("bash", "-ec", script, scripts={"notes": answers})
     for (command, _, shown), printed in zip(steps, done.stdout.split(f"{NEXT}\n")[:-1], strict=True):
@@ -165,3 +166,29 @@ def test_an_observed_arm_of_a_compacted_session_from_installed_hooks_is_judged_a
     assert {"arm.txt", "sub.txt"} <= set(os.listdir(machine.home / FORKS / "arm/files"))
     assert {"arm.txt", "sub.txt"}.isdisjoint(os.listdir(machine.home / "project"))
     assert "first request not checked: no gateway recorded the parent's" in lineage
+
+
+def test_an_arm_with_rewritten_paths_is_forked_again_and_no_journal_holds_its_secret(folder):
+    secret, claude = "x9Kq2mVz7LpT4wRb", COMMANDS["claude"]
+    steps = [[bash(f"echo DB_PASSWORD={secret}; echo 1 > {PROJECT}/sub/one")], "Done."]
+    with Machine(folder) as machine:
+        user, sub = User(machine), f"{PROJECT}/sub"
+        user("recorderd", "run", "--journal", "--", *claude, prompt("one"), scripts={"one": steps}, cwd=sub)
+        arm = user.journal("fork", "last", "--name", "arm")
+        steps = [[bash(f"echo {secret} > two")], [bash("rm two")], "Done."]
+        done = user.resume("arm", "--rewrite-paths", "--", *claude, scripts={"one": steps})
+        seq = user.journal("fork", arm["session_id"], "--list")["fork_points"][1]["seq"]
+        user.journal("fork", arm["session_id"], "--at", seq, "--name", "next")
+        user.resume("next", "--", *claude, scripts={"one": [[bash(f"touch {arm['files']}/sub/three")], "Done."]})
+        tree = user.journal("lineage", "last")["tree"]
+    sent = str(conversation(done.received[0]))
+    assert secret in sent and f"{arm['files']}/sub/one" in sent and f"{PROJECT}/sub" not in sent
+    assert "that path is rewritten" in done.stderr
+    folders = ("project", f"{FORKS}/arm/files", f"{FORKS}/next/files")
+    listed = [" ".join(sorted(os.listdir(machine.home / top / "sub"))) for top in folders]
+    assert listed == ["notes.txt one", "notes.txt one", "notes.txt one three two"]
+    assert not any(secret in path.read_text() for path in machine.data.glob("journal/*.jsonl"))
+    checks = [node["diverged"]["first_request"] for node in tree[1:]]
+    assert [node["depth"] for node in tree] == [0, 1, 2]
+    assert [check["set_aside"] for check in checks] == [["the project's path", "redacted values"], ["redacted values"]]
+    assert [[one["new"] for one in check["differences"]] for check in checks] == [["Continue."]] * 2

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 from datetime import UTC, datetime
 
 import pytest
@@ -77,8 +78,8 @@ def test_a_fork_has_that_moments_history_and_shares_nothing_with_the_repository(
 
 def test_what_no_snapshot_holds_is_copied_as_it_is_now_or_listed(project, monkeypatch):
     project.sh(
-        "git init -q; printf '.venv\\n.env\\ncache\\nbig\\n' > .gitignore; echo old > .npmrc; git add .; git commit -qm a\n"
-        "mkdir -p .venv/bin cache big; echo A=1 > .env; echo new > .npmrc; touch cache/x; seq 9999 > big/x\n"
+        "git init -q; printf '.venv\\n.env\\ncache\\nbig\\n' > .gitignore; echo old > .npmrc; git add .\n"
+        "git commit -qm a; mkdir -p .venv/bin cache big; echo A=1 > .env; echo new > .npmrc; touch cache/x; seq 9999 > big/x\n"
         'mkfifo .venv/pipe; ln -s "$PWD/.gitignore" .venv/link; ln -s /nowhere .venv/dangling; echo 1 > .venv/bin/run'
     )
     (session := Transcribed(project)).call("true")
@@ -162,6 +163,7 @@ def test_a_refusal_says_why_and_leaves_no_fork(project):
     for options, why in [
         ({"name": "one"}, "exists"),
         ({"name": "../two"}, "cannot name a fork"),
+        ({"directory": project.root / "fork"}, "lies in the project"),
         ({"at": 0}, "before the first"),
         ({"model": "--bare"}, "cannot name a model"),
     ]:
@@ -188,6 +190,17 @@ def test_a_refusal_says_why_and_leaves_no_fork(project):
         session.fork()
     with pytest.raises(BadData, match="does not have the line"):
         opened(made)
+
+
+def test_a_runtime_that_a_signal_ends_leaves_no_transcript_among_the_users(project):
+    (session := Transcribed(project)).call("true")
+    made, claude = session.fork(), project.folder / "claude"
+    claude.write_text("#!/bin/sh\nkill -INT $$\n")
+    claude.chmod(0o755)
+    done = recorderd("journal", "resume", made.directory, "--trust", "--", claude, env={"HIVE_GATEWAY": "0"})
+    assert done.returncode == -signal.SIGINT, done.stderr
+    assert list((project.home / ".claude").rglob("*.jsonl")) == [session.transcript]
+    assert (made.directory / f".hiveloom/session/{made.session_id}.jsonl").exists()
 
 
 def test_retention_takes_the_parents_conversation_from_a_fork_and_leaves_its_files(project):

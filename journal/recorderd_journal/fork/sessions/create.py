@@ -76,7 +76,8 @@ def fork_session(
     session_id, prompt = _new_id(parent.runtime), parent.prompt_for(point, cut)
     rows = parent.transcripts.renamed(parent.rows[: cut.kept], parent.run_id, session_id)
     context = json.dumps({"transcript": rows, "prompt": prompt}).encode()
-    source = _source(parent, snapshot)
+    if target.is_relative_to(source := _source(parent, snapshot)):
+        raise BadData(f"{target} lies in the project, whose commits would take it in; choose another --dir")
 
     with atomic_dir(target) as draft:
         copy = ProjectCopy(snapshot, source, [*own, draft, target, forks_folder()], with_secrets=with_secrets)

@@ -43,13 +43,15 @@ def copy_history(snapshot: Snapshot, git_dir: Path, top: Path) -> None:
     if not snapshot.head:
         return
     refs = _refs_then(snapshot, theirs, git_dir)
-    refs[os.fsencode(f"refs/heads/{snapshot.branch}" if snapshot.branch else "HEAD")] = snapshot.head.encode()
+    current = f"refs/heads/{snapshot.branch}" if snapshot.branch else "HEAD"
+    refs.pop(os.fsencode(current), None)
     with tempfile.TemporaryDirectory(prefix="recorderd-") as scratch:
         Path(scratch, "objects").symlink_to(common / "objects")  # a list of alternates cannot hold every name
         borrowing = git_in(top, GIT_ALTERNATE_OBJECT_DIRECTORIES=f"{scratch}/objects")
-        wanted = b"".join(target + b"\n" for target in refs.values())
+        wanted = b"".join(target + b"\n" for target in (snapshot.head.encode(), *refs.values()))
         borrowing("pack-objects", "--quiet", "--revs", "--missing=allow-any", ".git/objects/pack/pack", given=wanted)
-    git("update-ref", "--no-deref", "--stdin", given=b"".join(b"update %b %b\n" % ref for ref in refs.items()))
+    git("update-ref", "--no-deref", current, snapshot.head)
+    git("update-ref", "--stdin", given=b"".join(b"update %b %b\n" % ref for ref in refs.items()))
     git("read-tree", "HEAD")
 
 

@@ -105,7 +105,7 @@ class OpenFork:
             raise BadData(f"the fork has run, and its transcript, {self._transcript}, is gone. {_ADVICE}")
         if self.is_rewritten:
             rows, prompt = rewritten([rows, prompt], path_rewriter(self.project, top))
-        place = self.transcripts.place_for(self.session.id, top / self.session.cwd, self._transcript)
+        place = self.transcripts.place_for(self.session.id, top / self.session.cwd)
         model = (self.fork_file.model_override or {}).get("model")
         model = model or (self.fork_file.parent_model or "").partition(":")[2]
         command = self.transcripts.command(command, Start(self.session.id, place, rows, prompt, is_mid_turn, model))

@@ -74,8 +74,8 @@ class Transcripts(ABC):
         """The rows of the session `old` that the session `new` starts with."""
 
     @abstractmethod
-    def place_for(self, session_id: str, cwd: Path, own: Path) -> Path:
-        """Where the runtime must find a transcript, to resume it in `cwd`. `own` is where the fork keeps it."""
+    def place_for(self, session_id: str, cwd: Path) -> Path:
+        """Where the runtime must find a transcript, to resume it in `cwd`."""
 
     @abstractmethod
     def command(self, words: list[str], start: Start) -> list[str]:

@@ -1,11 +1,13 @@
-"""Claude Code. It resumes from a file anywhere and goes on writing there, so its own folder needs no copy."""
+"""Claude Code. It resumes from a file that it is given, and goes on writing there."""
 
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from recorderd_journal.fork.sessions.runtimes.base import GO_ON, Row, Said, Start, Transcripts, blocks, text_of
 
+_FORKS = "forks"
 _LISTS = frozenset(
     "--add-dir --allowedTools --allowed-tools --betas --disallowedTools --disallowed-tools --file --mcp-config"
     " --tools".split()
@@ -24,7 +26,11 @@ class ClaudeTranscripts(Transcripts):
     )
 
     def files_of(self, session_id: str) -> list[Path]:
-        return list(self.folder().glob(f"projects/*/{session_id}.jsonl"))
+        return [
+            path
+            for place in ("*", f"*/{_FORKS}")
+            for path in self.folder().glob(f"projects/{place}/{session_id}.jsonl")
+        ]
 
     def said(self, row: Row) -> Said | None:
         message = row.get("message")
@@ -43,8 +49,9 @@ class ClaudeTranscripts(Transcripts):
         kept = [{**row, "sessionId": new} for row in rows if "uuid" in row and not row.get("isSidechain")]
         return kept if any("message" in row for row in kept) else []
 
-    def place_for(self, session_id: str, cwd: Path, own: Path) -> Path:
-        return own
+    def place_for(self, session_id: str, cwd: Path) -> Path:
+        """With the project's transcripts, which a policy admits, but a level down, where `--continue` does not look."""
+        return self.folder() / "projects" / re.sub("[^A-Za-z0-9]", "-", str(cwd))[:200] / _FORKS / f"{session_id}.jsonl"
 
     def takes_many(self, options: list[str]) -> bool:
         return next(word for word in reversed(options) if word.startswith("-")) in _LISTS

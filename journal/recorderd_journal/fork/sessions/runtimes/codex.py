@@ -46,7 +46,7 @@ class CodexTranscripts(Transcripts):
 
         return [{**row, "payload": named(row.get("payload"))} for row in rows]
 
-    def place_for(self, session_id: str, cwd: Path, own: Path) -> Path:
+    def place_for(self, session_id: str, cwd: Path) -> Path:
         """Its index remembers the path, so that is the same each time: a version 7 id begins with its time."""
         made = time.gmtime(int(session_id.replace("-", "")[:12], 16) // 1000)
         return self.folder() / time.strftime(f"sessions/%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S-{session_id}.jsonl", made)

@@ -49,7 +49,7 @@ class GeminiTranscripts(Transcripts):
 
         return list(map(named, rows)) if any(map(self.said, rows)) else []
 
-    def place_for(self, session_id: str, cwd: Path, own: Path) -> Path:
+    def place_for(self, session_id: str, cwd: Path) -> Path:
         markers = sorted(self.folder().glob(f"tmp/*/{_MARKER}"))
         project = next((path.parent for path in markers if path.read_bytes().strip() == os.fsencode(cwd)), None)
         if not project:
