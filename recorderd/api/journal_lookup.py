@@ -1,15 +1,16 @@
 """Find the journal that a user means, for the command line and the API alike."""
 
 import os
+import re
 from pathlib import Path
 
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.errors import BadData
-from recorderd_journal.folder import DEFAULT_TRACE_DIR, SUFFIX, StrPath, is_run_id
+from recorderd_journal.folder import DEFAULT_TRACE_DIR, SUFFIX, StrPath
 from recorderd_journal.layout import find_run, trace_dir_of
 
 LAST = "last"
-_SHORTEST_START = 4
+_SESSION_START = re.compile("[0-9a-f][0-9a-f-]{3,}")  # of a runtime's id. `run_1` is not short for `run_10`
 
 
 def trace_dirs(given: StrPath | None = None) -> list[Path]:
@@ -37,7 +38,7 @@ def find_journal(run: StrPath, trace_dir: StrPath | None = None) -> Path:
 
 def _abbreviated(run: str, folders: list[Path]) -> Path | None:
     """The journal that was written last, or the only one whose id starts so."""
-    if not is_run_id(run) or len(run) < _SHORTEST_START:
+    if run != LAST and not _SESSION_START.fullmatch(run):
         return None
     found = [path for folder in folders for path in folder.glob(f"{'' if run == LAST else run}*{SUFFIX}")]
     if len(found) > 1 and run != LAST:

@@ -45,7 +45,7 @@ from recorderd_journal.reader import run_id_of
 def fork(run: str, only_list: bool, trace_dir: Path, as_json: bool, **options: Any) -> None:
     """Make a folder from which RUN goes on at one of its model calls. --list shows them.
 
-    RUN is the id of a run or of a runtime's session, or its start; `last` for the latest; or a journal file.
+    RUN is the id of a run; that of a runtime's session, or its start; `last` for the latest; or a journal file.
     """
     pause_gc()
     journal = journal_of(run, trace_dir)
@@ -120,8 +120,8 @@ def _resume_session(fork: OpenFork, command: tuple[str, ...], trusting: bool, re
     if trusting or (command and folder not in trusted and _confirm_trust(folder, command, session_fork.risk_of(fork))):
         trusted.add(folder)
     if command:
-        session_fork.resume(fork, command, rewrite=rewrite)  # returns only for a command that is no runtime
-        _exec(command[0], command, dict(os.environ))
+        other = session_fork.resume(fork, command, rewrite=rewrite)
+        _exec(other[0], tuple(other), dict(os.environ))
     state = {"checked": fork.is_checked, "trusted": folder in trusted, "session_id": fork.session.id}
     origin = f"{fork_file.parent_run_id} at seq {fork_file.at_seq}"
     text = f"{folder} goes on from {origin}. Add `-- {fork.transcripts.program}` to run."

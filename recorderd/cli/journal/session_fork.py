@@ -21,6 +21,7 @@ from recorderd_format.text import counted
 from recorderd_journal.fork.sessions.create import fork_session, forks_folder
 from recorderd_journal.fork.sessions.points import SessionJournal
 from recorderd_journal.fork.sessions.resume import OpenFork
+from recorderd_journal.fork.sessions.rewriting import path_rewriter
 from recorderd_journal.snapshots.left_out import SECRET
 
 if TYPE_CHECKING:
@@ -70,8 +71,8 @@ def risk_of(fork: OpenFork) -> str:
     return f"its hooks and settings ({_some(settings)})" if settings else "its code"
 
 
-def resume(fork: OpenFork, command: tuple[str, ...], *, rewrite: bool) -> None:
-    """The recorder starts where the command does, so it sees the same files. Any other command is not recorded."""
+def resume(fork: OpenFork, command: tuple[str, ...], *, rewrite: bool) -> list[str]:
+    """Runs a runtime, under a recorder that sees the same files. Any other command is returned, ready to be run."""
     from recorderd.install.runtimes import started_by
     from recorderd_hook.settings import HookSettings
 
@@ -89,29 +90,35 @@ def resume(fork: OpenFork, command: tuple[str, ...], *, rewrite: bool) -> None:
     top = _enter(fork, rewrite=rewrite)
     os.chdir(top / fork.session.cwd)
     os.environ["PWD"] = os.getcwd()
+    if fork.is_rewritten:  # such as PATH, through which `pip install` would change the original's packages
+        rewrite_path = path_rewriter(fork.project, top)
+        os.environ |= {name: rewrite_path(value) for name, value in os.environ.items() if not name.startswith("HIVE_")}
+        words = list(map(rewrite_path, words))
     if not runtime:
-        return
+        return words
     os.environ |= {"HIVE_JOURNAL": str(fork.trace_dir), "HIVE_PROJECT_DIR": str(top / fork.session.root)}
     if fork.has_run:
         notify("this fork has run before, so it goes on from where it was left")
-    _record(fork, words, top, pinned)
+    exit_as(_record(fork, words, top, pinned))
 
 
-def _record(fork: OpenFork, words: list[str], top: Path, options: list[str]) -> None:
-    """With the settings that `recorderd run` would find. It does not return."""
+def _record(fork: OpenFork, words: list[str], top: Path, options: list[str]) -> int:
+    """With the settings that `recorderd run` would find."""
     from recorderd.cli.recording import with_config
     from recorderd.cli.run import record
+
+    statuses: list[int] = []
 
     @click.command()
     @with_config
     @setting("--gateway/--no-gateway", "HIVE_GATEWAY", "", default=None)
     def run(config: "Config", gateway: bool | None) -> None:
         with fork.running(words, top) as command:
-            status = record(config, True, gateway, command)
-        exit_as(status)
+            statuses.append(record(config, True, gateway, command))
 
     with run.make_context("resume", options, click.get_current_context()) as context:
         run.invoke(context)
+    return statuses[0]
 
 
 def _enter(fork: OpenFork, *, rewrite: bool) -> Path:

@@ -79,7 +79,8 @@ def test_a_fork_has_that_moments_history_and_shares_nothing_with_the_repository(
 def test_what_no_snapshot_holds_is_copied_as_it_is_now_or_listed(project, monkeypatch):
     project.sh(
         "git init -q; printf '.venv\\n.env\\ncache\\nbig\\n' > .gitignore; echo old > .npmrc; git add .\n"
-        "git commit -qm a; mkdir -p .venv/bin cache big; echo A=1 > .env; echo new > .npmrc; touch cache/x; seq 9999 > big/x\n"
+        "git commit -qm a; mkdir -p .venv/bin cache big; echo A=1 > .env; echo new > .npmrc; touch cache/x\n"
+        "seq 9999 > big/x\n"
         'mkfifo .venv/pipe; ln -s "$PWD/.gitignore" .venv/link; ln -s /nowhere .venv/dangling; echo 1 > .venv/bin/run'
     )
     (session := Transcribed(project)).call("true")
@@ -201,6 +202,15 @@ def test_a_runtime_that_a_signal_ends_leaves_no_transcript_among_the_users(proje
     assert done.returncode == -signal.SIGINT, done.stderr
     assert list((project.home / ".claude").rglob("*.jsonl")) == [session.transcript]
     assert (made.directory / f".hiveloom/session/{made.session_id}.jsonl").exists()
+
+
+def test_with_no_namespace_the_command_and_its_variables_name_the_fork(project):
+    (session := Transcribed(project)).call("true")
+    top = session.fork(name="one").files
+    command = "--", "sh", "-c", f"echo $VIRTUAL_ENV {project.root}/a"
+    settings = {"VIRTUAL_ENV": project.root / ".venv"}
+    done = recorderd("journal", "resume", "one", "--trust", "--rewrite-paths", *command, env=settings)
+    assert done.stdout == f"{top}/.venv {top}/a\n"
 
 
 def test_retention_takes_the_parents_conversation_from_a_fork_and_leaves_its_files(project):
