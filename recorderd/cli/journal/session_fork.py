@@ -94,12 +94,12 @@ def resume(fork: OpenFork, command: tuple[str, ...], *, rewrite: bool) -> list[s
         rewrite_path = path_rewriter(fork.project, top)
         os.environ |= {name: rewrite_path(value) for name, value in os.environ.items() if not name.startswith("HIVE_")}
         words = list(map(rewrite_path, words))
-    if not runtime:
-        return words
-    os.environ |= {"HIVE_JOURNAL": str(fork.trace_dir), "HIVE_PROJECT_DIR": str(top / fork.session.root)}
-    if fork.has_run:
-        notify("this fork has run before, so it goes on from where it was left")
-    exit_as(_record(fork, words, top, pinned))
+    if runtime:
+        os.environ |= {"HIVE_JOURNAL": str(fork.trace_dir), "HIVE_PROJECT_DIR": str(top / fork.session.root)}
+        if fork.has_run:
+            notify("this fork has run before, so it goes on from where it was left")
+        exit_as(_record(fork, words, top, pinned))
+    return words
 
 
 def _record(fork: OpenFork, words: list[str], top: Path, options: list[str]) -> int:

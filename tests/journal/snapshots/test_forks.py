@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from recorderd.api.journal_lookup import find_journal
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.fork.sessions.create import fork_session
@@ -211,6 +212,16 @@ def test_with_no_namespace_the_command_and_its_variables_name_the_fork(project):
     settings = {"VIRTUAL_ENV": project.root / ".venv"}
     done = recorderd("journal", "resume", "one", "--trust", "--rewrite-paths", *command, env=settings)
     assert done.stdout == f"{top}/.venv {top}/a\n"
+
+
+def test_a_session_is_found_by_the_start_of_its_id_and_a_harnesss_run_is_not(folder):
+    for age, name in enumerate(("abcd-1", "abcd-2", "run_10")):
+        (folder / f"{name}0.jsonl").touch()
+        os.utime(folder / f"{name}0.jsonl", (9 - age, 9 - age))
+    assert [find_journal(run, folder).stem for run in ("last", "abcd-2")] == ["abcd-10", "abcd-20"]
+    for run, why in (("abcd", "2 runs start with"), ("run_10", "no run in")):
+        with pytest.raises(BadData, match=why):
+            find_journal(run, folder)
 
 
 def test_retention_takes_the_parents_conversation_from_a_fork_and_leaves_its_files(project):
