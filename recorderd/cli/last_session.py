@@ -11,7 +11,6 @@ from recorderd.audit.packs.stores import is_url
 from recorderd.cli.printing import say
 from recorderd.datadir.projects import is_last, this_project
 from recorderd_format.errors import BadData
-from recorderd_format.lines import parse_time
 from recorderd_format.local_time import local_time
 from recorderd_format.progress import with_progress
 
@@ -48,5 +47,5 @@ def _latest(within: Within) -> dict[str, Any]:
         raise BadData(f"there is no session in {folder}, so none is the last")
     of = f" of {row['project']}" if row["project"] else ""
     other = " This folder's project has none." if of and not is_here else ""
-    say(f"The last session{of} is {row['session']}, from {local_time(parse_time(row['started']))}.{other}", err=True)
+    say(f"The last session{of} is {row['session']}, from {local_time(row['started_ms'])}.{other}", err=True)
     return row

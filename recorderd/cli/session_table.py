@@ -10,7 +10,6 @@ import click
 from recorderd.audit.render import sentences
 from recorderd.cli.printing import column_widths, print_rows
 from recorderd.cli.spool import SpooledRows
-from recorderd_format.lines import parse_time
 from recorderd_format.local_time import local_time, zone_at
 from recorderd_format.text import printable
 
@@ -27,7 +26,7 @@ _GAP, _INDENT = "  ", "    "
 
 def cells(row: dict[str, Any], short_id: str | None = None) -> Row:
     """With a `short_id` they are for a terminal."""
-    more, started = "+" if row["lost"] else "", row["started"] and parse_time(row["started"])
+    more, started = "+" if row["lost"] else "", row["started_ms"]
     colour = "red" if row["verdict"] in ("failed", "contradicted") else None if row["verdict"] == "intact" else "yellow"
     return colour, (
         "-" if not row["started"] else _briefly(started) if short_id else local_time(started),

@@ -64,6 +64,7 @@ class Entry(NamedTuple):
             "cost_usd": sum(costs.values()) if costs else None,
             "model": main,
             "outcome": pages.turn.outcome(summary.closed),
+            "started_ms": summary.started_ms,
             "length_ms": active_ms - (summary.started_ms or 0),
             "project_dir": root if isinstance(root := summary.labels.get(names.ROOT), str) else None,
         }
