@@ -17,7 +17,7 @@ from recorderd.ui.library import Library
 from recorderd.ui.urls import Address, NotFound, copy_name, session_address
 from recorderd_format import limits
 from recorderd_format.errors import BadData
-from recorderd_format.lines import now_ms, parse_time
+from recorderd_format.lines import now_ms
 from recorderd_journal.reader import JournalReader
 
 T = TypeVar("T")
@@ -115,4 +115,7 @@ def lineage_in(journal: Path) -> dict[str, Any]:
 
 def is_live(row: Row) -> bool:
     """Not closed, and heard from a moment ago."""
-    return bool(row["intact"] and not row["closed"] and row["ended"]) and now_ms() - parse_time(row["ended"]) < _LIVE_MS
+    return (
+        bool(row["intact"] and not row["closed"] and row["ended"])
+        and now_ms() - row["started_ms"] - row["length_ms"] < _LIVE_MS
+    )

@@ -378,8 +378,7 @@ def test_sessions_can_be_sorted_paged_and_added_up_and_read_without_their_files(
     assert index.read(lambda view: view.verdict(view.records_of("long")[0]["file"])).summary.asked == 250
 
     week = SessionFilter((MONDAY, MONDAY + 7 * 86_400_000), tools=["Read", "Curl"])
-    days = index.read(lambda view: view.by_day(week, utc_offset_ms=13 * 3_600_000))
-    assert [tuple(day.values())[:5] for day in days] == [("2027-01-05", 2, 0, 253, 0), ("2027-01-06", 1, 0, 1, 1)]
+    assert [index.read(lambda view: view.sums(week))[0][name] for name in ("calls", "outside")] == [254, 1]
     assert index.read(lambda view: (view.count(week), view.totals().records)) == (3, 5)
 
 
@@ -388,11 +387,11 @@ def test_the_tests_cache_is_not_the_users(monkeypatch):
     assert not Path(cache.cache_folder()).is_relative_to(Path.home() / ".cache")
 
 
-def test_tokens_are_kept_by_model_and_added_up_by_day(folder):
+def test_tokens_are_kept_by_model(folder):
     for name in "ab":
         agent = (boundary := BoundaryForger(name, at_ms=MONDAY)).begin(name)
         boundary.add(names.SENSOR_STARTED, labels={names.SENSOR: "gateway", names.KINDS: names.MODELS})
         used = {names.MODEL: "a-model", names.PROVIDER: "anthropic", **dict.fromkeys(names.TOKENS.values(), 5)}
         boundary.add(names.MODEL_CALL, labels=used).save(folder / "records"), agent.save(folder / "records")
-    (day,) = Index(str(folder / "records"), Demands()).read(lambda view: view.by_day())
-    assert day["tokens"] == {"a-model": dict.fromkeys(names.TOKENS, 10)}
+    rows = Index(str(folder / "records"), Demands()).read(lambda view: list(view.sessions()))
+    assert [row["tokens"] for row in rows] == [{"a-model": dict.fromkeys(names.TOKENS, 5)}] * 2

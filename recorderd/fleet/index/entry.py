@@ -31,7 +31,6 @@ class Entry(NamedTuple):
     row: str
     counts: str
     verdict: bytes
-    usage: list[tuple[str, str]]
     spent: list[tuple[str, float | None, bool]]
     boundary_files: list[str]
     rests_on: list[str]
@@ -101,7 +100,6 @@ class Entry(NamedTuple):
             as_text(row),
             as_text(_counts(brief, verdict)),
             packed(verdict.dump()),
-            [(as_text(model), as_text(used)) for model, used in tokens.items()],
             [(as_text(model), costs.get(model or ""), model == main) for model in tokens or [main]],
             boundary.files if boundary else [],
             rests_on,
@@ -112,7 +110,6 @@ class Entry(NamedTuple):
         columns = self.session | {"id": record}
         db.execute(f"INSERT INTO session ({', '.join(columns)}) VALUES (:{', :'.join(columns)})", columns)
         db.execute("INSERT INTO detail VALUES (?, ?, ?, ?)", (record, self.row, self.counts, self.verdict))
-        db.executemany(f"INSERT INTO usage VALUES ({record}, ?, ?)", self.usage)
         db.executemany(f"INSERT INTO spent VALUES ({record}, ?, ?, ?)", self.spent)
         if run := columns["run"]:
             db.executemany(

@@ -40,7 +40,6 @@ CREATE INDEX session_following ON session (follows) WHERE follows_lines;
 CREATE TABLE detail (id INTEGER PRIMARY KEY, row TEXT, counts TEXT, verdict BLOB);
 CREATE TABLE total (name TEXT PRIMARY KEY, count) WITHOUT ROWID;
 CREATE TABLE page (record, number, steps BLOB, UNIQUE (record, number));
-CREATE TABLE usage (record, model, tokens TEXT, PRIMARY KEY (record, model)) WITHOUT ROWID;
 -- A row for each of a session's models. Its calls count under the `main` one.
 CREATE TABLE spent (record, model, cost, main, PRIMARY KEY (record, model)) WITHOUT ROWID;
 -- The owner's: the data folder's list of projects, and each record's journal, with all that a search by words reads
@@ -76,7 +75,6 @@ CREATE TRIGGER unchecked AFTER DELETE ON session BEGIN
     UPDATE record SET checked = 0 WHERE id = old.id;
     DELETE FROM detail WHERE id = old.id;
     DELETE FROM page WHERE record = old.id;
-    DELETE FROM usage WHERE record = old.id;
     DELETE FROM spent WHERE record = old.id;
     DELETE FROM journaled WHERE id = old.id;
     DELETE FROM use WHERE record = old.id;

@@ -46,7 +46,6 @@ ELSEWHERE = -1  # in place of a step: observations outside that stand in another
 
 _ORDERS = {"length": "active - started", "project": "project_name(project)"}
 _GROUPS = {"day": "date(started / 1000, 'unixepoch', 'localtime')", "project": "project", "model": "model"}
-_DAY = "date((started + :offset) / 1000, 'unixepoch')"
 
 
 class View:
@@ -112,22 +111,6 @@ class View:
                 if obstacle := wanted.obstacle(Blind(blind)):
                     found[obstacle] += count
         return found
-
-    def by_day(self, wanted: SessionFilter = EVERY_SESSION, *, utc_offset_ms: int = 0) -> list[dict[str, Any]]:
-        """Totals by the day on which sessions started. `tokens` are by model."""
-        where, given = f"started AND {self._selection.fitting(wanted)}", {"offset": utc_offset_ms}
-        sums = "count(*), sum(failed), sum(calls), ifnull(sum(outside), 0)"
-        days: dict[str, dict[str, Any]] = {
-            row[0]: dict(zip(("day", "sessions", "failed", "calls", "outside"), row, strict=True)) | {"tokens": {}}
-            for row in self._db.execute(f"SELECT {_DAY}, {sums} FROM session WHERE {where} GROUP BY 1", given)
-        }
-        used = f"(SELECT {_DAY} AS day, id AS record FROM session WHERE {where}) JOIN usage USING (record)"
-        query = (
-            f"SELECT day, model, one.key, sum(one.value) FROM {used}, json_each(usage.tokens) AS one GROUP BY 1, 2, 3"
-        )
-        for day, model, kind, count in self._db.execute(query, given):
-            days[day]["tokens"].setdefault(json.loads(model), {})[kind] = count
-        return list(days.values())
 
     def sums(self, wanted: SessionFilter = EVERY_SESSION, *by: Group) -> list[dict[str, Any]]:
         """Totals by any of local day, project and model, or of all. `cost_usd` sums the costs that are known.
