@@ -33,6 +33,9 @@ JOURNAL_HEAD = "JournalHead"
 JOURNAL_FORK = "JournalFork"
 JOURNAL_SNAPSHOT = "JournalSnapshot"
 JOURNAL_COMMIT = "JournalCommit"
+TOKEN_USAGE = "TokenUsage"  # sent by the hook, with USAGE, where no JOURNAL_HEAD carries that
+# What the hook sends once a session's end is recorded, and the CLOSED_BY with which the record is then closed again
+AFTER_THE_END = {JOURNAL_HEAD: "journal", TOKEN_USAGE: "usage"}
 
 # Only the daemon writes an event or a label that starts with this.
 OWN_PREFIX = "recorderd."
@@ -81,7 +84,8 @@ VIA = "recorderd.via"  # how the hook that was first to report the event is regi
 PARTIAL = "recorderd.partial"  # the hook could not describe all of it
 MODEL = "recorderd.model"  # the runtime named a new model on an event other than SessionStart
 USAGE = "recorderd.usage"  # the running totals of the runtime's transcript; docs/record.md has the form
-UNKNOWN_USAGE = "unknown"
+NOTHING_USED = "0"  # at a start
+AT_LEAST = "+"  # after its first word, until the runtime's own totals have borne it out
 CLOCK_BACK_MS = "recorderd.clock_back_ms"  # the clock is this far behind the line before
 CLOSED_BY = "recorderd.closed_by"  # on a SessionEnd that no runtime sent; docs/record.md has the values
 LOST = "recorderd.lost"

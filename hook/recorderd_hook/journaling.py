@@ -37,7 +37,7 @@ def journal_event(
 ) -> list[Event]:
     """Returns the events by which the record is to vouch for it. If it raises, the journal counts a gap, now or later.
 
-    `message` is what the record has been told. With `alarm`, a signal stops the work at its deadline.
+    `message` is what the record is told. With `alarm`, a signal stops the work at its deadline.
     """
     desc = message.get("desc", {})
     seconds = limits.HOOK_JOURNAL_SECONDS + sum(desc.get("bytes", {}).values()) / limits.MIB
@@ -48,7 +48,7 @@ def journal_event(
     journal = _Journal(event, settings, sha256(canonical(desc)).hexdigest()[:32], via, seconds)
     try:
         with Deadline(seconds if alarm else None):
-            return journal.add(fingerprinter, root)
+            return journal.add(fingerprinter, root, message.get("usage"))
     except (Exception, Overdue) as error:
         try:
             with Deadline(2 * limits.JOURNAL_LOCK_SECONDS if alarm else None):
@@ -77,7 +77,7 @@ class _Journal:
         self._known: tuple[object, bytes] | None = None
         self._snapshot: Taken | None = None
 
-    def add(self, fingerprinter: Fingerprinter | None, root: str) -> list[Event]:
+    def add(self, fingerprinter: Fingerprinter | None, root: str, usage: str | None) -> list[Event]:
         event, trace_dir, is_last = self._event, self._settings.journal, self._name == names.SESSION_END
         folder.make_trace_dir(trace_dir)
         self._ledger.begin()
@@ -86,6 +86,8 @@ class _Journal:
             draft = _finished(event, self._settings)
         else:
             draft = hook_events.draft(event, fingerprinted(event), fingerprinter)
+        if usage:
+            draft[2][hook_events.TRANSCRIPT_USAGE] = usage
         if fingerprinter:
             self._known, fingerprinter.kept = fingerprinter.kept, None
         if root and wants_snapshots(trace_dir):

@@ -1,4 +1,4 @@
-"""Reports one event: describes it, delivers the description, and only then journals it and turns to the spool."""
+"""Reports one event: describes it, delivers the description, and only then turns to transcript, journal and spool."""
 
 from __future__ import annotations
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from recorderd_hook.event import Event
-    from recorderd_hook.runtimes.transcript import RuntimeTranscript
     from recorderd_hook.settings import HookSettings
 
 _TIMEOUT = 0.8 * limits.HOOK_DEADLINE_SECONDS  # the rest is for starting, and for spooling
@@ -55,30 +54,38 @@ class Reporter:
     def report(self, event: Event, *, partial: bool = False, started: float | None = None) -> None:
         """The deadline runs from `started`, a `time.monotonic` reading."""
         started = started or time.monotonic()
-        transcript = self._transcript(event)
-        message = self._record(event, partial, started, self.settings.via, transcript.usage() if transcript else None)
-        if transcript:
-            transcript.save()
-        if self.settings.journal:
-            vouchers, journaled = self._journal(event, message), time.monotonic()
-            for voucher in vouchers:
-                self._record(voucher, False, journaled, None)
+        counts, via = self._counts_tokens(event), self.settings.via
+        starts = counts and event["hook_event_name"] == names.SESSION_START
+        message = self._record(event, partial, started, via, names.NOTHING_USED if starts else "")
+        if usage := self._usage(event) if counts else "":
+            message["usage"] = usage
+        vouchers = self._journal(event, message) if self.settings.journal else []
+        now = time.monotonic()
+        for voucher in vouchers:
+            self._record(voucher, False, now, None, usage if voucher["hook_event_name"] == names.JOURNAL_HEAD else "")
+        if usage and not vouchers:
+            own: Any = {"session_id": event.get("session_id"), "hook_event_name": names.TOKEN_USAGE}
+            self._record(own, False, now, via, usage)
         try:
             with self._lock:
                 self._delivery.catch_up(_deadline(started))
         except Exception as error:
             warn("events still wait in the spool", error)
 
-    def _transcript(self, event: Event) -> RuntimeTranscript | None:
+    def _counts_tokens(self, event: Event) -> bool:
         """Only where a session starts or a turn ends, so it costs a tool call nothing."""
         name, path = event.get("hook_event_name"), event.get("transcript_path")
         if name not in (names.STOP, names.SESSION_END, names.SESSION_START) or event.get("source") == "compact":
-            return None
-        if self.settings.runtime != "claude-code" or not (isinstance(path, str) and path):
-            return None
+            return False
+        return self.settings.runtime == "claude-code" and isinstance(path, str) and bool(path)
+
+    def _usage(self, event: Event) -> str:
         from recorderd_hook.runtimes.transcript import RuntimeTranscript
 
-        return RuntimeTranscript(event, self.settings.hook_dir)
+        transcript = RuntimeTranscript(event, self.settings.hook_dir)
+        usage = transcript.usage()
+        transcript.save()
+        return usage
 
     def _journal(self, event: Event, message: dict[str, Any]) -> list[Event]:
         try:
@@ -89,9 +96,7 @@ class Reporter:
             warn("the event is missing from the journal", error)
             return []
 
-    def _record(
-        self, event: Event, partial: bool, started: float, via: str | None, usage: str | None = None
-    ) -> dict[str, Any]:
+    def _record(self, event: Event, partial: bool, started: float, via: str | None, usage: str) -> dict[str, Any]:
         """Returns the message, which is empty if there is none."""
         try:
             root, policy = self.settings.admission(self.settings.project_dir or event.get("project_dir") or "")

@@ -46,8 +46,11 @@ class Spending:
         self.sources: set[str] = set()
         self._unpriced: dict[tuple[str, str, int], dict[str, Any]] = {}
 
-    def add(self, response: Mapping[str, Any], provider: str, model: str) -> None:
-        """`provider` and `model` are the run's, and hold unless the `model_response` names others."""
+    def add(self, response: Mapping[str, Any], provider: str, model: str, calls: int = 1) -> None:
+        """`provider` and `model` are the run's, and hold unless the `model_response` names others.
+
+        Its usage may be the sum of several `calls`.
+        """
         usage, source = counts(response.get("usage")), response.get("cost_source")
         for name, count in usage.items():
             self.usage[name] += count
@@ -57,10 +60,10 @@ class Spending:
             return
         provider = str(response.get("provider") or provider)
         model = str(response.get("effective_model") or response.get("model") or model)
-        band = (prompt_tokens(usage) - 1) // _BAND  # calls with no usage get one of their own
+        band = (prompt_tokens(usage) // max(calls, 1) - 1) // _BAND  # calls with no usage get one of their own
         empty = {"provider": provider, "model": model, "calls": 0, **dict.fromkeys(USAGE, 0)}
         group = self._unpriced.setdefault((provider, model, band), empty)
-        for name, count in (("calls", 1), *usage.items()):
+        for name, count in (("calls", calls), *usage.items()):
             group[name] += count
 
     @property

@@ -124,7 +124,8 @@ def test_reported_calls_give_the_sentence_and_the_tokens_and_the_record_holds_no
     checked = quiet.close()
     assert (checked.exit_code, checked.boundary.gateway.complete) == (0, True)
     used = {"model": "claude-sonnet-4-5", "provider": "anthropic", "calls": 3, **{k: 3 * n for k, n in USAGE.items()}}
-    assert checked.as_json()["summary"]["tokens"] == {"source": "gateway", "models": [used], "uncounted": 0}
+    tokens = {"source": "gateway", "models": [used], "uncounted": 0, "at_least": False}
+    assert checked.as_json()["summary"]["tokens"] == tokens
     assert verdict(quiet.boundary).summary.usage.models == {}  # or a folder's totals would have them twice
     assert Verdict.load(checked.dump()).as_json() == checked.as_json()
     assert "xylophone" not in quiet.boundary.read_text()

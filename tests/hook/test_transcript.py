@@ -8,16 +8,19 @@ import pytest
 from recorderd_format import limits, names
 from recorderd_format.lines import format_time, now_ms
 from recorderd_hook.reporter import Reporter
+from recorderd_hook.runtimes.transcript import RuntimeTranscript
 from recorderd_hook.settings import HookSettings
+from tests.support import recorderd
 from tests.support.daemon import Daemon, message, verdict
 
 
 class Session:
     def __init__(self, daemon, folder, name):
         self.daemon, self.name, self.path = daemon, name, folder / f"{name}.jsonl"
+        self.environment = {}
 
     def hook(self, *events, **more):
-        reporter = Reporter(HookSettings(environment=self.daemon.hook_env))
+        reporter = Reporter(HookSettings(environment=self.daemon.hook_env | self.environment))
         for event in events:
             reporter.report(
                 {"session_id": self.name, "transcript_path": str(self.path), "hook_event_name": event, **more}
@@ -77,6 +80,35 @@ def test_each_model_call_counts_once_across_blocks_turns_subagents_resumes_and_f
     fork.write(answer("m1", ago_ms=60_000), answer("m5"), totals(big=20))
     fork.hook("Stop")
     assert fork.used() == ({"big": (1, 5)}, True)
+    assert [verdict(each.daemon.record(each.name)).summary.usage.at_least for each in (one, fork)] == [False, True]
+    assert "big: at least 1 model call, 10 tokens in" in recorderd("verify", fork.daemon.record("fork")).stdout
+
+
+@pytest.mark.parametrize("journal", [False, True])
+def test_an_end_is_recorded_before_the_transcript_is_read_and_the_record_ends_as_usual(session, monkeypatch, journal):
+    one = session()
+    one.environment = {"HIVE_JOURNAL": str(one.path.parent / "journal")} if journal else {}
+    one.start()
+    one.write(answer("m1", model="claude-sonnet-4-5"))
+    recorded, usage = [], RuntimeTranscript.usage
+    monkeypatch.setattr(
+        RuntimeTranscript, "usage", lambda self: recorded.append(one.daemon.events("s")[-2:]) or usage(self)
+    )
+    one.hook("Stop")
+    one.write(totals(**{"claude-sonnet-4-5": 1000}))
+    one.hook("SessionEnd")
+    assert recorded == [["Stop", "Seal"], ["SessionEnd", "Seal"]]
+    carrier = names.JOURNAL_HEAD if journal else names.TOKEN_USAGE
+    assert one.daemon.events("s")[-3:] == [carrier, "SessionEnd", "Seal"]
+    summary = verdict(one.daemon.record("s")).summary
+    assert (summary.closed, summary.anomalies()["closed_by_recorder"], summary.usage.at_least) == (True, 0, False)
+    assert one.used() == ({"claude-sonnet-4-5": (1, 1000)}, True)
+    if journal:
+        asked = "journal", "costs", "--runs", "--json", "-d", one.path.parent / "journal"
+        [run] = json.loads(recorderd(*asked).stdout)["runs"]
+        assert (run["output_tokens"], run["cost_usd"]) == (1000, pytest.approx((10 * 3 + 1000 * 15) / 1e6))
+        one.start("resume")  # and a turn that is never counted
+        assert [run["cost_usd"] for run in json.loads(recorderd(*asked).stdout)["runs"]] == [None]
 
 
 def test_a_transcript_that_is_missing_or_in_another_form_gives_unknown(session):
@@ -92,7 +124,7 @@ def test_a_transcript_that_is_missing_or_in_another_form_gives_unknown(session):
         make(each)
         each.hook("Stop")
         assert each.used() == ({}, False), name
-        assert each.daemon.lines(name)[-2]["labels"][names.USAGE] == "unknown"
+        assert names.TOKEN_USAGE not in each.daemon.events(name)
 
 
 def test_a_turn_that_was_killed_or_not_yet_read_leaves_the_tokens_incomplete(session, monkeypatch):

@@ -89,5 +89,9 @@ def test_installed_hooks_count_each_model_call_of_the_transcripts_once(machine):
     ]
     [fork], [resumed] = sorted(counts)
     assert resumed == (6, 60, 30)
-    assert fork in ((1, 10, 5), (1, 10, 1))  # Claude Code may write a row before its answer's last count
+    [forked] = used.keys() - {session}
+    rows = map(json.loads, next(machine.home.glob(f".claude/projects/*/{forked.stem}.jsonl")).read_text().splitlines())
+    written = [row["message"]["usage"]["output_tokens"] for row in rows if row["type"] == "assistant"][-1]
+    assert fork == (1, 10, written)  # which Claude Code may do before its answer's last count
+    assert (used[session].at_least, used[forked].at_least) == (False, True)
     assert {(usage.source, usage.uncounted) for usage in used.values()} == {("transcript", 0)}

@@ -33,7 +33,7 @@ def test_a_full_claude_code_session_under_run_has_a_line_for_each_payload_and_no
 
     [record] = records(machine.data)
     sent = Counter(json.loads(path.read_bytes())["hook_event_name"] for path in machine.home.glob("payloads/*"))
-    assert Counter(events(record)) == sent + Counter(RecorderKey=1, Admission=1, Seal=2)
+    assert Counter(events(record)) == sent + Counter(RecorderKey=1, Admission=1, Seal=3, TokenUsage=2, SessionEnd=1)
     assert calls(record) == (23, 18, 3)
     assert sum("agent" in line and line["event"] == "PreToolUse" for line in lines_of(record)) == 1
     assert outside(record) == [f"{HOME}/outside.txt"]

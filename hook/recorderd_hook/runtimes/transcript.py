@@ -54,18 +54,18 @@ class RuntimeTranscript:
         self._parse = Scanner().parse
 
     def usage(self) -> str:
-        """Never raises."""
+        """Empty at a start, and where it is not known. Never raises."""
         try:
             if self._starts:
                 self._begin()
-            else:
-                self._load()
-                self._read_new(time.monotonic() + limits.TRANSCRIPT_SECONDS)
-                if self._answered and not self._calls:
-                    raise BadData("a turn has ended, and no row is a model call")
+                return ""
+            self._load()
+            self._read_new(time.monotonic() + limits.TRANSCRIPT_SECONDS)
+            if self._answered and not self._calls:
+                raise BadData("a turn has ended, and no row is a model call")
             return self._totals()
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, MemoryError, BadData):
-            return names.UNKNOWN_USAGE
+            return ""
 
     def save(self) -> None:
         """Without it the next hook reads the same rows again."""
@@ -118,9 +118,9 @@ class RuntimeTranscript:
                 self._calls[key] = first, [int(count) for count in counts.split(",")]
 
     def _files(self) -> Iterator[str]:
-        yield self._path
         for folder, _, found in os.walk(f"{self._path.removesuffix('.jsonl')}/subagents"):
             yield from (f"{folder}/{name}" for name in found if name.endswith(".jsonl"))
+        yield self._path  # last, since its totals follow every call
 
     def _read_new(self, deadline: float) -> None:
         for name in self._files():
@@ -170,6 +170,7 @@ class RuntimeTranscript:
         elif len(self._calls) >= limits.TRANSCRIPT_CALLS:
             raise BadData("too many model calls")
         self._calls[key] = model, counts
+        self._own["total"] = {}  # they were from before this call
 
     def _totals(self) -> str:
         totals: dict[str, list[int]] = {}
@@ -177,13 +178,15 @@ class RuntimeTranscript:
             before = totals.get(model, [0] * 5)
             totals[model] = [total + count for total, count in zip(before, (1, *counts), strict=True)]
         base, own = self._own["base"], self._own["total"]
-        for model in own if base and totals.keys() <= own.keys() else ():  # or it has other names for the models
+        is_final = bool(base and own) and totals.keys() <= own.keys()  # or it has other names for the models
+        for model in own if is_final else ():
             since = [now - then for now, then in zip(own[model], base.get(model, [0] * 4), strict=True)]
             if any(count > 0 for count in since):
                 totals[model] = [*map(max, totals.get(model, [0] * 5), (1, *since))]
         if len(totals) > limits.USAGE_MODELS or not all(_is_sound(*entry) for entry in totals.items()):
             raise BadData("not totals")
-        return " ".join([self._start, *(f"{model},{_joined(counts)}" for model, counts in totals.items())])
+        start = self._start if is_final else self._start + names.AT_LEAST
+        return " ".join([start, *(f"{model},{_joined(counts)}" for model, counts in totals.items())])
 
 
 def _own_totals(row: Any) -> dict[str, list[int]]:

@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from recorderd_format import limits
+from recorderd_format import limits, names
+from recorderd_format.transcript_totals import TranscriptTotals
 from recorderd_journal.folder import is_run_id
 from recorderd_journal.hashes import observed_version
-from recorderd_journal.hook_events import ENDED, HOOKS, OPEN
+from recorderd_journal.hook_events import ENDED, HOOKS, OPEN, TRANSCRIPT_USAGE
 from recorderd_journal.index.coerce import integer, mapping, real, signature, text
 from recorderd_journal.index.costs import cost_fields
 from recorderd_journal.index.friction import FRICTION_EVENTS, Friction
@@ -62,7 +63,7 @@ def rows_of_run(events: Iterable[Mapping[str, Any]]) -> RunRows | None:
         previous_type = text(kind)
     if not run:
         return None
-    run.update(turn.outcome(run["status"]), **cost_fields(calls.spending, calls.finished))
+    run.update(turn.outcome(run["status"]), **cost_fields(calls.spending(), calls.finished))
     run["harness_version_hash"] = run["harness_version_hash"] or calls.version()
     rows["unpriced"] = [{"to_price": json.dumps(run.pop("to_price"))}] if "to_price" in run else []
     rows["friction"] = friction.rows(last, run)
@@ -81,15 +82,22 @@ class _Calls:
     """What a run's model calls tell of its cost, and of its version where it has no spec."""
 
     def __init__(self) -> None:
-        self.spending = Spending()
+        self._answers, self._by_transcript, self._totals = Spending(), Spending(), TranscriptTotals()
         self.finished: Mapping[str, Any] = {}
         self.opening: list[object] = []
         self._provider = self._model = self._version = ""
         self._from_hooks = False
 
     def observe(self, kind: str, event: Mapping[str, Any], payload: Mapping[str, Any]) -> None:
-        if kind == "model_response":
-            self.spending.add(payload, self._provider, self._model)
+        if TRANSCRIPT_USAGE in payload:
+            if payload.get("event") == names.SESSION_START:
+                self._totals.starts()
+            for model, used in self._totals.add(payload[TRANSCRIPT_USAGE]).items():
+                self._by_transcript.add({"usage": used}, "anthropic", model, used["calls"])
+        if kind == "user_prompt":
+            self._totals.model_is_called()
+        elif kind == "model_response":
+            self._answers.add(payload, self._provider, self._model)
         elif kind == "model_call":
             if not self._version and not payload.get("inline"):
                 self._version = _version(event) or observed_version(self._model, payload, self.opening)
@@ -100,6 +108,11 @@ class _Calls:
             self._provider, _, self._model = text(payload.get("to")).partition(":")
         elif kind == "run_finished":
             self.finished, self._version = payload, self._version or _version(event)
+
+    def spending(self) -> Spending:
+        """By the runtime's transcript only where the journal has no answer of a model."""
+        is_answered = self._answers.sources or self._answers.unpriced
+        return self._answers if is_answered or self._totals.has_unknown else self._by_transcript
 
     def version(self) -> str:
         return self._version or ("" if self._from_hooks else observed_version(self._model, {}, ()))

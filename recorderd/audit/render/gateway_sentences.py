@@ -95,6 +95,7 @@ def tokens(usage: Usage) -> Iterator[str]:
     for model, counts in usage.models.items():
         cache = f"{counts['cache_read_tokens']:,} read from the cache, {counts['cache_write_tokens']:,} written to it"
         used = f"{counts['input_tokens']:,} tokens in, {counts['output_tokens']:,} out, {cache}"
-        yield f"{model}: {counted(counts['calls'], 'model call')}, {used} (by the {usage.source})"
+        calls = "at least " * usage.at_least + counted(counts["calls"], "model call")
+        yield f"{model}: {calls}, {used} (by the {usage.source})"
     if usage.uncounted:
         yield "Some tokens are unknown" if usage.models else "Tokens: unknown"

@@ -27,6 +27,7 @@ CLOSERS = {
     "successor": "before it went on in a successor",
     "stragglers": "after events that followed the end",
     "journal": "after the journal's last head",
+    "usage": "after the last count of tokens",
 }
 KINDS = {
     FailureKind.CONTRADICTION: "the record was changed, or is not the one expected",

@@ -5,7 +5,14 @@ from recorderd_format import names
 
 _EVENTS = frozenset(
     (
-        *(names.RECORDER_KEY, names.ADMISSION, names.SEAL, names.JOURNAL_HEAD, names.JOURNAL_SNAPSHOT),
+        *(
+            names.RECORDER_KEY,
+            names.ADMISSION,
+            names.SEAL,
+            names.JOURNAL_HEAD,
+            names.JOURNAL_SNAPSHOT,
+            names.TOKEN_USAGE,
+        ),
         # Claude Code's
         *"CwdChanged FileChanged InstructionsLoaded MessageDisplay Notification PostToolBatch PreCompact".split(),
         *"PreModelSwitch Setup SubagentStart TeammateIdle UserPromptExpansion".split(),

@@ -8,10 +8,11 @@ from msgspec import Struct, field
 
 from recorderd.audit.verify.gates import RecordHeader
 from recorderd.audit.verify.timeline import OUTCOMES, Step
-from recorderd.audit.verify.usage import TranscriptUsage, Usage
+from recorderd.audit.verify.usage import Usage
 from recorderd_format import limits, names
 from recorderd_format.canonical import canonical
 from recorderd_format.lines import format_time, session_fp
+from recorderd_format.transcript_totals import TranscriptTotals
 
 T = TypeVar("T")
 
@@ -62,7 +63,7 @@ class Summary(Struct):
     outside: CappedList[dict[str, Any]] = field(default_factory=CappedList)
     marked: dict[str, CappedList[tuple[int, Any]]] = {}  # the recorder's labels, with line and value
     usage: Usage = field(default_factory=Usage)
-    transcript: TranscriptUsage | None = None  # only while the lines are read
+    transcript: TranscriptTotals | None = None  # only while the lines are read
 
     @classmethod
     def of(cls, header: RecordHeader) -> Self:
@@ -103,10 +104,10 @@ class Summary(Struct):
             if line.labels:
                 self._add_labels(line.seq, line.labels)
                 if names.USAGE in line.labels:
-                    self.transcript = self.transcript or TranscriptUsage(self.usage, not self.follows)
-                    self.transcript.add(line.event, line.labels[names.USAGE])
+                    self.transcript = self.transcript or TranscriptTotals(has_baseline=not self.follows)
+                    self.usage.add_totals(self.transcript, line.event, line.labels[names.USAGE])
             if self.transcript and line.event in (names.USER_PROMPT, names.PRE_TOOL_USE) and not line.is_late:
-                self.transcript.behind = True
+                self.transcript.model_is_called()
             self.model = self.model or line.model
             before, last = last, line
         self.last = last
@@ -114,7 +115,7 @@ class Summary(Struct):
 
     def _add_labels(self, seq: int, labels: dict[str, Any]) -> None:
         for name in _MARKS.intersection(labels):
-            if (name, labels[name]) != (names.CLOSED_BY, "journal"):  # the usual end of a session that has one
+            if name != names.CLOSED_BY or labels[name] not in names.AFTER_THE_END.values():  # which are usual ends
                 self.marked.setdefault(name, CappedList()).add((seq, labels[name]))
         if names.LOST in labels:
             lost = labels[names.LOST]
@@ -172,7 +173,9 @@ class Summary(Struct):
                 call.update(ran=False, failed=True)
 
     def finish(self) -> None:
-        self.usage.uncounted += bool(self.transcript and self.transcript.behind)
+        if self.transcript:
+            self.usage.uncounted += self.transcript.has_unknown
+            self.usage.at_least = self.transcript.at_least
         self.transcript = None
         for calls in (self.without_outcome, self.without_call, self.input_changed, self.outside):
             calls.first.sort(key=itemgetter("seq"))

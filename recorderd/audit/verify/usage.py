@@ -6,9 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from recorderd_format import limits, names
-
-COUNTS = ("calls", *names.TOKENS)
-_MOST = 2**40  # a forged count is cut to this
+from recorderd_format.transcript_totals import COUNTS, MOST_TOKENS, TranscriptTotals
 
 
 class Usage(Struct):
@@ -18,6 +16,7 @@ class Usage(Struct):
     models: dict[str, dict[str, int]] = {}  # each has `COUNTS`
     providers: dict[str, str] = {}  # by model
     uncounted: int = 0  # model calls or transcripts whose tokens are not in `models`
+    at_least: bool = False  # the counts in `models` may be too low
 
     def add(self, model: str, provider: str, counts: Mapping[str, int]) -> None:
         if model not in self.models and len(self.models) >= limits.USAGE_MODELS:
@@ -37,6 +36,14 @@ class Usage(Struct):
         elif labels.get(names.FAILED, "cancelled") in ("cancelled", "cut"):
             self.uncounted += 1
 
+    def add_totals(self, totals: TranscriptTotals, event: str, label: object) -> None:
+        """From a line with the label `recorderd.usage`."""
+        self.source = "transcript"
+        if event == names.SESSION_START:
+            totals.starts()
+        for model, counts in totals.add(label).items():
+            self.add(model, "anthropic", counts)
+
     def include(self, other: "Usage") -> None:
         self.source, self.uncounted = other.source, self.uncounted + other.uncounted
         for model, counts in other.models.items():
@@ -46,45 +53,9 @@ class Usage(Struct):
         return [{"model": model, "provider": self.providers[model], **counts} for model, counts in self.models.items()]
 
     def as_json(self) -> dict[str, Any] | None:
-        return {"source": self.source, "models": self.groups(), "uncounted": self.uncounted} if self.source else None
-
-
-class TranscriptUsage(Struct):
-    """Adds up a record's `recorderd.usage` labels.
-
-    Each holds the running totals since a start, so one that is lost, late or repeated changes nothing.
-    """
-
-    usage: Usage
-    has_baseline: bool  # False in a successor, whose first totals may be in the earlier record already
-    behind: bool = False  # the model may have been called since the latest totals
-    highest: dict[str, list[int]] = {}  # by start and model
-
-    def add(self, event: str, label: object) -> None:
-        start, *entries = str(label).split(" ")
-        totals = dict(map(_totals, entries[: limits.USAGE_MODELS]))
-        if event == names.SESSION_START and self.behind:  # that turn is in no start's totals
-            self.usage.uncounted += 1
-        self.behind = not start.isdecimal() or "" in totals or len(self.highest) > limits.LISTED
-        if self.behind:
-            return
-        self.usage.source = "transcript"
-        for model, counts in totals.items():
-            key = f"{start[:20]} {model}"
-            before = self.highest.get(key, [0] * len(COUNTS) if self.has_baseline else counts)
-            more = [max(0, now - then) for now, then in zip(counts, before, strict=True)]
-            self.usage.add(model, "anthropic", dict(zip(COUNTS, more, strict=True)))
-            self.highest[key] = [*map(max, counts, before)]
-        self.has_baseline = True
-
-
-def _totals(entry: str) -> tuple[str, list[int]]:
-    """The model is empty if the entry has another form."""
-    model, *counts = entry.rsplit(",", len(COUNTS))
-    if len(counts) < len(COUNTS) or not all(count.isdecimal() and len(count) < 20 for count in counts):
-        return "", []
-    return model[: limits.NAME_CHARS], [_count(int(count)) for count in counts]
+        doubts = {"uncounted": self.uncounted, "at_least": self.at_least}
+        return {"source": self.source, "models": self.groups(), **doubts} if self.source else None
 
 
 def _count(value: object) -> int:
-    return min(max(value, 0), _MOST) if isinstance(value, int) else 0
+    return min(max(value, 0), MOST_TOKENS) if isinstance(value, int) else 0

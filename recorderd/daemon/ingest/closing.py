@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 _QUIET_SECONDS = 2  # after the last straggler, the record is closed again
 _RESUMING = (names.SESSION_START, names.USER_PROMPT)
-_ENDED = ("runtime", "stragglers", "journal")
+_ENDED = ("runtime", "stragglers", *names.AFTER_THE_END.values())
 
 
 class Closer:
@@ -45,8 +45,8 @@ class Closer:
         seq = record.add(fields, labels)
         if event == names.SESSION_END:
             self._note_end(record.name, at_ms)
-        elif was_closed and event == names.JOURNAL_HEAD:  # the hook journals the end once it is recorded
-            record.add({"event": names.SESSION_END}, {names.CLOSED_BY: "journal"})
+        elif was_closed and event in names.AFTER_THE_END:
+            record.add({"event": names.SESSION_END}, {names.CLOSED_BY: names.AFTER_THE_END[event]})
         elif ended:
             loop = asyncio.get_running_loop()
             self._timers[record.name] = loop.call_later(_QUIET_SECONDS, self._close_again, record.name)

@@ -59,8 +59,8 @@ class Coverage:
         if not message.desc or message.desc.event in _OF_NO_AGENT:
             return
         if message.late and message.tried_ms:
-            self._spooled(message.tried_ms)
-        if peer and not peer.is_counted:
+            self._spooled(message.tried_ms)  # anyone may deliver a spool, so its peer says nothing
+        elif peer and not peer.is_counted:
             peer.is_counted = True
             self._connection(peer.process, now_ms())
 

@@ -20,7 +20,7 @@ _Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Path = Annotated[str, Meta(max_length=limits.PATH_CHARS)]
 _Entries = Annotated[list[_Path], Meta(max_length=limits.TOUCHED_ENTRIES)]
 _OF_A_MODEL = rf"[!-~]{{1,{limits.NAME_CHARS}}}(,[0-9]{{1,18}}){{5}}"
-_USAGE = rf"\A({names.UNKNOWN_USAGE}|[0-9]{{1,18}}( (?>{_OF_A_MODEL}(?= |\Z))){{0,{limits.USAGE_MODELS}}})\Z"
+_USAGE = rf"\A[0-9]{{1,18}}[{names.AT_LEAST}]?( (?>{_OF_A_MODEL}(?= |\Z))){{0,{limits.USAGE_MODELS}}}\Z"
 _DROPPED: Any = UNSET
 
 

@@ -67,7 +67,7 @@ class Sequencer:
         """Returns the bytes that the record grows by."""
         desc = message.desc
         starts = bool(desc and desc.event == names.SESSION_START and desc.source != "compact")
-        ends = bool(desc and desc.event in (names.SESSION_END, names.JOURNAL_HEAD))
+        ends = bool(desc and (desc.event == names.SESSION_END or desc.event in names.AFTER_THE_END))
         try:
             if message.late and message.id:
                 if (archived := self._records.archived_seq(sender, message.session_id, message.id)) is not None:

@@ -61,6 +61,7 @@ class Entry(NamedTuple):
             "steps": pages.count,
             "tokens": tokens,
             "cost_usd": sum(costs.values()) if costs else None,
+            "cost_at_least": summary.usage.at_least,
             "model": main,
             "outcome": pages.turn.outcome(summary.closed),
             "started_ms": summary.started_ms,
