@@ -60,7 +60,7 @@ class Spending:
             return
         provider = str(response.get("provider") or provider)
         model = str(response.get("effective_model") or response.get("model") or model)
-        band = (prompt_tokens(usage) // max(calls, 1) - 1) // _BAND  # calls with no usage get one of their own
+        band = (prompt_tokens(usage) // calls - 1) // _BAND  # calls with no usage get one of their own
         empty = {"provider": provider, "model": model, "calls": 0, **dict.fromkeys(USAGE, 0)}
         group = self._unpriced.setdefault((provider, model, band), empty)
         for name, count in (("calls", calls), *usage.items()):

@@ -35,7 +35,7 @@ def cells(row: dict[str, Any], short_id: str | None = None) -> Row:
         _length(row["length_ms"]) if row["started"] else "-",
         f"{row['calls']:,}{more}",
         "-" if row["outside"] is None else f"{row['outside']:,}{more}",
-        dollars(row["cost_usd"]),
+        "≥" * (row["cost_at_least"] and row["cost_usd"] is not None) + dollars(row["cost_usd"]),
         _ENDED.get(row["outcome"], row["outcome"]),
         row["witnessed"],
         ", ".join(_findings(row)) or "intact",

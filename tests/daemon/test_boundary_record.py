@@ -149,6 +149,15 @@ def test_a_spooled_event_is_held_against_the_times_that_the_sensor_gives(daemon,
     assert box.close() == found
 
 
+def test_a_spool_may_be_delivered_by_a_process_that_no_sensor_watches(daemon):
+    box, sensor = Sandbox(daemon), WATCHING | {"pid_namespace": pid_namespace()}
+    with box.sensor() as wire:
+        wire.ask(batch(sensor=sensor, at_ms=now_ms()))
+        assert box.send("SessionStart", late=True, tried_ms=now_ms())["ok"]
+        wire.ask(batch(sensor=sensor, at_ms=now_ms(), last=True))
+    assert box.close() == []
+
+
 @pytest.mark.parametrize(
     ("namespace", "named", "found"),
     [(pid_namespace(), 2, []), (pid_namespace(), 1, [("unwatched", True)]), ("1", 0, [])],

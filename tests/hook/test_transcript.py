@@ -95,6 +95,7 @@ def test_an_end_is_recorded_before_the_transcript_is_read_and_the_record_ends_as
         RuntimeTranscript, "usage", lambda self: recorded.append(one.daemon.events("s")[-2:]) or usage(self)
     )
     one.hook("Stop")
+    assert "≥$" in recorderd("ls", one.daemon.records).stdout
     one.write(totals(**{"claude-sonnet-4-5": 1000}))
     one.hook("SessionEnd")
     assert recorded == [["Stop", "Seal"], ["SessionEnd", "Seal"]]

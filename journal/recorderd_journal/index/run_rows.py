@@ -1,6 +1,7 @@
 """All that the index keeps of one run, as plain JSON: rows, by the name of their table."""
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -82,7 +83,8 @@ class _Calls:
     """What a run's model calls tell of its cost, and of its version where it has no spec."""
 
     def __init__(self) -> None:
-        self._answers, self._by_transcript, self._totals = Spending(), Spending(), TranscriptTotals()
+        self._answers, self._totals = Spending(), TranscriptTotals()
+        self._by_transcript: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.finished: Mapping[str, Any] = {}
         self.opening: list[object] = []
         self._provider = self._model = self._version = ""
@@ -93,7 +95,7 @@ class _Calls:
             if payload.get("event") == names.SESSION_START:
                 self._totals.starts()
             for model, used in self._totals.add(payload[TRANSCRIPT_USAGE]).items():
-                self._by_transcript.add({"usage": used}, "anthropic", model, used["calls"])
+                self._by_transcript[model].update(used)
         if kind == "user_prompt":
             self._totals.model_is_called()
         elif kind == "model_response":
@@ -111,8 +113,12 @@ class _Calls:
 
     def spending(self) -> Spending:
         """By the runtime's transcript only where the journal has no answer of a model."""
-        is_answered = self._answers.sources or self._answers.unpriced
-        return self._answers if is_answered or self._totals.has_unknown else self._by_transcript
+        if self._answers.sources or self._answers.unpriced or self._totals.has_unknown:
+            return self._answers
+        spending = Spending()
+        for model, used in self._by_transcript.items():
+            spending.add({"usage": dict(used)}, "anthropic", model, max(used["calls"], 1))
+        return spending
 
     def version(self) -> str:
         return self._version or ("" if self._from_hooks else observed_version(self._model, {}, ()))
