@@ -35,7 +35,7 @@ def cells(row: dict[str, Any], short_id: str | None = None) -> Row:
         _length(row["length_ms"]) if row["started"] else "-",
         f"{row['calls']:,}{more}",
         "-" if row["outside"] is None else f"{row['outside']:,}{more}",
-        "≥" * (row["cost_at_least"] and row["cost_usd"] is not None) + dollars(row["cost_usd"]),
+        dollars(row["cost_usd"], at_least=row["cost_at_least"]),
         _ENDED.get(row["outcome"], row["outcome"]),
         row["witnessed"],
         ", ".join(_findings(row)) or "intact",
@@ -45,7 +45,9 @@ def cells(row: dict[str, Any], short_id: str | None = None) -> Row:
     )
 
 
-def dollars(cost: float | None) -> str:
+def dollars(cost: float | None, *, at_least: bool = False) -> str:
+    if at_least and cost is not None:
+        return f"≥${cost:,.2f}"
     return "unknown" if cost is None else "<$0.01" if 0 < cost < 0.01 else f"${cost:,.2f}"
 
 

@@ -45,7 +45,7 @@ def zone() -> str:
     return "UTC" if offset.endswith("0000") else f"{offset[:-2]}:{offset[-2:]}"
 
 
-def dollars(usd: float | None) -> str:
+def dollars(usd: float | None, at_least: bool = False) -> str:
     if usd is None:
         return "–"
-    return "<$0.01" if 0 < usd < 0.005 else f"${usd:,.2f}"
+    return "<$0.01" if 0 < usd < 0.005 and not at_least else f"{'≥' * at_least}${usd:,.2f}"
