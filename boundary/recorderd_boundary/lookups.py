@@ -100,15 +100,20 @@ class Lookups:
         self._silent.pop(key, None)
         return [Observation("connect", host=self._names.asked(question))]
 
-    def receives(self, key: Socket, *, by_read: bool) -> Sequence[Observation]:
-        """An answer also shows the question, which a `write` hid."""
+    def receives(self, key: Socket, *, reader: int = 0, flags: int = 0) -> Sequence[Observation]:
+        """An answer also shows the question, which a `write` hid. `reader` is the thread of a `read`."""
         if not (channel := self._channel(key)) or isinstance(channel.server, NameService):
             return ()
         with suppress(OSError, ValueError), resolver_sockets.borrowed(*key) as theirs:
-            if by_read and not os.get_blocking(theirs.fileno()) and not resolver_sockets.events(theirs):
-                raise WouldBlock
+            if reader and _inode((reader, key[1])) != channel.inode:  # a thread can have descriptors of its own
+                return ()
+            waits = os.get_blocking(theirs.fileno()) and not flags & socket.MSG_DONTWAIT
+            if not waits and not resolver_sockets.events(theirs):
+                if reader and resolver_sockets.is_empty(theirs):
+                    raise WouldBlock
+                return ()  # the observer waits for no answer that the call would not wait for
             if (answer := self._answer(theirs, channel)) and (name := self._names.answered(key[0], answer)):
-                return [Observation("connect", host=name)] if self._silent.pop(key, None) or by_read else ()
+                return [Observation("connect", host=name)] if self._silent.pop(key, None) or reader else ()
         return ()
 
     def name_of(self, thread: int, process: int, address: str) -> str | None:
@@ -129,7 +134,7 @@ class Lookups:
         return None
 
     def _answer(self, theirs: socket.socket, channel: _Channel) -> bytes | None:
-        if not resolver_sockets.is_in_network(theirs, self._network):
+        if not resolver_sockets.is_in_network(theirs, self._network) or resolver_sockets.counts_peeks(theirs):
             return None
         if theirs.proto == socket.IPPROTO_TCP and self._names.is_resolver(*addresses.peer(theirs.getpeername())):
             if (answer := resolver_sockets.in_stream(theirs, channel.answered_bytes)) is not None:

@@ -7,6 +7,7 @@ import socket
 import struct
 import termios
 import time
+from contextlib import suppress
 
 from recorderd_boundary import kernel
 
@@ -14,6 +15,7 @@ _WAIT_SECONDS = 1  # for an answer over TCP, while all calls wait
 _SIOCGSKNS = 0x894C
 _TCP_INFO = struct.Struct("B127xQ")  # its state, and the bytes that it has received
 _CLOSE_WAIT = 8
+_SO_PEEK_OFF = 42
 _LONGEST = 2 + 65535
 _PEEK = socket.MSG_PEEK | socket.MSG_DONTWAIT
 
@@ -46,6 +48,18 @@ def events(theirs: socket.socket, seconds: float = 0) -> int:
     return sum(found for _, found in ready.poll(seconds * 1000))
 
 
+def is_empty(theirs: socket.socket) -> bool:
+    """A poll does not show what is below `SO_RCVLOWAT`, which a read takes. Raises `OSError` if it listens."""
+    return not _unread(theirs)
+
+
+def counts_peeks(theirs: socket.socket) -> bool:
+    """Then a peek of ours would change what its owner's next one gets."""
+    with suppress(OSError):  # older kernels have no such option for TCP
+        return theirs.getsockopt(socket.SOL_SOCKET, _SO_PEEK_OFF) >= 0
+    return False
+
+
 def datagram(theirs: socket.socket) -> tuple[bytes, object]:
     return theirs.recvfrom(_LONGEST, _PEEK)
 
@@ -66,12 +80,16 @@ def in_stream(theirs: socket.socket, start: int) -> bytes | None:
     return None
 
 
+def _unread(theirs: socket.socket) -> int:
+    return int.from_bytes(fcntl.ioctl(theirs, termios.FIONREAD, bytes(4)), "little")
+
+
 def _position(theirs: socket.socket) -> int:
     def received() -> int:
         state, count = _TCP_INFO.unpack(theirs.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size))
         return int(count - (state == _CLOSE_WAIT))  # the peer's FIN counts as one
 
     while True:
-        before, unread = received(), int.from_bytes(fcntl.ioctl(theirs, termios.FIONREAD, bytes(4)), "little")
+        before, unread = received(), _unread(theirs)
         if received() == before:
             return before - unread

@@ -35,9 +35,9 @@ class SocketCalls:
             "sendto": self._sendto,
             "sendmsg": lambda thread, process, given: self._send(thread, process, given, 1),
             "sendmmsg": lambda thread, process, given: self._send(thread, process, given, given[2] & 0xFFFFFFFF),
-            "recvfrom": lambda _, process, given: receives((process, signed(given[0])), by_read=False),
-            "recvmsg": lambda _, process, given: receives((process, signed(given[0])), by_read=False),
-            "read": lambda _, process, given: receives((process, signed(given[0])), by_read=True),
+            "recvfrom": lambda _, process, given: receives((process, signed(given[0])), flags=given[3]),
+            "recvmsg": lambda _, process, given: receives((process, signed(given[0])), flags=given[2]),
+            "read": lambda thread, process, given: receives((process, signed(given[0])), reader=thread),
         }
 
     def _address(self, thread: int, address: int, size: int) -> bytes:

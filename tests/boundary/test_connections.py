@@ -93,6 +93,43 @@ def test_a_resolver_that_writes_and_reads_as_gos_does_is_understood_every_time(c
     assert connections(*PYTHON, code) == {LOOKUP, CONNECTION}
 
 
+UNUSUAL_READS = {
+    "below the low-water mark": """
+s = ask(socket.SOCK_STREAM, b"")
+s.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1000)
+os.write(s.fileno(), bytes([0, len(question)]) + question)
+while not any(fcntl.ioctl(s, termios.FIONREAD, bytes(4))): time.sleep(0.01)
+assert len(os.read(s.fileno(), 2)) == 2
+""",
+    "a thread's own descriptor": """
+s = ask(socket.SOCK_STREAM, b"")
+def own():
+    assert ctypes.CDLL(None).unshare(0x400) == 0
+    os.dup2(os.open("/dev/zero", os.O_RDONLY), s.fileno())
+    return os.read(s.fileno(), 2)
+assert concurrent.futures.ThreadPoolExecutor().submit(own).result() == bytes(2)
+""",
+    "a peek with an offset": """
+s = ask(socket.SOCK_DGRAM, question)
+s.setsockopt(socket.SOL_SOCKET, 42, 0)
+select.select([s], [], [])
+assert s.recvfrom(512, socket.MSG_PEEK)[0].startswith(b"ab")
+""",
+    "no waiting": """
+s = ask(socket.SOCK_STREAM, b"")
+for _ in range(120):  # the test would time out if each took a second
+    with contextlib.suppress(BlockingIOError):
+        s.recvmsg(512)
+""",
+}
+
+
+@pytest.mark.parametrize("case", UNUSUAL_READS)
+def test_a_read_from_the_resolver_gets_what_the_kernel_would_give(connections, case):
+    modules = "import concurrent.futures, contextlib, ctypes, fcntl, termios, time"
+    connections("timeout", "30", *PYTHON, f"{modules}{AS_GO}{UNUSUAL_READS[case]}")
+
+
 def test_the_c_librarys_lookup_over_tcp_is_understood(connections):
     assert connections("RES_OPTIONS=use-vc", "curl", "-s", URL) == {LOOKUP, CONNECTION}
 
