@@ -56,12 +56,21 @@ class LinkedVerifier:
         boundary = None
         if is_boundary(session, labels) and (named := boundary_id(session, labels)):
             boundary = self._boundary(path, session, named, parallel, on_step, on_observed)
+        checked: dict[str, Verdict] = {}
+        if not (boundary or on_step or on_observed) and (named := boundary_id(session, labels)):
+            boundary = self._boundary(path, "", named, parallel, None, None, checked)
         if boundary and session in boundary.parts:
             verdict = copy(boundary.parts[session])
+        elif path in checked:
+            verdict = checked[path]
         else:
             verdict = verify_record(path, self._demands, self._storage, parallel=parallel, on_step=on_step, hold=hold)
         summary = verdict.summary
-        if not boundary and (named := boundary_id(summary.session, summary.labels)):
+        named = boundary_id(summary.session, summary.labels)
+        if boundary and not is_boundary(session, labels):
+            if not named or (summary.closed and not boundary.observed.closed):  # the run may have ended meanwhile
+                boundary = None
+        if named and not boundary:
             boundary = self._boundary(path, "", named, parallel, None, on_observed)
         if boundary:
             verdict.boundary, failures = boundary.observed, self._failures(verdict, boundary)
@@ -97,8 +106,16 @@ class LinkedVerifier:
         return found if verdict.ok or not verdict.is_boundary else []
 
     def _boundary(
-        self, path: str, own: str, named: str, parallel: bool, on_step: OnStep | None, on_observed: OnStep | None
+        self,
+        path: str,
+        own: str,
+        named: str,
+        parallel: bool,
+        on_step: OnStep | None,
+        on_observed: OnStep | None,
+        checked: dict[str, Verdict] | None = None,
     ) -> _Boundary:
+        """If the session at `path` has to be read too, its verdict is left in `checked`."""
         files = dict(boundary_files(path, own, named, self._storage))
         state = tuple((file, self._storage.size(file)) for file in files.values())
         if state in self._long and not (on_step or on_observed):
@@ -123,7 +140,7 @@ class LinkedVerifier:
             boundary.parts[session] = part
         _conclude(observed, list(boundary.parts.values()))
         boundary.failures = [*self._misfits(boundary), *self._look_for_sessions(path, observed)]
-        read = self._add_sessions(path, boundary, calls, parallel) if calls.relayed else 0
+        read = self._add_sessions(path, boundary, calls, parallel, checked) if calls.relayed else 0
         admission = next((part.summary.admission for part in boundary.parts.values()), None) or {}
         observed.gateway = calls.conclude(observed, admission.get("scope"))
         boundary.usage = {session or named: used for session, used in calls.usage_by_session(observed.sessions).items()}
@@ -131,14 +148,22 @@ class LinkedVerifier:
             self._long[state] = boundary
         return boundary
 
-    def _add_sessions(self, path: str, boundary: _Boundary, calls: CrossCheck, parallel: bool) -> int:
+    def _add_sessions(
+        self, path: str, boundary: _Boundary, calls: CrossCheck, parallel: bool, checked: dict[str, Verdict] | None
+    ) -> int:
         """Each is checked, or forged lines in one could cover another's calls. Returns their size."""
         nothing, size = Path(os.devnull), 0
         demands = Demands(keys=self._demands.keys, statements=nothing, timestamps=nothing, proofs=nothing)
         for session, file in self._session_files(path, boundary.observed):
             add = partial(calls.add_reported, session)
             try:
-                verdict = verify_record(file, demands, self._storage, parallel=parallel, on_step=add)
+                check = partial(verify_record, file, storage=self._storage, parallel=parallel)
+                if checked is None or file != path:
+                    verdict = check(demands, on_step=add)
+                else:
+                    verdict = checked[path] = check(self._demands, on_step=add)
+                    if verdict.failures:  # perhaps only of what this auditor demands, which is no matter to the others
+                        verdict = check(demands)
             except PermissionError as error:
                 verdict = unreadable(file, error)
             for gate, kind, why, _, advice in verdict.failures:
