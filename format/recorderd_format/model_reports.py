@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from recorderd_format import limits, names
 
-Result = Literal["ran", "rejected", "no_hook"]
+Result = Literal["ran", "rejected", "unclear", "no_hook"]
 
 _Fingerprint = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 Name = Annotated[str, Meta(pattern=rf"^[!-~]{{1,{limits.NAME_CHARS}}}\Z")]
@@ -58,8 +58,9 @@ class ToolReturned(_Report, kw_only=True, tag="returned"):
     id: Name
     result: Result
     hook_name: Name | None = None  # what the runtime calls the tool in its hooks
-    # The forms in which it may give the input to its hooks. None if that depends on what the gateway cannot know.
-    hook_inputs: Annotated[tuple[_Fingerprint, ...], Meta(max_length=8)] | None = ()
+    # The forms in which it may give the input to its hooks
+    hook_inputs: Annotated[tuple[_Fingerprint, ...], Meta(max_length=8)] = ()
+    any_input: bool = False  # or in another, which depends on what the gateway cannot know
     response: _Fingerprint | None = None  # of the result as the model got it
 
 
@@ -81,7 +82,7 @@ def line_of(report: ModelReport) -> tuple[dict[str, Any], dict[str, Any]]:
         return {"event": names.JOURNAL_HEAD, "fp": {"event_fields": report.head}}, {names.JOURNAL_RUN: report.run}
     if isinstance(report, ToolReturned):
         fields = {"event": names.TOOL_RETURNED, **({"fp": {"response": report.response}} if report.response else {})}
-        inputs = names.ANY_INPUT if report.hook_inputs is None else " ".join(report.hook_inputs) or None
+        inputs = " ".join([*report.hook_inputs, *[names.ANY_INPUT] * report.any_input]) or None
         labels = {names.USE_ID: report.id, names.RESULT: report.result}
         labels |= {names.HOOK_NAME: report.hook_name, names.HOOK_INPUTS: inputs}
     else:

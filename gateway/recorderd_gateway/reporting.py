@@ -103,13 +103,14 @@ class ReportingSink:
         for result in reversed(results):
             if awaited := self._awaited.get(result.id) or (result.place == latest and self._without_id(result)):
                 self._forget(awaited.use.id)
-                name, forms = runtimes.as_hooks_get(awaited.runtime, awaited.use, result)
-                inputs = None if forms is None else {self._fingerprint(form)[0] for form in forms} - {awaited.input}
+                name, forms, is_open = runtimes.as_hooks_get(awaited.runtime, awaited.use, result, call.request)
+                inputs = {self._fingerprint(form)[0] for form in forms} - {awaited.input}
                 yield ToolReturned(
                     id=_name(awaited.use.id) or "",
                     result=runtimes.result_of(awaited.runtime, awaited.use, result),
                     hook_name=None if name == awaited.use.name else _name(name),
-                    hook_inputs=None if inputs is None else tuple(sorted(inputs)),
+                    hook_inputs=tuple(sorted(inputs)),
+                    any_input=is_open,
                     response=self._fingerprint(result.content)[0],
                 )
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from recorderd.audit import check_record
+from recorderd.audit.verify import linked
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.control import Control
 from recorderd.sandbox.link import SandboxLink
@@ -20,7 +21,10 @@ from recorderd_format.fingerprint import Fingerprinter, parse_key
 from recorderd_format.signing import SigningKey
 from recorderd_gateway.reporting import ReportingSink
 from recorderd_gateway.sinks import Call, Origin
-from recorderd_journal.providers.calls import Answer, Request, ToolUse
+from recorderd_journal.providers.anthropic_messages import AnthropicMessages
+from recorderd_journal.providers.calls import UNNAMED_PAGE, Answer, Request, ToolUse
+from recorderd_journal.providers.gemini import GeminiContent
+from recorderd_journal.providers.openai_responses import OpenAIResponses
 from tests.support import recorderd, second_checker, wait_for
 from tests.support.daemon import Daemon, Wire, lines_of, message, verdict
 from tests.support.relays import ask, response
@@ -136,6 +140,17 @@ def test_reported_calls_give_the_sentence_and_the_tokens_and_the_record_holds_no
     assert "api.provider.test:443 may also have been reached directly" in done.stdout
 
 
+def test_a_session_is_read_once_and_an_auditors_demand_that_it_fails_is_its_own_failure(box, monkeypatch):
+    (quiet := box()).play(bash("t1"), reported=bash("t1"))
+    quiet.close()
+    read, real = [], linked.verify_record
+    monkeypatch.setattr(linked, "verify_record", lambda path, *a, **k: read.append(path) or real(path, *a, **k))
+    assert check_record(quiet.session, parallel=False).boundary.gateway.complete
+    assert read == [str(quiet.boundary), str(quiet.session)]
+    done = recorderd("verify", quiet.session, "--key", SigningKey(bytes(32)).public_key, "--json")
+    assert json.loads(done.stdout)["first_failure"]["gate"] != "BOUNDARY"
+
+
 def test_a_call_that_no_hook_reported_is_named_wherever_a_verdict_is_shown(box, daemon, folder):
     silenced = box()
     silenced.play(bash("t1"), reported=bash("t1"))
@@ -176,6 +191,57 @@ def test_what_needs_no_hook_is_no_alarm_and_is_not_passed_over(box):
     relayed = checked.boundary.gateway
     assert (checked.exit_code, relayed.complete, relayed.other_input.count, relayed.not_compared) == (0, False, 0, 1)
     assert [*map(ids, (relayed.rejected, relayed.of_programs, relayed.without_result))] == [["t2"], ["t3"], ["t5"]]
+
+
+def test_words_that_a_tool_which_ran_could_have_given_are_no_rejection(box):
+    mcp, shell = ToolUse("t1", "mcp__a__b", {}), ToolUse("t1", "exec_command", {"cmd": "ls"})
+    cases = [
+        ("claude-code", mcp, "<tool_use_error>InputValidationError"),
+        ("claude-code", bash("t1"), "The user doesn't want to proceed with this tool use."),
+        ("codex", shell, "Wall time: 0.3 seconds\naborted by user"),
+        ("gemini", ToolUse("", "web_fetch", {}), "Something new"),
+    ]
+    for number, (runtime, use, said) in enumerate(cases):
+        (doubtful := box(f"s{number}", runtime=runtime)).send("SessionStart")
+        doubtful.play(use, said, True)
+        checked = doubtful.close()
+        relayed = checked.boundary.gateway
+        assert (checked.exit_code, relayed.unclear.count, relayed.complete) == (0, 1, False), said
+    assert "Whether 1 unreported call ran" in recorderd("verify", doubtful.session).stdout
+    (silent := box("silent")).play(mcp, "<tool_use_error>", True)
+    assert ids(silent.close().boundary.gateway.unreported) == ["t1"]
+
+
+def test_the_pages_that_a_provider_fetched_are_read_from_answers_as_its_own_sdk_types_them():
+    from anthropic.types import ServerToolUseBlock, WebFetchToolResultBlock
+    from google.genai.types import Candidate
+    from openai.types.responses import ResponseFunctionWebSearch
+
+    def typed(kind, **fields):
+        return kind.model_validate(fields).model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": ""}}
+    page = {"type": "web_fetch_result", "url": "b", "content": document}
+    content = [
+        typed(ServerToolUseBlock, type="server_tool_use", id="1", name="web_fetch", input={"url": "a"}),
+        typed(WebFetchToolResultBlock, type="web_fetch_tool_result", tool_use_id="1", content=page),
+    ]
+    actions = {"type": "search"}, {"type": "find_in_page", "pattern": "", "url": "a"}, {"type": "open_page"}
+    output = [
+        typed(ResponseFunctionWebSearch, type="web_search_call", id=action["type"], status="completed", action=action)
+        for action in actions
+    ]
+    candidates = [
+        typed(Candidate, index=index, url_context_metadata={"url_metadata": [{"retrieved_url": url}]})
+        for index, url in enumerate("ab")
+    ]
+    for codec, body, fetched in (
+        (AnthropicMessages(), {"content": content}, ["a", "b"]),
+        (OpenAIResponses(), {"output": output}, ["a", UNNAMED_PAGE]),
+        (GeminiContent(), {"candidates": candidates}, ["a", "b"]),
+    ):
+        codec.read_body(body)
+        assert codec.answer().fetched == fetched
 
 
 def test_a_runtime_whose_hooks_never_fired_is_caught_even_on_a_tool_that_has_none(box):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from recorderd.audit import check_record
 from recorderd_format import names
-from tests.install.sessions import bash, claude, records
+from tests.install.sessions import bash, claude, codex, gemini, records, run_shell_command
 from tests.support import recorderd
 from tests.support.daemon import lines_of, verdict
 from tests.support.machine import PROJECT
@@ -33,11 +33,12 @@ def test_calls_that_claude_code_rejects_or_normalises_are_no_alarm(machine):
         [
             ("Bash", {"command": f"cd {PROJECT} && echo hi", "timeout": "5000"}),
             ("Grep", {"pattern": "5", "-n": "true"}),
+            ("Read", {"file_path": "sub/notes.txt"}),
         ],
         "Done.",
     ]
     done = machine.run("recorderd", "run", "--journal", "--", *claude("odd"), scripts={"odd": steps})
-    assert "All 6 calls that passed the gateway were reported, apart from 3 that the runtime rejected." in done.stderr
+    assert "All 7 calls that passed the gateway were reported, apart from 3 that the runtime rejected." in done.stderr
     found, _ = checked(machine)
     assert (found.exit_code, found.boundary.gateway.other_input.count, found.boundary.gateway.not_compared) == (0, 0, 1)
     assert found.summary.usage.source == "gateway"
@@ -45,11 +46,34 @@ def test_calls_that_claude_code_rejects_or_normalises_are_no_alarm(machine):
     boundary = found.boundary.files[0]
     steps = json.loads(recorderd("show", boundary, "--journal", machine.data / "journal", "--json").stdout)["steps"]
     proofs = Counter((step["event"], value["proof"]) for step in steps for value in step.get("values", ()))
-    of_tools = {(names.TOOL_ISSUED, "proven"): 9, (names.TOOL_RETURNED, "proven"): 9}
+    of_tools = {(names.TOOL_ISSUED, "proven"): 10, (names.TOOL_RETURNED, "proven"): 10}
     assert proofs == {(names.MODEL_CALL, "proven"): 2 * len(done.received), **of_tools}
     [seq] = [line["seq"] for line in lines_of(Path(boundary)) if line.get("tool", {}).get("name") == "Write"]
     revealed = recorderd("reveal", boundary, "--seq", seq, "--journal", machine.data / "journal", "--json")
     assert revealed.returncode == 0 and "a  " in revealed.stdout, revealed
+
+
+def test_the_tools_of_codex_that_have_no_hook_are_no_alarm(machine):
+    script = """const shell = await tools.exec_command({cmd: "cat", tty: true, yield_time_ms: 1});
+    await tools.write_stdin({session_id: shell.session_id, chars: "x", yield_time_ms: 1})"""
+    steps = [[("exec", script), ("wait", {"cell_id": "0"}), ("write_stdin", {"session_id": 0}), ("nope", {})], "Done."]
+    machine.run("recorderd", "run", "--gateway", "--", *codex("a", "--enable", "code_mode"), scripts={"a": steps})
+    found, _ = checked(machine)
+    relayed = found.boundary.gateway
+    assert [call["tool"] for call in relayed.without_hook.first] == ["exec", "wait", "write_stdin"]
+    assert (found.exit_code, found.summary.asked, relayed.rejected.count, relayed.complete) == (0, 1, 1, False)
+
+
+def test_the_calls_that_gemini_refuses_are_known_as_such(machine):
+    machine.run("recorderd", "install", "gemini")
+    refused = [
+        *(("nope", {}), ("read_file", {}), ("read_file", {"file_path": "/etc/passwd"}), run_shell_command("")),
+        *(("glob", {"pattern": ""}), ("glob", {"pattern": "*", "dir_path": "nope"}), ("grep_search", {"pattern": "("})),
+        *(("write_file", {"file_path": "sub", "content": ""}), ("web_fetch", {"prompt": "x"})),
+    ]
+    steps = [[*refused, ("read_file", {"file_path": "sub"}), ("mcp_demo_fail", {"text": "params "})], "Done."]
+    done = machine.run("recorderd", "run", "--gateway", "--", *gemini("a"), scripts={"a": steps})
+    assert "All 2 calls that passed the gateway were reported, apart from 9 that the runtime rejected." in done.stderr
 
 
 def test_a_claude_code_that_turns_its_hooks_off_is_caught_with_the_calls_named(machine):

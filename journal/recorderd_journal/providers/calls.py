@@ -8,6 +8,7 @@ Json = dict[str, Any]
 
 # What a call is for: the main conversation, a subagent's, a summary of either, or something else, such as a title.
 MAIN_CLASS, SUBAGENT, COMPACTION, AUXILIARY = "main", "subagent", "compaction", "auxiliary"
+UNNAMED_PAGE = "https://unnamed.invalid/"  # stands for one that a provider fetched without saying which
 
 
 class CacheMarks(msgspec.Struct):

@@ -2,7 +2,7 @@
 
 import re
 
-from recorderd_journal.providers.calls import Json, Request, ToolUse
+from recorderd_journal.providers.calls import UNNAMED_PAGE, Json, Request, ToolUse
 from recorderd_journal.providers.codec import Codec, is_objects
 
 
@@ -38,10 +38,10 @@ class GeminiContent(Codec):
         self._usage = event.get("usageMetadata") or self._usage
         reason = (event.get("promptFeedback") or {}).get("blockReason")
         for candidate in event.get("candidates") or ():
+            for page in (candidate.get("urlContextMetadata") or {}).get("urlMetadata") or ():
+                self._fetches[page.get("retrievedUrl")] = {"url": page.get("retrievedUrl") or UNNAMED_PAGE}, []
             if not candidate.get("index"):
                 reason = candidate.get("finishReason")
-                for page in (candidate.get("urlContextMetadata") or {}).get("urlMetadata") or ():
-                    self._fetches[page.get("retrievedUrl")] = {"url": page.get("retrievedUrl")}, []
                 for part in (candidate.get("content") or {}).get("parts") or ():
                     self._read_part(part)
         if reason:

@@ -2,7 +2,7 @@
 
 import re
 
-from recorderd_journal.providers.calls import Json, Request, ToolUse
+from recorderd_journal.providers.calls import UNNAMED_PAGE, Json, Request, ToolUse
 from recorderd_journal.providers.codec import Codec
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -72,7 +72,8 @@ class OpenAIResponses(Codec):
         elif kind in ("function_call", "custom_tool_call"):
             use = ToolUse(call_id, item["name"], item.get("input", {}))
             self._tools[len(self._tools)] = use, [item.get("arguments") or ""]
-        elif kind == "web_search_call":  # `open_page` and `find_in_page` have a URL
-            self._fetches[item.get("id") or object()] = item.get("action"), []
+        elif kind == "web_search_call":  # `find_in_page` has a URL, and `open_page` may have one
+            if (action := item.get("action") or {}).get("type") == "open_page" or action.get("url"):
+                self._fetches[item.get("id") or object()] = {"url": action.get("url") or UNNAMED_PAGE}, []
         elif kind in _BUILT_IN:
             self._tools[len(self._tools)] = ToolUse(call_id, kind.removesuffix("_call"), item.get(_BUILT_IN[kind])), []

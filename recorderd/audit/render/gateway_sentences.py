@@ -37,7 +37,8 @@ def passed(relayed: Relayed) -> Iterator[str]:
     yield conclusion(relayed.as_json())
     yield f"{counted(relayed.model_calls, 'model call')} passed it."
     for calls, what in (
-        (relayed.rejected, "rejected or cancelled, by the runtime's own word"),
+        (relayed.rejected, "rejected, by the runtime's own word"),
+        (relayed.unclear, "not reported, and cancelled or failed in words that leave open whether it ran"),
         (relayed.without_result, "not reported, with no result that went back to the model"),
         (relayed.without_hook, "of a tool for which the runtime has no hook"),
         (relayed.of_programs, "of a program that is not known to have hooks"),
@@ -68,6 +69,8 @@ def finding(call: Mapping[str, Any]) -> str:
 def not_checked(relayed: Relayed) -> Iterator[str]:
     if unhooked := relayed.without_hook.count + relayed.of_programs.count + relayed.without_result.count:
         yield f"What was done in {counted(unhooked, 'call')} that the model issued, and for which no hook was due."
+    if relayed.unclear.count:
+        yield f"Whether {counted(relayed.unclear.count, 'unreported call')} ran before being cancelled or failing."
     if set(relayed.direct.values()) != {"not seen"}:
         yield "Whether model calls went around the gateway."
 

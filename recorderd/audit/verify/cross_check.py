@@ -57,6 +57,10 @@ class _Issued(NamedTuple):
     def inputs(self) -> list[str]:
         return [self.input, *(self.hook_inputs or "").split()[:8]]
 
+    @property
+    def takes_any_input(self) -> bool:
+        return (self.hook_inputs or "").endswith(names.ANY_INPUT)
+
     def as_json(self) -> dict[str, Any]:
         fields = {"record": self.record, "seq": self.seq, "t": format_time(self.at), "tool": self.tool}
         return fields | {"use_id": self.use_id, "runtime": self.runtime, "session": self.session, "agent": self.agent}
@@ -166,7 +170,7 @@ class CrossCheck:
         for call in self._issued("hook IS NULL AND result = 'ran' AND runtime NOT NULL ORDER BY rowid"):
             if call.runtime == _WITHOUT_IDS:
                 self._take(call, "by_tool", "tool = ?", call.hook_name or call.tool)
-            elif call.hook_inputs == names.ANY_INPUT:
+            elif call.takes_any_input:
                 self._take(call, "by_id", "use_id IS NULL AND tool = ?", call.hook_name or call.tool)
 
     def _take(self, call: _Issued, index: str, where: str, *values: object) -> bool:
@@ -186,7 +190,7 @@ class CrossCheck:
             same_tool = (tool or "").endswith(call.hook_name or call.tool or "")
             if same_tool and given in call.inputs:
                 return
-            if not (call.result and call.runtime and given) or (same_tool and call.hook_inputs == names.ANY_INPUT):
+            if not (call.result and call.runtime and given) or (same_tool and call.takes_any_input):
                 relayed.not_compared += 1
             else:
                 relayed.other_input.add(call.as_json() | {"reported": {"session": session, "seq": seq, "tool": tool}})
@@ -194,9 +198,10 @@ class CrossCheck:
             (relayed.rejected if call.result else relayed.without_result).add(call.as_json())
         elif not call.runtime:
             relayed.of_programs.add(call.as_json())
-        else:  # where no hook ever fired, no tool is excused for lacking one
+        else:  # where no hook ever fired, no call is excused that may have run
             has_hooks = record_session(call.session) in self._hooked if call.session else bool(self._hooked)
-            (relayed.without_hook if call.result == "no_hook" and has_hooks else relayed.unreported).add(call.as_json())
+            excused = {"no_hook": relayed.without_hook, "unclear": relayed.unclear} if has_hooks else {}
+            excused.get(str(call.result), relayed.unreported).add(call.as_json())
 
     def _direct(self, peer: str, observed: Observed, scope: dict[str, list[str]] | None) -> Direct:
         if self._db.execute("SELECT 1 FROM peer WHERE name = ?", (peer,)).fetchone():

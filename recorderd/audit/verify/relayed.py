@@ -12,13 +12,14 @@ Calls = CappedList[dict[str, Any]]
 
 
 class Relayed(Struct):
-    """Each issued call is `reported`, or in one of the five lists after it."""
+    """Each issued call is `reported`, or in one of the six lists after it."""
 
     model_calls: int = 0
     issued: int = 0
     reported: int = 0
     unreported: Calls = field(default_factory=CappedList)  # a runtime ran them, and they count as outside
     rejected: Calls = field(default_factory=CappedList)
+    unclear: Calls = field(default_factory=CappedList)  # cancelled or failed, perhaps before they ran
     without_result: Calls = field(default_factory=CappedList)
     without_hook: Calls = field(default_factory=CappedList)  # of a tool for which the runtime has none
     of_programs: Calls = field(default_factory=CappedList)  # that are not known to have hooks
@@ -31,11 +32,11 @@ class Relayed(Struct):
     @property
     def complete(self) -> bool:
         """Every call that passed the gateway and ran was reported."""
-        ran_unreported = self.unreported.count + self.without_hook.count + self.of_programs.count
-        return self.ended and not (self.gaps or ran_unreported)
+        doubtful = self.unreported, self.unclear, self.without_hook, self.of_programs
+        return self.ended and not (self.gaps or any(calls.count for calls in doubtful))
 
     def lists(self) -> dict[str, Calls]:
-        named = ("unreported", "other_input", "rejected", "without_result", "without_hook", "of_programs")
+        named = ("unreported", "other_input", "rejected", "unclear", "without_result", "without_hook", "of_programs")
         return {name: getattr(self, name) for name in named}
 
     def as_json(self) -> dict[str, Any]:
