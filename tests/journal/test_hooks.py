@@ -185,7 +185,7 @@ def test_a_real_session_under_run_is_journaled_bound_and_shown(folder):
         record = f"{data}/records/{session}.jsonl"
         assert "the record vouches" in machine.run("recorderd", "journal", "trace", session, "--record", record).stdout
         shown = machine.run("recorderd", "show", record, "--journal", f"{data}/journal").stdout
-    assert "plain-42" in shown and "not checkable" in shown and "mismatch" not in shown.lower()
+    assert "plain-42" in shown and "redacted)" in shown and "mismatch" not in shown.lower()
     assert b"hush-hush-42" not in everything_in(machine.data)
 
 

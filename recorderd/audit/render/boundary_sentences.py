@@ -83,7 +83,7 @@ def place(placed: Placed, *, in_timeline: bool = False) -> list[str]:
 
 def outside(observed: Observed) -> Iterator[str]:
     for seen in observed.outside.first:
-        yield f"{seen['t'][11:-1]}  {action(seen)}"
+        yield f"{seen['t'][11:-1]} UTC  {action(seen)}"
     if more := observed.outside.count - len(observed.outside.first):
         yield f"and {more:,} more, which `recorderd show --outside` lists"
 

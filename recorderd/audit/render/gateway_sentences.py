@@ -60,7 +60,7 @@ def findings(relayed: Relayed) -> Iterator[str]:
 
 def finding(call: Mapping[str, Any]) -> str:
     """Of a call as `--json` has it."""
-    which = f"{call['t'][11:-1]}  {call['tool']} {call['use_id']} (line {call['seq']} of the boundary record)"
+    which = f"{call['t'][11:-1]} UTC  {call['tool']} {call['use_id']} (line {call['seq']} of the boundary record)"
     if hook := call.get("reported"):
         return f"{which} was reported with another input, at line {hook['seq']} of {hook['session']}"
     return f"{which} ran, and no hook reported it"

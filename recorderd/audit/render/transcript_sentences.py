@@ -1,5 +1,6 @@
 """A transcript's own words, for a page and a terminal alike. They hold an agent's text unescaped."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from recorderd.audit.render import sentences
@@ -17,6 +18,7 @@ PROOFS = {
     Proof.RECORD_FAILS: "The record fails its check, so it proves nothing.",
     Proof.MISMATCH: "The journal holds something else than the record's fingerprint stands for, so it is not shown.",
 }
+_OBSERVED = {"exec": "program", "connect": "connection"}
 _SPEAKERS = {"prompt": "Prompt", "answer": "Answer", "subagent": "Subagent"}
 
 
@@ -46,8 +48,14 @@ def took(entry: TranscriptEntry) -> str:
     return "" if ms is None else sentences.duration(ms)
 
 
+def observed_inside(entry: TranscriptEntry) -> str:
+    """Such as "4 reads, 1 write"."""
+    kinds = Counter(one.recorded.observation.kind for one in entry.observed if not one.recorded.outside)
+    return ", ".join(counted(count, _OBSERVED.get(kind, kind)) for kind, count in kinds.items())
+
+
 def price(cost: Cost) -> str:
-    return "cost unknown" if cost.usd is None else "~" * cost.estimated + dollars(cost.usd)
+    return "cost unknown" if cost.usd is None else "at least " * cost.partial + "~" * cost.estimated + dollars(cost.usd)
 
 
 def tokens(cost: Cost) -> str:

@@ -14,13 +14,14 @@ _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;:?]{0,64}[A-HJKSTfhlmsu]|\x1b\]8;[^\x07
 _DOUBTFUL = re.compile("[^\n\t -~\xa0\u202f\u3000\u200c\u200d]+")
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})")
 _LINES_SHOWN = {"command": 12, "diff": 24, "markdown": 40}
-_OTHER_LINES_SHOWN = 8
+_OTHER_LINES_SHOWN, _LAST_LINES = 8, 4
 _NOT_WORTH_FOLDING = 3  # lines
 
 
 class Folded(NamedTuple):
     start: str
-    rest: str
+    rest: str  # what is folded
+    end: str = ""  # of a long output, since that is where a program says how it went
 
     @property
     def more(self) -> str:
@@ -52,8 +53,12 @@ def folded(block: Block) -> Folded:
     lines = text[: limits.SHOWN_VALUE_CHARS].split("\n")
     if len(lines) <= most + _NOT_WORTH_FOLDING and len(text) <= limits.SHOWN_VALUE_CHARS:
         return Folded(text, "")
-    start = "\n".join(lines[: min(most, len(lines) - 1) or 1])
-    return Folded(start, text[len(start) :])
+    ending = _LAST_LINES if block.form in ("output", "error") else 0
+    start = "\n".join(lines[: min(most - ending, len(lines) - 1) or 1])
+    rest = text[len(start) :]
+    last = rest[-limits.SHOWN_VALUE_CHARS // 4 :].split("\n")[2:][-ending:] if ending else []
+    end = "\n".join(last)
+    return Folded(start, rest.removesuffix(f"\n{end}") if end else rest, end)
 
 
 def diff_lines(text: str) -> Iterator[DiffLine]:

@@ -10,7 +10,7 @@ from recorderd.audit.transcript.journal_lines import JournalLines
 from recorderd.audit.transcript.journal_map import MESSAGE_DISPLAY, JournalMap, Mark
 from recorderd.audit.transcript.messages import messages_in, users_text
 from recorderd.audit.transcript.outline import Row
-from recorderd.audit.transcript.shapes import mapping, text
+from recorderd.audit.transcript.shapes import listed, mapping, text
 from recorderd.audit.transcript.tool_blocks import input_blocks, members, result_blocks, shown, subject_of
 from recorderd.audit.verify.timeline import Step
 from recorderd_format.canonical import canonical
@@ -25,6 +25,7 @@ from recorderd_journal.snapshots.events import EDITORS
 from recorderd_journal.snapshots.history import Snapshot, snapshot_of
 
 _MISMATCH = Block("error", "", "", Proof.MISMATCH)
+_TOLD = "the model was told"
 _ENVELOPE = ("agent_id", "agent_type", "timestamp", "effort", "context_window", "turn_id", "phase", "turn")
 
 
@@ -65,15 +66,17 @@ class Contents:
             values = self._values(line, mark) if mark.kind != "issued" else {}
             if mark.kind == "tool_result":
                 ran, result = values.get("input"), values.get("response") or values.get("error")
-                failed = failed if line else bool(self._is_error(mark))
+                failed = failed or "error" in values
             else:
                 given = values.get("input")
         issued = (
             row.parts[0][1] if row.parts and row.parts[0][1].kind == "issued" else self._journal.issued.get(row.call)
         )
         given, label = given or ran or (self._issued_input(issued) if issued else None), ""
+        if not result and (result := self._batched_result(row.call)):
+            label = _TOLD
         if not result and issued and (told := self._told_result(issued)):
-            (result, failed), label = told, "the model was told" if row.step else ""
+            (result, failed), label = told, _TOLD if row.step else ""
         if not row.step:
             entry.title = row.parts[0][1].name
             entry.result = "no outcome" if not result else "failed" if failed else "completed"
@@ -127,6 +130,8 @@ class Contents:
         """By the name of their fingerprint."""
         expected, payload = (line and line.fp) or {}, self._lines.payload(mark.line)
         values = hook_events.recorded_as(mark.kind, payload)[1] if payload is not None else {}
+        is_error = "error" in expected if line else bool(payload and payload.get("is_error"))
+        values.pop("response" if is_error else "error", None)  # one member holds either
         found = {}
         for name, value in values.items():
             if name in expected and any(key_that_proves(expected[name], key, value) for key in self._lines.keys):
@@ -151,8 +156,17 @@ class Contents:
             return Proof.UNVOUCHED
         return Proof.REDACTED if REDACTED in shown(value) else Proof.VOUCHED
 
-    def _is_error(self, mark: Mark) -> object:
-        return (self._lines.payload(mark.line) or {}).get("is_error")
+    def _batched_result(self, call: str) -> Value | None:
+        """Claude Code reports no outcome for a call that it refused, but lists what it told the model."""
+        if not (batch := self._journal.batches.get(call)):
+            return None
+        fields = self._values(self._journal.batch_lines.get(batch.line), batch).get("event_fields")
+        if not fields or fields.proof is Proof.MISMATCH:
+            return fields
+        calls = map(mapping, listed(mapping(fields.value).get("tool_calls")))
+        return next(
+            (Value(one.get("tool_response"), fields.proof) for one in calls if one.get("tool_use_id") == call), None
+        )
 
     def _issued_input(self, issued: Mark) -> Value | None:
         if not issued.input:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from recorderd.audit.verify.usage import Usage
 from recorderd_format.lines import format_time
 from recorderd_journal.index.costs import cost_fields
 from recorderd_journal.spending import Spending, prompt_tokens
@@ -15,13 +16,24 @@ class Cost:
     def __init__(self) -> None:
         self.model_calls = 0
         self._spending = Spending()
+        self._groups: list[dict[str, Any]] = []
         self._at_ms = 0
+        self.partial = False  # some calls' tokens are unknown
 
-    def add(self, response: Mapping[str, Any], at_ms: int, calls: int = 1) -> None:
-        """`response` is as a `model_response`, and names its provider and model. Its usage is that of `calls`."""
-        self.model_calls += calls
+    def add(self, response: Mapping[str, Any], at_ms: int) -> None:
+        """`response` is as a `model_response`, and names its provider and model."""
+        self.model_calls += 1
         self._at_ms = self._at_ms or at_ms
         self._spending.add(response, "", "")
+
+    def add_usage(self, usage: Usage, at_ms: int) -> None:
+        """What a record says, where no journal has the model calls."""
+        self._at_ms, self.partial = self._at_ms or at_ms, self.partial or bool(usage.uncounted)
+        for group in usage.groups():
+            self.model_calls += group["calls"]
+            self._groups.append(group | {"calls": max(group["calls"], 1)})
+            for name in self._spending.usage:
+                self._spending.usage[name] += group[name]
 
     @property
     def tokens_in(self) -> int:
@@ -49,5 +61,6 @@ class Cost:
     def _priced(self) -> dict[str, Any]:
         from recorderd_journal.index.prices import estimate
 
-        fields = cost_fields(self._spending, {})
+        to_price = {"stated": 0.0, "source": "estimated", "groups": self._groups}
+        fields = {"to_price": to_price} if self._groups else cost_fields(self._spending, {})
         return estimate(fields["to_price"], format_time(self._at_ms)) if "to_price" in fields else fields

@@ -25,4 +25,6 @@ _NOTICEABLE = (names.LOST, names.PARTIAL, names.TORN_FILE, names.CLOCK_BACK_MS, 
 
 def is_housekeeping(step: Step) -> bool:
     """Never a line that says that something went wrong."""
-    return step.event in _EVENTS and not (step.labels and any(label in step.labels for label in _NOTICEABLE))
+    labels = step.labels or {}
+    closed_again = step.event == names.SESSION_END and labels.get(names.CLOSED_BY) == "journal"
+    return (step.event in _EVENTS or closed_again) and not any(label in labels for label in _NOTICEABLE)

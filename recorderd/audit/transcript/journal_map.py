@@ -65,6 +65,10 @@ class JournalMap:
         self.spawned: dict[str, str] = {}  # the call that started each subagent
         self.changed: dict[str, tuple[int, int]] = {}  # the snapshots around each call that changed files
         self.displayed: dict[int, int] = {}  # for each later piece of a displayed message, the line of its first
+        self.batches: dict[str, Mark] = {}  # the `PostToolBatch` that lists each call that had no outcome
+        self.batch_lines: dict[int, Step | None] = {}  # and the record's line for it, once it is taken
+        self.recaps: set[int] = set()  # Gemini CLI ends a turn with all that the model said in it
+        self._turn_texts: list[str] = []
         self._by_hook = defaultdict[tuple[str, str], list[Mark]](list)
         self._model = {"provider": "", "model": ""}
         self._agents: dict[int, str] = {}  # by the model call that is under way
@@ -82,12 +86,17 @@ class JournalMap:
 
     def take(self, line: Step) -> Mark | None:
         """The event that a line of the record stands for. Of several alike, the nearest in time."""
+        if line.labels and names.CLOSED_BY in line.labels:  # no hook sent it
+            return None
         tags = [hook_events.tag(found) for _, found in sorted((line.fp or {}).items())]
         for name in (line.use_id,) if line.is_tool and line.use_id else (*tags[:1], ""):
             if same := self._by_hook.get((line.event, name)):
                 after = bisect_left(same, line.at_ms, key=lambda mark: mark.at_ms)
                 near = range(max(after - 1, 0), min(after + 1, len(same)))
-                return same.pop(min(near, key=lambda place: abs(same[place].at_ms - line.at_ms)))
+                mark = same.pop(min(near, key=lambda place: abs(same[place].at_ms - line.at_ms)))
+                if mark.line in self.batch_lines:
+                    self.batch_lines[mark.line] = line
+                return mark
         return None
 
     def _note(self, mark: Mark, payload: Mapping[str, Any]) -> None:
@@ -117,8 +126,17 @@ class JournalMap:
         tags = [text(tag) for _, tag in sorted(mapping(payload.get("fp")).items())]
         self._by_hook[event, mark.call or "".join(tags[:1])].append(mark)
         self.marks.append(mark)
-        if mark.kind == "tool_result" and (agent := text(mapping(payload.get("content")).get("agentId"))):
+        if mark.kind in ("user_prompt", "turn_finished"):
+            if len(self._turn_texts) > 1 and mark.said == digest("".join(self._turn_texts)):
+                self.recaps.add(mark.line)
+            self._turn_texts = []
+        elif mark.kind == "tool_result" and (agent := text(mapping(payload.get("content")).get("agentId"))):
             self.spawned.setdefault(agent, mark.call)
+        elif event == "PostToolBatch":
+            for call in listed(mapping(payload.get("fields")).get("tool_calls")):
+                call = text(mapping(call).get("tool_use_id"))
+                if not any((outcome, call) in self._by_hook for outcome in OUTCOMES):
+                    self.batches[call], self.batch_lines[mark.line] = mark, None
         elif event == MESSAGE_DISPLAY:
             fields = mapping(payload.get("fields"))
             first, pieces = self._showing.setdefault(message := text(fields.get("message_id")), (mark, []))
@@ -138,6 +156,7 @@ class JournalMap:
         if mark.said:
             mark.kind = COMPACTION if phase == COMPACTION else mark.kind
             self.marks.append(mark)
+            self._turn_texts += [payload["text"]] * (not mark.agent and phase != COMPACTION)
         tools, ids, inputs = (listed(payload.get(name)) for name in ("tool_calls", "tool_call_ids", "issued"))
         for waiting in self._without_id.values() if not mark.agent else ():
             waiting.clear()

@@ -30,7 +30,10 @@ _MARK_KINDS: dict[str, Kind | None] = {
     **dict.fromkeys(("model_error", "journal_gap"), "error"),
     **dict.fromkeys(("tool_result", "session_event"), None),
 }
+_NEAR_MS = 60_000
 _SLACK_MS = 5000  # a gateway may journal a call before its record is opened
+_PARALLEL = 100  # calls that are weighed as a subagent's start
+_DEEPEST = 8  # a subagent below that starts again at the top
 _SPAWNING = ("Agent", "Task", "spawn_agent")
 
 
@@ -87,13 +90,20 @@ class Outline:
         taken = {mark.line for parts in joined for _, mark in parts}
         is_successor = bool(steps and names.SUCCESSOR in (steps[0].labels or ()))
         since_ms = steps[0].at_ms - _SLACK_MS if is_successor else 0
-        self.lines = _own_lines(journal, [*taken, *lines.heads.values()], taken, since_ms, len(lines))
+        # An event that missed the journal may have been paired with its like from another record.
+        near = (
+            mark.line
+            for parts in joined
+            for line, mark in parts
+            if mark.call or abs(mark.at_ms - line.at_ms) < _NEAR_MS
+        )
+        self.lines = _own_lines(journal, [*near, *lines.heads.values()], taken, since_ms, len(lines))
         loose = list(_loose_rows([mark for mark in journal.marks if mark.line in self.lines], taken, steps))[::-1]
         displayed: dict[int, Row] = {}
         reached = self.lines.start
         for step, parts in zip(steps, joined, strict=True):
             line = parts[0][1].line if parts else lines.heads.get(step.seq, -1) + 1
-            reached = max(reached, line)
+            reached = max(reached, line) if line <= self.lines.stop else reached
             while loose and loose[-1].line < reached:
                 yield loose.pop()
             row = _row_of(step, reached, [*parts])
@@ -101,7 +111,7 @@ class Outline:
                 first.parts += parts
             elif step.event == MESSAGE_DISPLAY and row.said:
                 yield displayed.setdefault(line, row)
-            elif self._every or not is_housekeeping(step):
+            elif self._every or not (is_housekeeping(step) or (step.event == names.STOP and line in journal.recaps)):
                 yield row
         yield from reversed(loose)
 
@@ -110,18 +120,23 @@ class Outline:
         under = defaultdict[int, list[Row]](list)  # by the parent's `id`
         parents: dict[str, Row] = {}
         calls: dict[str, Row] = {}
+        depths: dict[str, int] = {}
+        running: list[Row] = []
         top: list[Row] = []
         for row in rows:
             if row.agent and row.agent not in parents:
-                calls = {id_: call for id_, call in calls.items() if not call.agent_type}
-                running = [call for call in calls.values() if _runs_at(call, row)]
+                running = [call for call in running if not call.agent_type and _runs_at(call, row)][-_PARALLEL:]
                 parent = calls.get(self._spawned.get(row.agent, "")) or (running[0] if len(running) == 1 else None)
-                if not parent:
+                depths[row.agent] = depths.get(parent.agent, 0) + 1 if parent else 1
+                if not parent or parent.agent_type or depths[row.agent] > _DEEPEST:
+                    depths[row.agent] = 1
                     top.append(parent := Row("subagent", row.at_ms, row.line))
                 parent.agent_type, parents[row.agent] = types.get(row.agent) or "subagent", parent
             (under[id(parents[row.agent])] if row.agent else top).append(row)
             if row.step and row.step.tool in _SPAWNING:
-                calls[row.call] = row
+                running.append(calls.setdefault(row.call, row))
+            elif row.kind == "prompt" and not row.agent:
+                running = []
         ahead = top[::-1]
         while ahead:
             self.rows.append(row := ahead.pop())

@@ -15,10 +15,6 @@ _PATHS = ("file_path", "notebook_path", "absolute_path")
 _SUBJECTS = (*_COMMANDS, *_PATHS, "pattern", "url", "query", "description", "path", "dir_path", "skill", "subject")
 _SUBJECT_CHARS = 160
 _PROSE = ("prompt", "plan")
-# Members of a result that say again what the input or the rest of it says
-_REPEATS = frozenset(
-    "filePath oldString newString originalFile originalContent newContent structuredPatch replaceAll prompt".split()
-)
 _GEMINI_WRAPPING = re.compile(
     r"\A<untrusted_context>\n(?:Output: )?|(?:\nProcess Group PGID: \d+)?\n</untrusted_context>\Z"
 )
@@ -42,7 +38,8 @@ def input_blocks(given: object, proof: Proof, subject: str, hunks: object = None
     """`hunks` is the runtime's own account of an edit, which has the lines around it."""
     if patch := _patch_in(given):
         yield from (Block("diff", path, lines, proof) for path, lines in diffs.of_patch(patch))
-        given = {name: value for name, value in mapping(given).items() if value != patch}
+        if not (given := {name: value for name, value in mapping(given).items() if value != patch}):
+            return
     if not isinstance(given, dict):
         yield Block("output", "input", shown(given), proof)
         return
@@ -72,7 +69,9 @@ def input_blocks(given: object, proof: Proof, subject: str, hunks: object = None
             yield Block("markdown", name, rest.pop(name), proof)
     if rest or not given:
         is_told = len(rest) < len(given) or (len(rest) == 1 and text(next(iter(rest.values()))).endswith(subject))
-        yield Block("members", "input", members(rest), proof, minor=is_told or members(rest) == subject)
+        yield Block(
+            "members", "input", members(rest), proof, minor=is_told or members(rest).replace("\n", ", ") == subject
+        )
 
 
 def result_blocks(result: object, proof: Proof, *, failed: bool, label: str = "") -> Iterator[Block]:
@@ -82,15 +81,19 @@ def result_blocks(result: object, proof: Proof, *, failed: bool, label: str = ""
         case {"stdout": str(out), "stderr": str(errors)}:
             said, used = out, ("stdout", "stderr")
         case {"structuredPatch": list()}:
-            said, used = "", ("content",)
+            said, used, fields = "", (), {}  # the input's diff has told it
+            if mapping(result).get("userModified"):
+                said = "The user changed this edit before accepting it."
         case {"file": {"content": str(said)}}:
             fields, used = fields | fields["file"], ("file", "content")
         case {"llmContent": str(whole), **others}:
             said, used = _GEMINI_WRAPPING.sub("", whole), ("llmContent", "returnDisplay")
             if "fileDiff" in mapping(others.get("returnDisplay")):
                 said, used = "", ("returnDisplay",)
+        case {"llmContent": list(parts)} if _is_text(parts):
+            said, used = _GEMINI_WRAPPING.sub("", text_of(parts)), ("llmContent", "returnDisplay")
         case {"agentId": str(), "content": list(parts)}:
-            said, used, form = text_of(parts), ("content",), "markdown"
+            said, used, form = text_of(parts), ("content", "prompt"), "markdown"  # the input has the prompt
         case {"content": str(said)}:
             used = ("content",)
         case {"content": list(parts)} if _is_text(parts):
@@ -106,8 +109,8 @@ def result_blocks(result: object, proof: Proof, *, failed: bool, label: str = ""
         case _:
             said, fields = shown(result), {}
     errors = text(fields.get("stderr")) if "stderr" in used else ""
-    rest = {k: v for k, v in fields.items() if k not in used and k not in _REPEATS and (v or type(v) is int)}
-    if said or not (errors or rest):
+    rest = {k: v for k, v in fields.items() if k not in used and (v or type(v) is int)}
+    if said or not (errors or rest or "structuredPatch" in mapping(result)):
         yield Block(form, label, said, proof)
     if errors:
         yield Block("output", "stderr", errors, proof)

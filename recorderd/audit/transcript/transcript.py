@@ -19,7 +19,9 @@ from recorderd.audit.transcript.journal_lines import JournalLines
 from recorderd.audit.transcript.journal_map import JournalMap
 from recorderd.audit.transcript.outline import Outline
 from recorderd.audit.verify.storage import FOLDERS, Storage
+from recorderd.audit.verify.summary import Summary
 from recorderd.audit.verify.timeline import Step
+from recorderd.audit.verify.usage import TranscriptUsage, Usage
 from recorderd.audit.verify.verdict import Verdict
 from recorderd_format import limits, names
 from recorderd_format.text import some
@@ -63,19 +65,37 @@ class Transcript:
         self.steps = steps = list(steps)  # first, since a live journal is ahead of its record's heads and never behind
         self.has_journal = journal is not None
         self.cost = Cost()
-        self._lines = self._contents = None
-        if not journal:
+        self._lines: JournalLines | None = None
+        self._contents: Contents | None = None
+        if journal:
+            self._read(journal, steps, trusted=verdict.ok and not contradicted, every=every)
+        else:
             self._outline = Outline(steps, None, every)
-            return
+        if not self.cost.model_calls and self.turns:
+            self._count_tokens(verdict.summary, steps)
+
+    def _read(self, journal: SessionJournal, steps: Sequence[Step], *, trusted: bool, every: bool) -> None:
         self._lines = lines = JournalLines(*journal)
         found = JournalMap(lines, [step for step in steps if step.event == names.JOURNAL_HEAD])
         self._outline = Outline(steps, (lines, found), every)
-        self._contents = Contents(lines, found, trusted=verdict.ok and not contradicted)
+        self._contents = Contents(lines, found, trusted=trusted)
         starts = [self._outline.rows[turn.position].line for turn in self.turns]
         for line, at_ms, response in found.spent if starts else ():
             if line in self._outline.lines:
                 self.cost.add(response, at_ms)
                 self.turns[max(bisect_right(starts, line) - 1, 0)].cost.add(response, at_ms)
+
+    def _count_tokens(self, summary: Summary, steps: Sequence[Step]) -> None:
+        """From the record. Claude Code's hooks give totals at each turn's end; a gateway's are of the whole session."""
+        self.cost.add_usage(summary.usage, self.turns[0].at_ms)
+        totals = TranscriptUsage(Usage(), not summary.follows)
+        for step in steps:
+            for line in step.lines():
+                if line.labels and names.USAGE in line.labels:
+                    totals.usage = Usage()
+                    totals.add(line.event, line.labels[names.USAGE])
+                    turn = self._outline.rows[self.position_of(step.seq)].turn
+                    self.turns[turn].cost.add_usage(totals.usage, line.at_ms)
 
     def __len__(self) -> int:
         """Its entries, those of subagents included."""
@@ -149,6 +169,9 @@ class Transcript:
         whole = {position: entry for position, entry in entries.items() if not entry.continued}
         if self._contents:
             self._contents.add_file_changes([entry for entry in whole.values() if entry.kind == "call"])
+        for entry in whole.values():
+            if entry.children and (last := entry.children[-1]).kind == "answer":  # its call's result says it again
+                entry.blocks = [block for block in entry.blocks if block not in last.blocks]
         if observed:
             self._add_observed(whole, observed)
         for seq, more in (unlisted or {}).items():

@@ -125,7 +125,7 @@ def test_a_journal_supplies_values_and_a_redacted_one_is_no_mismatch(folder, pro
 
     usual = *flags[3:], "--dir", folder
     for bare in ((daemon.record(), "--journal"), ("--journal", daemon.record())):
-        assert "prompt (proven): Fix the bug." in cli("show", *usual, *bare).stdout
+        assert "Prompt (proven): Fix the bug." in cli("show", *usual, *bare).stdout
         assert cli("reveal", *usual, "--seq", 3, *bare).stdout.startswith("MATCH")
     assert "no journal at" in cli("show", daemon.record(), "--journal", "--dir", folder / "other").stderr
     assert "Missing argument" in cli("show", "--journal").stderr
@@ -133,5 +133,5 @@ def test_a_journal_supplies_values_and_a_redacted_one_is_no_mismatch(folder, pro
     [file] = journal.rglob("*.jsonl")
     file.write_text(file.read_text().replace("npm test", "npm audit"))
     done = cli("show", *flags)
-    assert done.exit_code == 1 and "input (mismatch)" in done.stdout and "npm audit" not in done.stdout
+    assert done.exit_code == 1 and "ms, mismatch)" in done.stdout and "npm audit" not in done.stdout
     assert cli("reveal", *flags, "--seq", 3).stdout.startswith("NO MATCH")

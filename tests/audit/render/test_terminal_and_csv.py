@@ -20,7 +20,7 @@ def test_show_pairs_nests_and_marks(folder, cli):
     forger.answer(tool={"name": "Agent", "use_id": "outer"}, values={"input": "rewritten"}).ask("Bash")
     forger.answer(tool={"name": "Edit", "use_id": "unknown"}, labels={names.LATE: True})
     forger.add(names.LOST_EVENTS, labels={names.LOST: 3}).close(labels={names.CLOSED_BY: "sandbox"})
-    done = cli("show", forger.save(folder))
+    done = cli("show", forger.save(folder), "--all")
     assert done.exit_code == 0
     assert [" ".join(line[22:].split()) for line in done.stdout.splitlines()[3:10]] == [
         "Agent completed 30 ms [input changed]",

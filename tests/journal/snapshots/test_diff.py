@@ -131,7 +131,7 @@ def test_a_journal_that_names_other_files_than_the_record_fails(project):
     session = project.session().prompt()
     session.call("echo 1 > a")
     session.call("echo 2 > b")
-    assert "mismatch" not in (shown := project.command("show", session.id).stdout)
+    assert "mismatch" not in (shown := project.command("show", session.id, "--all").stdout)
     assert shown.count("event_fields (proven)") == 3
     trees, events = [one.tree for one in session.snapshots()], read_events(session.journal)
     assert events[-2]["payload"]["tree"] == trees[-1]

@@ -2,7 +2,8 @@
 
 `scripts` maps a name to a list of steps. The last "[script:NAME]" in the user's text picks
 the script; each request that offers tools takes its next step. A step is a string (final
-text), a list of (tool, input) calls, or an int (an HTTP error).
+text), a list of (tool, input) calls, or an int (an HTTP error). For Anthropic and
+Gemini, a string in the list is text before the calls.
 """
 
 import itertools
@@ -36,12 +37,14 @@ def anthropic(step, body):
     if isinstance(step, str):
         blocks = [({"type": "text", "text": ""}, {"type": "text_delta", "text": step})]
     else:
-        blocks = [
+        said = [part for part in step if isinstance(part, str)]
+        blocks = [({"type": "text", "text": ""}, {"type": "text_delta", "text": text}) for text in said]
+        blocks += [
             (
                 {"type": "tool_use", "id": f"toolu_{next(ids):04}", "name": name, "input": {}},
                 {"type": "input_json_delta", "partial_json": json.dumps(args)},
             )
-            for name, args in step
+            for name, args in step[len(said) :]
         ]
     for index, (start, delta) in enumerate(blocks):
         yield {"type": "content_block_start", "index": index, "content_block": start}
@@ -106,11 +109,10 @@ def chat_completion(step, body):
 
 
 def gemini(step, body):
-    parts = (
-        [{"text": step}]
-        if isinstance(step, str)
-        else [{"functionCall": {"name": name, "args": args}} for name, args in step]
-    )
+    parts = [
+        {"text": part} if isinstance(part, str) else {"functionCall": {"name": part[0], "args": part[1]}}
+        for part in ([step] if isinstance(step, str) else step)
+    ]
     yield {
         "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
         "usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15},
