@@ -59,7 +59,7 @@ def test_following_shows_an_observation_while_its_call_is_open(folder, processes
     agent = (boundary := BoundaryForger()).begin().ask("Bash")
     record, growing = agent.save(folder), boundary.save(folder)
     following = processes.start(RECORDERD, "show", record, "--follow", stdout=subprocess.PIPE, text=True)
-    assert "Bash" in [following.stdout.readline() for _ in range(4)][-1]
+    assert "Bash" in [following.stdout.readline() for _ in range(2)][-1]
     written = len(boundary.raws)
     with growing.open("ab") as file:
         file.writelines(boundary.saw("read", SECRET, at=agent).raws[written:])
