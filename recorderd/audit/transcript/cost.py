@@ -18,7 +18,7 @@ class Cost:
         self._spending = Spending()
         self._groups: list[dict[str, Any]] = []
         self._at_ms = 0
-        self.partial = False  # some calls' tokens are unknown
+        self.partial = False  # some calls' tokens are unknown, or may be too low
 
     def add(self, response: Mapping[str, Any], at_ms: int) -> None:
         """`response` is as a `model_response`, and names its provider and model."""
@@ -28,7 +28,7 @@ class Cost:
 
     def add_usage(self, usage: Usage, at_ms: int) -> None:
         """What a record says, where no journal has the model calls."""
-        self._at_ms, self.partial = self._at_ms or at_ms, self.partial or bool(usage.uncounted)
+        self._at_ms, self.partial = self._at_ms or at_ms, self.partial or bool(usage.uncounted or usage.at_least)
         for group in usage.groups():
             self.model_calls += group["calls"]
             self._groups.append(group | {"calls": max(group["calls"], 1)})

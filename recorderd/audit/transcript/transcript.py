@@ -21,10 +21,11 @@ from recorderd.audit.transcript.outline import Outline
 from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.summary import Summary
 from recorderd.audit.verify.timeline import Step
-from recorderd.audit.verify.usage import TranscriptUsage, Usage
+from recorderd.audit.verify.usage import Usage
 from recorderd.audit.verify.verdict import Verdict
 from recorderd_format import limits, names
 from recorderd_format.text import some
+from recorderd_format.transcript_totals import TranscriptTotals
 
 # Given a first and a last seq: what was observed, each with the seq of the step that it stands under or after
 Observed = Callable[[int, int], Iterable[tuple[int, Placed]]]
@@ -88,14 +89,15 @@ class Transcript:
     def _count_tokens(self, summary: Summary, steps: Sequence[Step]) -> None:
         """From the record. Claude Code's hooks give totals at each turn's end; a gateway's are of the whole session."""
         self.cost.add_usage(summary.usage, self.turns[0].at_ms)
-        totals = TranscriptUsage(Usage(), not summary.follows)
+        totals = TranscriptTotals(has_baseline=not summary.follows)
         for step in steps:
             for line in step.lines():
                 if line.labels and names.USAGE in line.labels:
-                    totals.usage = Usage()
-                    totals.add(line.event, line.labels[names.USAGE])
+                    (used := Usage(at_least=summary.usage.at_least)).add_totals(
+                        totals, line.event, line.labels[names.USAGE]
+                    )
                     turn = self._outline.rows[self.position_of(step.seq)].turn
-                    self.turns[turn].cost.add_usage(totals.usage, line.at_ms)
+                    self.turns[turn].cost.add_usage(used, line.at_ms)
 
     def __len__(self) -> int:
         """Its entries, those of subagents included."""
