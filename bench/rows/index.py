@@ -104,7 +104,9 @@ def _archived(folder: Path) -> Iterator[Row]:
 
     _in_parallel(partial(_write_pack, folder / "small", 1), range(PACKS))
     (took,) = medians(process(_indexed(folder / "small")[0]), times=3)
-    yield Row(f"`ls --host`, {PACKS:,} packs of one session", took * 1000, "ms", f"{SESSIONS // PART} packs", base)
+    yield Row(
+        f"`ls --host`, {PACKS:,} packs of one session", took * 1000, "ms", f"{few} sessions in packs of {PART:,}", base
+    )
 
 
 def rows(folder: Path) -> Iterator[Row]:
