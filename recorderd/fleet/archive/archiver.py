@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from recorderd.audit.packs.directory import DamagedPack
+from recorderd.audit.packs.objects import SCHEMES
 from recorderd.audit.packs.stores import Store, is_url, location, open_store
 from recorderd.datadir.keys import require_owner
 from recorderd.datadir.layout import DataFolder
@@ -37,6 +38,8 @@ def archive(
         raise BadData(f"{folder.root} has no records/; name a recorder's data folder")
     require_owner(folder)
     if not is_url(destination := location(destination)):
+        if (scheme := destination.strip().partition(":"))[1] and scheme[0].lower() in SCHEMES:
+            raise BadData(f"{destination} is no URL; write {scheme[0]}://BUCKET, or start a folder's path with ./")
         destination = os.path.realpath(destination)
         if os.path.isfile(destination):
             raise BadData(f"{destination} is a file; an archive is a folder of packs")

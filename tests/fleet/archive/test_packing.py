@@ -13,6 +13,7 @@ from recorderd.datadir.layout import DataFolder
 from recorderd.fleet.archive import packing
 from recorderd_durable.lock import Lock
 from recorderd_format import limits
+from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time, now_ms
 from tests.fleet.archive.archiving import archive, command, contents, members, packs, traces
 from tests.support import RECORDERD, need, recorderd, run
@@ -199,3 +200,12 @@ def test_root_is_told_to_be_the_daemons_user(data, to):
     run("chown", "-R", "12345", data)
     assert "belongs to uid 12345" in recorderd("archive", data, "--to", to).stderr
     assert not (data / "ledger").exists()
+
+
+@pytest.mark.parametrize("mistyped", ["s3:/records", "S3:records"])
+def test_a_mistyped_url_is_not_taken_for_a_folder(folder, monkeypatch, mistyped):
+    record = Forger().close().save(folder / "data/records")
+    monkeypatch.chdir(folder)
+    with pytest.raises(BadData, match="is no URL"):
+        archive(folder / "data", mistyped, remove=True)
+    assert record.exists()
