@@ -10,3 +10,13 @@ def local_time(ms: int, layout: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
 
 def zone_at(ms: int) -> str:
     return local_time(ms, "%Z")
+
+
+def local_clock(ms: int, *, millis: bool = False) -> str:
+    return local_time(ms, "%H:%M:%S") + (f".{ms % 1000:03}" if millis else "")
+
+
+def local_day(ms: int) -> str:
+    """A heading for clock times, such as "2027-01-04, local time (UTC+01:00)"."""
+    offset = local_time(ms, "%z")
+    return f"{local_time(ms, '%Y-%m-%d')}, local time (UTC{'' if offset == '+0000' else f'{offset[:3]}:{offset[3:5]}'})"

@@ -12,7 +12,7 @@ from recorderd.audit.render.transcript_text import Folded, folded, plain_text, v
 from recorderd.audit.transcript.entries import Block, Proof, TranscriptEntry
 from recorderd.audit.transcript.transcript import Observed, Transcript
 from recorderd.audit.verify.timeline import Step
-from recorderd.cli.local_time import local_clock, local_day, local_zone
+from recorderd_format.local_time import local_clock, local_day
 from recorderd_format.text import printable
 
 _VALUE_COLOURS = {ProofStatus.PROVEN: "cyan", ProofStatus.NOT_CHECKABLE: None, ProofStatus.MISMATCH: "red"}
@@ -29,7 +29,7 @@ class _Screen:
         self._day = ""
 
     def _head_day(self, at_ms: int) -> None:
-        if (day := f"{local_day(at_ms)}, {local_zone(at_ms)}") != self._day:
+        if (day := local_day(at_ms)) != self._day:
             self._print(f"{'LINE':>6}  {day}")
         self._day = day
 
