@@ -59,5 +59,9 @@ def test_the_owner_reveals_a_sandboxed_agent_s_command_from_the_gateway_s_journa
         return json.loads(recorderd("journal", "trace", journal, "--verify", "--record", record, "--json").stdout)
 
     assert vouched()["ok"] and vouched()["record"]["vouched"] == len(read_events(journal))
+    report = ("report", record, "--journal", folder, "-o", machine.home / "report.html")
+    assert recorderd(*report).returncode == 0
+    assert report[-1].read_text().count(">not vouched for</span>") == 1  # in the legend
     journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:-1]))
     assert not vouched()["ok"]
+    assert "does not match the boundary record" in recorderd(*report).stderr + report[-1].read_text()

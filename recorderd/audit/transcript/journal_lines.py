@@ -1,7 +1,7 @@
 """A journal's lines by number: where each lies, and whether the record vouches for it."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,8 @@ _DIGEST_BYTES = 32
 class JournalLines:
     """Go through `scan` once. Lines are numbered from 0, without those that cannot be read."""
 
-    def __init__(self, path: Path, keys: Sequence[bytes]) -> None:
-        self.path, self.keys = path, keys
+    def __init__(self, path: Path, keys: Sequence[bytes], gateways_heads: Mapping[str, str]) -> None:
+        self.path, self.keys, self._gateways_heads = path, keys, gateways_heads
         self.vouched = 0  # so many lines are as the record saw them
         self.heads: dict[int, int] = {}  # the last line under each `JournalHead`, by its seq
         self.faults: list[str] = []
@@ -34,13 +34,16 @@ class JournalLines:
             if expected := step.fingerprints().get("event_fields"):
                 waiting.setdefault(expected, []).append(step)
         reader, run_id = JournalReader(self.path), run_id_of(self.path)
+        gateways = self._gateways_heads.get(run_id or "")
         for number, event in enumerate(reader):
             self._ends.append(reader.offset)
             self._sizes.append(len(reader.line))
             self._digests += bytes.fromhex(reader.head)
-            if waiting and reader.chain.ok and reader.chain.chained:
+            if (waiting or gateways) and reader.chain.ok and reader.chain.chained:
                 head = {"run_id": run_id, "lines": reader.lines, "head": reader.head}
                 for found in (found for key in self.keys for found in fingerprints_of(key, head)):
+                    if found == gateways:
+                        self.vouched, gateways = number + 1, None
                     for step in waiting.pop(found, ()):
                         self.vouched, self.heads[step.seq] = number + 1, number
             yield number, event, reader
@@ -48,6 +51,8 @@ class JournalLines:
         unmatched = left.keys() - of_pruned_journals(left, self.path, self.keys)
         if not reader.chain.ok:
             self.faults.append(f"The journal is {reader.chain.summary()}.")
+        elif gateways:
+            self.faults.append("The journal does not match the boundary record: it was edited, cut or chained again.")
         elif unmatched:
             self.faults.append(
                 f"The journal does not match the record at line {min(waiting[one][0].seq for one in unmatched)}'s "

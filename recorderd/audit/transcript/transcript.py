@@ -69,14 +69,15 @@ class Transcript:
         self._lines: JournalLines | None = None
         self._contents: Contents | None = None
         if journal:
-            self._read(journal, steps, trusted=verdict.ok and not contradicted, every=every)
+            heads = verdict.boundary.journal_heads if verdict.boundary else {}
+            self._read(JournalLines(*journal, heads), steps, trusted=verdict.ok and not contradicted, every=every)
         else:
             self._outline = Outline(steps, None, every)
         if not self.cost.model_calls and self.turns:
             self._count_tokens(verdict.summary, steps)
 
-    def _read(self, journal: SessionJournal, steps: Sequence[Step], *, trusted: bool, every: bool) -> None:
-        self._lines = lines = JournalLines(*journal)
+    def _read(self, lines: JournalLines, steps: Sequence[Step], *, trusted: bool, every: bool) -> None:
+        self._lines = lines
         found = JournalMap(lines, [step for step in steps if step.event == names.JOURNAL_HEAD])
         self._outline = Outline(steps, (lines, found), every)
         self._contents = Contents(lines, found, trusted=trusted)

@@ -45,6 +45,7 @@ class Observed(Struct):
     remembered: bool = False
     excused: bool = False  # some line is in time only because of an accepted outage
     gateway: Relayed | None = None
+    journal_heads: dict[str, str] = {}  # the fingerprint of the last head of each of its gateway's journals, by run id
 
     def add(self, session: str, step: Step) -> None:
         labels = step.labels or {}
@@ -58,6 +59,8 @@ class Observed(Struct):
             name, kinds = str(labels.get(names.SENSOR)), str(labels.get(names.KINDS)).split()
             kinds += self.sensors.get(name, ())
             self.sensors[name] = [kind for kind in (*COVERAGE, names.MODELS) if kind in kinds]
+        elif step.event == names.JOURNAL_HEAD and step.fp and "event_fields" in step.fp:
+            self.journal_heads[str(labels.get(names.JOURNAL_RUN))] = step.fp["event_fields"]
         elif step.event == names.SESSION_END and labels.get(names.CLOSED_BY) in RUN_CLOSERS:
             self.ended_ms = step.at_ms
 
