@@ -34,6 +34,7 @@ _GEMINI_REFUSAL = re.compile(
     r"""Tool "[^"]*" not found|params[ /]|Path (not in workspace|is a directory|is not a|does not exist)|Search path """
     r"|The '\w+' (parameter|must)|Command cannot be empty|Invalid (regular expression|URL)|Missing or empty"
     r"|File path '.*' is ignored|`\w+` contains an omission|Failed to (resolve|access) path|Error accessing"
+    r"|Unauthorized tool call"
 )
 _GEMINI_FAILURES = ("MCP tool ", "<untrusted_context>", "File not found", "Error ", "Error: ", "Failed to ")
 

@@ -72,8 +72,10 @@ def test_the_calls_that_gemini_refuses_are_known_as_such(machine):
         *(("write_file", {"file_path": "sub", "content": ""}), ("web_fetch", {"prompt": "x"})),
     ]
     steps = [[*refused, ("read_file", {"file_path": "sub"}), ("mcp_demo_fail", {"text": "params "})], "Done."]
-    done = machine.run("recorderd", "run", "--gateway", "--", *gemini("a"), scripts={"a": steps})
-    assert "All 2 calls that passed the gateway were reported, apart from 9 that the runtime rejected." in done.stderr
+    steps.insert(1, [("invoke_agent", {"agent_name": "generalist", "prompt": "[script:sub] go"})])
+    sub = [[("nope", {})], [("complete_task", {"result": {"response": "x"}})]]
+    done = machine.run("recorderd", "run", "--gateway", "--", *gemini("a"), scripts={"a": steps, "sub": sub})
+    assert "All 4 calls that passed the gateway were reported, apart from 10 that the runtime rejected." in done.stderr
 
 
 def test_a_claude_code_that_turns_its_hooks_off_is_caught_with_the_calls_named(machine):
