@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import sysconfig
@@ -8,6 +9,8 @@ import pytest
 
 from recorderd.cli.main import COMMANDS
 from tests.support import ROOT, recorderd, run
+from tests.support.console import Console
+from tests.support.forger import Forger
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +36,7 @@ def test_the_hook_works_from_the_wheel_without_any_dependency(wheel, folder, dae
     assert "only `recorderd-hook` works" in run(hook.with_name("recorderd"), "ls", cwd="/").stderr
 
 
-def test_the_demo_works_from_the_wheel_outside_the_checkout(wheel, folder):
+def test_the_demo_and_the_console_work_from_the_wheel_outside_the_checkout(wheel, folder, processes):
     programs = install(wheel, folder / "full")
     # The libraries are borrowed, since tests reach no registry. A path in a .pth file brings no further .pth with it.
     (site,) = programs.parent.glob("lib/*/site-packages")
@@ -43,6 +46,11 @@ def test_the_demo_works_from_the_wheel_outside_the_checkout(wheel, folder):
     )
     done = run(programs / "recorderd", "demo", cwd="/")
     assert done.returncode == 0, done.stdout + done.stderr
+    console = Console(
+        processes, Forger().work().save(folder / "records").parent, program=programs / "recorderd", cwd="/"
+    )
+    assert console.view("/sessions/s1").status == 200
+    assert {console.request(name).status for name in re.findall('"(/static/.*?)"', console.request("/").text)} == {200}
 
 
 @pytest.mark.parametrize("command", [name for section in COMMANDS.values() for name in section])

@@ -3,6 +3,7 @@
 import re
 import time
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import jinja2
@@ -18,7 +19,7 @@ from recorderd.ui.commands import Commands
 from recorderd.ui.forks import forks_page
 from recorderd.ui.library import Library
 from recorderd.ui.protocol import Page, Question, Settings
-from recorderd.ui.session import Recent, Session, address_of, lineage_in
+from recorderd.ui.session import Recent, Row, Session, address_of, lineage_in
 from recorderd.ui.session_list import session_list
 from recorderd.ui.session_views import changes_page, entry_page, evidence_page, transcript_page
 from recorderd.ui.urls import Address, NotFound, session_named
@@ -85,30 +86,32 @@ class Site:
             values = forks_page(session, address)
         else:
             values = changes_page(session, address) if tab == "changes" else evidence_page(session)
+        related = list(_related(session))
+        self._library.shows(view, *(row["file"] for *_, row in related))
         forks = self._library.remember("forks", lambda: view.totals().forks) if session.row["contradicted_by"] else {}
         return template, values | {
             "session": session,
             "tab": tab,
             "commands": Commands(session),
             "contradictions": [fork for fork in forks.items() if session.file in fork[0]],
-            "related": [(what, address_of(view, row).link()) for what, row in _related(session)],
+            "related": [(*one, address_of(view, one[2]).link()) for one in related],
         }
 
     def _render(self, template: str, **values: Any) -> str:
         return self._templates.get_template(template).render(values)
 
 
-def _related(session: Session) -> list[tuple[str, dict[str, Any]]]:
+def _related(session: Session) -> Iterator[tuple[str, str, Row]]:
+    """How each is related, its name and its row."""
     view, own = session.view, session.row["session"] or ""
-    found = [
-        (f"Another copy: {row['file']}", row) for row in view.records_of(own) if own and row["file"] != session.file
-    ]
-    files = view.generations_of(session.file)
-    found += [
-        (f"Part {n} of this session", view.session(file)) for n, file in enumerate(files, 1) if file != session.file
-    ]
+    copies = view.records_of(own) if own else []
+    yield from (("Another copy", row["file"], row) for row in copies if row["file"] != session.file)
+    parts = view.generations_of(session.file)
+    at = parts.index(session.file)
+    for what, other in (("Follows", at - 1), ("Goes on in", at + 1)):
+        if 0 <= other < len(parts):
+            yield what, f"part {other + 1}", view.session(parts[other])
     if session.verdict.is_boundary and (run := session.verdict.boundary):
-        found += [(f"Its session {name}", row) for name in run.sessions for row in view.records_of(name)[:1]]
+        yield from (("Session", name, row) for name in run.sessions for row in view.records_of(name)[:1])
     if session.journal and isinstance(parent := lineage_in(session.journal.path).get("parent_run_id"), str):
-        found += [(f"A fork of {parent[:8]}", row) for row in view.records_of(session_of(parent))[:1]]
-    return found
+        yield from (("A fork of", parent[:8], row) for row in view.records_of(session_of(parent))[:1])

@@ -14,9 +14,9 @@ class Answer(NamedTuple):
 
 
 class Console:
-    def __init__(self, processes, *args, env=None, **options):
+    def __init__(self, processes, *args, program=RECORDERD, env=None, **options):
         env = {"HIVE_UI_PORT": 0, "DISPLAY": "", "WAYLAND_DISPLAY": "", "BROWSER": "", **(env or {})}
-        self.process = processes.start(RECORDERD, "ui", *args, env=env, stdout=subprocess.PIPE, text=True, **options)
+        self.process = processes.start(program, "ui", *args, env=env, stdout=subprocess.PIPE, text=True, **options)
         self.process.stdout.readline()
         self.link = self.process.stdout.readline().strip()
         self.url, _, self.ticket = self.link.partition("/#ticket=")

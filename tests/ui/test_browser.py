@@ -197,7 +197,7 @@ def test_a_fork_stands_beside_its_parent_from_where_they_part(browser, day):
     expect(fork.locator(".differs")).to_contain_text("another-way")
     assert parent.bounding_box()["y"] == fork.bounding_box()["y"]
     fork.locator("h2 a").click()
-    expect(page.get_by_role("link", name=f"A fork of {FIX[:8]}")).to_be_visible()
+    expect(page.locator("#head .facts div").last).to_contain_text(f"A fork of{FIX[:8]}")
     page.keyboard.press("4")
     expect(parent).to_contain_text("hello console")
     expect(visit(day, f"/sessions/{OTHER}/forks").get_by_text("No forks")).to_be_visible()

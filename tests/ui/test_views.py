@@ -119,6 +119,14 @@ def test_both_of_two_diverging_copies_are_marked_and_each_has_its_own_address(re
         assert "CONTRADICTED by another record" in page and "Another copy" in page and "INTACT" not in page
 
 
+def test_a_session_in_two_records_links_each_to_the_other_with_its_verdict(records):
+    Forger("s", at_ms=1000).work().save(records), Forger("s2").work().save(records)
+    Forger("s~2").call(paths=["/etc/passwd"]).close().save(records)
+    read = Reader(records)
+    assert re.search('Goes on in</dt><dd><a href="/sessions/s~2">part 2.*1 outside', read("/sessions/s"), re.S)
+    assert 'Follows</dt><dd><a href="/sessions/s">' in read("/sessions/s~2") and "Follows" not in read("/sessions/s2")
+
+
 def test_every_view_opens_for_a_record_with_any_id_or_date_and_for_files_that_are_no_records(records):
     for number, name in enumerate(("..", "a/b?c#d", "<b>é", "%41")):
         Forger(name).work().save(records, f"odd{number}")
