@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from recorderd.audit.verify.timeline import Step
 from recorderd.datadir.layout import DataFolder
-from recorderd.ui.session import Session
+from recorderd.ui.session import ShownSession
 from recorderd_format.text import printable
 
 
-class Commands:
-    def __init__(self, session: Session) -> None:
+class SessionCommands:
+    def __init__(self, session: ShownSession) -> None:
         settings = session.settings
         self._record, self._demands, self._journal = session.file, settings.demand_flags, session.journal
         self._keys = ["--fingerprint-key", str(settings.fingerprint_key)] if settings.fingerprint_key else []

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from recorderd.audit.disclosure.journal_binding import session_of
 from recorderd.audit.transcript.entries import Window
 from recorderd.audit.transcript.transcript import Transcript
-from recorderd.ui.session import Row, Session, address_of, lineage_in
+from recorderd.ui.session import Row, ShownSession, address_of, lineage_in
 from recorderd.ui.urls import Address, NotFound
 from recorderd_format import limits
 from recorderd_journal.differences import Difference
@@ -15,13 +15,13 @@ from recorderd_journal.reader import run_id_of
 
 
 class Side(NamedTuple):
-    session: Session
+    session: ShownSession
     transcript: Transcript
     window: Window
     parts_at: int | None  # the position of the first thing that the other side did not do
 
 
-def forks_page(session: Session, address: Address) -> dict[str, Any]:
+def forks_page(session: ShownSession, address: Address) -> dict[str, Any]:
     if not session.journal:
         return {"family": []}
     own, view = run_id_of(session.journal.path), session.view
@@ -45,13 +45,13 @@ def forks_page(session: Session, address: Address) -> dict[str, Any]:
     return page | {"arm": arm} | _side_by_side(session, by_id[arm["parent_run_id"]], arm, address.number("page") or 1)
 
 
-def _side_by_side(session: Session, parent: Row, arm: Row, page: int) -> dict[str, Any]:
+def _side_by_side(session: ShownSession, parent: Row, arm: Row, page: int) -> dict[str, Any]:
     diverged, size = arm["diverged"] or {}, limits.CONSOLE_PAGE_ENTRIES
     after = lineage_in(Path(arm["journal"])).get("after_seq")
 
     def side(node: Row, from_seq: int, first_difference: Row | None) -> tuple[Side, int]:
         for file in session.view.generations_of(node["row"]["file"]):  # a resumed session has several records
-            one = Session(
+            one = ShownSession(
                 session.library, session.view, session.recent, session.view.session(file), Path(node["journal"])
             )
             if (start := (transcript := one.transcript()).position_in_journal(from_seq)) < len(transcript):

@@ -46,7 +46,7 @@ class Recent:
         return found
 
 
-class Session:
+class ShownSession:
     def __init__(self, library: Library, view: View, recent: Recent, row: Row, journal: Path | None = None) -> None:
         """`journal` is its own file, where that is not in the journal's folder."""
         self.library, self.view, self.recent, self.row, self.file = library, view, recent, row, row["file"]
@@ -66,7 +66,7 @@ class Session:
             self.why_no_journal = str(error)
 
     @classmethod
-    def find(cls, library: Library, view: View, recent: Recent, session: str, copy: str) -> "Session":
+    def find(cls, library: Library, view: View, recent: Recent, session: str, copy: str) -> "ShownSession":
         """Of several copies, the worst, unless one is named."""
         rows = [row for row in view.records_of(session) if copy in ("", copy_name(row["file"]))]
         if not rows:

@@ -9,7 +9,7 @@ from recorderd.audit.render.report import RecordSection
 from recorderd.audit.transcript.entries import Block, Proof, TranscriptEntry
 from recorderd.audit.transcript.file_changes import changes_in
 from recorderd.audit.transcript.transcript import Transcript
-from recorderd.ui.session import Session
+from recorderd.ui.session import ShownSession
 from recorderd.ui.urls import Address, NotFound
 from recorderd_format import limits
 from recorderd_format.errors import RecorderdError
@@ -18,7 +18,7 @@ from recorderd_journal.snapshots.session_diff import SessionDiff
 _LISTED = 50
 
 
-def transcript_page(session: Session, address: Address, *, is_poll: bool) -> dict[str, Any]:
+def transcript_page(session: ShownSession, address: Address, *, is_poll: bool) -> dict[str, Any]:
     """`line` picks the page by a line of the record. The page `last` is the latest entries, and moves on with them."""
     size, line = limits.CONSOLE_PAGE_ENTRIES, address.number("line")
     follows = address.get("page") == "last"
@@ -49,7 +49,7 @@ def transcript_page(session: Session, address: Address, *, is_poll: bool) -> dic
     }
 
 
-def _notable(session: Session, transcript: Transcript) -> dict[str, tuple[int, list[TranscriptEntry]]]:
+def _notable(session: ShownSession, transcript: Transcript) -> dict[str, tuple[int, list[TranscriptEntry]]]:
     """What a reader looks for first: how many entries there are of each kind, and the first few."""
     seen = (
         session.view.observations(session.file, 0, session.verdict.entries) if session.verdict.observed_outside else ()
@@ -69,7 +69,7 @@ def _notable(session: Session, transcript: Transcript) -> dict[str, tuple[int, l
     }
 
 
-def entry_page(session: Session, position: int) -> dict[str, Any]:
+def entry_page(session: ShownSession, position: int) -> dict[str, Any]:
     transcript = session.transcript()
     if position >= len(transcript):
         raise NotFound(f"this transcript has no entry {position}")
@@ -87,7 +87,7 @@ def entry_page(session: Session, position: int) -> dict[str, Any]:
     }
 
 
-def changes_page(session: Session, address: Address) -> dict[str, Any]:
+def changes_page(session: ShownSession, address: Address) -> dict[str, Any]:
     """`file` picks one by its number, and shows it whole."""
     try:
         changes = session.kept("changes", lambda: _changes(session))
@@ -100,7 +100,7 @@ def changes_page(session: Session, address: Address) -> dict[str, Any]:
     return changes | {"first": first, "size": size, "page": page, "pages": pages}
 
 
-def _changes(session: Session) -> dict[str, Any]:
+def _changes(session: ShownSession) -> dict[str, Any]:
     if not (journal := session.journal):
         return {"files": None, "why": ""}
     view, demands = session.view, session.settings.demands
@@ -116,7 +116,7 @@ def _changes(session: Session) -> dict[str, Any]:
     return {"files": blocks, "warnings": changed.warnings, "is_vouched": is_vouched}
 
 
-def evidence_page(session: Session) -> dict[str, Any]:
+def evidence_page(session: ShownSession) -> dict[str, Any]:
     def read() -> RecordSection:
         verdict, view = session.verdict, session.view
         placement = Placement.of(session.file, view.storage) if verdict.boundary and verdict.boundary.files else None

@@ -15,11 +15,11 @@ from recorderd.fleet.index.update import Progress
 from recorderd.fleet.index.view import View
 from recorderd.ui import filters, words
 from recorderd.ui.charts import charts
-from recorderd.ui.commands import Commands
+from recorderd.ui.commands import SessionCommands
 from recorderd.ui.forks import forks_page
 from recorderd.ui.library import Library
 from recorderd.ui.protocol import Page, Question, Settings
-from recorderd.ui.session import Recent, Row, Session, address_of, lineage_in
+from recorderd.ui.session import Recent, Row, ShownSession, address_of, lineage_in
 from recorderd.ui.session_list import session_list
 from recorderd.ui.session_views import changes_page, entry_page, evidence_page, transcript_page
 from recorderd.ui.urls import Address, NotFound, session_named
@@ -76,7 +76,7 @@ class Site:
     def _of_session(
         self, view: View, address: Address, name: str, tab: str, is_poll: bool
     ) -> tuple[str, dict[str, Any]]:
-        session = Session.find(self._library, view, self._recent, session_named(name), address.get("copy"))
+        session = ShownSession.find(self._library, view, self._recent, session_named(name), address.get("copy"))
         template = f"session_{tab}.html"
         if tab == "transcript" and (position := address.number("entry")) is not None:
             template, values = "session_entry.html", entry_page(session, position)
@@ -92,7 +92,7 @@ class Site:
         return template, values | {
             "session": session,
             "tab": tab,
-            "commands": Commands(session),
+            "commands": SessionCommands(session),
             "contradictions": [fork for fork in forks.items() if session.file in fork[0]],
             "related": [(*one, address_of(view, one[2]).link()) for one in related],
         }
@@ -101,7 +101,7 @@ class Site:
         return self._templates.get_template(template).render(values)
 
 
-def _related(session: Session) -> Iterator[tuple[str, str, Row]]:
+def _related(session: ShownSession) -> Iterator[tuple[str, str, Row]]:
     """How each is related, its name and its row."""
     view, own = session.view, session.row["session"] or ""
     copies = view.records_of(own) if own else []
