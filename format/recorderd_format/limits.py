@@ -85,6 +85,8 @@ GATEWAY_JOURNALS = 64  # of one run or sandbox, whose conversations are held in 
 GATEWAY_JOURNAL_LOCK_SECONDS = 10  # the gateway's wait for its turn at a journal
 GATEWAY_STOP_SECONDS = 20  # for answers in flight, when `gateway serve` is stopped
 GATEWAY_CLOSE_SECONDS = 30  # writing what is left when a run or sandbox ends
+REPLAY_OVERTAKING_SECONDS = 30  # a call that is to go live waits for those still to be served
+REPLAY_STOP_SECONDS = 3  # for a replayed command to end, after a difference
 
 # Every HTTP server
 HTTP_REQUEST_SECONDS = 10.0  # a connection's first headers, and any request's body

@@ -25,6 +25,7 @@ COMMANDS = {
     "prune": ("journal.prune", "Delete old journals by age, count or size."),
     "fork": ("journal.fork", "Re-enter a run at one of its model calls."),
     "resume": ("journal.fork", "Run a program on from a fork."),
+    "replay": ("journal.replay", "Run a command again, with the journal in place of the model."),
     "trust": ("journal.fork", "Let a folder and its forks run without asking."),
     "lineage": ("journal.index", "Show a run's forks, and where each diverged."),
     "search": ("journal.index", "Find runs by their task."),

@@ -27,7 +27,7 @@ class _Client(NamedTuple):
     rivals: str  # by which frameworks and SDKs choose the same client's upstream
 
 
-_CLIENTS = {
+CLIENTS = {
     "anthropic": _Client(
         claude_code.VARIABLE, claude_code.DEFAULT, "ANTHROPIC_API_KEY", "ANTHROPIC_API_BASE ANTHROPIC_API_URL"
     ),
@@ -41,7 +41,7 @@ _NO_CLIENT = "model calls do not pass the gateway, since no provider's API key o
 
 def routing(command: list[str], environment: Mapping[str, str]) -> Routing:
     found, dotenvs = Routing({}, environment), _dotenvs(command)
-    for name, client in _CLIENTS.items():
+    for name, client in CLIENTS.items():
         try:
             if url := _upstream(name, environment, dotenvs):
                 found.upstreams[name], found.variables[name] = relayable(url, environment), client.variable
@@ -63,7 +63,7 @@ def _dotenvs(command: list[str]) -> list[Path]:
 
 def _upstream(name: str, environment: Mapping[str, str], dotenvs: list[Path]) -> str | None:
     """None where nothing shows that the program uses this provider."""
-    client = _CLIENTS[name]
+    client = CLIENTS[name]
     keys, rivals = client.keys.split(), client.rivals.split()
     url = environment.get(client.variable)
     given = {key: where[key] for where in (*map(dotenv_words, dotenvs), environment) for key in keys if where.get(key)}
