@@ -14,12 +14,12 @@ from recorderd.datadir.layout import DataFolder
 from recorderd.replay import pinning
 from recorderd.replay.workspace import Workspace
 from recorderd.run import mounting
+from recorderd.run.gateway_process import upstreams_of
 from recorderd.run.upstreams.base import Routing, without_proxy_for_loopback
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_gateway.replaying import Replay, Replayer
 from recorderd_gateway.server import Gateway
-from recorderd_gateway.upstream import Upstream
 from recorderd_journal.folder import run_store
 from recorderd_journal.fork.sessions.rewriting import path_rewriter, rewrite_files
 from recorderd_journal.redaction.redactor import Redactor
@@ -84,10 +84,10 @@ def _rewriter(copy: Workspace) -> Callable[[str], str]:
 async def _serve(
     replay: Replay, routing: Routing, command: list[str], environment: dict[str, str], scratch: Path, options: Options
 ) -> Outcome:
-    known = routing.upstreams if options.until is not None else {}
-    live = {name: Upstream(url, routing.environment) for name, url in known.items() if url}
+    live = upstreams_of(routing) if options.until is not None else {}
     async with Gateway() as gateway:
         route = gateway.open({name: Replayer(replay, live.get(name)) for name in routing.upstreams}, [])
+        route.only_uid = os.geteuid() if routing.is_public else None
         urls = {name: route.url(name) for name in routing.upstreams}
         variables = {variable: urls[name] for name, variable in routing.variables.items()}
         variables |= without_proxy_for_loopback(routing.environment)
