@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from recorderd_boundary import procfs, ps
 from recorderd_boundary.calls import Sighting
 from recorderd_boundary.kernel import Memory
-from recorderd_boundary.view import AT_FDCWD, View
+from recorderd_boundary.view import AT_FDCWD, PathView
 from recorderd_format.observations import Actor, Surroundings
 
 # These choose the code of a Python that is started; the second kind, unless it is started with -I.
@@ -34,7 +34,7 @@ class Cast:
     # The hook's helper that takes a snapshot, after its Python and before its journal and project; and its git.
     snapshot_options: list[bytes] = field(default_factory=list)
     git: bytes = b""
-    find_hook: Callable[[View, int], InstalledHook | None] = lambda *_: None  # another, once the first program runs
+    find_hook: Callable[[PathView, int], InstalledHook | None] = lambda *_: None  # another, once the first program runs
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Actors:
         self,
         first: int,
         cast: Cast,
-        view: View,
+        view: PathView,
         memory: Memory,
         around: Surroundings,
         found_hook: Callable[[InstalledHook], None],

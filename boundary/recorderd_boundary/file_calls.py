@@ -8,7 +8,7 @@ from recorderd_boundary import procfs
 from recorderd_boundary.calls import Access, Reader, signed
 from recorderd_boundary.kernel import Memory
 from recorderd_boundary.own_files import API_CODE, OwnFiles
-from recorderd_boundary.view import AT_FDCWD, Resolved, Unresolved, View
+from recorderd_boundary.view import AT_FDCWD, PathView, Resolved, Unresolved
 from recorderd_format.observations import Kind
 
 AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = 0x100, 0x400, 0x1000
@@ -29,7 +29,9 @@ _AT, _SECOND_AT = (0, 1), (2, 3)
 
 
 class FileCalls:
-    def __init__(self, view: View, memory: Memory, only_lists_processes: Callable[[int], bool], own: OwnFiles) -> None:
+    def __init__(
+        self, view: PathView, memory: Memory, only_lists_processes: Callable[[int], bool], own: OwnFiles
+    ) -> None:
         self._own = own
         self._view, self._memory, self._only_lists_processes = view, memory, only_lists_processes
 

@@ -14,7 +14,7 @@ from recorderd_boundary.addresses import Peer
 from recorderd_boundary.calls import WouldBlock
 from recorderd_boundary.name_services import NameService
 from recorderd_boundary.names import Names
-from recorderd_boundary.view import AT_FDCWD, Unresolved, View
+from recorderd_boundary.view import AT_FDCWD, PathView, Unresolved
 from recorderd_format.observations import Observation
 
 _SETTINGS_BYTES = 16 * 1024 * 1024
@@ -34,7 +34,7 @@ class _Channel:
 
 
 class Lookups:
-    def __init__(self, view: View, first: int) -> None:
+    def __init__(self, view: PathView, first: int) -> None:
         self._view = view
         resolv_conf, etc_hosts = (view.read(path, _SETTINGS_BYTES) for path in (b"/etc/resolv.conf", b"/etc/hosts"))
         self._names = Names(resolv_conf.decode(errors="replace"), etc_hosts.decode(errors="replace"))

@@ -20,7 +20,7 @@ from recorderd_boundary.program_calls import ProgramCalls
 from recorderd_boundary.reporter import ObservationReporter, text_of
 from recorderd_boundary.seccomp import FIRST_ARGUMENT, Listener, Notification
 from recorderd_boundary.socket_calls import SocketCalls
-from recorderd_boundary.view import Unresolved, View
+from recorderd_boundary.view import PathView, Unresolved
 from recorderd_durable.outbox import Outbox
 from recorderd_format.observations import Actor, Observation, Welcome
 
@@ -129,7 +129,7 @@ class Observer:
 
     def _begin(self, thread: int) -> None:
         process = int(procfs.field(procfs.read(thread, "status"), b"Tgid")[0])
-        self._view = view = View(thread)
+        self._view = view = PathView(thread)
         around = self._setup.welcome.surroundings
         self._actors = Actors(process, self._setup.cast, view, self._memory, around, self._reporter.add_hook)
         own = self._reporter.own_files = OwnFiles(view, around.hook_paths)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from recorderd_boundary import procfs
 from recorderd_boundary.calls import Access
-from recorderd_boundary.view import View
+from recorderd_boundary.view import PathView
 from recorderd_durable.paths import SOCKET_NAME
 
 API_CODE = b"/recorderd/api/"
@@ -16,7 +16,7 @@ _INTERACTIVE = frozenset((b"-i", b"-l", b"-il", b"-li", b"--login", b"--norc", b
 
 
 class OwnFiles:
-    def __init__(self, view: View, hook_paths: Iterable[str]) -> None:
+    def __init__(self, view: PathView, hook_paths: Iterable[str]) -> None:
         self._view = view
         self._hook_paths = tuple(os.fsencode(path).rstrip(b"/") + b"/" for path in hook_paths)
         self._with_api: dict[bytes, None] = {}  # by `auxv`, which a fork keeps and a new program does not

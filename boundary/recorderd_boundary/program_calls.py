@@ -9,7 +9,7 @@ from recorderd_boundary.actors import Actors
 from recorderd_boundary.calls import Access, Reader, signed
 from recorderd_boundary.file_calls import AT_SYMLINK_NOFOLLOW, FileCalls
 from recorderd_boundary.kernel import PR_SET_DUMPABLE
-from recorderd_boundary.view import AT_FDCWD, Resolved, View
+from recorderd_boundary.view import AT_FDCWD, PathView, Resolved
 
 _FIRST_LINE = 256  # as much of a script as the kernel reads
 _MOST_INTERPRETERS = 5
@@ -18,7 +18,7 @@ _IN_MEMORY = b"/proc/self/fd"  # stands for a program that has no file, as from 
 
 
 class ProgramCalls:
-    def __init__(self, view: View, files: FileCalls, actors: Actors, notify: Callable[[str], None]) -> None:
+    def __init__(self, view: PathView, files: FileCalls, actors: Actors, notify: Callable[[str], None]) -> None:
         self._view, self._files, self._actors, self._notify = view, files, actors, notify
         self._setuid: set[bytes] = set()
         # An unreadable process does not show its program, and can take any name. So it is put down to all of these.

@@ -10,7 +10,7 @@ from recorderd_boundary.calls import Reader, Sighting, signed
 from recorderd_boundary.file_calls import existing, new
 from recorderd_boundary.lookups import Lookups, Socket
 from recorderd_boundary.names import proxies
-from recorderd_boundary.view import AT_FDCWD, View
+from recorderd_boundary.view import AT_FDCWD, PathView
 from recorderd_format.observations import Observation
 
 _LONGEST_ADDRESS = 128
@@ -22,7 +22,9 @@ _LOCAL_FAMILIES = (socket.AF_UNSPEC, socket.AF_NETLINK, socket.AF_ALG)  # these 
 
 
 class SocketCalls:
-    def __init__(self, view: View, memory: kernel.Memory, first: int, connects_locally: Callable[[int], None]) -> None:
+    def __init__(
+        self, view: PathView, memory: kernel.Memory, first: int, connects_locally: Callable[[int], None]
+    ) -> None:
         self._view, self._memory, self._connects_locally = view, memory, connects_locally
         self.lookups = Lookups(view, first)
         self._abstract = AbstractSockets(first)

@@ -28,7 +28,7 @@ class Unresolved(Exception):
     """The process may reach a file by this path, and the observer cannot tell which."""
 
 
-class View:
+class PathView:
     def __init__(self, process: int) -> None:
         """The view that this process has now."""
         self.root = os.open(f"/proc/{process}/root", os.O_PATH)

@@ -10,19 +10,19 @@ from recorderd.cli.options import absolute, filled, json_option, setting
 from recorderd.cli.printing import print_json, say, warn
 from recorderd.datadir.layout import DataFolder
 from recorderd.fleet.archive import archiver
-from recorderd.fleet.archive.outcome import State
+from recorderd.fleet.archive.outcome import ArchiveState
 from recorderd_format import spans
 from recorderd_format.text import counted
 
 _LEFT = {
-    State.HELD: "packed, and kept until the run or sandbox is closed",
-    State.OPEN: "not closed",
-    State.AWAITING: "closed, with a statement or token still to come; `recorderd health` says from whom",
-    State.RECENT: "written to just now",
-    State.LATER: "not ended by the time of --before",
-    State.LINKED: "waiting for another record of the same observed run or sandbox",
-    State.DAMAGED: "FAILED: damaged; `recorderd verify` says more",
-    State.UNCONFIRMED: "FAILED: the pack did not read back; the next run packs them again",
+    ArchiveState.HELD: "packed, and kept until the run or sandbox is closed",
+    ArchiveState.OPEN: "not closed",
+    ArchiveState.AWAITING: "closed, with a statement or token still to come; `recorderd health` says from whom",
+    ArchiveState.RECENT: "written to just now",
+    ArchiveState.LATER: "not ended by the time of --before",
+    ArchiveState.LINKED: "waiting for another record of the same observed run or sandbox",
+    ArchiveState.DAMAGED: "FAILED: damaged; `recorderd verify` says more",
+    ArchiveState.UNCONFIRMED: "FAILED: the pack did not read back; the next run packs them again",
 }
 
 
@@ -54,7 +54,7 @@ def archive(data_dir: Path | None, destination: str, before: str | None, remove:
     Exits 1 if a record is damaged or a pack does not read back, and 2 if the store fails.
     """
     before_ms = spans.span(before, None, ("--before", ""))[0]
-    folder, counts, packs, failures = DataFolder(data_dir), Counter[State](), Counter[str | None](), set[str]()
+    folder, counts, packs, failures = DataFolder(data_dir), Counter[ArchiveState](), Counter[str | None](), set[str]()
     earlier = 0
     for outcome in archiver.archive(
         folder,
@@ -64,19 +64,19 @@ def archive(data_dir: Path | None, destination: str, before: str | None, remove:
         on_wait=lambda: warn(f"waiting for another `recorderd archive` of {folder.root}"),
     ):
         counts[outcome.state] += 1
-        if outcome.state in (State.PACKED, State.REMOVED, State.HELD):
+        if outcome.state in (ArchiveState.PACKED, ArchiveState.REMOVED, ArchiveState.HELD):
             earlier += not outcome.new
             packs.update([outcome.pack] if outcome.new else [])
         if as_json:
             print_json(outcome._asdict())
         elif outcome.why and outcome.why not in failures:
-            say(f"{outcome.record}: {outcome.why}" if outcome.state is State.DAMAGED else outcome.why)
-            failures.update([outcome.why] if outcome.state is State.UNCONFIRMED else [])
+            say(f"{outcome.record}: {outcome.why}" if outcome.state is ArchiveState.DAMAGED else outcome.why)
+            failures.update([outcome.why] if outcome.state is ArchiveState.UNCONFIRMED else [])
     if not as_json:
         for pack, records in packs.items():
             say(f"{pack}: {counted(records, 'record')}")
         facts = [f"Packed {counted(packs.total(), 'record')}", *[f"{earlier:,} packed before"] * bool(earlier)]
-        say(", ".join([*facts, *[f"removed {counts[State.REMOVED]:,}"] * remove]))
+        say(", ".join([*facts, *[f"removed {counts[ArchiveState.REMOVED]:,}"] * remove]))
         for state in filter(counts.__getitem__, _LEFT):
             say(f"  {counts[state]:,} left: {_LEFT[state]}")
-    sys.exit(1 if counts[State.DAMAGED] or counts[State.UNCONFIRMED] else 0)
+    sys.exit(1 if counts[ArchiveState.DAMAGED] or counts[ArchiveState.UNCONFIRMED] else 0)

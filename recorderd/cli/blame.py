@@ -20,7 +20,7 @@ from recorderd_format.errors import BadData
 from recorderd_format.lines import format_time, parse_time
 from recorderd_format.local_time import local_time
 from recorderd_journal.layout import trace_dir_of
-from recorderd_journal.snapshots.blame import Blame, Link, Origin
+from recorderd_journal.snapshots.blame import Blame, CommitOrigin, Link
 from recorderd_journal.snapshots.commits import Commit
 
 _HEADLINES = {
@@ -59,7 +59,7 @@ def blame(
     found = Blame(trace_dir_of(journals), wanted)
     warn(*(f"passed over {why}" for why in found.unread))
 
-    def look_up(origin: Origin) -> tuple[dict[str, Any], Voucher | None]:
+    def look_up(origin: CommitOrigin) -> tuple[dict[str, Any], Voucher | None]:
         session, voucher, line = session_of(origin.run_id), None, None
         try:
             storage = storage_for([session], data_dir)

@@ -16,7 +16,7 @@ from recorderd.cli.printing import warn
 from recorderd.datadir.layout import DataFolder
 from recorderd.fleet.feed.cursor import open_cursor
 from recorderd.fleet.feed.excerpt import Excerpt
-from recorderd.fleet.feed.feed import Feed, Sink
+from recorderd.fleet.feed.feed import Feed, FeedSink
 from recorderd.fleet.feed.json_lines import JsonSink
 from recorderd_format.errors import BadData
 from recorderd_format.spans import Span
@@ -76,7 +76,7 @@ def events(
     sys.exit(int(bool(feed.problems)))
 
 
-def _otlp_sink(url: str, follow: bool) -> Sink:
+def _otlp_sink(url: str, follow: bool) -> FeedSink:
     try:
         from recorderd.fleet.feed.otlp import OtlpSink
     except ImportError:

@@ -24,7 +24,7 @@ from recorderd.cli.options import PathType
 from recorderd.cli.printing import print_json, say, warn
 from recorderd.fleet.index.filters import SessionFilter
 from recorderd.fleet.index.index import Index, read_once
-from recorderd.fleet.index.owner import Owner
+from recorderd.fleet.index.owner import OwnerFiles
 from recorderd.fleet.index.view import View
 from recorderd_durable import files
 from recorderd_format.errors import BadData
@@ -106,7 +106,7 @@ def export(
 def _fitting(totals: Totals, wanted: SessionFilter, demands: Demands, data_dir: Within) -> tuple[list[str], list[str]]:
     """The records that fit, and the others that fail: what they say of themselves is no reason to overlook them."""
     survey = totals.survey
-    owner = Owner.of(
+    owner = OwnerFiles.of(
         survey.folders[0] if survey.folders else os.path.dirname(survey.singly[0]), data_folder_in(data_dir)
     )
 

@@ -27,7 +27,7 @@ from recorderd.cli.printing import say, warn
 from recorderd.cli.spool import SpooledRows
 from recorderd.fleet.index.filters import SessionFilter
 from recorderd.fleet.index.index import Index
-from recorderd.fleet.index.owner import Owner
+from recorderd.fleet.index.owner import OwnerFiles
 from recorderd.fleet.index.view import View
 from recorderd_format import limits
 from recorderd_format.errors import BadData
@@ -76,7 +76,7 @@ def ls(
         first = list(islice(hidden, limits.SHOWN_PROBLEMS))
         return view.totals(span), rows, some(first, len(first) + sum(1 for _ in hidden)), view.unsearched(wanted)
 
-    owner = Owner.of(folder, data_folder_in(data_dir), journal)
+    owner = OwnerFiles.of(folder, data_folder_in(data_dir), journal)
     if named or is_url(folder) or os.path.exists(folder):
         totals, rows, hidden, unsearched = Index(folder, demands, owner).read(ask, with_progress)
     else:  # nothing was recorded yet

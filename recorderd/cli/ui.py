@@ -17,7 +17,7 @@ from recorderd.cli.audit_options import data_folder_in, demand_flags, demand_opt
 from recorderd.cli.listening import serve_until_stopped
 from recorderd.cli.options import USUAL, filled, fingerprint_key_option, journal_option, setting
 from recorderd.cli.printing import say
-from recorderd.fleet.index.owner import Owner
+from recorderd.fleet.index.owner import OwnerFiles
 from recorderd.ui.access import Access
 from recorderd.ui.protocol import Settings
 from recorderd.ui.server import USUAL_PORT, serving
@@ -56,7 +56,7 @@ def ui(
         raise BadData(
             "the console keeps verdicts, so --ask-witness, --witness, --timestamps and --proofs need `verify`"
         )
-    owner = Owner.of(source, data_folder_in(data_dir), Path(journal) if journal and journal != USUAL else None)
+    owner = OwnerFiles.of(source, data_folder_in(data_dir), Path(journal) if journal and journal != USUAL else None)
     own, journals = owner.projects.parent, owner.journal
     if journal and not journals.exists():
         raise BadData(f"there is no journal at {journals}; name its folder with --journal DIR")

@@ -37,7 +37,7 @@ class Options(NamedTuple):
     output_to_stderr: bool
 
 
-class Outcome(NamedTuple):
+class ReplayResult(NamedTuple):
     divergence: Divergence | None
     status: int  # the command's; negative for a signal
     served: int
@@ -53,7 +53,7 @@ def replay(
     scratch: Path,
     options: Options,
     notify: Callable[[str], None],
-) -> Outcome:
+) -> ReplayResult:
     """This process stays in the copy's mount namespace."""
     secrets = SeenSecrets(stored_secrets(run_store(journal.parent, journal.stem)))
     redactor = Redactor(read_rules(journal.parent)[0] or Redaction(), secrets)
@@ -83,7 +83,7 @@ def _rewriter(copy: Workspace) -> Callable[[str], str]:
 
 async def _serve(
     replay: Replay, routing: Routing, command: list[str], environment: dict[str, str], scratch: Path, options: Options
-) -> Outcome:
+) -> ReplayResult:
     live = upstreams_of(routing) if options.until is not None else {}
     async with Gateway() as gateway:
         route = gateway.open({name: Replayer(replay, live.get(name)) for name in routing.upstreams}, [])
@@ -102,7 +102,7 @@ async def _serve(
     for upstream in live.values():
         await upstream.close()
     divergence = replay.divergence or replay.matcher.missing()
-    return Outcome(divergence, status, replay.matcher.served, replay.live_calls, replay.refused)
+    return ReplayResult(divergence, status, replay.matcher.served, replay.live_calls, replay.refused)
 
 
 async def _supervise(process: asyncio.subprocess.Process, stopped: asyncio.Event) -> int:

@@ -16,12 +16,12 @@ from recorderd_format.text import some
 from recorderd_journal.fork.sessions.git_history import git_in
 from recorderd_journal.fork.sessions.project_copy import ProjectCopy, project_of
 from recorderd_journal.replay.recording import Recording
-from recorderd_journal.snapshots.capture import Capture
+from recorderd_journal.snapshots.capture import SnapshotCapture
 from recorderd_journal.snapshots.history import Snapshot, read_snapshots, snapshot_at
 from recorderd_journal.snapshots.left_out import OWN
 from recorderd_journal.snapshots.objects import Objects
 from recorderd_journal.snapshots.repository import Repository
-from recorderd_journal.snapshots.store import Store, store_name
+from recorderd_journal.snapshots.store import SnapshotStore, store_name
 
 
 class Choices(NamedTuple):
@@ -101,9 +101,9 @@ def _as_it_is(project: Path, own: list[Path], scratch: Path) -> Snapshot:
     if Path(home(os.environ)).resolve().is_relative_to(project):
         raise BadData(f"{project} holds the home folder, so it is not copied: name a project with --project")
     root, repository = str(project), Repository(str(project))
-    store = Store(scratch, store_name(root))
+    store = SnapshotStore(scratch, store_name(root))
     store.open_for("now")
-    capture = Capture(store, root, repository, list(map(str, own)), lambda: None)
+    capture = SnapshotCapture(store, root, repository, list(map(str, own)), lambda: None)
     _, tree, left_out = capture.take()
     return Snapshot(
         seq=0,

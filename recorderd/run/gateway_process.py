@@ -36,7 +36,7 @@ from recorderd_net import logs
 _POLL_SECONDS = 0.5
 
 
-class Channels(NamedTuple):
+class GatewayChannels(NamedTuple):
     listener: socket.socket
     supervisor: socket.socket
     daemon: socket.socket  # only held open
@@ -57,13 +57,13 @@ class _RunsJournals(JournalSink):
             super().end(call, answer)
 
 
-def serve(routing: Routing, token: str, channels: Channels, hooks: HookSettings, name: str) -> None:
+def serve(routing: Routing, token: str, channels: GatewayChannels, hooks: HookSettings, name: str) -> None:
     """`hooks` are the settings of the run's hooks, and `name` is for the journal of calls that name no session."""
     logs.configure()
     uvloop.run(_serve(routing, token, channels, hooks, name))
 
 
-async def _serve(routing: Routing, token: str, channels: Channels, hooks: HookSettings, name: str) -> None:
+async def _serve(routing: Routing, token: str, channels: GatewayChannels, hooks: HookSettings, name: str) -> None:
     fingerprinter = Fingerprinter(fingerprint_key.load_or_make(hooks.key_file), single=hooks.single_key)
     sinks: list[Sink] = [_journal_sink(hooks, name)] if hooks.journal else []
     sinks.append(ReportingSink(Outbox(channels.spool, channels.reports), fingerprinter, routing.upstreams))

@@ -78,9 +78,9 @@ class Relaying:
             output = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
             detach(output, *[each.fileno() for each in kept], name=b"recorderd-relay")
 
-            from recorderd.run.gateway_process import Channels, serve
+            from recorderd.run.gateway_process import GatewayChannels, serve
 
-            channels = Channels(self._listener, supervisor, daemon, self._connection, self._spool.fileno())
+            channels = GatewayChannels(self._listener, supervisor, daemon, self._connection, self._spool.fileno())
             serve(self._routing, self._token, channels, hooks, name)
         except BaseException:
             import traceback

@@ -6,7 +6,7 @@ from recorderd.install import locations
 from recorderd.install.runtimes.base import starter_code
 from recorderd_boundary import kernel, procfs
 from recorderd_boundary.actors import InstalledHook
-from recorderd_boundary.view import AT_FDCWD, View
+from recorderd_boundary.view import AT_FDCWD, PathView
 from recorderd_hook import choices
 from recorderd_journal.snapshots.taking import worker_options
 
@@ -14,7 +14,7 @@ _PYTHONS = range(11, 30)
 _FIRST_LINE = 4096
 
 
-def find(view: View, process: int) -> InstalledHook | None:
+def find(view: PathView, process: int) -> InstalledHook | None:
     """The first on the PATH of the sandbox's first program, unless the agent's user could have put it there."""
     environment = dict(os.fsdecode(entry).partition("=")[::2] for entry in procfs.environment(process))
 
@@ -44,7 +44,7 @@ def find(view: View, process: int) -> InstalledHook | None:
     return InstalledHook(hooks, own, [os.path.dirname(script)], helper)
 
 
-def _may_change(view: View, uid: int, path: str) -> bool:
+def _may_change(view: PathView, uid: int, path: str) -> bool:
     if (file := kernel.open_in_root(view.root, os.fsencode(path), kernel.ANY_WAY)) < 0:
         return True
     try:

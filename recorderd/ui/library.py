@@ -14,7 +14,7 @@ from recorderd.audit.packs.stores import is_url
 from recorderd.datadir.layout import companion
 from recorderd.fleet.feed.changes import Changes
 from recorderd.fleet.index.index import Index
-from recorderd.fleet.index.owner import Owner
+from recorderd.fleet.index.owner import OwnerFiles
 from recorderd.fleet.index.stamps import is_settled, stamp_of
 from recorderd.fleet.index.update import Progress
 from recorderd.fleet.index.view import View
@@ -82,7 +82,7 @@ class Library:
 
     def _scan(self, ask: Callable[[View], T]) -> T:
         settings, started = self.settings, time.monotonic()
-        owner = Owner.of(settings.source, settings.data_dir, settings.journal)
+        owner = OwnerFiles.of(settings.source, settings.data_dir, settings.journal)
         self._index = self._index or Index(settings.source, settings.demands, owner)
         self._is_current, self._scanned_ns = False, time.time_ns()
         self._remembered.clear()

@@ -12,7 +12,7 @@ from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_journal import folder
 from recorderd_journal.snapshots import events
-from recorderd_journal.snapshots.changes import Change, changes_of, other_sessions
+from recorderd_journal.snapshots.changes import TreeChange, changes_of, other_sessions
 from recorderd_journal.snapshots.commits import Commit
 from recorderd_journal.snapshots.git import GitError
 from recorderd_journal.snapshots.history import Snapshot, read_snapshots
@@ -29,7 +29,7 @@ class Link(StrEnum):
 
 
 @dataclass(frozen=True)
-class Origin:
+class CommitOrigin:
     link: Link
     run_id: str
     snapshot: Snapshot
@@ -51,7 +51,7 @@ class Blame:
         self.unread: list[str] = []
         runs = list(self._runs(trace_dir))
         found = [
-            Origin(Link.MADE, run_id, one, one.call)
+            CommitOrigin(Link.MADE, run_id, one, one.call)
             for run_id, snapshots in runs
             for one in snapshots
             if commit.id in one.commits
@@ -73,7 +73,7 @@ class Blame:
                     except BadData as error:
                         self.unread.append(str(error))
 
-    def _by_files(self, run_id: str, snapshots: list[Snapshot]) -> list[Origin]:
+    def _by_files(self, run_id: str, snapshots: list[Snapshot]) -> list[CommitOrigin]:
         commit, kept = self._commit, [one for one in snapshots if one.tree]
         if not kept or kept[0].taken // 10**6 > commit.time:
             return []
@@ -99,12 +99,12 @@ class Blame:
                         return [_origin(Link.PART, run_id, change)]
         return []
 
-    def _may_precede(self, change: Change) -> bool:
+    def _may_precede(self, change: TreeChange) -> bool:
         """Not where the agent checked the commit out, or pulled it."""
         fetched = change.before.head != change.after.head and not change.after.commits
         return change.is_agents and not fetched and change.before.taken // 10**6 <= self._commit.time
 
 
-def _origin(link: Link, run_id: str, change: Change) -> Origin:
+def _origin(link: Link, run_id: str, change: TreeChange) -> CommitOrigin:
     own = change.after.call if change.after.event in events.OUTCOMES else min(change.calls, default="")
-    return Origin(link, run_id, change.after, own)
+    return CommitOrigin(link, run_id, change.after, own)

@@ -12,7 +12,7 @@ from recorderd_format.native import sha256
 from recorderd_journal.snapshots import left_out
 from recorderd_journal.snapshots.git import GitError
 from recorderd_journal.snapshots.repository import Repository, users_git
-from recorderd_journal.snapshots.store import Store, own_git
+from recorderd_journal.snapshots.store import SnapshotStore, own_git
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,14 +32,14 @@ class TooLarge(RecorderdError):
     """The project is past a limit."""
 
 
-class Capture:
+class SnapshotCapture:
     """One snapshot. Paths are from the top of the repository, so that its ignore rules apply to a subfolder too.
 
     `own` are the recorder's folders. `checkpoint` is called wherever the work can be left for a later snapshot.
     """
 
     def __init__(
-        self, store: Store, root: str, repository: Repository, own: list[str], checkpoint: Callable[[], None]
+        self, store: SnapshotStore, root: str, repository: Repository, own: list[str], checkpoint: Callable[[], None]
     ) -> None:
         self._store, self._repository, self._checkpoint = store, repository, checkpoint
         self._top = os.fsencode(repository.top.rstrip("/") + "/")

@@ -7,13 +7,15 @@ from itertools import pairwise
 from recorderd_format import names
 from recorderd_journal.snapshots.events import OUTCOMES, TURN_ENDS, TURN_STARTS
 from recorderd_journal.snapshots.history import Snapshot
-from recorderd_journal.snapshots.objects import Entry, Objects
+from recorderd_journal.snapshots.objects import Objects, TreeEntry
 
-Delta = dict[bytes, tuple[Entry | None, Entry | None]]  # by path: the file before and after, or None if there is none
+Delta = dict[
+    bytes, tuple[TreeEntry | None, TreeEntry | None]
+]  # by path: the file before and after, or None if there is none
 
 
 @dataclass
-class Change:
+class TreeChange:
     """Between two snapshots that have no other between them, but perhaps gaps."""
 
     before: Snapshot
@@ -34,11 +36,11 @@ def other_sessions(snapshots: Sequence[Snapshot], run_id: str) -> list[str]:
     return found
 
 
-def changes_of(snapshots: Sequence[Snapshot], objects: Objects, *, shared: bool = False) -> list[Change]:
+def changes_of(snapshots: Sequence[Snapshot], objects: Objects, *, shared: bool = False) -> list[TreeChange]:
     """`snapshots` are of one project. What changes in a turn is the agent's, since its commands may run on in the
     background; but in a project that is `shared` with another session, only what changes during its calls.
     """
-    changes: list[Change] = []
+    changes: list[TreeChange] = []
     before, is_agents, calls = None, True, set[str]()
     for one, later, in_turn, running in _intervals(snapshots):
         if one.tree:
@@ -46,7 +48,7 @@ def changes_of(snapshots: Sequence[Snapshot], objects: Objects, *, shared: bool 
         is_agents &= bool(running) or (in_turn and not shared)
         calls |= running
         if before and later.tree and later.tree != before.tree:
-            changes.append(Change(before, later, is_agents, calls))
+            changes.append(TreeChange(before, later, is_agents, calls))
     pairs = "".join(f"{change.before.tree} {change.after.tree}\n" for change in changes)
     fields, each = iter(objects.git.entries("diff-tree", "--stdin", "-r", "-z", given=pairs.encode())), iter(changes)
     for about, path in zip(fields, fields, strict=True):
@@ -75,5 +77,5 @@ def _intervals(snapshots: Sequence[Snapshot]) -> Iterator[tuple[Snapshot, Snapsh
         yield one, later, bool(calls) or (in_turn and later.event not in TURN_STARTS), calls
 
 
-def _entry(mode: str, blob: str) -> Entry | None:
-    return Entry(mode, blob) if int(mode) else None
+def _entry(mode: str, blob: str) -> TreeEntry | None:
+    return TreeEntry(mode, blob) if int(mode) else None

@@ -6,7 +6,7 @@ from functools import cache
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import StrPath
 from recorderd_journal.snapshots import left_out
-from recorderd_journal.snapshots.objects import LINK_MODE, Entry, tree_id
+from recorderd_journal.snapshots.objects import LINK_MODE, TreeEntry, tree_id
 from recorderd_journal.snapshots.repository import users_git
 
 
@@ -33,7 +33,7 @@ class Commit:
         """The id that a snapshot of `folder` has if it holds just what the commit does."""
         return tree_id(self._files(self.id, folder))
 
-    def changes(self, folder: str) -> dict[bytes, Entry | None]:
+    def changes(self, folder: str) -> dict[bytes, TreeEntry | None]:
         """Each file in `folder` that differs from the first parent's; None if it was deleted."""
         old, new = self._files(self._parent, folder), self._files(self.id, folder)
         return {path: new.get(path) for path in old.keys() | new.keys() if old.get(path) != new.get(path)}
@@ -42,7 +42,7 @@ class Commit:
         found = self._git.line("rev-parse", "-q", "--verify", "--end-of-options", revision, may_fail=True)
         return found and self._git.line("rev-parse", "-q", "--verify", f"{found}^{{commit}}", may_fail=True)
 
-    def _read_files(self, commit: str, folder: str) -> dict[bytes, Entry]:
+    def _read_files(self, commit: str, folder: str) -> dict[bytes, TreeEntry]:
         """Without submodules, and what every snapshot leaves out."""
         tree = commit and self._git.line("rev-parse", "-q", "--verify", f"{commit}:{folder}", may_fail=True)
         if not tree or self._git.line("cat-file", "-t", tree, may_fail=True) != "tree":
@@ -59,5 +59,5 @@ class Commit:
             if kind == "blob" and not left_out.by_name_or_size(path, int(size)):
                 suspect = path in suspects and mode != LINK_MODE
                 if not (suspect and left_out.is_private_key(self._git("cat-file", "blob", blob))):
-                    found[path] = Entry(mode, blob)
+                    found[path] = TreeEntry(mode, blob)
         return found

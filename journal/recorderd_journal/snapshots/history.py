@@ -9,7 +9,7 @@ from recorderd_format.errors import BadData
 from recorderd_journal.folder import StrPath
 from recorderd_journal.reader import JournalReader
 from recorderd_journal.snapshots.events import SNAPSHOT
-from recorderd_journal.snapshots.store import Store
+from recorderd_journal.snapshots.store import SnapshotStore
 
 # They become arguments and file names, and anyone can write a journal.
 _Hex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]*\Z")]
@@ -37,8 +37,8 @@ class Snapshot(msgspec.Struct, kw_only=True):
     branch: str = ""  # empty if HEAD is detached
     commits: list[_Hex] = []  # that the call made
 
-    def open_store(self) -> Store:
-        return Store(self.trace_dir, self.store)
+    def open_store(self) -> SnapshotStore:
+        return SnapshotStore(self.trace_dir, self.store)
 
 
 def read_snapshots(journal: StrPath) -> list[Snapshot]:

@@ -18,7 +18,7 @@ from recorderd_journal.snapshots.store import make_git_dir, own_git
 LINK_MODE = "120000"
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     """A file in a tree."""
 
     mode: str
@@ -64,16 +64,16 @@ class Objects:
             raise BadData(f"the store's copy of {blob} is not what the journal names")
         return content
 
-    def files(self, tree: str) -> dict[bytes, Entry]:
+    def files(self, tree: str) -> dict[bytes, TreeEntry]:
         listed = (entry.partition(b"\t") for entry in self.git.entries("ls-tree", "-r", "-z", tree))
-        return {path: Entry(*about.decode().split()[::2]) for about, _, path in listed}
+        return {path: TreeEntry(*about.decode().split()[::2]) for about, _, path in listed}
 
 
 def object_id(kind: str, content: bytes) -> str:
     return hashlib.sha1(b"%b %d\0%b" % (kind.encode(), len(content), content)).hexdigest()
 
 
-def tree_id(entries: Mapping[bytes, Entry]) -> str:
+def tree_id(entries: Mapping[bytes, TreeEntry]) -> str:
     """Of the tree that holds just these files."""
     folders: dict[bytes, dict[bytes, Any]] = {b"": {}}
     for path, entry in entries.items():
@@ -89,7 +89,7 @@ def tree_id(entries: Mapping[bytes, Entry]) -> str:
         )
         found = object_id("tree", b"".join(lines))
         parent, _, name = path.rpartition(b"/")
-        folders[parent][name + b"/"] = Entry("40000", found)
+        folders[parent][name + b"/"] = TreeEntry("40000", found)
     return found
 
 
@@ -108,7 +108,7 @@ def restore(snapshot: Snapshot, target: StrPath) -> dict[str, str]:
             git("read-tree", snapshot.tree)
             git("checkout-index", "--all")
             written = {
-                path: Entry(entry.mode, object_id("blob", _content(os.fsencode(draft) + b"/" + path, entry)))
+                path: TreeEntry(entry.mode, object_id("blob", _content(os.fsencode(draft) + b"/" + path, entry)))
                 for path, entry in objects.files(snapshot.tree).items()
             }
             if tree_id(written) != snapshot.tree:
@@ -122,5 +122,5 @@ def restore(snapshot: Snapshot, target: StrPath) -> dict[str, str]:
     return left_out
 
 
-def _content(path: bytes, entry: Entry) -> bytes:
+def _content(path: bytes, entry: TreeEntry) -> bytes:
     return os.readlink(path) if entry.mode == LINK_MODE else Path(os.fsdecode(path)).read_bytes()

@@ -4,22 +4,22 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from recorderd_journal.snapshots.changes import Change
+from recorderd_journal.snapshots.changes import TreeChange
 from recorderd_journal.snapshots.line_history import Hunk, LineHistory
-from recorderd_journal.snapshots.objects import LINK_MODE, Entry, Objects
+from recorderd_journal.snapshots.objects import LINK_MODE, Objects, TreeEntry
 
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 _FILE_START = re.compile(rb"(?<=\n)(?=diff --git )")
 # C0 and C1 controls, but for a tab, a form feed and the end of a line
 _CONTROL = re.compile(rb"[\x00-\x08\x0b\x0e-\x1f\x7f]|\r(?!\n)|\xc2[\x80-\x9f]")
 
-_Version = tuple[Entry | None, Entry | None, bool]  # before, after, and whether the agent made it so
+_Version = tuple[TreeEntry | None, TreeEntry | None, bool]  # before, after, and whether the agent made it so
 
 
 class Patch:
     """It starts from each file as the agent found it before first changing it."""
 
-    def __init__(self, changes: Sequence[Change], objects: Objects) -> None:
+    def __init__(self, changes: Sequence[TreeChange], objects: Objects) -> None:
         self._objects = objects
         self.left_out: dict[str, str] = {}  # files whose change is only that they came into the snapshots, or left them
         self.inseparable: list[str] = []  # files whose patch holds others' changes too
@@ -52,7 +52,7 @@ class Patch:
     def _diff(self, form: str, before: Sequence[str] = ()) -> bytes:
         return self._objects.git(*before, "diff-tree", "-r", "--find-renames", form, *self.trees)
 
-    def _was_left_out(self, path: bytes, change: Change, old: Entry | None) -> bool:
+    def _was_left_out(self, path: bytes, change: TreeChange, old: TreeEntry | None) -> bool:
         """Whether a file that one of two snapshots lacks was there all the same."""
         lacking, name = change.after if old else change.before, os.fsdecode(path)
         if lacking.left_out not in self._listings:
@@ -62,7 +62,7 @@ class Patch:
             self.left_out[name] = why
         return bool(why)
 
-    def _result(self, path: bytes, history: list[_Version]) -> Entry | None:
+    def _result(self, path: bytes, history: list[_Version]) -> TreeEntry | None:
         while not history[-1][2]:
             history = history[:-1]
         first, last = history[0][0], history[-1][1]
@@ -72,7 +72,7 @@ class Patch:
         mode = modes[-1] if modes or not first else first.mode
         edits = [(old, new, is_agents) for old, new, is_agents in history if (old and old.blob) != (new and new.blob)]
         if all(is_agents for _, _, is_agents in edits):
-            return Entry(mode, last.blob)
+            return TreeEntry(mode, last.blob)
         lines = LineHistory(self._content(first))
         for old, new, is_agents in edits:
             content = self._content(new)
@@ -80,22 +80,22 @@ class Patch:
                 self.inseparable.append(os.fsdecode(path))
                 return last
             lines.change(content, self._hunks(old, new), is_agents=is_agents)
-        return Entry(mode, self._write(lines.result()))
+        return TreeEntry(mode, self._write(lines.result()))
 
-    def _hunks(self, old: Entry | None, new: Entry | None) -> Iterator[Hunk]:
+    def _hunks(self, old: TreeEntry | None, new: TreeEntry | None) -> Iterator[Hunk]:
         blobs = (entry.blob if entry else self._write(b"") for entry in (old, new))
         for found in _HUNK.finditer(self._objects.git("diff", "--text", "--unified=0", *blobs)):
             start, count, new_start, new_count = map(int, found.groups(b"1"))
             start, new_start = start - bool(count), new_start - bool(new_count)  # an empty range names the line before
             yield start, start + count, new_start, new_start + new_count
 
-    def _content(self, entry: Entry | None) -> bytes:
+    def _content(self, entry: TreeEntry | None) -> bytes:
         return self._objects.read(entry.blob) if entry else b""
 
     def _write(self, content: bytes) -> str:
         return self._objects.git.line("hash-object", "-w", "--stdin", given=content)
 
-    def _tree(self, entries: dict[bytes, Entry | None]) -> str:
+    def _tree(self, entries: dict[bytes, TreeEntry | None]) -> str:
         git = self._objects.git
         lines = (f"{entry.mode} {entry.blob}\t".encode() + path + b"\0" for path, entry in entries.items() if entry)
         git("read-tree", "--empty")

@@ -9,7 +9,7 @@ from recorderd_format import limits
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData, RecorderdError
 from recorderd_journal import folder
-from recorderd_journal.snapshots.store import Store, own_git, stores_in
+from recorderd_journal.snapshots.store import SnapshotStore, own_git, stores_in
 
 _STARTING_SECONDS = 3600  # a run's first snapshot is taken before its journal has a line
 
@@ -27,7 +27,7 @@ def sweep(trace_dir: folder.StrPath) -> None:
         raise BadData(f"{failures[0]}. Prune again, or delete that folder with all its snapshots")
 
 
-def _sweep(trace_dir: folder.StrPath, store: Store) -> None:
+def _sweep(trace_dir: folder.StrPath, store: SnapshotStore) -> None:
     """A run's pins go last, so that what a crash leaves is found again."""
     descriptor = store.lock(limits.SNAPSHOT_WORK_SECONDS)
     try:
@@ -43,7 +43,7 @@ def _sweep(trace_dir: folder.StrPath, store: Store) -> None:
         os.close(descriptor)
 
 
-def _gone(trace_dir: folder.StrPath, store: Store) -> set[str]:
+def _gone(trace_dir: folder.StrPath, store: SnapshotStore) -> set[str]:
     def is_starting(run: str) -> bool:
         beside = Path(folder.run_store(trace_dir, run))
         return beside.is_dir() and time.time() - beside.stat().st_mtime < _STARTING_SECONDS
@@ -51,7 +51,7 @@ def _gone(trace_dir: folder.StrPath, store: Store) -> set[str]:
     return {run for run in store.runs() if not (Path(trace_dir, run + folder.SUFFIX).exists() or is_starting(run))}
 
 
-def _keep_only(store: Store, runs: list[str]) -> None:
+def _keep_only(store: SnapshotStore, runs: list[str]) -> None:
     git, objects = own_git(store.path), Path(store.path, "objects")
     pins = sorted((pin for run in runs for pin in store.pins(run)), key=lambda pin: pin.taken)
     # The index names files too. Reset, it still knows those that have not changed.

@@ -7,7 +7,7 @@ from typing import Self
 from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted, some
-from recorderd_journal.snapshots.changes import Change, changes_of, other_sessions
+from recorderd_journal.snapshots.changes import TreeChange, changes_of, other_sessions
 from recorderd_journal.snapshots.history import read_snapshots
 from recorderd_journal.snapshots.objects import Objects
 from recorderd_journal.snapshots.patch import Patch
@@ -60,7 +60,7 @@ class SessionDiff:
             self.warnings.append(f"These are not text, and hold others' changes too: {some(mixed, len(mixed))}.")
         return patch
 
-    def _of_call(self, changes: list[Change], call: str) -> list[Change]:
+    def _of_call(self, changes: list[TreeChange], call: str) -> list[TreeChange]:
         if beside := {other for change in changes if call in change.calls for other in change.calls} - {call}:
             self.warnings.append(f"This includes the changes of {counted(len(beside), 'call')} that ran beside it.")
         return [replace(change, is_agents=change.is_agents and call in change.calls) for change in changes]

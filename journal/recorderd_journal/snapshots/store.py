@@ -55,7 +55,7 @@ class Pin:
         return cls(int(taken), whole_tree, left_out)
 
 
-class Store:
+class SnapshotStore:
     """Whoever changes it holds `lock`. `runs/RUN` has a line for each of that run's pins."""
 
     def __init__(self, trace_dir: files.StrPath, name: str) -> None:
@@ -127,9 +127,9 @@ class Store:
         return [Pin.parse(line) for line in self.read(f"runs/{run_id}").split(b"\n")[:-1]]
 
 
-def stores_in(trace_dir: files.StrPath) -> list[Store]:
+def stores_in(trace_dir: files.StrPath) -> list[SnapshotStore]:
     if not os.path.isdir(folder := os.path.join(trace_dir, SNAPSHOTS)) or os.path.islink(folder):
         return []
     with os.scandir(folder) as entries:
         names = sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
-    return [Store(trace_dir, name) for name in names if len(name) == len(store_name("")) and name.isalnum()]
+    return [SnapshotStore(trace_dir, name) for name in names if len(name) == len(store_name("")) and name.isalnum()]

@@ -13,9 +13,9 @@ from recorderd_format import limits
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import RecorderdError
 from recorderd_journal import folder
-from recorderd_journal.snapshots.capture import Capture, TooLarge
+from recorderd_journal.snapshots.capture import SnapshotCapture, TooLarge
 from recorderd_journal.snapshots.repository import Repository
-from recorderd_journal.snapshots.store import Store, own_git, store_name
+from recorderd_journal.snapshots.store import SnapshotStore, own_git, store_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def main() -> None:
 class _Worker:
     def __init__(self, trace_dir: str, root: str, run_id: str) -> None:
         self._journal, self._root, self._run_id = folder.run_path(trace_dir, run_id), root, run_id
-        self._store = Store(trace_dir, store_name(root))
+        self._store = SnapshotStore(trace_dir, store_name(root))
         self._started = time.monotonic()
 
     def take(self, own: list[str]) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class _Worker:
         _signal.signal(_signal.SIGALRM, self._give_up)
         _signal.alarm(limits.SNAPSHOT_WORK_SECONDS)
         now, repository = time.time_ns() // 1000, Repository(self._root)
-        capture = Capture(store, self._root, repository, own, self._checkpoint)
+        capture = SnapshotCapture(store, self._root, repository, own, self._checkpoint)
         try:
             whole_tree, tree, left_out = capture.take()
         except TooLarge as error:

@@ -24,7 +24,7 @@ CREATE TABLE boundaries (name PRIMARY KEY) WITHOUT ROWID;
 """
 
 
-class Copies:
+class RecordCopies:
     """What it knows of each record is in a temporary database, so memory grows only with what is wrong or awaited."""
 
     def __init__(self, storage: Storage) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from queue import Queue
 from threading import Thread
 
-from recorderd.audit.collection.placement import Call, OpenCall, Placed, happened
+from recorderd.audit.collection.placement import EnclosingCall, OpenCall, Placed, happened
 from recorderd.audit.verify import observed
 from recorderd.audit.verify.boundary_files import beside
 from recorderd.audit.verify.demands import Demands
@@ -47,7 +47,7 @@ class LivePlacement:
                 calls = [call for start, call in self._calls if start <= seen.at_ms <= (call.end_ms or seen.at_ms)]
                 naming = next((call for call in calls if call.names(seen)), None)
                 during = naming or next(iter(calls), None)
-                brief = Call(self._session, during.seq, during.tool, during.use_id) if during else None
+                brief = EnclosingCall(self._session, during.seq, during.tool, during.use_id) if during else None
                 yield Placed(self._boundary, line.seq, recorded, self._session, brief, bool(naming))
         self._due = self._lines.qsize()
 

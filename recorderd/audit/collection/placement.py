@@ -37,7 +37,7 @@ _SCHEMA = """
 """
 
 
-class Call(NamedTuple):
+class EnclosingCall(NamedTuple):
     session: str
     seq: int
     tool: str
@@ -49,7 +49,7 @@ class Placed(NamedTuple):
     seq: int
     recorded: Recorded
     session: str  # whose timeline it stands in
-    call: Call | None
+    call: EnclosingCall | None
     named: bool  # by that call's input, itself or as part of a folder
 
     def as_json(self) -> dict[str, Any]:
@@ -138,7 +138,7 @@ class Placement:
             f"SELECT * FROM placed WHERE {where}", values
         ):
             session, (fields, times) = "" if number is None else self._records[number], pickle.loads(what)
-            during = call and Call(session, after, *pickle.loads(call))
+            during = call and EnclosingCall(session, after, *pickle.loads(call))
             recorded = Recorded(Observation(*fields), bool(outside), times)
             yield Placed(self._records[record], seq, recorded, session, during, bool(named))
 

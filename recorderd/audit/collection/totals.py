@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from recorderd.audit.collection.copies import Copies, Forks
+from recorderd.audit.collection.copies import Forks, RecordCopies
 from recorderd.audit.collection.missing import Completeness, look_for_missing
 from recorderd.audit.collection.survey import Survey
 from recorderd.audit.verify.demands import Demands
@@ -90,7 +90,7 @@ class Totals:
     warnings: dict[str, None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._copies = Copies(self.survey.storage)
+        self._copies = RecordCopies(self.survey.storage)
 
     @classmethod
     def before_checking(cls, survey: Survey, demands: Demands, span: Span = (None, None)) -> "Totals":

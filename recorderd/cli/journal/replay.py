@@ -91,7 +91,7 @@ def _confirm(risk: str, command: tuple[str, ...]) -> None:
         raise BadData("nothing was run")
 
 
-def _tell(outcome: runner.Outcome) -> None:
+def _tell(outcome: runner.ReplayResult) -> None:
     if outcome.refused:
         notify(f"{counted(outcome.refused, 'request')} other than model calls got a 404, since no journal keeps those")
     if outcome.divergence:

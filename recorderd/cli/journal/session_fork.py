@@ -19,7 +19,7 @@ from recorderd_durable.paths import default_data_dir
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted
 from recorderd_journal.fork.sessions.create import fork_session, forks_folder
-from recorderd_journal.fork.sessions.points import SessionJournal
+from recorderd_journal.fork.sessions.points import ForkableJournal
 from recorderd_journal.fork.sessions.resume import OpenFork
 from recorderd_journal.fork.sessions.rewriting import path_rewriter
 from recorderd_journal.snapshots.left_out import SECRET
@@ -32,7 +32,7 @@ _PROMPT_CHARS = 40
 
 
 def list_points(journal: Path, as_json: bool) -> None:
-    session = SessionJournal(journal)
+    session = ForkableJournal(journal)
     points = session.listing()
     if as_json:
         print_json({"ok": True, "run_id": session.run_id, "fork_points": points})

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from recorderd.daemon.ingest.coverage import Span
+from recorderd.daemon.ingest.coverage import WatchPeriod
 from recorderd_durable.linefile import LineReader
 from recorderd_format import limits, names
 from recorderd_format.admission import Labels
@@ -24,7 +24,7 @@ class BoundaryState:
     used_bytes: int = 0
     sessions: set[str] = field(default_factory=set)
     sensors: dict[tuple[object, ...], Labels] = field(default_factory=dict)  # that have started and not stopped
-    spans: dict[tuple[object, ...], Span] = field(default_factory=dict)  # of those that have stopped too
+    spans: dict[tuple[object, ...], WatchPeriod] = field(default_factory=dict)  # of those that have stopped too
     covered: set[str] = field(default_factory=set)
     batches: dict[str, None] = field(default_factory=dict)  # the latest ids
     stopped: bool = False  # the daemon that had it last said goodbye
@@ -39,7 +39,7 @@ class BoundaryState:
             if (earlier := self.spans.get(sensor_key(labels))) and earlier.until_ms is not None:
                 self.spans[(len(self.spans),)] = self.spans.pop(sensor_key(labels))  # it starts a second time
             namespace = labels.get(names.PID_NAMESPACE)
-            span = Span(kinds, str(namespace) if namespace else None, int(labels.get(names.AT_MS, 0)))
+            span = WatchPeriod(kinds, str(namespace) if namespace else None, int(labels.get(names.AT_MS, 0)))
             self.spans.setdefault(sensor_key(labels), span)
         elif event == names.SENSOR_STOPPED:
             self.sensors.pop(sensor_key(labels), None)

@@ -21,7 +21,7 @@ _OF_NO_AGENT = (names.JOURNAL_HEAD, names.SESSION_END)  # a gateway or an orches
 
 
 @dataclass(slots=True)
-class Span:
+class WatchPeriod:
     """The time for which one sensor watched."""
 
     kinds: Collection[str]
@@ -53,7 +53,7 @@ class Coverage:
         self._path, self._kinds = home / _FILE, kinds
         self._namespace = pid_namespace()
         self._unmatched = _Unmatched()
-        self.spans: Collection[Span] = ()
+        self.spans: Collection[WatchPeriod] = ()
 
     def heard(self, message: Message, peer: Peer | None) -> None:
         if not message.desc or message.desc.event in _OF_NO_AGENT:

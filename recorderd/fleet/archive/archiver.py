@@ -11,8 +11,8 @@ from recorderd.datadir.keys import require_owner
 from recorderd.datadir.layout import DataFolder
 from recorderd.fleet.archive import packing, removing
 from recorderd.fleet.archive.choosing import Ready, choose
-from recorderd.fleet.archive.ledger import Ledger, Pack, open_ledger
-from recorderd.fleet.archive.outcome import Outcome, State
+from recorderd.fleet.archive.ledger import ArchiveLedger, Pack, open_ledger
+from recorderd.fleet.archive.outcome import ArchiveState, Outcome
 from recorderd.fleet.archive.read_back import fetched
 from recorderd.fleet.archive.record_files import RecordFiles
 from recorderd_durable import files
@@ -66,7 +66,7 @@ def _only_archiver(folder: DataFolder, on_wait: Callable[[], object]) -> Lock:
 
 
 class _Run:
-    def __init__(self, folder: DataFolder, ledger: Ledger, store: Store, remove: bool) -> None:
+    def __init__(self, folder: DataFolder, ledger: ArchiveLedger, store: Store, remove: bool) -> None:
         self._folder, self._ledger, self._store, self._remove = folder, ledger, store, remove
         self._chosen: set[str] = set()
         self._new: set[str] = set()
@@ -109,14 +109,18 @@ class _Run:
         self._new.update(packing.pack(self._folder, self._ledger, self._store, batch))
         for name in (each.name for each in batch if each.name not in self._new):
             self._chosen.remove(name)
-            yield Outcome(name, State.RECENT)
+            yield Outcome(name, ArchiveState.RECENT)
 
     def finish(self, pack: Pack) -> Iterator[Outcome]:
         where, listed = self._store.location(pack.name), self._ledger.records_in(pack)
         gone = [name for name in listed if name not in self._chosen and not files.is_there(self._folder.records / name)]
         begun = {name for name in gone if self._ledger.removed(name)}  # by a run that was killed
         self._ledger.forget_records(name for name in gone if name not in begun)
-        states = {name: State.HELD if name in self._held else State.PACKED for name in listed if name in self._chosen}
+        states = {
+            name: ArchiveState.HELD if name in self._held else ArchiveState.PACKED
+            for name in listed
+            if name in self._chosen
+        }
         going = [*begun, *(name for name in states if name not in self._held)] if self._remove else []
         why = None
         if going or not pack.read_back:
@@ -126,6 +130,6 @@ class _Run:
                     states |= removing.remove(self._folder, self._ledger, pack, copy, going) if going else {}
             except DamagedPack as error:
                 self._ledger.forget_pack(pack)
-                states, why = dict.fromkeys(states, State.UNCONFIRMED), str(error)
+                states, why = dict.fromkeys(states, ArchiveState.UNCONFIRMED), str(error)
         for name, state in states.items():
-            yield Outcome(name, state, where, name in self._new, _CHANGED if state is State.DAMAGED else why)
+            yield Outcome(name, state, where, name in self._new, _CHANGED if state is ArchiveState.DAMAGED else why)

@@ -11,8 +11,8 @@ from recorderd.audit.verify.failure import FailureKind
 from recorderd.audit.verify.verifier import verify_record
 from recorderd.datadir import moving
 from recorderd.datadir.layout import DataFolder
-from recorderd.fleet.archive.ledger import Ledger
-from recorderd.fleet.archive.outcome import Outcome, State
+from recorderd.fleet.archive.ledger import ArchiveLedger
+from recorderd.fleet.archive.outcome import ArchiveState, Outcome
 from recorderd.fleet.archive.record_files import MALFORMED, RecordFiles, read_ends
 from recorderd_format.progress import with_progress
 
@@ -25,7 +25,7 @@ class Ready(NamedTuple):
 
 
 def choose(
-    folder: DataFolder, ledger: Ledger, before_ms: int | None, quiet: float
+    folder: DataFolder, ledger: ArchiveLedger, before_ms: int | None, quiet: float
 ) -> Iterator[list[Ready] | list[Outcome]]:
     """Each group of linked records: all of it ready, or why each is left.
 
@@ -42,12 +42,12 @@ def choose(
             except FileNotFoundError:  # somebody moved it
                 continue
             except (OSError, *MALFORMED) as error:
-                found = Outcome(name, State.DAMAGED, why=f"it cannot be read: {error}")
+                found = Outcome(name, ArchiveState.DAMAGED, why=f"it cannot be read: {error}")
             ready.append(found) if isinstance(found, Ready) else left.append(found)
         if not left:
             left = [damage for each in ready if not each.packed and (damage := _damage(folder, each.files))]
         failed = {outcome.record for outcome in left}
-        linked = (Outcome(each.files.name, State.LINKED) for each in ready if each.files.name not in failed)
+        linked = (Outcome(each.files.name, ArchiveState.LINKED) for each in ready if each.files.name not in failed)
         yield [*left, *linked] if left else ready
 
 
@@ -59,12 +59,14 @@ def _written(folder: DataFolder, group: list[str]) -> float:
     return latest
 
 
-def _look_at(folder: DataFolder, ledger: Ledger, name: str, before_ms: int | None, quiet: float) -> Ready | Outcome:
+def _look_at(
+    folder: DataFolder, ledger: ArchiveLedger, name: str, before_ms: int | None, quiet: float
+) -> Ready | Outcome:
     files = RecordFiles.of(folder, name)  # first, so that whatever is written from here on shows as a change
     if (state := moving.state_of(folder, name, quiet)) is not moving.State.COMPLETE:
-        return Outcome(name, State(state))
+        return Outcome(name, ArchiveState(state))
     if before_ms is not None and read_ends(folder, name)[1].time_ms >= before_ms:
-        return Outcome(name, State.LATER)
+        return Outcome(name, ArchiveState.LATER)
     return Ready(files, ledger.is_packed(name, files.size))
 
 
@@ -76,5 +78,5 @@ def _damage(folder: DataFolder, files: RecordFiles) -> Outcome | None:
     except OSError as error:
         why = f"it cannot be read: {error}"
     if why and RecordFiles.of(folder, files.name) != files:
-        return Outcome(files.name, State.RECENT)
-    return Outcome(files.name, State.DAMAGED, why=why) if why else None
+        return Outcome(files.name, ArchiveState.RECENT)
+    return Outcome(files.name, ArchiveState.DAMAGED, why=why) if why else None

@@ -40,7 +40,7 @@ class Pack(NamedTuple):
     read_back: bool
 
 
-class Ledger:
+class ArchiveLedger:
     """As far as it concerns one destination."""
 
     def __init__(self, database: sqlite3.Connection, destination: str) -> None:
@@ -102,7 +102,7 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(folder: DataFolder, destination: str) -> Iterator[Ledger]:
+def open_ledger(folder: DataFolder, destination: str) -> Iterator[ArchiveLedger]:
     """The caller holds the archiver's lock."""
     try:
         if not folder.ledger_db.exists():
@@ -110,7 +110,7 @@ def open_ledger(folder: DataFolder, destination: str) -> Iterator[Ledger]:
         with closing(sqlite3.connect(folder.ledger_db, timeout=30)) as database:
             # With a write-ahead log, a daemon's lookup waits for no commit.
             database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
-            yield Ledger(database, destination)
+            yield ArchiveLedger(database, destination)
     except sqlite3.Error as error:
         damaged = error.sqlite_errorcode & 0xFF in archived.DAMAGE
         advice = "; restore it from a backup, or move it away and have a new one begun" if damaged else ""

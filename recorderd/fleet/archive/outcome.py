@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 
-class State(StrEnum):
+class ArchiveState(StrEnum):
     PACKED = "packed"  # it is in the archive, and still in the data folder
     REMOVED = "removed"
     HELD = "held"  # packed, and kept for the close of its run or sandbox
@@ -19,7 +19,7 @@ class State(StrEnum):
 
 class Outcome(NamedTuple):
     record: str
-    state: State
+    state: ArchiveState
     pack: str | None = None  # its path or URL
     new: bool = False  # this run packed it
     why: str | None = None  # of a failure

@@ -12,7 +12,7 @@ from recorderd.audit.packs.layout import pack_name, write_pack
 from recorderd.audit.packs.stores import Store
 from recorderd.datadir.keys import read_public
 from recorderd.datadir.layout import KEY_JSON, DataFolder
-from recorderd.fleet.archive.ledger import Ledger
+from recorderd.fleet.archive.ledger import ArchiveLedger
 from recorderd.fleet.archive.record_files import MALFORMED, RecordFiles, read_ends
 from recorderd_format import key_json
 from recorderd_format.lines import format_time, now_ms
@@ -20,7 +20,7 @@ from recorderd_format.signing import key_id
 from recorderd_format.successions import RecorderIdentity
 
 
-def pack(folder: DataFolder, ledger: Ledger, store: Store, records: list[RecordFiles]) -> list[str]:
+def pack(folder: DataFolder, ledger: ArchiveLedger, store: Store, records: list[RecordFiles]) -> list[str]:
     """Returns the names of those that are in it. One that changed since it was checked is left out."""
     while records := _unchanged(folder, records):
         with tempfile.TemporaryFile() as file:  # it has no name, so a kill leaves nothing behind

@@ -10,8 +10,8 @@ from pathlib import Path
 from recorderd.datadir import sandbox_keys
 from recorderd.datadir.archived import Ending
 from recorderd.datadir.layout import BOUNDARY_MANIFEST, MANIFEST, DataFolder
-from recorderd.fleet.archive.ledger import Ledger, Pack
-from recorderd.fleet.archive.outcome import State
+from recorderd.fleet.archive.ledger import ArchiveLedger, Pack
+from recorderd.fleet.archive.outcome import ArchiveState
 from recorderd.fleet.archive.read_back import FetchedPack
 from recorderd.fleet.archive.record_files import MALFORMED, RecordFiles, read_ends, read_ids
 from recorderd_durable import files
@@ -28,9 +28,11 @@ def held_records(folder: DataFolder) -> set[str]:
     return held
 
 
-def remove(folder: DataFolder, ledger: Ledger, pack: Pack, copy: FetchedPack, names: list[str]) -> dict[str, State]:
+def remove(
+    folder: DataFolder, ledger: ArchiveLedger, pack: Pack, copy: FetchedPack, names: list[str]
+) -> dict[str, ArchiveState]:
     """Also what a killed run left of a record."""
-    states: dict[str, State] = {}
+    states: dict[str, ArchiveState] = {}
     matching: list[RecordFiles] = []
     endings: dict[str, Ending] = {}
     ids: dict[str, str] = {}
@@ -47,11 +49,13 @@ def remove(folder: DataFolder, ledger: Ledger, pack: Pack, copy: FetchedPack, na
             endings |= {name: ending} if ending else {}
         else:
             grown = not ledger.is_packed(name, RecordFiles.of(folder, name).size)
-            states[name] = State.RECENT if grown else State.DAMAGED
+            states[name] = ArchiveState.RECENT if grown else ArchiveState.DAMAGED
     ledger.note_removal(pack, endings, ids)
     for record in matching:
-        states[record.name] = State.REMOVED if record.name not in endings or _unlink(folder, record) else State.RECENT
-    removed = [record for record in matching if states[record.name] is State.REMOVED]
+        states[record.name] = (
+            ArchiveState.REMOVED if record.name not in endings or _unlink(folder, record) else ArchiveState.RECENT
+        )
+    removed = [record for record in matching if states[record.name] is ArchiveState.REMOVED]
     files.sync_path(folder.records)
     for record in removed:
         for path in (*map(Path, record.found), folder.open / record.name, folder.closed / record.name):
@@ -59,8 +63,8 @@ def remove(folder: DataFolder, ledger: Ledger, pack: Pack, copy: FetchedPack, na
     files.sync_path(folder.records)
     sandboxes = {row.sandbox_id for each in removed if (row := ledger.removed(each.name)) and row.sandbox_id}
     sandbox_keys.gather(folder, (each for each in sandboxes if not (folder.sandboxes / each).exists()))
-    ledger.retract_removal([name for name in endings if states[name] is not State.REMOVED])
-    ledger.forget_records(name for name, state in states.items() if state is not State.RECENT)
+    ledger.retract_removal([name for name in endings if states[name] is not ArchiveState.REMOVED])
+    ledger.forget_records(name for name, state in states.items() if state is not ArchiveState.RECENT)
     return states
 
 

@@ -1,13 +1,13 @@
 """Passes on only the lines of a span of time."""
 
 from recorderd.audit.verify.summary import Summary
-from recorderd.fleet.feed.feed import RecordSink, Sink
+from recorderd.fleet.feed.feed import FeedSink, RecordSink
 from recorderd.fleet.feed.tail import FeedLine
 from recorderd_format.spans import Span
 
 
 class Excerpt:
-    def __init__(self, sink: Sink, span: Span) -> None:
+    def __init__(self, sink: FeedSink, span: Span) -> None:
         self._sink, self._span, self.deliver = sink, span, sink.deliver
 
     def start(self, record: Summary) -> RecordSink:

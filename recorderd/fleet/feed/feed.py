@@ -33,7 +33,7 @@ class RecordSink(Protocol):
     def add(self, line: FeedLine) -> None: ...
 
 
-class Sink(Protocol):
+class FeedSink(Protocol):
     def start(self, record: Summary) -> RecordSink: ...
 
     def deliver(self) -> None:
@@ -50,7 +50,7 @@ class Feed:
         self,
         sources: Sequence[str],
         cursor: Cursor,
-        sink: Sink,
+        sink: FeedSink,
         warn: Callable[[str], None],
         only: Callable[[str], bool] = bool,
     ) -> None:

@@ -16,7 +16,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from recorderd.audit.verify.summary import Summary
-from recorderd.fleet.feed.spans import RecordSpans, Span
+from recorderd.fleet.feed.spans import RecordSpans, TraceSpan
 from recorderd.version import __version__
 from recorderd_format import limits
 from recorderd_format.errors import BadData, Unreachable
@@ -33,7 +33,7 @@ class OtlpSink(logging.Handler):
         super().__init__()
         self._url, self._on_failure = _endpoint(url), on_failure
         self._exporter = OTLPSpanExporter(self._url)
-        self._waiting: list[Span] = []
+        self._waiting: list[TraceSpan] = []
         self._why = ""
         logging.getLogger("opentelemetry").addHandler(self)
 
@@ -76,7 +76,7 @@ def _endpoint(url: str) -> str:
     return (parts if parts.path.strip("/") else parts._replace(path="/v1/traces")).geturl()
 
 
-def _readable(span: Span) -> ReadableSpan:
+def _readable(span: TraceSpan) -> ReadableSpan:
     def context(number: int) -> SpanContext:
         return SpanContext(span.trace, number, is_remote=False, trace_flags=TraceFlags(TraceFlags.SAMPLED))
 

@@ -20,7 +20,7 @@ _PROVIDERS = {
 }
 
 
-class Span(NamedTuple):
+class TraceSpan(NamedTuple):
     name: str
     trace: int
     id: int
@@ -35,7 +35,7 @@ class Span(NamedTuple):
 class RecordSpans:
     """A session is a trace. Each stretch of it, up to a `SessionEnd`, is the parent of the calls in it."""
 
-    def __init__(self, record: Summary, send: Callable[[Span], None]) -> None:
+    def __init__(self, record: Summary, send: Callable[[TraceSpan], None]) -> None:
         self._record, self._send, self._muted = record, send, False
         self._observed = is_boundary(record.session, record.labels)
         self._recorder = key_id(record.public_key or "")
@@ -151,7 +151,9 @@ class RecordSpans:
             parent = None if not own or (self._observed and session == self._record.session) else stretch
             ids = _id(16, key, session), _id(8, own) if own else stretch, parent
             given = {name: value for name, value in attributes.items() if value not in (None, "", [])}
-            self._send(Span(name, *ids, start, end, given, self._recorder, more.get("gen_ai.operation.name") == "chat"))
+            self._send(
+                TraceSpan(name, *ids, start, end, given, self._recorder, more.get("gen_ai.operation.name") == "chat")
+            )
 
 
 def _scope(step: Step) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from recorderd_format.lines import format_time
 from recorderd_format.signing import key_id
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     session: dict[str, Any]  # the columns of that table
     row: str
     counts: str
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
     pages: IO[bytes]  # of steps, each with its terms
 
     @classmethod
-    def of(cls, check: RecordCheck, parent: int) -> "Entry":
+    def of(cls, check: RecordCheck, parent: int) -> "IndexEntry":
         """A long record is checked in the process `parent`, where its pages can wait in a file."""
         pages = _Pages()
         verdict = check(on_step=pages.add)

@@ -16,7 +16,7 @@ from recorderd.audit.packs.stores import is_url, location
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.storage import Storage
 from recorderd.fleet.index import cache
-from recorderd.fleet.index.owner import Owner, add_owners_facts
+from recorderd.fleet.index.owner import OwnerFiles, add_owners_facts
 from recorderd.fleet.index.update import Progress, Updated, fill, is_complete, update
 from recorderd.fleet.index.view import View
 from recorderd_format.errors import RecorderdError
@@ -28,10 +28,10 @@ T = TypeVar("T")
 class Index:
     """Threads may share one. Where the cache cannot be used, it is a temporary file, or else in memory."""
 
-    def __init__(self, source: str, demands: Demands, owner: Owner | None = None) -> None:
+    def __init__(self, source: str, demands: Demands, owner: OwnerFiles | None = None) -> None:
         self._given, self._demands = location(source), demands
         self._root = _real(self._given)
-        self._owner = owner or Owner.of(self._root)
+        self._owner = owner or OwnerFiles.of(self._root)
         self._name = cache.cache_name(self._root, demands)
         self._spare: sqlite3.Connection | None = None
         self._updated: Updated | None = None
@@ -86,7 +86,11 @@ class Index:
 
 
 def read_once(
-    records: Iterable[str], storage: Storage, demands: Demands, ask: Callable[[View], T], owner: Owner | None = None
+    records: Iterable[str],
+    storage: Storage,
+    demands: Demands,
+    ask: Callable[[View], T],
+    owner: OwnerFiles | None = None,
 ) -> T:
     """Checks these records, whatever any index knows of them, and keeps nothing."""
     with closing(cache.connect("")) as db:

@@ -11,7 +11,7 @@ from recorderd.fleet.index.stamps import FolderStamps, Stamp, is_settled, unpack
 _UNSETTLED = ""  # in place of a stamp that a further change might leave as it is
 
 
-class Listings:
+class FolderListings:
     """They change in the transaction in which their places do."""
 
     def __init__(self, db: sqlite3.Connection) -> None:

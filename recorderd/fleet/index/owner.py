@@ -27,12 +27,12 @@ _TAIL = 64  # the bytes by which the list of projects is known to be the one tha
 _OPENING_EVENTS = 200  # of a journal, among which its first prompt is looked for
 
 
-class Owner(NamedTuple):
+class OwnerFiles(NamedTuple):
     projects: Path
     journal: Path
 
     @classmethod
-    def of(cls, source: str, data_dir: Path | None = None, journal: Path | None = None) -> "Owner":
+    def of(cls, source: str, data_dir: Path | None = None, journal: Path | None = None) -> "OwnerFiles":
         """The data folder is the one that holds the records, else `data_dir` or the user's, as for an archive."""
         near = (DataFolder(folder) for folder in (source, os.path.dirname(source.rstrip("/")) or "."))
         holders = (one for one in near if os.path.isdir(one.records) and os.path.isdir(one.keys))
@@ -40,7 +40,7 @@ class Owner(NamedTuple):
         return cls(folder.projects, (journal or folder.default_journal()).absolute())
 
 
-def add_owners_facts(db: sqlite3.Connection, owner: Owner, progress: Progress) -> None:
+def add_owners_facts(db: sqlite3.Connection, owner: OwnerFiles, progress: Progress) -> None:
     """A record that changes loses its facts, and a journal only changes with its record, so few are read."""
     with db:
         _read_projects(db, owner.projects)

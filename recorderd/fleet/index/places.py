@@ -20,7 +20,7 @@ from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.pins import pin_warnings
 from recorderd.audit.verify.storage import Entry, EntryKind, Subfolder, contents, file_entry
 from recorderd.datadir.layout import KEY_JSON, companion
-from recorderd.fleet.index.listings import Listings
+from recorderd.fleet.index.listings import FolderListings
 from recorderd.fleet.index.schema import stored_name
 from recorderd.fleet.index.stamps import FolderStamps, Stamp, is_settled, stamp_of
 from recorderd_format import names
@@ -65,7 +65,7 @@ Known = Callable[
 class Scan:
     """A place whose stamp is the `known` one is not opened."""
 
-    def __init__(self, root: str, files: Files, demands: Demands, known: Known, listings: Listings) -> None:
+    def __init__(self, root: str, files: Files, demands: Demands, known: Known, listings: FolderListings) -> None:
         self._root, self._demands, self._known, self._listings = root, demands, known, listings
         self._storage = PackStorage([root], files, Catalog())  # which is empty, so that every copy of a record is found
         self._pins = [(os.fspath(file), os.path.realpath(file)) for file in demands.key_files]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from recorderd.audit.collection.copies import Copies, Forks
+from recorderd.audit.collection.copies import Forks, RecordCopies
 from recorderd.audit.collection.discovery import find_records
 from recorderd.audit.collection.missing import look_for_missing
 from recorderd.audit.collection.survey import Survey
@@ -90,7 +90,7 @@ def forks_in(db: sqlite3.Connection, storage: Storage) -> list[tuple[tuple[str, 
     return found
 
 
-class _RememberingCopies(Copies):
+class _RememberingCopies(RecordCopies):
     def __init__(self, storage: Storage, index: sqlite3.Connection) -> None:
         super().__init__(storage)
         self._index = index

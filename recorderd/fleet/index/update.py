@@ -13,13 +13,13 @@ from recorderd.audit.packs.files import Files
 from recorderd.audit.packs.storage import PackStorage
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.storage import Storage
-from recorderd.fleet.index.entry import Entry
-from recorderd.fleet.index.listings import Listings
+from recorderd.fleet.index.entry import IndexEntry
+from recorderd.fleet.index.listings import FolderListings
 from recorderd.fleet.index.places import Found, Place, Scan
 from recorderd.fleet.index.schema import as_text, from_text, plain_name, stored_name
 from recorderd_format.progress import with_progress
 
-Checked = tuple[int, Entry | None]
+Checked = tuple[int, IndexEntry | None]
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]  # takes results, how many there will be, and of what work
 
 _AT_ONCE = 10_000  # names in memory
@@ -83,7 +83,7 @@ def _forget_changes(db: sqlite3.Connection, root: str, files: Files, demands: De
         row = db.execute(query, (stored_name(name), stamp)).fetchone()
         return row and (nothing if row[0] == "{}" else from_text(row[0], Found))
 
-    nothing, found, listings = Found(), [], Listings(db)
+    nothing, found, listings = Found(), [], FolderListings(db)
     gone = dict(db.execute("SELECT name, id FROM place"))
     for place in Scan(root, files, demands, known, listings):
         gone.pop(stored_name(place.name), None)
@@ -135,7 +135,7 @@ def _replace_records(
 
 
 def _check(db: sqlite3.Connection, storage: Storage, demands: Demands) -> Iterator[Checked]:
-    extract = partial(Entry.of, parent=os.getpid())
+    extract = partial(IndexEntry.of, parent=os.getpid())
     query = f"SELECT id, name FROM record WHERE NOT checked ORDER BY name LIMIT {_AT_ONCE}"
     while rows := {record: plain_name(name) for record, name in db.execute(query)}:
         latest = {record: name for record, name in rows.items() if storage.latest(name) == name}

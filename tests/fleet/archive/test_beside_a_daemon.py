@@ -10,7 +10,7 @@ import pytest
 from recorderd.control import Control
 from recorderd.datadir.layout import DataFolder
 from recorderd.fleet.archive import archiver, removing
-from recorderd.fleet.archive.ledger import Ledger
+from recorderd.fleet.archive.ledger import ArchiveLedger
 from recorderd_durable.paths import SPOOL_NAME
 from recorderd_format import limits
 from tests.daemon.test_boundary_record import batch, read
@@ -121,7 +121,7 @@ def test_a_spooled_repeat_of_an_archived_event_is_recorded_once(daemon, to, monk
 
 
 @pytest.mark.parametrize("ends", [False, True])
-@pytest.mark.parametrize("step", [(removing, "remove"), (Ledger, "note_removal")])
+@pytest.mark.parametrize("step", [(removing, "remove"), (ArchiveLedger, "note_removal")])
 def test_a_record_that_goes_on_between_packing_and_removal_stays(daemon, to, monkeypatch, step, ends):
     def resumed(*args):
         monkeypatch.undo()

@@ -15,7 +15,7 @@ from recorderd_journal.snapshots import capture, git, taking
 from recorderd_journal.snapshots.history import snapshot_at
 from recorderd_journal.snapshots.objects import object_id
 from recorderd_journal.snapshots.repository import Repository
-from recorderd_journal.snapshots.store import Store, store_name
+from recorderd_journal.snapshots.store import SnapshotStore, store_name
 from tests.journal.snapshots.support import files_in
 from tests.journal.support import command, types
 from tests.support import HOOK, need, run, wait_for
@@ -159,12 +159,12 @@ def test_the_home_folder_is_a_gap_and_snapshots_can_be_turned_off(project):
 
 def test_a_project_past_the_limits_is_refused_before_a_file_is_read(project, monkeypatch):
     project.sh("echo 1 > a; echo 2 > b")
-    store, root = Store(project.traces, "0" * 24), str(project.root)
+    store, root = SnapshotStore(project.traces, "0" * 24), str(project.root)
     store.open_for("run")
     for limit in ("SNAPSHOT_BYTES", "SNAPSHOT_FILES"):
         monkeypatch.setattr(limits, limit, 1)
         with pytest.raises(capture.TooLarge, match=f"more than {'1 new' if limit == 'SNAPSHOT_FILES' else '0 GiB'}"):
-            capture.Capture(store, root, Repository(root), [], lambda: None).take()
+            capture.SnapshotCapture(store, root, Repository(root), [], lambda: None).take()
     assert not os.listdir(f"{store.path}/objects")
 
 
@@ -202,7 +202,7 @@ def test_a_slow_snapshot_is_a_gap_that_holds_up_neither_the_record_nor_the_next(
         session.prompt()
     assert "UserPromptSubmit" in project.daemon.events(session.id)
     assert [one.gap for one in session.snapshots()] == ["it took more than 0.2 s"]
-    store = Store(project.traces, store_name(str(project.root)))
+    store = SnapshotStore(project.traces, store_name(str(project.root)))
     if killed:
         wait_for(lambda: store.read("state"))
         os.killpg(worker_of(session), signal.SIGKILL)
@@ -277,6 +277,6 @@ def test_work_that_its_hook_has_left_stops_once_the_session_has_ended(project, m
     session.prompt().send("SessionEnd")
     with open(pipe, "w"):
         pipe.unlink()
-    store = Store(project.traces, store_name(str(project.root)))
+    store = SnapshotStore(project.traces, store_name(str(project.root)))
     os.close(store.lock(60))
     assert (store.runs(), store.pins(session.id)) == ([session.id], [])

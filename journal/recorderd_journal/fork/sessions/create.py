@@ -18,7 +18,7 @@ from recorderd_journal import layout
 from recorderd_journal.appender import timestamp
 from recorderd_journal.folder import DEFAULT_TRACE_DIR, StrPath, make_trace_dir
 from recorderd_journal.fork.create import atomic_dir, register_external
-from recorderd_journal.fork.sessions.points import SessionJournal
+from recorderd_journal.fork.sessions.points import ForkableJournal
 from recorderd_journal.fork.sessions.project_copy import ProjectCopy, project_of
 from recorderd_journal.fork.sessions.settings import doubtful_settings
 from recorderd_journal.fork.trust import TrustStore
@@ -65,7 +65,7 @@ def fork_session(
     """`own` are the recorder's folders, which are never copied."""
     if name is not None and directory is not None:
         raise BadData("a fork takes a name or a folder, not both")
-    parent = SessionJournal(Path(journal).parent.resolve() / Path(journal).name)
+    parent = ForkableJournal(Path(journal).parent.resolve() / Path(journal).name)
     point = parent.point_at(at)
     cut, override = parent.cut_for(point), _override(point.model, model)
     snapshot = snapshot_at(parent.path, after_seq := parent.last_before(point, cut))
@@ -150,13 +150,13 @@ def _new_id(runtime: str) -> str:
     return str(uuid.UUID(f"{time.time_ns() // 10**6:012x}7{random[13:]}" if runtime == "codex" else random))
 
 
-def _source(parent: SessionJournal, snapshot: Snapshot) -> Path:
+def _source(parent: ForkableJournal, snapshot: Snapshot) -> Path:
     """A session in a fork saw that fork's files at the project's path."""
     return parent.parent_fork / layout.FORK_FILES if parent.parent_fork else project_of(snapshot)
 
 
 def _why_untrusted(
-    parent: SessionJournal, copy: ProjectCopy, top: Path, cwd: Path, snapshot: Snapshot, trusted: TrustStore
+    parent: ForkableJournal, copy: ProjectCopy, top: Path, cwd: Path, snapshot: Snapshot, trusted: TrustStore
 ) -> str:
     try:
         first = snapshot_at(parent.path)

@@ -42,7 +42,7 @@ def is_session(journal: StrPath) -> bool:
     return isinstance(started, dict) and started.get("policy") == HOOKS and str(started.get("provider")) in TRANSCRIPTS
 
 
-class SessionJournal:
+class ForkableJournal:
     """What forking needs of a session's journal, from one pass."""
 
     def __init__(self, path: Path) -> None:
