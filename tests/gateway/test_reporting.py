@@ -316,6 +316,18 @@ def test_the_agent_can_send_no_report_and_a_changed_session_covers_no_call(box, 
     assert "fails ENTRY_HASH" in check_record(guarded.boundary, parallel=False).first_failure.why
 
 
+def test_a_folder_names_unrecorded_lists_only_where_a_sensor_went_by_them(box):
+    def said(played):
+        played.close()
+        return recorderd("verify", played.boundary.parent).stdout
+
+    (relayed := box("relayed", policy=POLICY)).play(bash("t1"), reported=bash("t1"))
+    assert "boundary record" in (verdict_text := said(relayed)) and "unrecorded lists" not in verdict_text
+    watched = box(policy=POLICY | {"boundary": {"kinds": ["files"]}})
+    watched.control.observe("s", sensor="probe", kinds=["files"])
+    assert "unrecorded lists" in said(watched)
+
+
 @pytest.mark.parametrize(
     ("unrecorded", "seen", "expected"),
     [([], [], "not seen"), (["*.provider.test"], [], "unrecorded"), ([], ["api.provider.test"], "seen")],

@@ -54,6 +54,8 @@ class BriefVerdict(NamedTuple):
             counts |= {"boundary_records": 1, "closed_by_recorder": 0}  # nobody else closes one
         elif verdict.unobserved:
             counts["unobserved"] = 1
+        if boundary and boundary.covered:
+            counts["with_unrecorded_lists"] = 1
         if boundary and not verdict.is_boundary:
             counts["observed"] = 1
         if boundary and not (verdict.is_boundary and boundary.sessions):

@@ -163,5 +163,5 @@ def _not_observed(totals: Totals) -> Iterator[str]:
             yield f"Which {kind} were used in {counted(uncovered, 'session')}: no sensor covered them."
     if lacking := counts["gateways"] - counts["gateways_complete"]:
         yield f"Whether hooks reported every call at {counted(lacking, 'gateway')}: each verdict says why."
-    if counts["boundary_records"]:
+    if counts["with_unrecorded_lists"]:
         yield "What was used within the policies' unrecorded lists, which the verdict on each session shows."
