@@ -39,6 +39,7 @@ class Lookups:
         resolv_conf, etc_hosts = (view.read(path, _SETTINGS_BYTES) for path in (b"/etc/resolv.conf", b"/etc/hosts"))
         self._names = Names(resolv_conf.decode(errors="replace"), etc_hosts.decode(errors="replace"))
         self._network = os.stat(f"/proc/{first}/ns/net").st_ino
+        self._in_our_network = self._network == os.stat("/proc/self/ns/net").st_ino
         self._services: dict[bytes, NameService] = {}  # by the real path of its socket
         self._there_before: dict[NameService, os.stat_result] = {}
         for service in name_services.SERVICES:
@@ -69,6 +70,9 @@ class Lookups:
         if not self._names.is_resolver(*peer) or len(self._silent) >= _MOST_SOCKETS:
             return False
         self._follow(key, peer)
+        with suppress(OSError, ValueError), resolver_sockets.borrowed(*key) as theirs:
+            if self._in_our_network and resolver_sockets.has_no_route(theirs, peer):
+                return True  # no question can leave unseen
         self._silent[key] = time.monotonic(), addresses.connection(*peer)
         return True
 

@@ -1,5 +1,6 @@
 """Looks at the answer that waits in another process's socket, and leaves it there."""
 
+import errno
 import fcntl
 import os
 import select
@@ -16,6 +17,13 @@ _SIOCGSKNS = 0x894C
 _TCP_INFO = struct.Struct("B127xQ")  # its state, and the bytes that it has received
 _CLOSE_WAIT = 8
 _SO_PEEK_OFF = 42
+_UNBOUND = ("0.0.0.0", "::")
+_SO_BINDTOIFINDEX, _IP_UNICAST_IF, _IPV6_UNICAST_IF = 62, 50, 76
+_IPV4_OPTIONS = ((socket.SOL_SOCKET, _SO_BINDTOIFINDEX), (socket.IPPROTO_IP, _IP_UNICAST_IF))
+_INTERFACE_OPTIONS = {
+    socket.AF_INET: _IPV4_OPTIONS,
+    socket.AF_INET6: (*_IPV4_OPTIONS, (socket.IPPROTO_IPV6, _IPV6_UNICAST_IF)),
+}
 _LONGEST = 2 + 65535
 _PEEK = socket.MSG_PEEK | socket.MSG_DONTWAIT
 
@@ -39,6 +47,21 @@ def is_in_network(theirs: socket.socket, namespace: int) -> bool:
         return os.fstat(own).st_ino == namespace
     finally:
         os.close(own)
+
+
+def has_no_route(theirs: socket.socket, peer: tuple[str, int]) -> bool:
+    """Whether the kernel will refuse to connect it, as on a machine that is offline. The probe sends nothing.
+
+    Only for a socket that is routed as ours is: in our network, and tied to no address or interface.
+    """
+    if theirs.family not in _INTERFACE_OPTIONS:
+        return False
+    if not is_in_network(theirs, os.stat("/proc/self/ns/net").st_ino) or theirs.getsockname()[0] not in _UNBOUND:
+        return False
+    if any(theirs.getsockopt(*option) for option in _INTERFACE_OPTIONS[theirs.family]):
+        return False
+    with socket.socket(socket.AF_INET6 if ":" in peer[0] else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        return probe.connect_ex(peer) == errno.ENETUNREACH
 
 
 def events(theirs: socket.socket, seconds: float = 0) -> int:

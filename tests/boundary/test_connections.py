@@ -248,6 +248,18 @@ def test_a_question_that_was_not_seen_leaves_a_connection_to_the_resolver(connec
     assert connections("bash", "-c", script) == {(None, network.RESOLVER, 53, None)}
 
 
+@pytest.mark.parametrize("device", ["", "lo"])
+def test_a_resolver_without_a_route_is_no_connection_unless_the_socket_may_have_its_own(connections, device):
+    code = f"""
+import socket
+s = socket.socket(type=socket.SOCK_DGRAM)
+s.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"{device}")
+print(s.connect_ex(("192.0.2.53", 53)))
+"""
+    seen = connections(*PYTHON, code, before="echo nameserver 192.0.2.53 > /etc/resolv.conf")
+    assert seen == ({(None, "192.0.2.53", 53, None)} if device else set())
+
+
 def test_a_cluster_that_tries_its_search_domains_first_gives_the_name_that_was_asked_for():
     names = Names("search ns.svc.local svc.local\noptions ndots:5", "")
     assert {names.asked(f"packages.example{domain}") for domain in (".ns.svc.local", ".svc.local", "")} == {
