@@ -23,7 +23,8 @@ _UNOBSERVED = "It covers what the agent's calls name. With --boundary, what its 
 _OBSERVED = """\
 `recorderd run` will now observe files, programs and connections. What "boundary" lists goes unrecorded.
 Under the observer, sudo and other setuid programs gain no privilege, so they fail.
-Package registries, proxies, and files with tokens such as ~/.npmrc are not listed: using one counts as outside."""
+"hosts" admits, on record, those that your runtimes use as they start, such as github.com. Read that list.
+Other hosts, proxies, and files with tokens such as ~/.npmrc are not listed: using one counts as outside."""
 
 
 @click.group()
@@ -46,7 +47,7 @@ def admission() -> None:
 @dir_option
 def init(named: str | None, boundary: bool, output: str, data_dir: Path | None) -> None:
     """Write a first policy: any tool, the project, the runtimes' memory and plans, the temporary folder, loopback."""
-    text, calls = first_policy.starter(_record(named, data_dir), boundary=boundary)
+    text, calls = first_policy.starter(_record(named, data_dir), boundary=boundary, data_dir=data_dir)
     if output == "-":
         click.echo(text, nl=False)
     else:

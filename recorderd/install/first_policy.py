@@ -11,6 +11,7 @@ from recorderd.audit.verify.boundary_files import identity
 from recorderd.audit.verify.reading import first_line
 from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
+from recorderd.datadir.layout import DataFolder
 from recorderd.datadir.record_names import is_boundary
 from recorderd.install import everyday_paths, machine_section
 from recorderd.install.learning import ObservedNames, Rejudged
@@ -34,7 +35,9 @@ class CallCounts:
     left_out: int = 0  # observations outside that no policy can admit
 
 
-def starter(record: str | os.PathLike[str] | None = None, *, boundary: bool = False) -> tuple[bytes, CallCounts]:
+def starter(
+    record: str | os.PathLike[str] | None = None, *, boundary: bool = False, data_dir: os.PathLike[str] | None = None
+) -> tuple[bytes, CallCounts]:
     """Any tool, the project and what any day's work needs; or the project and just what a record's calls used.
 
     With `boundary` it asks for the observer. So does one from an observed record, which also admits what was seen.
@@ -56,10 +59,12 @@ def starter(record: str | os.PathLike[str] | None = None, *, boundary: bool = Fa
     seen["paths"].update(_literal(path) for path in observed.paths if os.path.dirname(path) not in crowded)
     seen["paths"].update(f"{_literal(folder)}/*" for folder in crowded)
     seen["paths"].update(f"{_literal(folder)}/**" for folder in observed.temporary)
-    if section := machine_section.section() if boundary else calls.section:
-        seen["paths"] |= machine_section.bytecode_folders(section["read"]) if boundary else set()
-        seen["paths"] |= machine_section.editors_state() | machine_section.repository() if boundary else set()
-        seen["hosts"].update(machine_section.TELEMETRY_HOSTS if boundary else ())
+    section = calls.section
+    if boundary:
+        section = machine_section.section(DataFolder(data_dir))
+        seen["paths"] |= machine_section.bytecode_folders(section["read"]) | machine_section.url_handler()
+        seen["paths"] |= machine_section.editors_state() | machine_section.repository()
+        seen["hosts"] |= machine_section.shared_hosts()
     policy: dict[str, Any] = {"purpose": _PURPOSE, **{kind: sorted(seen[kind]) for kind in LISTS if kind in seen}}
     policy |= {"boundary": section} if section else {}
     text = (json.dumps(policy, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from recorderd.datadir.layout import DataFolder
 from recorderd.install import everyday_paths
 from recorderd_format.scope import is_host
 
@@ -29,10 +30,13 @@ _IN_ETC = """
     pki/tls/openssl.cnf profile profile.d/ protocols python3*/ resolv.conf selinux/config services shells ssl/cert.pem
     ssl/certs/ ssl/openssl.cnf terminfo/ timezone zsh/
     dpkg/ groff/ iproute2/ java-*/ ldap/ldap.conf manpath.config nanorc topdefaultrc toprc vim/ vimrc
+    dconf/profile/ ssh/ssh_config ssh/ssh_config.d/
 """
 # Listed unless they hold a login. Those in the home folder never are: logging in adds one there.
 _DOWNLOADERS_IN_ETC = "npmrc pip.conf wgetrc xdg/pip/*"
 _LOGIN = re.compile(rb"(?im)^(?![ \t]*[#;]).*(@|auth|token|passw|secret|key)")
+# ssh's and the desktop's settings name keys and users. They are listed unless they hold a secret itself.
+_SECRET = re.compile(rb"(?i)setenv|pass(?!wordauthentication)|token|secret|proxy-?auth|://[^\s/@]{1,200}@")
 _DEVICES = "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/ptmx /dev/pts/ /dev/shm/sem.*"
 _SHARED_MEMORY = ("/dev/shm/psm_*", "/dev/shm/pym-*")  # of Python's multiprocessing
 _OWN_PROCESS = ("/proc/self/coredump_filter", "/proc/self/oom_score_adj", "/proc/self/comm", "/proc/self/task/*/comm")
@@ -46,6 +50,7 @@ _READ_IN_HOME = """
 """
 _FORMATTED_MANUALS = ("/var/cache/man/cat*/*", "/var/cache/man/*/cat*/*")
 _MADE_BY_TOP = ".config .config/procps"
+_DCONF_FLAG = "dconf dconf/user"  # two bytes that any reader of the desktop's settings writes
 _CACHES = ".cache .cache/pip/ .cache/uv/ .cache/node/ .cache/node-gyp/ .cache/ccache/ .ccache/ .npm/"
 _ABOVE_THE_PROJECT = "CLAUDE.md AGENTS.md GEMINI.md package.json .gitignore .ignore .editorconfig"
 _PROGRAMS = "claude codex gemini node npm python python3 uv git cc gcc clang make cmake rg"
@@ -65,16 +70,23 @@ _RUNTIMES = {
         "generativelanguage.googleapis.com cloudcode-pa.googleapis.com oauth2.googleapis.com play.googleapis.com",
     ),
 }
-# Claude Code reports to these. They take any customer's data, so their use stays on record.
-TELEMETRY_HOSTS = ("http-intake.logs.us5.datadoghq.com", "browser-intake-us5-datadoghq.com")
+# Claude Code reports to Datadog, and each runtime fetches news, plugins or its latest version as it starts.
+# These hosts take anyone's data, so their use stays on record.
+_SHARED_HOSTS = {
+    "claude": "http-intake.logs.us5.datadoghq.com browser-intake-us5-datadoghq.com"
+    " github.com raw.githubusercontent.com",
+    "codex": "github.com api.github.com raw.githubusercontent.com",
+    "gemini": "registry.npmjs.org",
+}
 _BASE_URLS = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
 
 
-def section() -> dict[str, list[str]]:
+def section(data: DataFolder) -> dict[str, list[str]]:
     home, folders = os.path.expanduser("~"), everyday_paths.runtime_folders()
-    present = [name for name in _RUNTIMES if shutil.which(name) or os.path.isdir(folders[f".{name}"])]
     read = {*_under("/", _SYSTEM), *_under(home, _READ_IN_HOME), *_under("/etc", _IN_ETC, present_only=True)}
-    read |= {*_without_login("/etc", _DOWNLOADERS_IN_ETC)}
+    read |= {*_without_login("/etc", _DOWNLOADERS_IN_ETC), *_without_login(home, ".ssh/config", _SECRET)}
+    read |= {*_without_login(_xdg_folder("CONFIG", ".config"), "dconf/user", _SECRET)}
+    read |= {*_listings_above(str(data.runs / "run"))}  # Claude Code opens those above the settings from `run`
     read |= {*_toolchains(), *_above(os.getcwd()), *_above(os.path.join(home, "project"))}
     write = {
         *_OWN_PROCESS,
@@ -85,9 +97,10 @@ def section() -> dict[str, list[str]]:
         *_under("/", _DEVICES),
         *_under("/", _NAME_SERVICES),
         *_under(home, _CACHES),
+        *_under(os.environ.get("XDG_RUNTIME_DIR") or _xdg_folder("CACHE", ".cache"), _DCONF_FLAG),
     }
     hosts = {socket.gethostname().lower(), *(urlsplit(os.environ.get(name, "")).hostname or "" for name in _BASE_URLS)}
-    for name in present or _RUNTIMES:
+    for name in _runtimes():
         in_home, temporary, makers = _RUNTIMES[name]
         write |= {*_under(folders[f".{name}"], "./"), *_under(home, in_home)}
         write |= {pattern for folder in everyday_paths.temporary_folders() for pattern in _under(folder, temporary)}
@@ -96,6 +109,23 @@ def section() -> dict[str, list[str]]:
         "read": [*_fewest(read), *everyday_paths.readable_exclusions(), "!/proc/kcore"],
         "write": _fewest(write),
         "hosts": sorted(set(filter(is_host, hosts)) - {"localhost", *everyday_paths.HOSTS}),
+    }
+
+
+def shared_hosts() -> set[str]:
+    """For the policy's own `hosts`."""
+    return {host for name in _runtimes() for host in _SHARED_HOSTS[name].split()}
+
+
+def url_handler() -> set[str]:
+    """For the policy's own `paths`. Claude Code registers one as it starts; that names a program, so it is recorded."""
+    if "claude" not in _runtimes():
+        return set()
+    data = _xdg_folder("DATA", ".local/share")
+    return {
+        *_under(data, "applications applications/claude-code-url-handler.desktop"),
+        *_under(data, "" if os.path.exists(data) else "."),  # to admit it is to admit moving all that it holds
+        *_under(_xdg_folder("CONFIG", ".config"), "mimeapps.list mimeapps.list.new"),
     }
 
 
@@ -121,10 +151,20 @@ def editors_state() -> set[str]:
     return set(_under(os.path.expanduser("~"), ".viminf* .lesshs*"))
 
 
-def _without_login(folder: str, entries: str) -> Iterator[str]:
+def _runtimes() -> list[str]:
+    """Those on this machine, or else all."""
+    folders = everyday_paths.runtime_folders()
+    return [name for name in _RUNTIMES if shutil.which(name) or os.path.isdir(folders[f".{name}"])] or [*_RUNTIMES]
+
+
+def _xdg_folder(kind: str, in_home: str) -> str:
+    return os.environ.get(f"XDG_{kind}_HOME") or os.path.expanduser(f"~/{in_home}")
+
+
+def _without_login(folder: str, entries: str, login: re.Pattern[bytes] = _LOGIN) -> Iterator[str]:
     for path in _under(folder, entries, present_only=True):
         with suppress(OSError):
-            if not _LOGIN.search(Path(path).read_bytes()):
+            if not login.search(Path(path).read_bytes()):
                 yield path
 
 
@@ -151,9 +191,13 @@ def _toolchains() -> Iterator[str]:
 
 def _above(folder: str) -> Iterator[str]:
     """Programs list the folders above a project, and look there for their settings."""
-    while folder != (folder := os.path.dirname(folder)):
-        yield _escaped(os.path.realpath(folder))
-        yield from _under(folder, _ABOVE_THE_PROJECT, present_only=True)
+    yield from _listings_above(folder)
+    for parent in Path(folder).parents:
+        yield from _under(str(parent), _ABOVE_THE_PROJECT, present_only=True)
+
+
+def _listings_above(path: str) -> Iterator[str]:
+    return (_escaped(os.path.realpath(parent)) for parent in Path(path).parents)
 
 
 def _under(folder: str, entries: str, *, present_only: bool = False) -> Iterator[str]:

@@ -89,6 +89,8 @@ def judge(home, monkeypatch):
         (home / name).touch(0o755)
     (home / ".nvm").symlink_to(home)
     monkeypatch.setenv("HOME", str(home))
+    for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "HIVE_RECORDER_DIR", "XDG_STATE_HOME"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", f"{home}/bin:{home}/.local/bin:{home}:{home}/tools/bin:/usr/bin")
     monkeypatch.chdir(home / "project")
     text, _ = first_policy.starter(boundary=True)
@@ -105,6 +107,30 @@ def test_the_section_for_this_machine_covers_its_programs_and_no_credentials(jud
     for path in [*(f"~/{name}" for name in secrets.split()), "/etc/shadow", "/etc/ssl/private/a", "/proc/1/environ"]:
         assert judge("read", path) == "outside", path
     assert judge("read", "~/.claude/.credentials.json", "runtime") == "unrecorded"
+
+
+def test_what_claude_code_registers_as_it_starts_stays_on_record_and_its_neighbours_are_outside(judge):
+    for path in ("~/.local/share/applications/claude-code-url-handler.desktop", "~/.config/mimeapps.list"):
+        assert judge("write", path) == "inside", path
+    for path in ("~/.local/share/applications/a.desktop", "~/.config/autostart/a.desktop", "~/.config/dconf/user"):
+        assert judge("write", path) == "outside", path
+    assert judge("read", "~/.local/state/recorderd") == "unrecorded"
+    assert judge("read", "~/.local/state/recorderd/records/a.jsonl") == "outside"
+
+
+@pytest.mark.parametrize(
+    ("line", "reading"),
+    [
+        ("PasswordAuthentication no\nIdentityFile ~/.ssh/work_key", "unrecorded"),
+        ("SetEnv A=hush", "outside"),
+        ("ProxyCommand sshpass -p hush ssh jump", "outside"),
+    ],
+)
+def test_sshs_settings_may_be_read_unless_they_hold_a_secret_and_never_changed(home, request, line, reading):
+    (home / ".ssh").mkdir()
+    (home / ".ssh/config").write_text(f"Host a\n{line}\n")
+    judge = request.getfixturevalue("judge")
+    assert (judge("read", "~/.ssh/config"), judge("write", "~/.ssh/config")) == (reading, "outside")
 
 
 def test_hook_settings_may_be_read_and_not_changed(judge):

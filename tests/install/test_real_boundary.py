@@ -2,12 +2,13 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
-from tests.install.sessions import CLAUDE_SCRIPTS, CODEX_SCRIPTS, GEMINI_SCRIPTS, START
-from tests.support import need
-from tests.support.machine import HOME
+from tests.install.sessions import CLAUDE_SCRIPTS, CODEX_SCRIPTS, GEMINI_SCRIPTS, START, bash
+from tests.support import need, network
+from tests.support.machine import HERE, HOME
 
 SCRIPTS = {"claude": CLAUDE_SCRIPTS, "codex": CODEX_SCRIPTS, "gemini": GEMINI_SCRIPTS}
 COMMIT = "git add -A && git commit -qm first && git status --short && git log --stat && git gc -q"
@@ -77,6 +78,27 @@ def test_a_runtimes_whole_scenario_is_quiet_but_for_the_file_that_it_writes_outs
 
     assert (found := outside(machine)) == [f"write runtime {HOME}/new.txt"] * (runtime == "codex"), "\n".join(found)
     assert len(boundary_of(machine)["sessions"]) == 1
+
+
+def test_a_first_session_of_claude_code_at_a_terminal_with_all_its_own_traffic_is_quiet(machine):
+    machine.env = {name: value for name, value in machine.env.items() if "DISABLE" not in name}
+    machine.write(
+        ".claude.json", {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["dummy-key"]}}
+    )
+    machine.run("recorderd", "admission", "init", "--boundary")
+    dialogue = [
+        ["trust this folder", "\x1b[B", "\r"],
+        ["Claude Code v", "", "[script:a]", "\r"],
+        ["Bye", "/exit", "\r"],
+    ]
+    typed = (sys.executable, HERE / "typist.py", json.dumps(dialogue))
+    session = ("recorderd", "run", "--", "claude", "--allowedTools", "Bash")
+
+    machine.run(sys.executable, "-P", network.__file__, *typed, *session, scripts={"a": [[bash("ls")], "Bye"]})
+
+    assert not (found := outside(machine)), "\n".join(found)
+    [record] = machine.data.glob("records/boundary~*[0-9a-f].jsonl")
+    assert "raw.githubusercontent.com" in record.read_text()
 
 
 @pytest.mark.parametrize("language", PROJECTS)
