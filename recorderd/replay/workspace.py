@@ -1,19 +1,17 @@
 """The folder in which a replay runs: the run's first snapshot, and what the user asks for of the project as it is."""
 
 import os
-import re
 import shutil
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from recorderd.datadir.layout import DataFolder
+from recorderd.replay.overlooking import overlooked
 from recorderd_durable.paths import home
 from recorderd_format.errors import BadData
 from recorderd_format.text import some
-from recorderd_journal.fork.sessions.git_history import git_in
 from recorderd_journal.fork.sessions.project_copy import ProjectCopy, project_of
 from recorderd_journal.replay.recording import Recording
 from recorderd_journal.snapshots.capture import SnapshotCapture
@@ -65,7 +63,7 @@ def make_workspace(
     folder = top / copy.within
     taken = [*(changed if choices.changed else ()), *(_within(project, path, folder) for path in choices.paths)]
     if taken:
-        with _unseen_by_git(top):
+        with overlooked(top, copy.within, snapshots):
             for path in taken:
                 _take(project, folder, path)
         notes.append(f"taken as they are now: {some(list(map(str, taken)), len(taken))}")
@@ -75,24 +73,6 @@ def make_workspace(
     cwd = copy.within / (start.relative_to(base) if start.is_relative_to(base) else "")
     (top / cwd).mkdir(parents=True, exist_ok=True)
     return Workspace(top, copy.project, cwd, notes)
-
-
-@contextmanager
-def _unseen_by_git(top: Path) -> Iterator[None]:
-    """Runtimes tell the model what `git status` says, so any change at all would show in the first request."""
-    if not (top / ".git").is_dir():
-        yield
-        return
-    git, tree = git_in(top), f"--work-tree={top}"
-    status = tree, "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames"
-    before = {entry[3:] for entry in git.entries(*status)}
-    yield
-    found = [(entry.startswith(b"?"), entry[3:]) for entry in git.entries(*status) if entry[3:] not in before]
-    tracked = b"".join(path + b"\0" for is_new, path in found if not is_new)
-    git(tree, "update-index", "--skip-worktree", "-z", "--stdin", given=tracked)
-    (top / ".git/info").mkdir(exist_ok=True)
-    with open(top / ".git/info/exclude", "ab") as rules:
-        rules.writelines(b"\n/" + re.escape(path) for is_new, path in found if is_new and b"\n" not in path)
 
 
 def _as_it_is(project: Path, own: list[Path], scratch: Path) -> Snapshot:
@@ -118,6 +98,7 @@ def _as_it_is(project: Path, own: list[Path], scratch: Path) -> Snapshot:
         folder=capture.folder,
         head=repository.head,
         branch=repository.branch,
+        staged=capture.staged,
     )
 
 

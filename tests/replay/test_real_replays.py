@@ -43,15 +43,20 @@ def test_a_claude_code_session_is_a_regression_test(machine):
         "b": [[bash("echo b")], "B is done."],
         "work": [
             [("Write", {"file_path": f"{PROJECT}/app.py", "content": "print('héllo')\n"})],
-            [bash("sh add.sh; cat deps/library.txt; date")],
+            [
+                "<thinking>Add them.",
+                bash("sh add.sh; cat deps/library.txt; date; echo : >> add.sh; git status -s; git diff --stat"),
+            ],
             helpers,
             [bash(f"{COMMIT} Second && git log --oneline")],
             "All done",
         ],
     }
+    machine.run("git", "mv", "sub/notes.txt", "staged.txt")
     shifted = {"NO_FAKE_STAT": "1", "DONT_FAKE_MONOTONIC": "1"}
     recording = machine.run("faketime", "-f", "+400d", *RECORD, *claude("work"), scripts=scripts, env=shifted)
     assert machine.run("date", "+%F").stdout.strip() not in str(recording.received[0]["body"])
+    assert "'thinking': 'Add them.'" in str(recording.received[-1]["body"])
     machine.write("project/CLAUDE.md", "Be thorough.\n")
     machine.write("project/add.sh", "sh three.sh\n")
     machine.write("project/three.sh", "echo 3\n")

@@ -34,8 +34,12 @@ _VARYING = {
         r"^(?:real|user|sys)\t(\d+m[\d.]+)s",  # time
         r"^[-dl][-rwxsStT]{9}[.+]? +\d+ \S+ +\S+ +\S+ (\w{3} [ \d]\d (?:\d\d:\d\d| \d{4})) ",  # ls -l
     ),
-    # Codex CLI's, then Gemini CLI's. It gives a call the time as its id.
-    "<id>": (r"^Chunk ID: (\w+)$", r"^Process Group PGID: (\d+)", r"\A[\w-]+_(1\d{12})_\d+\Z"),
+    "<id>": (
+        r"^Chunk ID: (\w+)$",  # Codex CLI
+        r"^Process Group PGID: (\d+)",  # Gemini CLI
+        r"\A[\w-]+_(1\d{12})_\d+\Z",  # which gives a call the time as its id
+        r"^index ([0-9a-f]{7,}\.\.[0-9a-f]{7,})(?: \d{6})?\n--- ",  # git diff, where the change itself follows
+    ),
     "<kernel>": (r"^(?: - )?OS Version: Linux (\S+)",),
 }
 # Where a runtime or git names an id that it has made up. A model may repeat one, so it is followed everywhere.

@@ -12,6 +12,7 @@ from recorderd_format.native import sha256
 from recorderd_journal.snapshots import left_out
 from recorderd_journal.snapshots.git import GitError
 from recorderd_journal.snapshots.repository import Repository, users_git
+from recorderd_journal.snapshots.staging import keep_staged
 from recorderd_journal.snapshots.store import SnapshotStore, own_git
 
 TYPE_CHECKING = False
@@ -54,6 +55,7 @@ class SnapshotCapture:
         self._left_out: dict[bytes, str] = {}
         self._entered: set[bytes] = set()
         self._dirty = False
+        self.staged = ""  # once it is taken: the tree of what the user's repository has staged, if anything
 
     def take(self) -> tuple[str, str, str]:
         """The index's whole tree, the project's tree in it, and the blob that lists what was left out."""
@@ -75,8 +77,20 @@ class SnapshotCapture:
             b"%b %b\0" % (why.encode(), path.removeprefix(self._prefix)) for path, why in sorted(self._left_out.items())
         )
         blob = self._git.line("hash-object", "-w", "--stdin", given=b"".join(listed))
+        self.staged = self._staged()
         store.write("state", canonical(state))
         return store.head, tree, blob
+
+    def _staged(self) -> str:
+        """git is asked only when the user's index or commit has changed."""
+        repository = self._repository
+        if not repository.git_dir or not os.path.exists(index := f"{repository.git_dir}/index"):
+            return ""
+        status = os.stat(index)
+        stamp = f"{status.st_ino} {status.st_ctime_ns} {repository.head}"
+        if stamp not in self._state.get("staged", {}):
+            self._state["staged"] = {stamp: keep_staged(repository, self._git, self._prefix, self._pathspecs)}
+        return str(self._state["staged"][stamp])
 
     def _start_afresh(self) -> None:
         self._store.remove("index")

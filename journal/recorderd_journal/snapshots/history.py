@@ -35,6 +35,7 @@ class Snapshot(msgspec.Struct, kw_only=True):
     folder: str = ""  # where in it the project is
     head: _Hex = ""  # empty before the first commit
     branch: str = ""  # empty if HEAD is detached
+    staged: _Hex = ""  # a tree, as `staging` makes it
     commits: list[_Hex] = []  # that the call made
 
     def open_store(self) -> SnapshotStore:

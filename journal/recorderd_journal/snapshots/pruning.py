@@ -60,8 +60,8 @@ def _keep_only(store: SnapshotStore, runs: list[str]) -> None:
     else:
         store.remove("index")
     store.head = pins[-1].whole_tree if pins else ""
-    store.write("state", canonical({**parse(store.read("state") or b"{}"), "stamp": ""}))
-    roots = "".join({f"{name}\n" for pin in pins for name in (pin.whole_tree, pin.left_out)})
+    store.write("state", canonical({**parse(store.read("state") or b"{}"), "stamp": "", "staged": {}}))
+    roots = "".join({f"{name}\n" for pin in pins for name in pin.objects})
     pack = git.line("pack-objects", "-q", "--revs", "--delta-base-offset", f"{objects}/pack/pack", given=roots.encode())
     for path in list(objects.rglob("*")):
         if not path.is_dir() and path.stem != f"pack-{pack}":

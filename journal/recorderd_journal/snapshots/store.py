@@ -46,13 +46,13 @@ def own_git(git_dir: str, work_tree: str | None = None, *options: str, **environ
 class Pin:
     """What one snapshot keeps in the store. `taken` is in microseconds, and grows within a run."""
 
-    def __init__(self, taken: int, whole_tree: str, left_out: str) -> None:
-        self.taken, self.whole_tree, self.left_out = taken, whole_tree, left_out
+    def __init__(self, taken: int, whole_tree: str, *others: str) -> None:
+        self.taken, self.whole_tree, self.objects = taken, whole_tree, (whole_tree, *others)
 
     @classmethod
     def parse(cls, line: bytes) -> Pin:
-        taken, whole_tree, left_out = line.decode().split()
-        return cls(int(taken), whole_tree, left_out)
+        taken, whole_tree, *others = line.decode().split()
+        return cls(int(taken), whole_tree, *others)
 
 
 class SnapshotStore:
@@ -108,14 +108,14 @@ class SnapshotStore:
     def head(self, tree: str) -> None:
         self.write("HEAD", f"{tree}\n".encode() if tree else _NO_HEAD)
 
-    def pin(self, run_id: str, now: int, whole_tree: str, left_out: str) -> int:
-        """Returns the pin's `taken`."""
+    def pin(self, run_id: str, now: int, *objects: str) -> int:
+        """Returns the pin's `taken`. The first of `objects` is the whole tree."""
         with LineFile(f"{self.path}/runs/{run_id}") as file:
             file.cut_torn_tail()
             last = Pin.parse(next(file.backwards(), b"") or b"0 - -")
             taken = max(now, last.taken + 1)
-            file.append(f"{taken} {whole_tree} {left_out}\n".encode())
-            if (whole_tree, left_out) != (last.whole_tree, last.left_out):
+            file.append(f"{taken} {' '.join(objects)}\n".encode())
+            if objects != last.objects:
                 file.sync()
         return taken
 

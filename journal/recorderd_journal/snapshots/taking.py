@@ -72,6 +72,8 @@ class Taken:
             metadata["taken"] = time.time_ns() // 1000
             return SNAPSHOT, {"root": self._root, "gap": answer["gap"]}, metadata
         metadata |= {name: answer[name] for name in ("tree", "left_out", "taken", "folder", "head")}
+        if answer["staged"]:
+            metadata["staged"] = answer["staged"]
         latest = self._read_latest(metadata["store"])
         metadata["changed"] = answer["tree"] != latest["tree"]
         if answer["taken"] > latest["taken"]:  # of parallel hooks, the later may have come here first

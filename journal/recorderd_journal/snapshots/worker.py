@@ -71,7 +71,8 @@ class _Worker:
         return {
             "tree": tree,
             "left_out": left_out,
-            "taken": store.pin(self._run_id, now, whole_tree, left_out),
+            "taken": store.pin(self._run_id, now, whole_tree, left_out, *filter(None, [capture.staged])),
+            "staged": capture.staged,
             "folder": capture.folder,
             "head": repository.head,
             "branch": repository.branch,

@@ -77,6 +77,22 @@ def test_a_fork_has_that_moments_history_and_shares_nothing_with_the_repository(
     assert all(path.stat().st_nlink == 1 for path in made.files.rglob("*") if path.is_file())
 
 
+def test_what_was_staged_is_staged_in_a_fork_though_git_has_dropped_it_but_no_secret_is(project):
+    project.sh("git init -q; seq 9 | tee a b c .npmrc; git add .; git commit -qm one; git mv a moved; git rm -q b")
+    project.sh("echo staged > c; echo hush > .env; echo '-----BEGIN PRIVATE KEY-----' > k; git add .; echo later >> c")
+    project.session().prompt().send("SessionEnd")
+    state = "git status -s -- . :^.env :^k; git diff --cached -- c; git diff"
+    (session := Transcribed(project)).call("git rm -q --cached .npmrc")
+    then = project.sh(state)
+    session.call("git reset -q --hard; git gc -q --prune=now")
+    prune(project.traces, Retention(max_runs=1))
+
+    made = session.fork(at=session.snapshots()[-2].seq)
+    assert "MM c" in then and project.sh(state, made.files) == then
+    for folder in (made.files, session.snapshots()[0].open_store().path):
+        assert project.sh("git cat-file --batch-all-objects --batch | grep -ac 'hush\\|BEGIN' || true", folder) == "0"
+
+
 def test_what_no_snapshot_holds_is_copied_as_it_is_now_or_listed(project, monkeypatch):
     project.sh(
         "git init -q; printf '.venv\\n.env\\ncache\\nbig\\n' > .gitignore; echo old > .npmrc; git add .\n"

@@ -3,9 +3,10 @@
 `scripts` maps a name to a list of steps. The last "[script:NAME]" in the user's text picks
 the script; each request that offers tools takes its next step. A step is a string (final
 text), a list of (tool, input) calls, or an int (an HTTP error). For Anthropic and
-Gemini, a string in the list is text before the calls.
+Gemini, a string in the list is text before the calls; for Anthropic it is thinking if it starts with "<thinking>".
 """
 
+import base64
 import itertools
 import json
 import re
@@ -38,7 +39,12 @@ def anthropic(step, body):
         blocks = [({"type": "text", "text": ""}, {"type": "text_delta", "text": step})]
     else:
         said = [part for part in step if isinstance(part, str)]
-        blocks = [({"type": "text", "text": ""}, {"type": "text_delta", "text": text}) for text in said]
+        blocks = [
+            ({"type": "thinking", "thinking": ""}, {"type": "thinking_delta", "thinking": thought})
+            if (thought := text.removeprefix("<thinking>")) != text
+            else ({"type": "text", "text": ""}, {"type": "text_delta", "text": text})
+            for text in said
+        ]
         blocks += [
             (
                 {"type": "tool_use", "id": f"toolu_{next(ids):04}", "name": name, "input": {}},
@@ -49,6 +55,9 @@ def anthropic(step, body):
     for index, (start, delta) in enumerate(blocks):
         yield {"type": "content_block_start", "index": index, "content_block": start}
         yield {"type": "content_block_delta", "index": index, "delta": delta}
+        if start["type"] == "thinking":
+            signed = {"type": "signature_delta", "signature": base64.b64encode(bytes(range(240))).decode()}
+            yield {"type": "content_block_delta", "index": index, "delta": signed}
         yield {"type": "content_block_stop", "index": index}
     yield {
         "type": "message_delta",

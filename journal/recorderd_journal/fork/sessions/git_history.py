@@ -10,7 +10,9 @@ from pathlib import Path
 
 from recorderd_journal.snapshots.git import Git
 from recorderd_journal.snapshots.history import Snapshot
+from recorderd_journal.snapshots.objects import Objects
 from recorderd_journal.snapshots.repository import users_git
+from recorderd_journal.snapshots.staging import LIST
 
 # No remote, to which the agent could push, and nothing that names a program.
 _SETTINGS = r"^(user\.(name|email)|core\.(autocrlf|eol|filemode|ignorecase))$"
@@ -22,7 +24,7 @@ def git_in(top: Path, **environment: str) -> Git:
 
 
 def copy_history(snapshot: Snapshot, git_dir: Path, top: Path) -> None:
-    """Commits that came later are not copied. The index is HEAD's, so a change that was staged is no longer."""
+    """Commits that came later are not copied. The index is HEAD's."""
     theirs, git = users_git(str(git_dir)), git_in(top)
     common = git_dir / theirs.line(f"--git-dir={git_dir}", "rev-parse", "--git-common-dir")
     hashed_by = "sha256" if len(snapshot.head) == _SHA256_CHARS else "sha1"
@@ -53,6 +55,15 @@ def copy_history(snapshot: Snapshot, git_dir: Path, top: Path) -> None:
     git("update-ref", "--no-deref", current, snapshot.head)
     git("update-ref", "--stdin", given=b"".join(b"update %b %b\n" % ref for ref in refs.items()))
     git("read-tree", "HEAD")
+
+
+def stage(snapshot: Snapshot, top: Path) -> None:
+    """Stages what was staged at that moment."""
+    with Objects(snapshot) as objects:
+        listed = objects.read(objects.files(snapshot.staged)[LIST].blob)
+        pack = objects.git("pack-objects", "--quiet", "--revs", "--stdout", given=f"{snapshot.staged}\n".encode())
+    git_in(top)("index-pack", "--stdin", given=pack)
+    git_in(top)("update-index", "-z", "--index-info", given=listed)
 
 
 def _refs_then(snapshot: Snapshot, theirs: Git, git_dir: Path) -> dict[bytes, bytes]:

@@ -12,7 +12,7 @@ from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal import layout
 from recorderd_journal.folder import ROOT_MARKER
-from recorderd_journal.fork.sessions.git_history import copy_history, git_in
+from recorderd_journal.fork.sessions.git_history import copy_history, git_in, stage
 from recorderd_journal.snapshots import left_out as reasons
 from recorderd_journal.snapshots.git import GitError
 from recorderd_journal.snapshots.history import Snapshot
@@ -62,6 +62,8 @@ class ProjectCopy:
         if wanted:
             given = b"".join(os.fsencode(name) + b"\0" for name in wanted)
             git_in(top)(f"--work-tree={top}", "checkout-index", "-z", "--stdin", given=given, may_fail=True)
+        if self._snapshot.staged and (top / ".git").is_dir():
+            stage(self._snapshot, top)
         if tracked and self.within.parts:
             self.warnings.append(f"outside {self.within}, files are as that moment's commit has them")
             missing |= dict.fromkeys(self._ignored_around(), reasons.IGNORED)
