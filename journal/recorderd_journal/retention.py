@@ -24,6 +24,7 @@ from recorderd_journal.index import index_log
 from recorderd_journal.index.run_rows import RunRows, rows_of_run
 from recorderd_journal.rules import Retention, read_rules
 from recorderd_journal.snapshots.pruning import sweep
+from recorderd_journal.snapshots.sizes import bytes_by_run
 
 _DAY = 86_400
 _VOUCHED = ("turn_finished", "run_finished", GAP)  # the lines that a hook's `JournalHead` can end at
@@ -32,9 +33,14 @@ _VOUCHED = ("turn_finished", "run_finished", GAP)  # the lines that a hook's `Jo
 @dataclass
 class _JournalFile:
     path: Path
-    size: int
+    journal_bytes: int
     modified: float
+    snapshot_bytes: int = 0
     reasons: list[str] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return self.journal_bytes + self.snapshot_bytes
 
     def as_json(self) -> dict[str, Any]:
         when = datetime.fromtimestamp(self.modified, UTC).isoformat()
@@ -112,7 +118,7 @@ def _delete(run: _JournalFile) -> bool:
     except lock.Busy:
         return False
     with journal:
-        if journal.size not in (0, run.size):  # it was resumed just now
+        if journal.size not in (0, run.journal_bytes):  # it was resumed just now
             return False
         store = Path(folder.run_store(run.path.parent, run.path.stem))
         if store.is_symlink():
@@ -121,6 +127,20 @@ def _delete(run: _JournalFile) -> bool:
             shutil.rmtree(store)
         files.remove(run.path)
     return True
+
+
+def _count_snapshots(runs: list[_JournalFile], max_bytes: int) -> None:
+    """`runs` are oldest first. The newest's do not count, or one large project would cost every other journal."""
+    for exact in (False, True):
+        for trace_dir in {run.path.parent for run in runs}:
+            own = [run for run in reversed(runs) if run.path.parent == trace_dir]
+            sizes = bytes_by_run(trace_dir, [run.path.stem for run in own], exact)
+            for run in own:
+                run.snapshot_bytes = sizes[run.path.stem]
+        if sum(run.size for run in runs) <= max_bytes:
+            break
+    for run in runs[-1:]:
+        run.snapshot_bytes = 0
 
 
 def _family(root: Path) -> tuple[list[ForkFolder], set[str]]:
@@ -171,6 +191,8 @@ def prune(
             more, others = _scan(fork.trace_dir)
             runs, ignored = runs + more, ignored + others
     runs.sort(key=lambda run: (run.modified, run.path.stem))
+    if retention.max_bytes:
+        _count_snapshots(runs, retention.max_bytes)
     count, size = len(runs), sum(run.size for run in runs)
 
     def exceeded(run: _JournalFile | None) -> list[str]:

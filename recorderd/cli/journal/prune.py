@@ -20,7 +20,7 @@ from recorderd_journal.rules import Retention
 @trace_dir_option
 @click.option("--days", type=float, help="Delete journals last written longer ago.")
 @click.option("--max-runs", type=int, help="Keep at most this many.")
-@click.option("--max-bytes", type=int, help="Keep at most this many bytes of journals.")
+@click.option("--max-bytes", type=int, help="Keep at most this many bytes of journals and snapshots.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @json_option
 def prune(folder: str | None, trace_dir: Path, dry_run: bool, as_json: bool, **given: Any) -> None:

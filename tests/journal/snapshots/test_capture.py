@@ -257,6 +257,20 @@ def test_retention_removes_all_that_only_a_pruned_run_held(project):
     wait_for(lambda: not os.path.exists(store))
 
 
+def test_max_bytes_counts_each_runs_snapshots_but_not_the_files_of_the_newest(project):
+    (project.root / "shared").write_bytes(os.urandom(900_000))
+    sessions = []
+    for age in (300, 200, 100):
+        (project.root / "data").write_bytes(os.urandom(200_000))
+        sessions.append(project.session().prompt().send("SessionEnd"))
+        os.utime(sessions[-1].journal, (time.time() - age,) * 2)
+    for limit, staying in ((500_000, sessions), (300_000, sessions[1:])):
+        assert command("prune", "-d", project.traces, "--max-bytes", limit).exit_code == 0
+        assert [session for session in sessions if session.journal.exists()] == staying
+    stored = sum(path.stat().st_size for path in project.traces.glob("snapshots/*/objects/*/*"))
+    assert 1_300_000 < stored < 1_350_000
+
+
 def test_many_small_objects_are_packed_and_still_restore(project):
     for n in range(3000):  # their number is judged by a sample: those whose id starts so
         if object_id("blob", content := b"%d" % n).startswith("17"):
