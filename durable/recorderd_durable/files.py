@@ -114,7 +114,7 @@ def publish_dir(draft: StrPath, path: StrPath) -> None:
     """Move a finished folder into place. Fails if `path` is anything but missing or an empty folder."""
     found = list(os.walk(draft, topdown=False))
     if sum(len(files) for _, _, files in found) > _MANY_FILES:
-        os.sync()  # after which each file's own sync has nothing to wait for, and only reports an error
+        _sync_file_system(draft)  # after which each file's own sync has nothing to wait for, and only reports errors
     for folder, _, files in found:
         for name in files:
             if not os.path.islink(file := os.path.join(folder, name)):
@@ -122,6 +122,16 @@ def publish_dir(draft: StrPath, path: StrPath) -> None:
         sync_path(folder)
     os.rename(draft, path)
     sync_path(parent(path))
+
+
+def _sync_file_system(path: StrPath) -> None:
+    """That one alone, since `os.sync` waits for every disk and network mount. Only Linux has the call."""
+    import ctypes
+
+    if syncfs := getattr(ctypes.CDLL(None), "syncfs", None):
+        descriptor = os.open(path, os.O_RDONLY)
+        syncfs(descriptor)
+        os.close(descriptor)
 
 
 def _draft(path: StrPath, data: bytes | Iterable[bytes], mode: int, draft: str | None = None) -> str:
