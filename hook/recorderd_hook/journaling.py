@@ -7,7 +7,7 @@ import os
 import sys
 
 from recorderd_format import limits, names
-from recorderd_format.canonical import canonical
+from recorderd_format.canonical import canonical, parse
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_format.native import sha256
 from recorderd_hook import warn
@@ -127,6 +127,8 @@ class _Journal:
             seen = SeenSecrets(stored_secrets(self._store) if draft else b"")
             appender = Appender(file, envelope, Redactor(redaction or Redaction(), seen), self._encode)
             torn = appender.resume()
+            starts = is_new and self._name == names.SESSION_START and settings.runtime != hook_events.PYTHON_API
+            lineage = _lineage(next(file.forwards(), b"")) if starts else None
             drafts = [] if appender.lines else [_started(self._event, settings)]
             drafts += [(GAP, {}, {"torn_bytes": torn})] if torn else []
             drafts += [(GAP, {}, {"events": missed})] if missed else []
@@ -137,10 +139,17 @@ class _Journal:
             keep_secrets(seen, self._store)
             appender.append(events, sync=vouches)
             self._ledger.commit()
-        said = snapshot_events.statements(snapshot[2]) if snapshot else []
+        said = [(names.JOURNAL_FORK, hook_events.fork_statement(lineage))] if lineage else []
+        said += snapshot_events.statements(snapshot[2]) if snapshot else []
         said += [(names.JOURNAL_HEAD, appender.vouched())] if vouches else []
         vouchers: list[Any] = [hook_events.voucher(self._event.get("session_id"), *statement) for statement in said]
         return vouchers
+
+
+def _lineage(first_line: bytes) -> dict[str, Any] | None:
+    """`journal resume` begins a fork's journal with it."""
+    found = parse(first_line)["payload"].get("lineage") if b'"lineage":{' in first_line else None
+    return found if isinstance(found, dict) else None
 
 
 def _started(event: Event, settings: HookSettings) -> Draft:

@@ -92,6 +92,11 @@ def recorded_as(kind: str, payload: Mapping[str, Any]) -> tuple[str, dict[str, A
     return name, {label: payload[key] for label, key in _KEYS.items() if key in payload}
 
 
+def fork_statement(lineage: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a `JournalFork`."""
+    return {name: lineage.get(name) for name in ("parent_run_id", "forked_at_seq", "parent_line_hash")}
+
+
 def voucher(session_id: object, name: str, fields: Mapping[str, Any]) -> dict[str, Any]:
     """An event by which the record vouches for something in the journal."""
     return {"session_id": session_id, "hook_event_name": name, **fields}

@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 NOTHING: Any = object()  # an absent value has no fingerprint, while None has one
 
-_FORK_FIELDS = ("parent_run_id", "forked_at_seq", "parent_line_hash")
-
 
 class SessionOptions(TypedDict, total=False):
     """Defaults: `HIVE_JOURNAL`, `HIVE_RECORDER_SOCKET`, `HIVE_HOOK_DIR`, `HIVE_PROJECT_DIR` or the current folder."""
@@ -96,7 +94,7 @@ class Session:
             source = "resume" if lineage else "startup"
             self.report({"hook_event_name": names.SESSION_START, "source": source, "model": self._model})
             if lineage:
-                self.event(names.JOURNAL_FORK, {field: lineage.get(field) for field in _FORK_FIELDS})
+                self.event(names.JOURNAL_FORK, hook_events.fork_statement(lineage))
             if journal and journal.input:
                 self._deliver(self._complete({"hook_event_name": names.USER_PROMPT, "prompt": plain(journal.input)}))
 

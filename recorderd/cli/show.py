@@ -36,7 +36,7 @@ from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted
 
-_VOUCHERS = (names.JOURNAL_HEAD, names.JOURNAL_SNAPSHOT, names.JOURNAL_COMMIT)
+_VOUCHERS = (names.JOURNAL_HEAD, names.JOURNAL_FORK, names.JOURNAL_SNAPSHOT, names.JOURNAL_COMMIT)
 
 
 @click.command()

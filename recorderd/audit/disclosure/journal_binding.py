@@ -64,6 +64,11 @@ class JournalValues:
             if entry.type in hook_events.KINDS:
                 payload = entry.payload
                 event, values = hook_events.recorded_as(entry.type, payload)
+                if isinstance(lineage := payload.get("lineage"), dict):
+                    fork = hook_events.fork_statement(lineage)
+                    self._groups[_group(names.JOURNAL_FORK, "", "event_fields")][canonical(fork)] = JournalValue(
+                        fork, False
+                    )
                 tags = payload["fp"] if isinstance(payload.get("fp"), dict) else {}
                 for field, value in values.items():
                     text = canonical(value)

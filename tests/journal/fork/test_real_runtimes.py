@@ -9,6 +9,7 @@ import pytest
 from tests.install.sessions import bash, exec_command, prompt
 from tests.journal.fork.test_example import NEXT, squeezed
 from tests.support import ROOT
+from tests.support.daemon import lines_of
 from tests.support.machine import HOME, PROJECT, Machine
 from tests.support.users import AGENT_UID
 
@@ -97,7 +98,7 @@ def test_an_ordinary_user_forks_a_session_in_the_middle_and_tries_two_models(fol
         listed = user.journal("fork", "last", "--list")
         run, points = listed["run_id"], listed["fork_points"]
         assert [point["prompt"] for point in points] == [prompt("one"), None, None, None]
-        user.journal("fork", run[:13], "--at", points[2]["seq"], "--name", "same")
+        arm = user.journal("fork", run[:13], "--at", points[2]["seq"], "--name", "same")
         user.journal("fork", run, "--at", points[2]["seq"], "--name", "other", "--model", other)
         fork = machine.home / FORKS / "same"
         assert contents(fork / "files", git=False) == contents(machine.home / "then", git=False)
@@ -118,6 +119,8 @@ def test_an_ordinary_user_forks_a_session_in_the_middle_and_tries_two_models(fol
     assert "arm.txt" in str(conversation(later)) and conversation(later)[-1] == {"text": "And now?"}
     assert (fork / "files/arm.txt").read_text() == "arm\n" and not (fork / "files/shell.txt").exists()
     assert (contents(machine.home / "project"), transcripts(machine)) == (original, sessions)
+    record = lines_of(machine.data / f"records/{arm['session_id']}.jsonl")
+    assert [line["event"] for line in record if "Fork" in line.get("event", "")][:1] == ["JournalFork"]
     assert fork.stat().st_mode & 0o777 == 0o700
     same, swapped = re.split(r"\n    \S+  \[", lineage)[1:]
     assert re.match(rf"same\].*:{model}  from seq {points[2]['seq']}\n +first request differs in: messages\n", same)
