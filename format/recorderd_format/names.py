@@ -26,6 +26,7 @@ POST_TOOL_USE_FAILURE = "PostToolUseFailure"
 STOP = "Stop"
 SUBAGENT_STOP = "SubagentStop"
 SESSION_END = "SessionEnd"
+API_ERROR = "api_error"  # the hook's `reason` for a `SessionEnd` that follows one
 ENTITLEMENT = "Entitlement"  # only the reference's recorder writes it, and its checker fails one that is out of place
 
 # Ordinary events, sent by the journal's writer

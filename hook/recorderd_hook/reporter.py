@@ -56,6 +56,8 @@ class Reporter:
         started = started or time.monotonic()
         counts, via = self._counts_tokens(event), self.settings.via
         starts = counts and event["hook_event_name"] == names.SESSION_START
+        if counts and event["hook_event_name"] == names.SESSION_END and event.get("reason") == "other":
+            event = self._with_known_reason(event)
         message = self._record(event, partial, started, via, names.NOTHING_USED if starts else "")
         if usage := self._usage(event) if counts else "":
             message["usage"] = usage
@@ -78,6 +80,13 @@ class Reporter:
         if name not in (names.STOP, names.SESSION_END, names.SESSION_START) or event.get("source") == "compact":
             return False
         return self.settings.runtime == "claude-code" and isinstance(path, str) and bool(path)
+
+    def _with_known_reason(self, event: Event) -> Event:
+        """`claude -p` ends after an API error with no `StopFailure`, so only its transcript tells of it."""
+        from recorderd_hook.runtimes.transcript import RuntimeTranscript
+
+        failed = RuntimeTranscript(event, self.settings.hook_dir).ends_in_api_error()
+        return {**event, "reason": names.API_ERROR} if failed else event
 
     def _usage(self, event: Event) -> str:
         from recorderd_hook.runtimes.transcript import RuntimeTranscript

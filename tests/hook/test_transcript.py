@@ -11,7 +11,7 @@ from recorderd_hook.reporter import Reporter
 from recorderd_hook.runtimes.transcript import RuntimeTranscript
 from recorderd_hook.settings import HookSettings
 from tests.support import recorderd
-from tests.support.daemon import Daemon, message, verdict
+from tests.support.daemon import Daemon, lines_of, message, verdict
 
 
 class Session:
@@ -58,6 +58,22 @@ def totals(**outputs):
         "type": "cost-state",
         "modelUsage": {f"{model}[1m]": none | {"outputTokens": n} for model, n in outputs.items()},
     }
+
+
+def test_a_session_whose_transcript_ends_in_an_api_error_gives_that_as_its_reason(session):
+    error, asked = answer("m0", model="<synthetic>") | {"isApiErrorMessage": True}, {"type": "user"}
+    for name, (before, rows, reason) in {
+        "failed": ([], [asked, error, totals()], "api_error"),
+        "recovered": ([], [error, answer("m1")], "other"),
+        "asked-again": ([], [error, asked], "other"),
+        "failed-earlier": ([error], [], "other"),
+    }.items():
+        (one := session(name)).write(*before)
+        one.start()
+        one.write(*rows)
+        one.hook("SessionEnd", reason="other")
+        ends = [line for line in lines_of(one.daemon.record(name)) if line["event"] == "SessionEnd"]
+        assert f'"reason": "{reason}"' in json.dumps(ends[0]), name
 
 
 def test_each_model_call_counts_once_across_blocks_turns_subagents_resumes_and_forks(session):

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _TOTALS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 _BLOCK_BYTES = 1 << 20
+_TAIL_BYTES = 1 << 17
+_UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, MemoryError, BadData)
 _MADE_UP = "<synthetic>"  # the model of a row that Claude Code wrote by itself
 
 
@@ -64,8 +66,22 @@ class RuntimeTranscript:
             if self._answered and not self._calls:
                 raise BadData("a turn has ended, and no row is a model call")
             return self._totals()
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, MemoryError, BadData):
+        except _UNREADABLE:
             return ""
+
+    def ends_in_api_error(self) -> bool:
+        """Whether the last thing said since this start is Claude Code's note of one. Never raises."""
+        try:
+            self._load()
+            with LineReader(self._path) as file:
+                start = max(int(self._start), file.size - _TAIL_BYTES)
+                tail = file.read(start, _TAIL_BYTES)
+            for line in reversed(tail.split(b"\n") if b'"isApiErrorMessage"' in tail else ()):
+                if (row := self._row(line, b'"user"')).get("type") in ("user", "assistant"):
+                    return row.get("isApiErrorMessage") is True
+        except _UNREADABLE:
+            pass
+        return False
 
     def save(self) -> None:
         """Without it the next hook reads the same rows again."""
@@ -149,9 +165,9 @@ class RuntimeTranscript:
             elif row.get("type") == "cost-state":
                 self._own["total"] = _own_totals(row)
 
-    def _row(self, line: bytes) -> Any:
-        """Empty unless it may be of use."""
-        if b'"assistant"' in line or b'"cost-state"' in line:  # inside a string these quotes would be escaped
+    def _row(self, line: bytes, kind: bytes = b'"cost-state"') -> Any:
+        """Empty unless it may be an assistant's, or of that kind."""
+        if b'"assistant"' in line or kind in line:  # inside a string these quotes would be escaped
             try:
                 return self._parse(line.decode(errors="replace"))
             except BadData:  # part of a row that a crash tore, or that was being written at the start

@@ -1,4 +1,4 @@
-"""How the latest turn of a session from hooks came out. Its `SessionEnd` reads the same whatever happened."""
+"""How the latest turn of a session from hooks came out."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,6 +31,8 @@ class LatestTurn:
             self._waiting, self._error = kind == "user_prompt", ""
         elif error := api_error(kind, payload):
             self._waiting, self._error = False, error
+        elif kind == "run_finished" and payload.get("reason") == API_ERROR and self._waiting:
+            self._waiting, self._error = False, "the last prompt ended in an API error"
 
     def outcome(self, status: str) -> dict[str, str]:
         """The `status` and `reason` that replace a session's, if any."""

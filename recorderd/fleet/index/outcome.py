@@ -1,4 +1,4 @@
-"""How a session came out, by its record alone. A `SessionEnd` reads the same whatever happened before it."""
+"""How a session came out, by its record alone."""
 
 from typing import Literal
 
@@ -8,8 +8,13 @@ from recorderd_format import names
 Outcome = Literal["finished", "interrupted", "api_error", "error", "open"]
 
 _API_ERROR = "StopFailure"
-# The Python API gives its status as the end's reason.
-_REASONS: dict[str, Outcome] = {"success": "finished", "error": "error", "stopped": "interrupted"}
+# The Python API gives its status as the end's reason, and Claude Code's hook names an API error there.
+_REASONS: dict[str, Outcome] = {
+    "success": "finished",
+    "error": "error",
+    "stopped": "interrupted",
+    names.API_ERROR: "api_error",
+}
 
 
 class LatestTurn:

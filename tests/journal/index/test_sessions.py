@@ -44,6 +44,11 @@ def test_a_session_that_an_api_error_ended_says_so_and_has_friction(daemon):
     assert all("api_error" in journal_command(*query).stdout for query in (["stats"], ["trace", run["run_id"]]))
 
 
+def test_an_api_error_that_only_the_ends_reason_tells_of_is_no_interrupt(daemon):
+    stream(daemon, event("UserPromptSubmit", prompt="Go"), event("SessionEnd", reason="api_error"))
+    assert [run["status"] for run in answer("search")["runs"]] == ["api_error"]
+
+
 def test_an_api_error_that_a_session_got_over_is_friction_and_a_missing_stop_is_not_healthy(daemon):
     failure = event("StopFailure", error="rate_limit")
     stream(daemon, turn("one")[0], failure, *turn("again"), event("SessionEnd"))
