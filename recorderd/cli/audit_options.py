@@ -218,7 +218,10 @@ def records_to_check(
     """The records to check, and totals that already know what the named folders lack."""
     survey = find_records(with_last(named, data_dir), demands, data_dir)
     if span != (None, None) and not (survey.folders and demands.ask_witness):
-        raise BadData("--since and --until bound what --ask-witness lists for a folder; `recorderd ls` filters by time")
+        raise BadData(
+            "verify checks every record, whatever time it claims: --since and --until only bound what --ask-witness "
+            "lists for a folder. `recorderd ls` and `recorderd report` choose sessions by time"
+        )
     totals = Totals.before_checking(survey, demands, span)
     if not (totals.survey.records or totals.exit_code or demands.ask_witness):
         raise BadData(f"there is no record in {', '.join(named)}")
@@ -235,7 +238,8 @@ def demand_flags() -> list[str]:
     from recorderd_net.urls import without_password
 
     context = click.get_current_context()
-    shared = {*Demands.__dataclass_fields__, "follow_successions", "since", "until"} - {"witness_token"}
+    shared = {*Demands.__dataclass_fields__, "follow_successions"} - {"witness_token"}
+    shared |= {"since", "until"} if context.params["ask_witness"] else set()
     flags: list[str] = []
     for option in context.command.params:
         given = context.params[option.name] if option.name in shared else None

@@ -1,34 +1,28 @@
 """`recorderd export`."""
 
-import os
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.collection.discovery import Within, find_records, with_linked
+from recorderd.audit.collection.discovery import Within, find_records
 from recorderd.audit.collection.handover import hand_over
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.packs.objects import SCHEMES
 from recorderd.audit.render import overview
 from recorderd.audit.render.csv_export import calls_csv
 from recorderd.cli import audit_output
-from recorderd.cli.audit_options import checker_options, data_folder_in, filter_options
+from recorderd.cli.audit_options import checker_options, filter_options
 from recorderd.cli.last_session import with_last
 from recorderd.cli.options import PathType
 from recorderd.cli.printing import print_json, say, warn
+from recorderd.cli.selection import select
 from recorderd.fleet.index.filters import SessionFilter
-from recorderd.fleet.index.index import Index, read_once
-from recorderd.fleet.index.owner import OwnerFiles
-from recorderd.fleet.index.view import View
 from recorderd_durable import files
 from recorderd_format.errors import BadData
-from recorderd_format.progress import with_progress
 from recorderd_format.spans import Span
 from recorderd_format.text import counted, some
 
@@ -67,7 +61,11 @@ def export(
         raise BadData(f"there is no record in {', '.join(named)}")
     if not output and (form != "csv" or as_json):
         raise BadData("name where to write with -o")
-    records, hidden = _fitting(totals, wanted, demands, data_dir) if wanted else (records, [])
+    hidden: list[str] = []
+    if wanted:
+        records, hidden, _ = select(totals.survey, wanted, demands, data_dir)
+    if hidden:
+        say(f"Not exported, and FAILED: {some(hidden, len(hidden))}", "red", err=True)
     if not records:
         audit_output.print_missing(totals, err=True)
         raise BadData(f"no session in {', '.join(named)} fits, so nothing was exported")
@@ -101,28 +99,3 @@ def export(
     if demands.keys:
         warn(*totals.warnings)
     sys.exit(int(failed))
-
-
-def _fitting(totals: Totals, wanted: SessionFilter, demands: Demands, data_dir: Within) -> tuple[list[str], list[str]]:
-    """The records that fit, and the others that fail: what they say of themselves is no reason to overlook them."""
-    survey = totals.survey
-    owner = OwnerFiles.of(
-        survey.folders[0] if survey.folders else os.path.dirname(survey.singly[0]), data_folder_in(data_dir)
-    )
-
-    def ask(view: View) -> tuple[list[str], list[str], Counter[str]]:
-        fitting = [row["file"] for row in view.sessions(wanted)]
-        return fitting, list(view.failed_beside(wanted, annexes=False)), view.unsearched(wanted)
-
-    if len(survey.folders) == 1 and not survey.singly:
-        fitting, hidden, unsearched = Index(survey.folders[0], demands, owner).read(ask, with_progress)
-    else:  # a session is also found by what its boundary record holds
-        linked = [file for group in with_linked(survey.singly, survey.storage) for file in group]
-        *found, unsearched = read_once(chain(survey.records, linked), survey.storage, demands, ask, owner)
-        named = set(survey.records)
-        fitting, hidden = ([file for file in some_files if file in named] for some_files in found)
-    if hidden:
-        say(f"Not exported, and FAILED: {some(hidden, len(hidden))}", "red", err=True)
-    for obstacle, count in unsearched.items():
-        say(f"{counted(count, 'session')} could not be searched {obstacle}.", "yellow", err=True)
-    return fitting, hidden

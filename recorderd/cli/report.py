@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Container
+from itertools import chain
 from pathlib import Path
 
 import click
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from recorderd.audit import Demands, Verdict
 from recorderd.audit.collection.discovery import Within
 from recorderd.audit.collection.placement import Placement
+from recorderd.audit.collection.survey import Survey
 from recorderd.audit.collection.totals import BriefVerdict
 from recorderd.audit.collection.verifier import RecordCheck, verify_each
 from recorderd.audit.disclosure.document import Disclosure
@@ -36,6 +38,7 @@ from recorderd.cli.options import PathType, fingerprint_key_option, journal_opti
 from recorderd.cli.printing import print_json, say, warn
 from recorderd_format import names
 from recorderd_format.errors import BadData
+from recorderd_format.local_time import local_time
 from recorderd_format.progress import with_progress
 from recorderd_format.spans import Span
 from recorderd_format.text import counted
@@ -68,7 +71,11 @@ def report(
     if not named:
         raise click.UsageError("Missing argument 'RECORD|DIR...'.")
     journals, without_journal = journal_folder(journal, data_folder_in(data_dir)), []
-    records, totals = records_to_check(named, demands, span, data_dir)
+    selects = span != (None, None) and not demands.ask_witness  # a witness's list is held against every record
+    records, totals = records_to_check(named, demands, (None, None) if selects else span, data_dir)
+    selection = ""
+    if selects:
+        records, selection = _within(span, totals.survey, demands, data_dir)
     disclosed, sections = ValuesFromDisclosures(map(Disclosure.read, disclosures)), []
     listed, storage = set(records), totals.survey.storage
     placements: dict[str, Placement] = {}  # the latest few, since the sessions of one run share theirs
@@ -98,12 +105,12 @@ def report(
     unlisted = [] if totals.survey.folders else list(overview.unlisted(demands))
     unknown = list(overview.completeness(totals, demands, span)) if totals.survey.folders else unlisted
     audit_output.write_output(
-        output, render(sections, totals, faults, unknown, demands, command), 0o600 if with_content else 0o644
+        output, render(sections, totals, faults, unknown, demands, command, selection), 0o600 if with_content else 0o644
     )
 
     failed = totals.exit_code == 1 or bool(faults)
     if as_json:
-        verdicts = {"ok": not failed, "exit_code": int(failed), "value_faults": faults}
+        verdicts = {"ok": not failed, "exit_code": int(failed), "value_faults": faults, "selection": selection or None}
         print_json({"output": str(output), **totals.as_json(), **verdicts})
     else:
         audit_output.print_problems(totals)
@@ -111,12 +118,30 @@ def report(
         for fault in faults:
             say(f"FAILED: {fault}", "red")
         say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
+        if selection:
+            say(selection)
         if with_content:
             say("It holds content from the journal, and only you can read it.")
     if without_journal:
         warn(f"no transcript for {counted(len(without_journal), 'record')}: {without_journal[0]}")
     warn(*totals.warnings)
     sys.exit(int(failed))
+
+
+def _within(span: Span, survey: Survey, demands: Demands, data_dir: Within) -> tuple[list[str], str]:
+    """The records for a report of that time, and a sentence that says so."""
+    from recorderd.cli.selection import select
+    from recorderd.fleet.index.filters import SessionFilter
+
+    found = select(survey, SessionFilter(span), demands, data_dir)
+    ends = zip(("from", "until"), span, strict=True)
+    when = " ".join(f"{word} {local_time(at_ms)}" for word, at_ms in ends if at_ms is not None)
+    if not (records := [*dict.fromkeys(chain(*found))]):
+        raise BadData(f"no session was active {when}, so no report was written")
+    return records, (
+        f"Only the sessions that were active {when} are here, by the times that their records state, "
+        "and any other record that fails or contradicts one of them."
+    )
 
 
 def _whole(check: RecordCheck) -> tuple[Verdict, list[Step]]:

@@ -82,3 +82,26 @@ def test_a_reports_command_to_check_again_has_fixed_times(cli, folder):
     asked = "--ask-witness", nobody, "--key", RECORDER.public_key, "--witness-key", WITNESS.public_key
     cli("report", folder / "state/recorderd", *asked, "--since", "yesterday", "-o", folder / "page.html")
     assert re.search(r"--since [-\d]{10}T[:\d]{8}\.000Z", (folder / "page.html").read_text())
+
+
+def test_a_report_of_a_time_says_that_it_selects_and_hides_no_failed_or_contradicting_record(cli, folder):
+    def report(*span):
+        done = cli("report", records, *span, "-o", page)
+        text = page.read_text() if page.exists() else ""
+        return done, [name for name in ("backdated", "empty.jsonl", "s-new", "s-old") if name in text]
+
+    records, page = folder / "records", folder / "page.html"
+    for name, hours in (("s-old", 30), ("s-new", 2)):
+        Forger(name, at_ms=now_ms() - hours * HOUR).work().save(records)
+    done, _ = report("--since", "1h")
+    assert done.exit_code == 2 and "no session was active from" in done.stderr
+    done, shown = report("--since", "3h")
+    assert (done.exit_code, shown) == (0, ["s-new"]) and "Only the sessions that were active from" in done.stdout
+    assert "This is a selection" in page.read_text() and "--since" not in page.read_text()
+    assert report("--until", "3h")[1] == ["s-old"]
+
+    Forger("s-new", at_ms=now_ms() - 50 * HOUR).work().save(records, "backdated")
+    (records / "empty.jsonl").touch()
+    done, shown = report("--since", "3h")
+    assert (done.exit_code, shown) == (1, ["backdated", "empty.jsonl", "s-new"])
+    assert "checks every record" in cli("verify", records, "--since", "3h").stderr

@@ -162,11 +162,17 @@ def complete(sections: list[RecordSection], totals: Totals) -> list[str]:
 
 
 def render(
-    sections: list[RecordSection], totals: Totals, faults: list[str], unknown: list[str], demands: Demands, command: str
+    sections: list[RecordSection],
+    totals: Totals,
+    faults: list[str],
+    unknown: list[str],
+    demands: Demands,
+    command: str,
+    selection: str = "",
 ) -> Iterator[str]:
     """`faults` are those of disclosures and journals, and `unknown` is what was not checked of a folder as a whole.
 
-    The page's policy lets no script or style run but its own.
+    `selection` says which records were left out. The page's policy lets no script or style run but its own.
     """
     environment, with_content = pages.environment(), any(section.transcript is not None for section in sections)
     parts = ("report", "transcript") if with_content else ("report",)
@@ -182,6 +188,7 @@ def render(
         unknown=unknown,
         demands=demands,
         command=command,
+        selection=selection,
         page_rows=PAGE_ROWS,
         made=f"{pages.moment(now_ms())} by recorderd {__version__}",
         script=Markup(script),
