@@ -1,5 +1,7 @@
 """The console's views over HTTP, as a folder and a session grow."""
 
+import hashlib
+import json
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -8,8 +10,10 @@ from pathlib import Path
 
 from bench.harness import Row, medians, timed
 from bench.rows.audit import LINES, session
+from recorderd.datadir.layout import DataFolder
+from recorderd_format import names
 from tests.support.console import Console
-from tests.support.forger import Forger
+from tests.support.forger import FINGERPRINT_KEY, Forger
 from tests.support.processes import Processes
 
 SESSIONS, FEW = 20_000, 50
@@ -25,7 +29,29 @@ def _write(folder: Path, count: int, start: int) -> None:
 
 
 def _save(folder: Path, name: str, lines: int) -> None:
-    session(name, lines).save(folder)
+    """A data folder with one session, whose journal has the input and the result of every call."""
+    forger, data = session(name, lines), DataFolder(folder)
+    forger.save(data.records)
+    data.keys.mkdir()
+    data.fingerprint_key.parent.mkdir(exist_ok=True)
+    data.fingerprint_key.write_text(FINGERPRINT_KEY.hex())
+    data.journal.mkdir()
+    head = ""
+    with (data.journal / f"{name}.jsonl").open("wb") as journal:
+        for seq, (at, kind, payload) in enumerate(_events(forger)):
+            event = {"run_id": name, "seq": seq, "timestamp": at, "type": kind, "prev": head, "payload": payload}
+            journal.write((raw := json.dumps(event).encode()) + b"\n")
+            head = hashlib.sha256(raw).hexdigest()
+
+
+def _events(forger: Forger) -> Iterator[tuple[str, str, dict[str, object]]]:
+    yield forger.line(0)["t"], "run_started", {"input": "", "policy": "hooks"}
+    for line in map(json.loads, forger.raws):
+        if tool := line.get("tool"):
+            asked = {"line": int(tool["use_id"].removeprefix("call-"))}
+            call = {"event": line["event"], "name": tool["name"], "id": tool["use_id"], "input": asked}
+            is_call = line["event"] == names.PRE_TOOL_USE
+            yield (line["t"], "tool_call", call) if is_call else (line["t"], "tool_result", call | {"content": "done"})
 
 
 def _shown(console: Console, url: str, expected: str, **headers: str) -> Callable[[], None]:
