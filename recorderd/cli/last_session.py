@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from recorderd.audit import Demands
-from recorderd.audit.collection.discovery import Within, searched
+from recorderd.audit.collection.discovery import Within, require_listed, searched, storage_for
 from recorderd.audit.packs.stores import is_url
 from recorderd.cli.printing import say
 from recorderd.datadir.projects import is_last, this_project
@@ -44,6 +44,7 @@ def _latest(within: Within) -> dict[str, Any]:
     if is_url(folder) or os.path.exists(folder):
         row, is_here = Index(folder, Demands()).read(ask, with_progress)
     if not row:
+        require_listed(folder, storage_for([folder]))
         raise BadData(f"there is no session in {folder}, so none is the last")
     of = f" of {row['project']}" if row["project"] else ""
     other = " This folder's project has none." if of and not is_here else ""

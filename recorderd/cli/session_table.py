@@ -63,6 +63,8 @@ def _findings(row: dict[str, Any]) -> Iterator[str]:
         yield "incomplete"
     if not row["closed"]:
         yield "not closed"
+    if row["unobserved"]:
+        yield "not observed"
 
 
 def _briefly(ms: int) -> str:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import time
 
 import pytest
 from rich.cells import cell_len
@@ -11,11 +12,13 @@ from recorderd.audit import Demands
 from recorderd.datadir.layout import DataFolder
 from recorderd.fleet.index.filters import SessionFilter
 from recorderd.fleet.index.index import Index
+from recorderd.ui.protocol import Question, Settings
+from recorderd.ui.site import Site
 from recorderd_format import names
 from recorderd_format.lines import now_ms, parse_time
 from tests.everyday.support import BERLIN, keep, rows
 from tests.support import RECORDERD
-from tests.support.forger import Forger
+from tests.support.forger import OBSERVED_POLICY, Forger
 from tests.support.terminal import on_terminal
 
 LONG = "-7c1e-4b6a-9d55-0123456789ab"
@@ -105,6 +108,14 @@ def test_the_record_says_how_a_session_ended_and_how_long_it_took(cli):
     assert listed["finished"]["length_ms"] < 1000 and listed["open"]["verdict"] == "not_closed"
 
 
+def test_the_lists_mark_a_session_that_was_not_observed_as_its_policy_asks(cli):
+    keep(Forger(policy=OBSERVED_POLICY, labels={names.UNOBSERVED: True}).work())
+    assert "not observed" in cli("ls").stdout
+    data = DataFolder()
+    site = Site(Settings(str(data.root), data.root, data.journal, None, Demands(), []), lambda results, *_: results)
+    assert "Not observed" in site.answer(Question("/", False)).html
+
+
 def test_both_of_two_diverging_copies_are_marked(cli, folder):
     Forger("a", at_ms=1000).call("Read").close().save(folder / "one")
     Forger("a", at_ms=1000).call("Bash").close().save(folder / "two")
@@ -121,6 +132,7 @@ def test_ls_fits_the_terminal_and_its_ids_can_be_typed_back(columns, cli, folder
     keep(Forger("3f2a9c1e" + LONG + "~2", at_ms=hour_ago + 1).work(), folder / "世界世界世界世界世界世界")
     keep(Forger("01990000-aa" + LONG).call("Curl", hosts=["x.test"]), folder / "shop", "Fix the bug")
     keep(Forger("01990000-ab" + LONG).work())
+    time.sleep(0.05)  # what has only just changed is checked again
     cli("ls")  # so that no progress bar is drawn
     text = on_terminal(RECORDERD, "ls", columns=columns, env={"TZ": "<+0545>-5:45"}).partition("Not checked")[0]
     assert max(map(cell_len, text.splitlines())) <= columns, text

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
@@ -9,6 +10,7 @@ from recorderd.datadir.layout import DataFolder
 from recorderd_format import names
 from recorderd_format.lines import now_ms
 from tests.everyday.support import keep, rows
+from tests.support import RECORDERD, need
 from tests.support.forger import BoundaryForger, Forger
 
 
@@ -74,3 +76,14 @@ def test_the_id_of_a_pruned_run_is_not_taken_for_the_start_of_another(cli):
     keep(Forger("run-10").work(), None, "New")
     cli("journal", "prune", "--days", 1)
     assert "was pruned" in cli("journal", "trace", "run-1").stderr
+
+
+@pytest.mark.parametrize("closed", ["", "records"])
+def test_a_folder_that_may_not_be_read_is_named_as_the_reason_why_no_session_is_found(closed, folder):
+    need("setpriv", root=True)
+    Forger("abc").work().save(folder / "data/records")
+    (folder / "data" / closed).chmod(0)
+    show = "setpriv", "--bounding-set=-dac_override,-dac_read_search", RECORDERD, "show", "--dir", folder / "data"
+    for name in ("abc", "last"):
+        done = subprocess.run([*show, name], capture_output=True, text=True, check=False)
+        assert done.returncode == 2 and f"{folder / 'data' / closed}: Permission denied" in done.stderr, done.stderr

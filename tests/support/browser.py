@@ -42,3 +42,13 @@ def in_browser(test):
         fixtures["browser"].thread.submit(test, **fixtures).result()
 
     return run
+
+
+def greens(page):
+    return page.evaluate("""() => [...document.querySelectorAll("main *")].filter((element) => {
+        const style = getComputedStyle(element);
+        return ["color", "backgroundColor", "fill", "borderLeftColor"].some((name) => {
+            const [red, green, blue] = style[name].match(/\\d+/g)?.map(Number) ?? [0, 0, 0];
+            return green > red + 10 && green > blue + 5;
+        });
+    }).length""")

@@ -1,5 +1,6 @@
 """From what a user names, a file, a folder, a pack, a store or the start of a session's id, to the paths of records."""
 
+import errno
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -100,6 +101,7 @@ def find_session(
         if not close or archived_by(pack) in recorders:  # it may hold the session, a longer copy or a successor
             raise BadData(f"{error}. Move it away, or name the record as PACK.zip/NAME.jsonl")
     if not close:
+        require_listed(folder, storage)
         hint = ". If it was archived, name the archive with --dir" * os.path.isdir(DataFolder(folder).ledger)
         raise BadData(f"{name} is no file, and no session in {folder} starts so. `recorderd ls` lists them{hint}")
     session = min((sessions[path] for path in close), key=len)
@@ -113,6 +115,13 @@ def find_session(
         listed = ", ".join(ids[:5]) + ", …" * (len(ids) > 5)
         raise BadData(f"{len(ids):,} sessions start with {name}: {listed}. Give more of the id, or the file")
     return [*firsts, *later] if len(firsts) == 1 else _of_one_recorder(session, firsts, later, storage, pins)
+
+
+def require_listed(folder: str, storage: PackStorage) -> None:
+    """Before it is said that a session is not there."""
+    for closed in storage.unlisted_in(folder):
+        if closed.error != os.strerror(errno.ENOENT):
+            raise BadData(f"cannot look for sessions in {closed.name}: {closed.error}")
 
 
 def _of_one_recorder(

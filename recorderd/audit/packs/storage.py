@@ -39,7 +39,7 @@ class PackStorage:
         self.named = [location(name) for name in named]
         self.files, self._catalog, self._scratch = files or Files(), catalog, Scratch()
         self._directories: dict[str, Place] = {}
-        self._walked: dict[str, list[Entry]] = {}  # by folder: its packs and its loose records
+        self._walked: dict[str, list[Entry]] = {}  # by folder: its packs, loose records and unlisted folders
         self.members = lru_cache(_OPEN_DIRECTORIES)(self._members)
 
     def is_folder(self, name: str) -> bool:
@@ -55,7 +55,7 @@ class PackStorage:
         if not pack:
             found = []
             for entry in map(marked, self.files.walk(folder)):
-                if entry.kind is EntryKind.PACK or _is_record(entry):
+                if entry.kind in (EntryKind.PACK, EntryKind.UNLISTED) or _is_record(entry):
                     found.append(entry)
                 yield entry
             self._walked[folder] = found
@@ -82,12 +82,20 @@ class PackStorage:
             if entry.kind is EntryKind.FILE:
                 yield entry.name
                 continue
+            if entry.kind is EntryKind.UNLISTED:
+                continue
             pack, inner = self.split(entry.name)
             try:
                 yield from (one.name for one in self._entries(pack or entry.name, inner) if _is_record(one))
             except OSError as error:
                 if refused is not None:
                     refused[entry.name] = error
+
+    def unlisted_in(self, folder: str) -> list[Entry]:
+        """The folders that `records_in` could not look into."""
+        if folder not in self._walked and not self.pack_of(folder):
+            deque(self.walk(folder), 0)
+        return [entry for entry in self._walked.get(folder, ()) if entry.kind is EntryKind.UNLISTED]
 
     def beside(self, record: str, name: str) -> str:
         if self.size(near := os.path.join(os.path.dirname(record), name)) is None:

@@ -64,6 +64,7 @@ class JournalMap:
         self.issued: dict[str, Mark] = {}  # by the call's id
         self.spawned: dict[str, str] = {}  # the call that started each subagent
         self.changed: dict[str, tuple[int, int]] = {}  # the snapshots around each call that changed files
+        self.snapshots: set[int] = set()  # each comes just before the event that it was taken at
         self.displayed: dict[int, int] = {}  # for each later piece of a displayed message, the line of its first
         self.batches: dict[str, Mark] = {}  # the `PostToolBatch` that lists each call that had no outcome
         self.batch_lines: dict[int, Step | None] = {}  # and the record's line for it, once it is taken
@@ -193,6 +194,7 @@ class JournalMap:
 
     def _note_snapshot(self, line: int, payload: Mapping[str, Any]) -> None:
         call, tree = text(payload.get("call")), payload.get("tree")
+        self.snapshots.add(line)
         if payload.get("event") == names.PRE_TOOL_USE and tree:
             self._before[call] = line, tree
         elif payload.get("event") in OUTCOMES and (before := self._before.pop(call, None)) and tree:

@@ -91,11 +91,13 @@ class Outline:
         is_successor = bool(steps and names.SUCCESSOR in (steps[0].labels or ()))
         since_ms = steps[0].at_ms - _SLACK_MS if is_successor else 0
         # An event that missed the journal may have been paired with its like from another record.
+        opened_ms = steps[0].at_ms if is_successor else 0
         near = (
             mark.line
             for parts in joined
             for line, mark in parts
             if mark.call or abs(mark.at_ms - line.at_ms) < _NEAR_MS
+            if mark.call or mark.kind == "user_prompt" or mark.at_ms >= opened_ms
         )
         self.lines = _own_lines(journal, [*near, *lines.heads.values()], taken, since_ms, len(lines))
         loose = list(_loose_rows([mark for mark in journal.marks if mark.line in self.lines], taken, steps))[::-1]
@@ -179,7 +181,7 @@ def _own_lines(journal: JournalMap, anchors: list[int], taken: set[int], since_m
     others = [mark for mark in journal.marks if mark.line not in taken]
     before = (mark.line + 1 for mark in others if mark.line < first and (mark.by_hook or mark.at_ms < since_ms))
     start = max(before, default=0) if since_ms else 0
-    later = (mark.line for mark in others if mark.by_hook and mark.line > last)
+    later = (mark.line - (mark.line - 1 in journal.snapshots) for mark in others if mark.by_hook and mark.line > last)
     return range(start, min(later, default=count) if anchors else count)
 
 

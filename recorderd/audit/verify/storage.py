@@ -15,6 +15,7 @@ _DATA_FOLDER_PART = re.compile(f"(?<=/)(?:{'|'.join(_DATA_FOLDERS)})/")
 # What a data folder holds besides records. Some have a suffix, as a rotated log or a socket's hook folder does.
 _OWN = {path.name for path in vars(DataFolder("/")).values() if isinstance(path, Path)} | {"witness", "tsa", MOUNTS}
 _OWN_PREFIXES = (DataFolder("/").log.name, DataFolder("/").hook_dir.name)
+_OWN_SOCKET = re.compile(r"recorderd-[0-9a-f]+\.sock")  # of an on-demand daemon, one for each set of settings
 
 
 class EntryKind(Enum):
@@ -142,7 +143,8 @@ def entries_named(folder: str, paths: Sequence[str]) -> Iterator[Entry]:
 
 
 def _is_own(name: str) -> bool:
-    return name in _OWN or (name.startswith(_OWN_PREFIXES) and ".jsonl" not in name)
+    is_suffixed = name.startswith(_OWN_PREFIXES) and ".jsonl" not in name
+    return name in _OWN or is_suffixed or bool(_OWN_SOCKET.fullmatch(name))
 
 
 def _neither(path: str, aside: bool) -> Entry:

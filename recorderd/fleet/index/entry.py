@@ -172,6 +172,7 @@ def _row(verdict: Verdict) -> dict[str, Any]:
         "observations": verdict.boundary.count if verdict.boundary else None,
         "observations_outside": verdict.observed_outside if verdict.boundary else None,
         "unreported": verdict.unreported if verdict.boundary and verdict.boundary.gateway else None,
+        "unobserved": verdict.unobserved,
         "lost": summary.lost,
         "closed": summary.closed,
         "witnessed": "no" if not covered else "yes" if covered == verdict.entries else "partly",

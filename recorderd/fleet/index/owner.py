@@ -8,6 +8,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from recorderd_format.lines import now_ms
 
 _TAIL = 64  # the bytes by which the list of projects is known to be the one that was read before
 _OPENING_EVENTS = 200  # of a journal, among which its first prompt is looked for
+_JOURNALED_WITHIN_MS = 1000  # of an event's line in the record
 
 
 class OwnerFiles(NamedTuple):
@@ -110,6 +112,8 @@ def _add(db: sqlite3.Connection, record: int, stored: str, key: str, folder: Pat
     file = run_id_of_session(session) + SUFFIX
     # A successor shares the journal of the session's first record, which has all its cost.
     told = _read_journal(folder / file, priced=cost is None and session == base_session(session))
+    if told.prompt and session != base_session(session):
+        told = told._replace(prompt=_prompt_of_successor(folder / file, row) or told.prompt)
     noted = db.execute("SELECT folder FROM project WHERE session = ? AND key = ?", (stored, key)).fetchone()
     project = json.loads(noted[0]) if noted else told.project or row["project_dir"]
     db.execute(
@@ -157,6 +161,23 @@ def _read_journal(path: Path, *, priced: bool) -> _Told:
         run["cost_usd"] if priced else None,
         run["effective_model"] or run["requested_model"] or None,
     )
+
+
+def _prompt_of_successor(path: Path, row: dict[str, Any]) -> str:
+    """Its first, or else the one that it goes on with."""
+    from recorderd_journal.index.coerce import text
+    from recorderd_journal.reader import JournalReader
+
+    prompt, started = "", row["started_ms"] or 0
+    with suppress(OSError, BadData, RecursionError, ValueError, OverflowError):
+        for event in (reader := JournalReader(path)):
+            if event.type == "user_prompt" and not (payload := event.payload).get("agent_id"):
+                at_ms = datetime.fromisoformat(text(reader.fields().get("timestamp"))).timestamp() * 1000
+                if at_ms <= started + row["length_ms"] + _JOURNALED_WITHIN_MS:
+                    prompt = text(payload.get("prompt"), limits.INDEX_TASK_CHARS)
+                if at_ms >= started:
+                    break
+    return prompt
 
 
 def _until_a_prompt(events: Iterator[Any]) -> Iterator[Any]:

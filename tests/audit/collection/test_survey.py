@@ -7,6 +7,7 @@ import json
 import lzma
 import os
 import sqlite3
+import stat
 import sys
 import tarfile
 import zipfile
@@ -116,8 +117,9 @@ def test_looking_like_a_data_folder_hides_nothing(folder, failing, cli):
         (data / name).mkdir()
     (data / "journal/run.jsonl").write_text("{}\n")
     (data / "recorderd.log.1.gz").write_bytes(gzip.compress(b"started"))
+    os.mknod(data / "recorderd-0a1b.sock", stat.S_IFSOCK)
     done = cli("verify", data)
-    assert done.exit_code == 0 and "own parts of the data folder: journal, recorderd.log.1.gz" in done.stdout
+    assert done.exit_code == 0 and "the data folder: journal, recorderd-0a1b.sock, recorderd.log.1.gz" in done.stdout
     (data / "older/bad.jsonl").write_bytes(failing)
     assert cli("verify", data).exit_code == 1
 

@@ -5,7 +5,7 @@ import shlex
 
 from recorderd_format import names
 from tests.audit.support import SECRET, observed_day
-from tests.support.browser import in_browser
+from tests.support.browser import greens, in_browser
 from tests.support.forger import FINGERPRINT_KEY, OBSERVED_POLICY, POLICY, BoundaryForger, Forger
 
 HOSTILE = "</template></script><img src=x onerror='window.ran=1'><script>window.ran=1</script>\"'{{7*7}}\u202e"
@@ -125,16 +125,6 @@ def test_a_crowd_of_observations_inside_pushes_none_outside_off_the_page(browser
 def test_the_page_of_an_unobserved_session_says_so_first(browser, report, folder):
     record = Forger(policy=OBSERVED_POLICY, labels={names.UNOBSERVED: True}).work().save(folder / "records")
     assert "not observed" in browser.open(report(record)).inner_text("h1")
-
-
-def greens(page):
-    return page.evaluate("""() => [...document.querySelectorAll("main *")].filter((element) => {
-        const style = getComputedStyle(element);
-        return ["color", "backgroundColor", "fill", "borderLeftColor"].some((name) => {
-            const [red, green, blue] = style[name].match(/\\d+/g)?.map(Number) ?? [0, 0, 0];
-            return green > red + 10 && green > blue + 5;
-        });
-    }).length""")
 
 
 @in_browser

@@ -185,3 +185,24 @@ def test_show_folds_long_output_around_its_end_and_keeps_a_bar_before_all_conten
         *(f"│ line {n}" for n in range(96, 100)),
     ]
     assert "│ line 50\n" in full
+
+
+def test_each_record_of_a_session_has_its_own_turns_and_title_though_an_event_missed_the_journal(hooked, cli, folder):
+    (project := folder / "project").mkdir()
+    hooked.daemon.hook_env["CLAUDE_PROJECT_DIR"] = str(project)
+    start, loaded = event("SessionStart", cwd=str(project)), event("InstructionsLoaded", file_path="CLAUDE.md")
+    hooked.send(start, loaded, prompt("First"), stop("One"), event("SessionEnd"))
+    hooked.daemon.stop()
+    hooked.daemon.admit({"tools": ["*"]})
+    hooked.daemon.start()
+    hooked.send(start)
+    traces = hooked.daemon.hook_env.pop("HIVE_JOURNAL")
+    hooked.send(loaded)
+    hooked.daemon.hook_env["HIVE_JOURNAL"] = traces
+    hooked.send(prompt("Second"), stop("Two"))
+
+    parts = hooked.transcript(), hooked.transcript(hooked.daemon.record("s~2"))
+    assert [[text for _, text, _ in said(part)] for part in parts] == [["First", "One"], ["Second", "Two"]]
+    assert b'"snapshot"' in hooked.journal.read_bytes() and parts[0].unvouched_lines == 0
+    listed = cli("ls", hooked.record.parent, "--journal", traces, "--json").stdout.splitlines()
+    assert [json.loads(row)["first_prompt"] for row in listed] == ["First", "Second"]

@@ -1,5 +1,6 @@
 """Transcripts of what the real runtimes recorded."""
 
+import shutil
 import subprocess
 import sys
 import zlib
@@ -13,7 +14,7 @@ from tests.audit.transcript import invoice_bug
 from tests.audit.transcript.support import said
 from tests.install import sessions
 from tests.install.test_real_gateway import PLAIN, RUN
-from tests.support.browser import in_browser
+from tests.support.browser import greens, in_browser
 from tests.support.machine import Machine
 
 
@@ -61,6 +62,7 @@ def test_a_day_of_claude_code_reads_as_it_happened(machine, day, cli, folder, br
     assert ([turn.calls for turn in bare.turns], bare.cost.tokens_in, said(bare)) == ([0, 6, 2], 110, [])
     shown = cli("show", day, "--journal", "--dir", machine.data, "--outside").stdout
     assert "↳ OUTSIDE: read /home/dev/token" in shown and "check.py" not in shown
+    assert_reports_are_true(day, cli, folder, page)
 
     old = b'VERSION = "1.4.0"\n'
     [store] = machine.data.glob("journal/**/objects")
@@ -71,6 +73,33 @@ def test_a_day_of_claude_code_reads_as_it_happened(machine, day, cli, folder, br
     (store / name[:2] / name[2:]).write_bytes(zlib.compress(b"blob 7\0forged\n"))
     found = said(transcript_of(machine))
     assert "forged" not in str(found) and "is not what the journal names" in str(found)
+
+
+def assert_reports_are_true(record, cli, folder, tab):
+    """Of the record as it is, cut off before its call outside, and with a line removed."""
+
+    def page_of(lines, status):
+        (folder / "copy" / record.name).write_bytes(b"".join(lines))
+        done = cli("report", folder / "copy" / record.name, "-o", folder / "page.html")
+        assert done.exit_code == status, done.output
+        tab.goto((folder / "page.html").as_uri())
+        return tab
+
+    tab.set_viewport_size({"width": 360, "height": 700})
+    shutil.copytree(record.parent, folder / "copy")
+    lines = record.read_bytes().splitlines(keepends=True)
+    page = page_of(lines, 0)
+    assert greens(page) and "does not show that the call did not run" in page.inner_text("main")
+    page.select_option("[name=tool]", label="Edit (1)")
+    assert page.locator(".steps tbody tr:not(.observed)").count() == 1
+    page.click("text=Show what went outside")
+    beyond = page.locator(".steps .beyond").first
+    box = beyond.bounding_box()
+    assert "/home/dev/token" in beyond.inner_text() and box["x"] + box["width"] <= 360
+
+    page = page_of([*lines[:8], *lines[9:]], 1)
+    assert page.inner_text("h1").startswith("FAILED") and not greens(page)
+    assert "not closed" in page_of(lines[:8], 0).inner_text("h1")
 
 
 def unpack(store, index):
