@@ -1,4 +1,7 @@
-"""The process that checks records and renders views. It has one thread, so the checker may fork it."""
+"""The process that checks records and renders views. It starts no thread, so the checker may fork it.
+
+obstore starts some, and so a fork reads a store through a process of its own (`packs.objects`).
+"""
 
 import os
 import pickle

@@ -17,6 +17,7 @@ from recorderd.audit.packs.stores import open_store
 from recorderd.datadir.record_names import file_name
 from tests.audit.packs.support import OTHER, archived, objects_of, observed_run
 from tests.support import environment, recorderd, wait_for
+from tests.support.console import Console
 from tests.support.forger import RECORDER, Forger
 from tests.support.minio import Minio
 from tests.support.processes import accepts, free_port
@@ -81,7 +82,9 @@ def bulky(name):
     return Forger(name).call(paths=[random.Random(name).randbytes(100_000).hex()]).close()
 
 
-def test_forked_checkers_read_a_store_by_ranges_and_one_that_fails_gives_no_verdict(minio, upload, folder, cli):
+def test_forked_checkers_read_a_store_by_ranges_and_one_that_fails_gives_no_verdict(
+    minio, upload, folder, cli, processes
+):
     for number in range(4):
         archived(folder / "archive", *(bulky(f"s{number}-{each}") for each in range(10)))
     agent, boundary = observed_run(session="Agent")
@@ -104,6 +107,8 @@ def test_forked_checkers_read_a_store_by_ranges_and_one_that_fails_gives_no_verd
         assert all(verdict["ok"] and "totals" not in verdict for verdict in objects_of(failed))
 
     assert check_record(next(one["file"] for one in objects_of(in_store) if "s2-5" in one["file"])).ok
+    console = Console(processes, url)  # its worker has listed the store by the time that it forks to index it
+    assert "<dd>41</dd>" in console.view("/").text and console.view("/sessions/s2-5/evidence").status == 200
     assert cli("export", url, "-o", folder / "out.zip", "--outside").exit_code == 0
     assert objects_of(cli("verify", folder / "out.zip", "--json"))[-1]["totals"]["intact"] == 2
     wrong = recorderd("verify", url, env={**minio.env, "AWS_SECRET_ACCESS_KEY": "wrong"})
