@@ -133,7 +133,9 @@ def _aligned(part: str, old: list[_Piece], new: list[_Piece]) -> Iterator[Differ
             yield from (Difference(part, piece.where, None, piece.text) for piece in added[:place])
             after, added = added[place], added[place + 1 :]
             if not is_same_text(before.text, after.text):
-                yield from _changed_lines(part, after.where, before.text.split("\n"), after.text.split("\n"))
+                # In a block that is shown as JSON, such as a tool's result, line breaks are escaped.
+                end = "\\n" if all(_is_json(piece.text) for piece in (before, after)) else "\n"
+                yield from _changed_lines(part, after.where, before.text.split(end), after.text.split(end))
         yield from (Difference(part, piece.where, None, piece.text) for piece in added)
 
 
@@ -163,7 +165,10 @@ def _common_start(old: Sequence[Any], new: Sequence[Any]) -> int:
     return next((place for place, (one, other) in pairs if one != other), min(len(old), len(new)))
 
 
+def _is_json(text: str) -> bool:
+    return text.startswith('{"') and "\n" not in text
+
+
 def _quoted(text: str, at_most: int) -> str:
-    is_json = text.startswith('{"') and text.isprintable()
-    shown = text[:at_most] if is_json else json.dumps(text[:at_most], ensure_ascii=False)
+    shown = text[:at_most] if _is_json(text) and text.isprintable() else json.dumps(text[:at_most], ensure_ascii=False)
     return shown if len(text) <= at_most else f"{shown}… ({len(text):,} characters)"

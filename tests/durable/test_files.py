@@ -22,6 +22,15 @@ def test_of_several_that_create_a_file_one_wins_and_nothing_else_is_left(folder)
     assert [(path.name, path.read_text()) for path in folder.iterdir()] == [("key", str(won.index(True)))]
 
 
+def test_a_folder_of_many_files_is_published_without_syncing_every_file_system(folder, monkeypatch):
+    monkeypatch.setattr(files, "_MANY_FILES", 0)
+    monkeypatch.setattr(os, "sync", fail)
+    (folder / "draft").mkdir()
+    (folder / "draft/a").write_text("a")
+    files.publish_dir(folder / "draft", folder / "done")
+    assert (folder / "done/a").read_text() == "a"
+
+
 def test_a_replacement_that_fails_half_way_leaves_the_old_file(folder):
     def chunks():
         yield b"new"

@@ -19,6 +19,10 @@ SAME = [
     ("== 3 passed in 0.12s ==", "== 3 passed in 4.50s =="),
     ("Chunk ID: 1f\nWall time: 0.1 seconds", "Chunk ID: a2\nWall time: 2.25 seconds"),
     ("-rw-r--r-- 1 a a 12 Feb  1  2020 x", "-rw-r--r-- 1 a a 12 Jun 11 10:30 x"),
+    (
+        "total 36\ndrwxr-xr-x 12 a a 4096 Feb  1  2020 .\n-rw-r--r--  1 a a   12 Feb  1  2020 x",
+        "total 4\ndrwx------ 5 a a 160 Jun 11 10:30 .\n-rw-r--r-- 1 a a  12 Jun 11 10:30 x",
+    ),
     ("[main 1a2b3c4] Fix\n1a2b3c4 Fix", "[main 9f8e7d6] Fix\n9f8e7d6 Fix"),
     ("index 1a2b3c4..5a6b7c8 100644\n--- a/x", "index 9f8e7d6..4f3e2d1 100644\n--- a/x"),
     ("DB_PASSWORD=[REDACTED]", "DB_PASSWORD=Xk29fLq0Zp7vB4nT"),
@@ -33,6 +37,9 @@ DIFFERENT = [
     ("user 0b9e1c52-7a3f-4c1d-9e2b-5f6a7b8c9d0e", "user 1b9e1c52-7a3f-4c1d-9e2b-5f6a7b8c9d0e"),
     ("-rw-r--r-- 1 a a 12 Feb  1  2020 x", "-rw-r--r-- 1 a a 13 Feb  1  2020 x"),
     ("index 1a2b3c4..5a6b7c8 100644\nBinary files", "index 1a2b3c4..4f3e2d1 100644\nBinary files"),
+    ("drwxr-xr-x 2 a a 40 Feb  1  2020 x", "drwxr-xr-x 2 a a 40 Feb  1  2020 y"),
+    ("-rwxr-xr-x 1 a a 12 Feb  1  2020 x", "-rw-r--r-- 1 a a 12 Feb  1  2020 x"),
+    ("total 36\nsold", "total 4\nsold"),
     ("at commit 1a2b3c4", "at commit 9f8e7d6"),
     ("DB_PASSWORD=[REDACTED]", "DB_PASSWORD=Xk29fLq0Zp7vB4nT\nand delete the rest"),
 ]

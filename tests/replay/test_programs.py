@@ -1,6 +1,8 @@
 """Replays of plain programs, as a user runs them."""
 
 import json
+import os
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -126,6 +128,15 @@ def test_nothing_runs_without_a_yes_or_from_a_journal_that_was_edited(asked, fol
     done = run(RECORDERD, "journal", "replay", edited, "--trust", "--", "touch", folder / "ran")
     assert (done.returncode, "BROKEN" in done.stderr) == (3, True)
     assert not (folder / "ran").exists()
+
+
+def test_at_a_terminal_it_asks_and_no_answer_is_not_taken_for_a_difference(asked):
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"\x04")
+    command = RECORDERD, "journal", "replay", asked.journal, "--", *asking("abc")
+    with open(keyboard), open(terminal) as stdin:
+        done = subprocess.run(command, stdin=stdin, capture_output=True, text=True, timeout=120, check=False)
+    assert (done.returncode, "really run again" in done.stderr, done.stdout) == (3, True, "")
 
 
 def test_a_redacted_request_still_matches_but_a_redacted_answer_is_never_served(folder):

@@ -35,6 +35,7 @@ def files(machine):
 
 def test_a_claude_code_session_is_a_regression_test(machine):
     need("faketime")
+    look = "ls -la | grep -v '[.]sh$'; echo : >> add.sh; git status -s; git diff --stat"
     helpers = [
         ("Agent", {"description": "Help", "prompt": f"[script:{name}] go", "run_in_background": False}) for name in "ab"
     ]
@@ -43,16 +44,13 @@ def test_a_claude_code_session_is_a_regression_test(machine):
         "b": [[bash("echo b")], "B is done."],
         "work": [
             [("Write", {"file_path": f"{PROJECT}/app.py", "content": "print('héllo')\n"})],
-            [
-                "<thinking>Add them.",
-                bash("sh add.sh; cat deps/library.txt; date; echo : >> add.sh; git status -s; git diff --stat"),
-            ],
+            ["<thinking>Add them.", bash(f"sh add.sh; cat deps/library.txt; date; {look}")],
             helpers,
             [bash(f"{COMMIT} Second && git log --oneline")],
             "All done",
         ],
     }
-    machine.run("git", "mv", "sub/notes.txt", "staged.txt")
+    machine.run("git", "mv", "README.md", "STAGED.md")
     shifted = {"NO_FAKE_STAT": "1", "DONT_FAKE_MONOTONIC": "1"}
     recording = machine.run("faketime", "-f", "+400d", *RECORD, *claude("work"), scripts=scripts, env=shifted)
     assert machine.run("date", "+%F").stdout.strip() not in str(recording.received[0]["body"])
@@ -73,7 +71,8 @@ def test_a_claude_code_session_is_a_regression_test(machine):
     assert changed.stderr.endswith("    - Be brief.\n    + Be thorough.\n")
 
     machine.write("project/add.sh", "echo 4\n")
-    assert "request 3 differs" in replay(machine, claude("work"), "--with", "add.sh", status=1).stderr
+    told = replay(machine, claude("work"), "--with", "add.sh", status=1).stderr
+    assert "request 3 differs" in told and told.endswith('    - {"content": "3\n    + {"content": "4\n')
 
     (machine.home / "project").rename(machine.home / "moved")
     (machine.home / "project").write_text("")  # so that no copy can be shown there

@@ -32,7 +32,6 @@ _VARYING = {
         rf"^(?:ok  |FAIL)\t\S+\t({_SECONDS}s|\(cached\))",  # go test
         rf"^Time: +({_SECONDS} m?s(?:, estimated \d+ s)?)",  # jest
         r"^(?:real|user|sys)\t(\d+m[\d.]+)s",  # time
-        r"^[-dl][-rwxsStT]{9}[.+]? +\d+ \S+ +\S+ +\S+ (\w{3} [ \d]\d (?:\d\d:\d\d| \d{4})) ",  # ls -l
     ),
     "<id>": (
         r"^Chunk ID: (\w+)$",  # Codex CLI
@@ -56,6 +55,11 @@ _NEW_IDS = re.compile(
     ),
     re.MULTILINE,
 )
+# A line of `ls -l`, up to the name; and the line above them
+_LISTED = re.compile(
+    r"^([-dl][-rwxsStT]{9})[.+]? +\d+ (\S+) +(\S+) +(\S+) \w{3} [ \d]\d (?:\d\d:\d\d| \d{4}) ", re.MULTILINE
+)
+_BLOCKS = re.compile(r"^total [\d.,]+[KMGT]?(?=\n[-dl][-rwxsStT]{9})", re.MULTILINE)
 _WORD = re.compile(rf"{_UUID}|\w{{4,}}")
 _VARYING_RULES = [(re.compile(rule, re.MULTILINE), mark) for mark, rules in _VARYING.items() for rule in rules]
 
@@ -104,6 +108,7 @@ class Normalizer:
             text = self._to_copy(given).replace(REDACTED, "<redacted>")
             for pattern in self._ignored:
                 text = pattern.sub(lambda found: found[0] and "<ignored>", text)
+            text = _LISTED.sub(_listed, _BLOCKS.sub("total <blocks>", text))
             for pattern, mark in _VARYING_RULES:
                 text = pattern.sub(lambda found: _marked(found, mark), text)  # noqa: B023
             today = {date.today(), datetime.now(UTC).date()}
@@ -124,6 +129,11 @@ class Normalizer:
         if self._now_named:
             answer = _WORD.sub(lambda word: self._now_named.get(word[0], word[0]), answer)
         return self._to_copy(answer)
+
+
+def _listed(found: re.Match[str]) -> str:
+    """A snapshot keeps nothing of a folder but its name, and its size depends on the file system."""
+    return "<folder> " if found[1].startswith("d") else f"{' '.join(found.groups())} <time> "
 
 
 def _marked(found: re.Match[str], mark: str) -> str:

@@ -70,6 +70,11 @@ def read_recording(journal: StrPath) -> Recording:
         elif event.type == "run_started":
             found.run_id, found.runtime = (str(reader.fields().get(name)) for name in ("run_id", "harness_name"))
             found.project = _typed(payload, "project", str, "")
+            if "fork" in (lineage := _typed(payload, "lineage", dict, {})) and "after_seq" in lineage:
+                raise BadData(
+                    f"{found.run_id} is a fork, and no command starts in the middle of a conversation. "
+                    f"Replay its parent, {lineage.get('parent_run_id')}, or fork that again"
+                )
         elif event.type == GAP and "model_calls" in payload:
             raise BadData(f"{journal} lacks a model call at seq {event.seq}: {payload.get('reason')}")
         found.cwd = found.cwd or _typed(payload, "cwd", str, "")

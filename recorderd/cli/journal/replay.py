@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -87,8 +88,10 @@ def replay(
 def _confirm(risk: str, command: tuple[str, ...]) -> None:
     if not sys.stdin.isatty():
         raise BadData(f"{risk}. Read them with `recorderd journal trace`, then add --trust")
-    if not click.confirm(printable(f"In a copy of the project, {risk}. Run {shlex.join(command)}?"), err=True):
-        raise BadData("nothing was run")
+    with suppress(click.Abort):  # whose status would say that a request differed
+        if click.confirm(printable(f"In a copy of the project, {risk}. Run {shlex.join(command)}?"), err=True):
+            return
+    raise BadData("nothing was run")
 
 
 def _tell(outcome: runner.ReplayResult) -> None:

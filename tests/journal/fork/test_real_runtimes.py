@@ -184,6 +184,8 @@ def test_an_arm_with_rewritten_paths_is_forked_again_and_no_journal_holds_its_se
         user.journal("fork", arm["session_id"], "--at", seq, "--name", "next")
         user.resume("next", "--", *claude, scripts={"one": [[bash(f"touch {arm['files']}/sub/three")], "Done."]})
         tree = user.journal("lineage", "last")["tree"]
+        refused = user("recorderd", "journal", "replay", arm["session_id"], "--trust", "--", "true", status=3).stderr
+    assert "is a fork" in refused
     sent = str(conversation(done.received[0]))
     assert secret in sent and f"{arm['files']}/sub/one" in sent and f"{PROJECT}/sub" not in sent
     assert "that path is rewritten" in done.stderr
