@@ -172,6 +172,7 @@ CONSOLE_PAGE_ENTRIES = 100  # entries on a page of its transcript
 CONSOLE_QUICK_STEPS = 2000  # steps of a session that it reads whole before it shows any
 CONSOLE_CHART_DAYS = 92  # days in one of its charts
 CONSOLE_KEPT_VIEWS = 8  # transcripts, diffs and timelines that it keeps in memory
+CONSOLE_CHECKED_BYTES = 128 * MIB  # of checked lines that it keeps in memory, for records that grow
 CONSOLE_SCAN_SECONDS = 10  # between its looks at every file, while a page is open
 RECORD_INDEXES = 32  # indexes in a user's cache
 RECORD_INDEX_IDLE_DAYS = 30  # an index that is not used

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from recorderd.audit.packs.storage import PackStorage
 from recorderd.audit.packs.stores import is_url
+from recorderd.audit.verify.batch_cache import BATCH_CACHE
 from recorderd.datadir.layout import companion
 from recorderd.fleet.feed.changes import Changes
 from recorderd.fleet.index.index import Index
@@ -29,6 +30,7 @@ _SCANS_APART = 20  # times as long as one takes
 class Library:
     def __init__(self, settings: Settings, progress: Progress) -> None:
         self.settings, self._progress = settings, progress
+        BATCH_CACHE.serve(settings.demands)  # for live sessions
         self._index: Index | None = None
         self._changes = Changes()
         self._watched: set[str] = set()

@@ -11,6 +11,7 @@ import pytest
 
 from recorderd.audit import Demands
 from recorderd.audit.packs.layout import pack_name, write_pack
+from recorderd.audit.verify import gates, verifier
 from recorderd.fleet.index import cache, index
 from recorderd.ui import words
 from recorderd.ui.protocol import Question, Settings
@@ -207,6 +208,25 @@ def test_a_long_session_shows_its_start_at_once_and_then_every_page(records, mon
     pages = "".join(read(f"/sessions/long?page={page}").partition('id="entries"')[2] for page in (1, 2, 3, 4))
     assert re.findall(r"src/(\d+)\.py", pages) == [*map(str, range(330))]
     assert "src/329.py" in read("/sessions/long?page=last") and "recorderd install claude --journal" in opening
+
+
+def test_a_record_that_grows_has_only_its_new_lines_checked_and_an_edit_of_an_old_one_still_fails(folder, monkeypatch):
+    def check_lines(header, demands, batch, **options):
+        starts.append(batch.start)
+        return gates.check_lines(header, demands, batch, **options)
+
+    monkeypatch.setattr(verifier, "check_lines", check_lines)
+    forger, starts = Forger("long"), []
+    for _ in range(70):
+        forger.call(prompt_id="x" * 4000)
+    read = Reader(forger.save(folder / "records").parent).settle()
+    assert len(set(starts)) == 3
+    last, starts[:] = max(starts), []
+    forger.call(paths=["/etc/passwd"]).save(folder / "records")
+    assert "1 outside" in read("/") and "<dd>71</dd>" in read("/") and starts[0] == last == min(starts)
+    forger.raws[4] = forger.raws[4].replace(b"Read", b"Edit")
+    forger.save(folder / "records")
+    assert 'class="tag bad">FAILED' in read("/")
 
 
 def test_an_archive_is_listed_by_pages_with_progress_and_read_like_a_folder(folder):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from recorderd.audit.verify.attestations import Parsed, WitnessAnswer, read_statement, timestamp_gate, witness_gate
+from recorderd.audit.verify.batch_cache import BATCH_CACHE
 from recorderd.audit.verify.coverage import HeadIndex
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import GATES, Failure, FailureKind, Gate
@@ -67,7 +68,9 @@ def verify_record(
         timeline = Timeline(on_step, 0 if header.is_boundary else hold) if on_step else None  # those have no outcomes
         if parallel and not on_step:  # whoever takes the steps may be printing them
             batches = _with_progress(batches, record, storage.size(path) or 0)
-        checked = parallel_map(partial(_check_batch, header, demands, bool(on_step)), batches, parallel=parallel)
+        is_kept = on_step and demands is BATCH_CACHE.demands and (storage.size(path) or 0) > BLOCK_BYTES
+        check_each = BATCH_CACHE.map if is_kept else parallel_map
+        checked = check_each(partial(_check_batch, header, demands, bool(on_step)), batches, parallel=parallel)
         _gather(verdict, checked, [reader for reader in (timeline, heads if attested else None) if reader])
         if timeline:
             timeline.finish()
