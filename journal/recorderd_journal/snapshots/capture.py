@@ -89,7 +89,10 @@ class SnapshotCapture:
         status = os.stat(index)
         stamp = f"{status.st_ino} {status.st_ctime_ns} {repository.head}"
         if stamp not in self._state.get("staged", {}):
-            self._state["staged"] = {stamp: keep_staged(repository, self._git, self._prefix, self._pathspecs)}
+            try:
+                self._state["staged"] = {stamp: keep_staged(repository, self._git, self._prefix, self._pathspecs)}
+            except GitError:  # a damaged repository must not cost the files their snapshot
+                return ""
         return str(self._state["staged"][stamp])
 
     def _start_afresh(self) -> None:

@@ -120,10 +120,10 @@ def test_what_no_snapshot_holds_is_copied_as_it_is_now_or_listed(project, monkey
 def test_a_session_in_a_subfolder_of_a_linked_worktree_gets_the_whole_repository(project):
     project.sh("git init -q; mkdir app; echo 1 | tee top app/a; echo deps > .gitignore; git add .; git commit -qm a")
     project.sh("git worktree add -q --detach ../linked; mkdir ../linked/deps; touch ../linked/deps/x")
-    (session := Transcribed(project, project.folder / "linked/app")).call("echo 2 > a")
+    (session := Transcribed(project, project.folder / "linked/app")).call("echo 2 > a; git add a")
     made = session.fork()
     assert made.warnings[0] == "outside app, files are as that moment's commit has them"
-    assert project.sh("git status -sb; ls deps; test -d .git", made.files) == "## HEAD (no branch)\n M app/a\nx"
+    assert project.sh("git status -sb; ls deps; test -d .git", made.files) == "## HEAD (no branch)\nM  app/a\nx"
     shown = recorderd("journal", "resume", made.directory, "--trust", "--", "sh", "-c", "pwd; echo 3 > $PWD/../top")
     if "shows the fork" in shown.stderr:
         assert shown.stdout == f"{session.root}\n"
@@ -133,7 +133,9 @@ def test_a_session_in_a_subfolder_of_a_linked_worktree_gets_the_whole_repository
 def test_a_project_with_no_repository_or_with_one_that_is_gone_still_forks(project):
     (session := Transcribed(project)).call("echo 1 > a")
     assert os.listdir(session.fork().files) == ["a"]
-    session.call("git init -q; git add a; git commit -qm a")
+    session.call("git init -q; git add a")
+    assert project.sh("git status -s", session.fork().files) == "A  a"
+    session.call("git commit -qm a")
     shutil.rmtree(project.root)
     made = session.fork()
     assert os.listdir(made.files) == ["a"] and "no git history" in made.warnings[0]
