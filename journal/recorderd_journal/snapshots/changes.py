@@ -9,9 +9,8 @@ from recorderd_journal.snapshots.events import OUTCOMES, TURN_ENDS, TURN_STARTS
 from recorderd_journal.snapshots.history import Snapshot
 from recorderd_journal.snapshots.objects import Objects, TreeEntry
 
-Delta = dict[
-    bytes, tuple[TreeEntry | None, TreeEntry | None]
-]  # by path: the file before and after, or None if there is none
+# By path: the file before and after, or None if there is none
+Delta = dict[bytes, tuple[TreeEntry | None, TreeEntry | None]]
 
 
 @dataclass

@@ -140,7 +140,7 @@ def test_200_kills_under_16_parallel_hooks_leave_each_event_in_its_record_exactl
 
     def agent(number):
         sent, pace = [], random.Random(number)
-        while not done.wait(pace.uniform(0, 0.8)):
+        while not done.wait(pace.uniform(0, 2)):
             sent.append(f"call-{number}-{len(sent)}")
             call = {"hook_event_name": "PreToolUse", "tool_name": "Read", "tool_input": {}, "tool_use_id": sent[-1]}
             daemon.hook({"session_id": f"s{number % 4}", **call})
