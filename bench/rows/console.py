@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from tests.support.processes import Processes
 
 SESSIONS, FEW = 20_000, 50
 SHORT_LINES = 200
+_PAGE = LINES // 250
 _PART = 1000
 _APART_MS = 400_000
 
@@ -28,9 +29,10 @@ def _write(folder: Path, count: int, start: int) -> None:
         forger.ask("Bash", hosts=[f"h{number % 500}.example.org"]).save(folder)
 
 
-def _save(folder: Path, name: str, lines: int) -> None:
-    """A data folder with one session, whose journal has the input and the result of every call."""
+def _save(folder: Path, name: str, lines: int) -> bytes:
+    """A data folder with one session, whose journal has every call's input and result. Returns the line to come."""
     forger, data = session(name, lines), DataFolder(folder)
+    last_line: bytes = forger.raws.pop()
     forger.save(data.records)
     data.keys.mkdir()
     data.fingerprint_key.parent.mkdir(exist_ok=True)
@@ -42,6 +44,7 @@ def _save(folder: Path, name: str, lines: int) -> None:
             event = {"run_id": name, "seq": seq, "timestamp": at, "type": kind, "prev": head, "payload": payload}
             journal.write((raw := json.dumps(event).encode()) + b"\n")
             head = hashlib.sha256(raw).hexdigest()
+    return last_line
 
 
 def _events(forger: Forger) -> Iterator[tuple[str, str, dict[str, object]]]:
@@ -66,13 +69,16 @@ def rows(folder: Path) -> Iterator[Row]:
     with ProcessPoolExecutor() as pool:
         long = pool.submit(_save, folder / "long", "long", LINES)
         list(pool.map(partial(_write, folder / "many", SESSIONS), range(0, SESSIONS, _PART)))
-        long.result()
+        last_line = long.result()
     _write(folder / "few", FEW, 0)
     _save(folder / "short", "short", SHORT_LINES)
     time.sleep(0.05)  # what has only just changed is checked again
 
     with Processes() as processes:
-        few, many = (Console(processes, folder / name) for name in ("few", "many"))
+        consoles = [Console(processes, folder / name) for name in ("few", "many", "short", "long")]
+        few, many, short, long_one = consoles
+        with ThreadPoolExecutor() as threads:  # all are indexed at once, since none keeps every core busy
+            list(threads.map(lambda console: console.view("/"), consoles))
         small, large = _shown(few, "/", f"<dd>{FEW}</dd>"), _shown(many, "/", f"<dd>{SESSIONS:,}</dd>")
         small()
         large()
@@ -82,7 +88,6 @@ def rows(folder: Path) -> Iterator[Row]:
         changed = timed(_shown(many, "/", f"<dd>{SESSIONS + 1:,}</dd>"))
         yield Row("The same, just after a record was written", changed * 1000, "ms", "none", took * 1000)
 
-        short, long_one = (Console(processes, folder / name) for name in ("short", "long"))
         small, large = _shown(short, "/sessions/short", 'id="e50"'), _shown(long_one, "/sessions/long", 'id="e50"')
         small()
         large()
@@ -91,5 +96,9 @@ def rows(folder: Path) -> Iterator[Row]:
         yield Row(work, took * 1000, "ms", against, base * 1000, at_most=3)
         whole = timed(_shown(long_one, "/sessions/long", "Page 1 of", If_None_Match='""'))
         yield Row("The rest of it, read once meanwhile", whole * 1000, "ms", "the first screen", took * 1000)
-        base, took = medians(small, _shown(long_one, "/sessions/long?page=400", "Page 400 of"), times=15)
+        base, took = medians(small, _shown(long_one, f"/sessions/long?page={_PAGE}", f"Page {_PAGE} of"), times=15)
         yield Row("Any page of it from then on", took * 1000, "ms", against, base * 1000, at_most=3)
+        with (folder / "long/records/long.jsonl").open("ab") as record:
+            record.write(last_line)
+        grown = timed(_shown(long_one, "/sessions/long?page=last", ">Finished<", If_None_Match='""'))
+        yield Row("Its end, once the record has grown by a line", grown * 1000, "ms", "none", took * 1000)

@@ -125,6 +125,8 @@ def test_a_crowd_of_observations_inside_pushes_none_outside_off_the_page(browser
 def test_the_page_of_an_unobserved_session_says_so_first(browser, report, folder):
     record = Forger(policy=OBSERVED_POLICY, labels={names.UNOBSERVED: True}).work().save(folder / "records")
     assert "not observed" in browser.open(report(record)).inner_text("h1")
+    Forger("s2").work().save(record.parent)
+    assert "2 records are intact but 1 record is not observed" in report(record.parent).read_text()
 
 
 @in_browser
