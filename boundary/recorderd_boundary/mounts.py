@@ -39,9 +39,13 @@ def original(path: bytes, mount: Mount, first: list[Mount]) -> bytes | None:
     """The name that `path`, on `mount`, has among the `first` mounts. None for a file that the run alone can see."""
     rest = below(mount.point, path) or b""
     in_file_system = mount.root.rstrip(b"/") + rest
-    for other in sorted(first, key=lambda other: len(other.root)):
-        if other.device == mount.device and (rest_there := below(other.root, in_file_system)) is not None:
-            return other.point.rstrip(b"/") + rest_there or b"/"
+    known = [
+        other.point.rstrip(b"/") + rest_there or b"/"
+        for other in sorted(first, key=lambda other: len(other.root))
+        if other.device == mount.device and (rest_there := below(other.root, in_file_system)) is not None
+    ]
+    if known:  # Where /home is itself a bind mount there are two, and a sandbox has the user's one under a new root.
+        return next((name for name in known if path.endswith(name)), known[0])
     if mount.kind in _USUAL_PLACE:
         return _USUAL_PLACE[mount.kind] + in_file_system
     return None if mount.kind in _PRIVATE else path

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from recorderd_boundary import syscalls
+from recorderd_boundary import mounts, syscalls
 from tests.support import need
 from tests.support.observed import PYTHON
 
@@ -116,6 +116,12 @@ def test_a_mount_or_a_root_of_a_tools_own_hides_no_file(unprivileged, script):
         assert unprivileged.unseen() == {("unreadable", None)}
     else:
         assert (READ in unprivileged.files(), unprivileged.unseen()) == (True, set())
+
+
+@pytest.mark.parametrize(("point", "name"), [(b"/newroot/home", b"/home/dev/a"), (b"/m", b"/data/home/dev/a")])
+def test_a_home_that_is_a_bind_mount_keeps_its_name_in_a_tools_sandbox(point, name):
+    first = [mounts.Mount(1, b"8:1", b"/", b"/", b"ext4"), mounts.Mount(2, b"8:1", b"/data/home", b"/home", b"ext4")]
+    assert mounts.original(point + b"/dev/a", mounts.Mount(3, b"8:1", b"/data/home", point, b"ext4"), first) == name
 
 
 def test_an_overlay_names_the_folders_that_it_shows(unprivileged):
