@@ -160,6 +160,8 @@ def _as_the_user_said(options: dict[str, str]) -> Mapping[str, str]:
 
     via = options["via"]
     found = user_environment.find(managed=via == "managed")
+    if found is None and options.get("runtime") == "gemini":  # it exits without waiting for its last SessionEnd hook
+        found = user_environment.of_run(options.get("data_dir"))
     if found is not None and via in ("user", "project"):  # what is said for one session wins over what was installed
         if found.get("HIVE_RECORDER_SOCKET", "") not in ("", options.get("socket")):
             options.pop("hook_dir", None)  # its spool is for another recorder

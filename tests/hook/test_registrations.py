@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recorderd_format.lines import now_ms
-from recorderd_hook import runtimes
-from recorderd_hook.settings import HookSettings
+from recorderd_hook import runtimes, user_environment
+from recorderd_hook.settings import HookSettings, parse_arguments
 from tests.journal.support import payloads, types
 from tests.support import PAYLOADS, recorderd
 from tests.support.daemon import Daemon, lines_of, verdict
@@ -106,3 +106,16 @@ def test_the_copy_of_a_sessions_end_starts_no_successor_after_the_keys_have_chan
     daemon.send("SessionStart")
     assert recorderd("keys", "rotate", env={"HIVE_RECORDER_DIR": daemon.data}).returncode == 0
     assert len({daemon.send("SessionEnd", via=via) for via in "ab"}) == len(daemon.all_records()) == 1
+
+
+@pytest.mark.parametrize(("place", "is_heeded"), [("data/runs/a", True), ("data/runs/../../project", False)])
+def test_a_hook_that_outlives_gemini_cli_reports_to_its_run_and_to_no_socket_of_a_projects(
+    folder, monkeypatch, place, is_heeded
+):
+    (folder / place).mkdir(parents=True)
+    (folder / place / "fingerprint.key").touch()
+    monkeypatch.setenv("HIVE_RECORDER_SOCKET", socket := f"{folder}/{place}/recorderd.sock")
+    monkeypatch.setattr(user_environment, "find", lambda **_: None)
+    installed = ["--runtime=gemini", "--via=user", "--socket=", f"--dir={folder}/data"]
+    settings, _, _ = parse_arguments(installed, as_hook=True)
+    assert settings.socket == (socket if is_heeded else f"{folder}/data/recorderd.sock")
