@@ -29,6 +29,7 @@ from recorderd_journal.replay.normalizing import Normalizer
 from recorderd_journal.replay.recording import Recording
 from recorderd_journal.rules import Redaction, read_rules
 from recorderd_journal.shared_file import stored_secrets
+from recorderd_journal.snapshots.repository import commits_made
 
 
 class Options(NamedTuple):
@@ -70,7 +71,10 @@ def replay(
     environment = {name: to_copy(value) for name, value in pinning.environment_for(goes_live).items()}
     environment["PWD"], command = os.getcwd(), list(map(to_copy, command))
     routing = pinning.routing_for(command, environment, recording.runtime, goes_live)
-    matcher = Matcher(recording.calls, Normalizer(redactor, recording.times, to_copy, options.ignored), options.until)
+    normalizer = Normalizer(
+        redactor, recording.times, to_copy, options.ignored, lambda: (recording.commits, commits_made(f"{shown}/.git"))
+    )
+    matcher = Matcher(recording.calls, normalizer, options.until)
     return asyncio.run(_serve(Replay(matcher, goes_live=goes_live), routing, command, environment, scratch, options))
 
 

@@ -58,8 +58,6 @@ def make_workspace(
     copy = ProjectCopy(first, [project, *project.parents][min(depth, len(project.parents))], own)
     copy.write(top := keep or scratch / "copy" / copy.project.name)
     notes += copy.warnings
-    if lacking := [f"{name} ({why})" for name, why in copy.left_out.items() if why != OWN]:
-        notes.append(f"left out of the copy (see --with): {some(lacking, len(lacking))}")
     folder = top / copy.within
     taken = [*(changed if choices.changed else ()), *(_within(project, path, folder) for path in choices.paths)]
     if taken:
@@ -67,6 +65,9 @@ def make_workspace(
             for path in taken:
                 _take(project, folder, path)
         notes.append(f"taken as they are now: {some(list(map(str, taken)), len(taken))}")
+    absent = {name: why for name, why in copy.left_out.items() if why != OWN and not os.path.lexists(top / name)}
+    if lacking := [f"{name} ({why})" for name, why in absent.items()]:
+        notes.append(f"left out of the copy (see --with): {some(lacking, len(lacking))}")
     if left := [str(path) for path in changed if not choices.changed and not any(map(path.is_relative_to, taken))]:
         notes.append(f"changed since the run, but replayed as they were (see --changed): {some(left, len(left))}")
     start, base = (Path(os.path.realpath(recording.cwd)), root) if recording.cwd else (Path.cwd(), project)

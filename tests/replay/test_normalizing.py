@@ -69,3 +69,15 @@ def test_an_answer_gets_the_id_that_this_run_made_up():
     assert (
         normalizer.for_now('{"to": "a0123456789", "n": "a01234567890"}') == '{"to": "afedcba9876", "n": "a01234567890"}'
     )
+
+
+def test_a_commit_that_the_session_made_may_have_another_id_and_an_answer_gets_that():
+    old, new = "1a2b3c4d" * 5, "9f8e7d6c" * 5
+    normalizer = Normalizer(Redactor(Redaction()), [], commits=lambda: ([old], [new]))
+    normalizer.prepared(ContextState())
+    assert (
+        normalizer.text(f"{old} {old[:7]} 5555555")
+        == normalizer.text(f"{new} {new[:7]} 5555555")
+        == "<id> <id> 5555555"
+    )
+    assert normalizer.for_now(f"git show {old[:9]} 5555555") == f"git show {new[:9]} 5555555"

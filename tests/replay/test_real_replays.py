@@ -46,7 +46,7 @@ def test_a_claude_code_session_is_a_regression_test(machine):
             [("Write", {"file_path": f"{PROJECT}/app.py", "content": "print('héllo')\n"})],
             ["<thinking>Add them.", bash(f"sh add.sh; cat deps/library.txt; date; {look}")],
             helpers,
-            [bash(f"{COMMIT} Second && git log --oneline")],
+            [bash(f"{COMMIT} Second -q && git log --oneline && git rev-parse HEAD")],
             "All done",
         ],
     }

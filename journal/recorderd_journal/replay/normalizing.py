@@ -60,12 +60,16 @@ _LISTED = re.compile(
     r"^([-dl][-rwxsStT]{9})[.+]? +\d+ (\S+) +(\S+) +(\S+) \w{3} [ \d]\d (?:\d\d:\d\d| \d{4}) ", re.MULTILINE
 )
 _BLOCKS = re.compile(r"^total [\d.,]+[KMGT]?(?=\n[-dl][-rwxsStT]{9})", re.MULTILINE)
+_COMMIT = re.compile(r"\b[0-9a-f]{7,64}\b")
 _WORD = re.compile(rf"{_UUID}|\w{{4,}}")
 _VARYING_RULES = [(re.compile(rule, re.MULTILINE), mark) for mark, rules in _VARYING.items() for rule in rules]
 
 
 class Normalizer:
-    """Treats the recorded request and the new one alike. `to_copy` rewrites the original's paths."""
+    """Treats the recorded request and the new one alike. `to_copy` rewrites the original's paths.
+
+    `commits` gives those that the recorded run made, and those that the replay has made so far.
+    """
 
     def __init__(
         self,
@@ -73,9 +77,11 @@ class Normalizer:
         recorded: Iterable[datetime],
         to_copy: Callable[[str], str] = str,
         ignored: Sequence[re.Pattern[str]] = (),
+        commits: Callable[[], tuple[Sequence[str], Sequence[str]]] = lambda: ((), ()),
     ) -> None:
         self._redactor, self._ignored = redactor, ignored
-        self._to_copy = to_copy
+        self._to_copy, self._commits = to_copy, commits
+        self._made: dict[str, str] = {}  # each commit of either run, and its id now
         shifts = (timedelta(hours=-_HOURS_BEHIND), timedelta(), timedelta(hours=_HOURS_AHEAD))
         self._days = frozenset((moment + shift).date() for moment in recorded for shift in shifts)
         self._ids: set[str] = set()
@@ -86,6 +92,8 @@ class Normalizer:
     def prepared(self, request: ContextState) -> tuple[ContextState, list[str]]:
         """The request as a journal would keep it, and the made-up ids in it."""
         ids: list[str] = []
+        then, now = (list(dict.fromkeys(made)) for made in self._commits())
+        self._made |= {commit: commit for commit in (*then, *now)} | dict(zip(then, now, strict=False))
 
         def part(kind: str, name: str, value: Any) -> Any:
             if (key := encode([name, value])) not in self._parts:
@@ -114,6 +122,8 @@ class Normalizer:
             today = {date.today(), datetime.now(UTC).date()}
             self._days |= today
             text = _dates(self._days).sub("<date>", text)
+            if self._made:
+                text = _COMMIT.sub(lambda word: "<id>" if self._commit_now(word[0]) else word[0], text)
             if self._ids:
                 text = _WORD.sub(lambda word: "<id>" if word[0] in self._ids else word[0], text)
             self._texts[given] = text
@@ -128,7 +138,13 @@ class Normalizer:
         """A recorded answer's text, with the paths and ids of this replay."""
         if self._now_named:
             answer = _WORD.sub(lambda word: self._now_named.get(word[0], word[0]), answer)
+        if self._made:
+            answer = _COMMIT.sub(lambda word: self._commit_now(word[0]) or word[0], answer)
         return self._to_copy(answer)
+
+    def _commit_now(self, start: str) -> str:
+        """For the start of a commit that either run made, as much of its id in the replay."""
+        return next((new[: len(start)] for old, new in self._made.items() if old.startswith(start)), "")
 
 
 def _listed(found: re.Match[str]) -> str:

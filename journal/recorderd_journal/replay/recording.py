@@ -12,6 +12,7 @@ from recorderd_journal.folder import StrPath
 from recorderd_journal.providers.apis import CODECS
 from recorderd_journal.providers.calls import Json
 from recorderd_journal.reader import JournalReader
+from recorderd_journal.snapshots.events import SNAPSHOT
 
 CANCELLED = "CancelledError"
 _PASSING = (408, 409, 429)  # with the 5xx, the statuses on which clients try again
@@ -50,6 +51,7 @@ class Recording(msgspec.Struct):
     cwd: str = ""  # where a hook saw the session start
     calls: list[RecordedCall] = []
     times: list[datetime] = []  # of its calls
+    commits: list[str] = []  # that its tools made
 
 
 def read_recording(journal: StrPath) -> Recording:
@@ -75,6 +77,8 @@ def read_recording(journal: StrPath) -> Recording:
                     f"{found.run_id} is a fork, and no command starts in the middle of a conversation. "
                     f"Replay its parent, {lineage.get('parent_run_id')}, or fork that again"
                 )
+        elif event.type == SNAPSHOT:
+            found.commits += map(str, _typed(payload, "commits", list, []))
         elif event.type == GAP and "model_calls" in payload:
             raise BadData(f"{journal} lacks a model call at seq {event.seq}: {payload.get('reason')}")
         found.cwd = found.cwd or _typed(payload, "cwd", str, "")

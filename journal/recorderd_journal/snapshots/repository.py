@@ -48,8 +48,17 @@ class Repository:
 
     def reflog(self) -> list[tuple[str, str]]:
         """HEAD's latest moves: a mark for each, and the commit if the move made one, as a checkout or pull does not."""
-        lines = _tail(f"{self.git_dir}/logs/HEAD", _REFLOG_BYTES).split(b"\n")[:-1] if self.git_dir else []
+        lines = _reflog_lines(self.git_dir) if self.git_dir else []
         return [(sha256(line).hexdigest()[:16], _commit_made(line)) for line in lines]
+
+
+def commits_made(git_dir: str) -> list[str]:
+    """The latest that were made there, oldest first."""
+    return list(filter(None, map(_commit_made, _reflog_lines(git_dir))))
+
+
+def _reflog_lines(git_dir: str) -> list[bytes]:
+    return _tail(f"{git_dir}/logs/HEAD", _REFLOG_BYTES).split(b"\n")[:-1]
 
 
 def _commit_made(line: bytes) -> str:
