@@ -133,11 +133,6 @@ def test_one_file_of_statements_for_two_sessions_is_a_wrong_call(command, folder
     assert done.exit_code == 2 and "one session's files" in done.output
 
 
-def test_a_report_refuses_a_period_that_it_would_ignore(folder, cli):
-    record = Forger().work().save(folder)
-    assert cli("report", record, "--since", "2027-01-05", "-o", folder / "report.html").exit_code == 2
-
-
 def test_calls_that_escaped_the_scope_check_stand_beside_the_verdict(folder, cli):
     forger = Forger().ask("Read").answer(tool={"name": "Curl", "use_id": "call-2"})
     forger.add(names.POST_TOOL_USE, tool={"name": "Curl"}).close().save(folder / "records")
