@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 OLDEST ?= $(VENV)-oldest
+# One more than the cores, since many tests wait for a clock.
+PYTEST := -m pytest --numprocesses $(shell expr `nproc` + 1) --dist worksteal
 CORE_TESTS := tests/format/test_scope.py tests/net/test_http_server.py tests/datadir tests/adapters tests/journal/providers tests/tsa/test_token.py \
 	tests/audit/verify/test_gates.py tests/audit/verify/test_odd_lines.py tests/daemon/ingest/test_pipeline.py \
 	tests/witness/test_server.py tests/test_commands.py -k 'not hiveloom'
@@ -16,11 +18,11 @@ demo: $(VENV)/.product
 	$(BIN)/recorderd demo
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
 
 # The core tests, with each library at the lower bound that pyproject.toml states.
 test-oldest: $(OLDEST)/.test
-	$(OLDEST)/bin/python -m pytest --numprocesses auto --dist worksteal $(CORE_TESTS) $(ARGS)
+	$(OLDEST)/bin/python $(PYTEST) $(CORE_TESTS) $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

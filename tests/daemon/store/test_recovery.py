@@ -134,6 +134,7 @@ def test_a_full_disk_loses_no_acknowledged_line_and_fails_the_health_check(proce
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.timeout(600)
 def test_200_kills_under_16_parallel_hooks_leave_each_event_in_its_record_exactly_once(processes, folder):
     daemon = Daemon(processes, folder, policy={"tools": ["*"]})
     chance, done = random.Random(4), threading.Event()
