@@ -70,13 +70,12 @@ _RUNTIMES = {
         "generativelanguage.googleapis.com cloudcode-pa.googleapis.com oauth2.googleapis.com play.googleapis.com",
     ),
 }
-# Claude Code reports to Datadog, and each runtime fetches news, plugins or its latest version as it starts.
+# Claude Code reports to Datadog, and it and Codex CLI fetch news, plugins or their latest version as they start.
 # These hosts take anyone's data, so their use stays on record.
 _SHARED_HOSTS = {
     "claude": "http-intake.logs.us5.datadoghq.com browser-intake-us5-datadoghq.com"
     " github.com raw.githubusercontent.com",
     "codex": "github.com api.github.com raw.githubusercontent.com",
-    "gemini": "registry.npmjs.org",
 }
 _BASE_URLS = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
 
@@ -114,7 +113,7 @@ def section(data: DataFolder) -> dict[str, list[str]]:
 
 def shared_hosts() -> set[str]:
     """For the policy's own `hosts`."""
-    return {host for name in _runtimes() for host in _SHARED_HOSTS[name].split()}
+    return {host for name in _runtimes() for host in _SHARED_HOSTS.get(name, "").split()}
 
 
 def url_handler() -> set[str]:

@@ -52,7 +52,8 @@ def headline(totals: Totals) -> str:
 def figures(totals: Totals, demands: Demands) -> Iterator[str]:
     counts, least = totals.counts, sentences.at_least(totals.counts["lost_events"])
     what = "calls or observations" if counts["boundary_records"] else "calls"
-    yield f"{totals.intact:,} intact, {least}{totals.with_outside:,} of them with {what} outside the admission"
+    intact = "intact, taken one by one" if totals.forks else "intact"
+    yield f"{totals.intact:,} {intact}, {least}{totals.with_outside:,} of them with {what} outside the admission"
     if boundaries := counts["boundary_records"]:
         seen = f"{counted(counts['observations'], 'observation')}, {counts['observations_outside']:,} outside"
         yield f"{counted(boundaries, 'boundary record')}: {seen}"
