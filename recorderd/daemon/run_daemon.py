@@ -69,7 +69,8 @@ async def run_daemon(
                 serving = [await _serve(boundary, sensor, surroundings) for sensor in (observer, gateway) if sensor]
             await _close_abandoned(daemon, config)
             daemon.listen(listener, tenant)
-            await command_ended(supervisor)
+            if not await command_ended(supervisor) and observer and serving:
+                await asyncio.wait(serving[:1])  # nobody else has waited for the observer's last batch
             if boundary:
                 await boundary.finish()
                 await asyncio.gather(*serving)
@@ -147,8 +148,8 @@ async def _close_abandoned(daemon: Daemon, config: Config) -> None:
                     shutil.rmtree(scratch)
 
 
-async def command_ended(supervisor: socket.socket) -> None:
-    """The supervisor sends the command's process id, and hangs up when it has seen it exit, or has died."""
+async def command_ended(supervisor: socket.socket) -> bool:
+    """The supervisor sends the command's process id, and hangs up when it has seen it exit (true), or has died."""
     supervisor.setblocking(False)
     received = b""
     with suppress(ConnectionError):
@@ -157,6 +158,7 @@ async def command_ended(supervisor: socket.socket) -> None:
     process_id, ended = received.partition(b"\n")[::2]
     while process_id and not ended and _alive(int(process_id)):
         await asyncio.sleep(0.1)
+    return bool(ended)
 
 
 def _alive(process_id: int) -> bool:

@@ -81,6 +81,7 @@ def test_long_work_has_a_bar_on_a_terminal_and_none_in_a_pipe(daemon, folder):
         f"archive {daemon.data} --to {folder}/archive": "Archiving",
         f"export {daemon.data} -o {folder}/out": "Copying",
         f"verify {long.save(folder)}": "Checking lines",
+        f"verify {daemon.records}": "Checking",
         "journal reindex": "Indexing journals",
     }
     for command, title in work.items():

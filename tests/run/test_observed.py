@@ -326,7 +326,8 @@ def test_the_command_is_observed_to_its_end_though_run_is_killed(processes, secr
     running, _ = started(processes, f"cat {secret}")
     running.kill()
     assert running.communicate("\n")[0] == "s3cret\n"
-    wait_for(lambda: boundary_lines()[-1]["event"] == "Seal" and str(secret) in outside())
+    wait_for(lambda: boundary_lines()[-1]["event"] == "Seal")
+    assert outside() == {str(secret)}  # and no gap
 
 
 def test_a_policy_can_accept_ssh_agent_which_cannot_be_read(folder, project, public_bin):

@@ -2,8 +2,6 @@
 
 import json
 import os
-import pty
-import subprocess
 
 import pytest
 
@@ -81,23 +79,11 @@ def test_a_shell_pattern_may_name_the_companions_too(records, cli):
     assert len(cli("verify", *sorted(records.iterdir()), "--json").stdout.splitlines()) == 3
 
 
-def test_a_large_folder_is_checked_in_order_with_a_progress_bar_on_a_terminal(folder):
+def test_a_large_folder_is_checked_in_order(folder):
     for number in range(200):
         Forger(f"s{number:03}").work().save(folder)
     tamper(folder / "s150.jsonl")
-    screen, terminal = pty.openpty()
-    done = run(
-        RECORDERD,
-        "verify",
-        folder,
-        "--json",
-        env={"TERM": "xterm"},
-        capture_output=False,
-        stdout=subprocess.PIPE,
-        stderr=terminal,
-    )
-    assert b"Checking" in os.read(screen, 65536)
-    os.close(screen), os.close(terminal)
+    done = run(RECORDERD, "verify", folder, "--json")
     *verdicts, _ = map(json.loads, done.stdout.splitlines())
     assert [verdict["ok"] for verdict in verdicts] == [number != 150 for number in range(200)]
 
