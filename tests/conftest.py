@@ -28,6 +28,11 @@ def pytest_configure(config):
             signal.signal(number, lambda *_: None)
 
 
+def pytest_collection_modifyitems(items):
+    """A test that needs a longer timeout starts first, or the other cores would wait for it at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("interop") and not SHARED.is_dir():
         pytest.skip("needs ../shared, with the files of other implementations")
