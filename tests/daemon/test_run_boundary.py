@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -62,6 +63,8 @@ class Run:
 
     def end(self):
         with self._observer:
+            with suppress(ConnectionError):  # the daemon may have been killed
+                self._supervisor.sendall(b"1\nended")
             self._supervisor.close()
             return self.process.communicate(timeout=60)[0]
 

@@ -87,6 +87,8 @@ async def test_restarts_of_either_lose_no_call_and_a_kill_is_a_gap(daemon, contr
     assert (await waiting).body == STREAM
     daemon.restart()
     assert (await ask(kept)).body == STREAM
+    # A close before the gateway has found the daemon again leaves a gap in place of the last call.
+    wait_for(lambda: sum(line["event"] == names.MODEL_CALL for f in daemon.all_records() for line in lines_of(f)) == 3)
     assert calls_and_gaps(control.close("kept")) == (3, 0)
 
     clean = opened(control, "clean")

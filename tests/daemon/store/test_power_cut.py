@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,8 +49,10 @@ def test_every_acknowledged_line_outlives_a_power_cut(processes, folder):
             del acknowledged[in_time:]
             daemon.kill()
             run("umount", disk, check=True)
+            # A copy, since another test's mount namespace may keep the stopped file system alive.
+            image = shutil.copy(image, folder / f"image{cut}")
             run("mount", "-o", "loop", image, disk, check=True)
-            assert "lost" not in run("cat", disk / f"unsynced{cut}").stdout  # it is gone, blank or unreadable
+            assert not (disk / f"unsynced{cut}").exists() or not (disk / f"unsynced{cut}").read_text().strip("\0")
             daemon.start()
 
         records = {path.stem: daemon.lines(path.stem) for path in daemon.all_records()}
