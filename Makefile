@@ -51,9 +51,11 @@ $(VENV)/.lint: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[test,lint]'
 	touch $@
 
+# The fleet's extras are left out: constraints.txt pins them at their lower bounds, so `make test` covers those.
 $(OLDEST)/.test: pyproject.toml constraints-oldest.txt
 	$(PYTHON) -m venv --clear $(OLDEST)
-	sed -n '/^dependencies/,/^test = /p' pyproject.toml | grep -oE '[A-Za-z0-9_.-]+>=[0-9.]+' | tr '>' = > $(OLDEST)/bounds.txt
+	sed -n '/^dependencies/,/^test = /p' pyproject.toml | grep -oE '[A-Za-z0-9_.-]+>=[0-9.]+' | tr '>' = \
+		| grep -vE '^(obstore|pyarrow|opentelemetry|distributed)' > $(OLDEST)/bounds.txt
 	$(OLDEST)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
 		--requirement $(OLDEST)/bounds.txt --constraint constraints-oldest.txt --editable . \
 		hypothesis langchain langchain-openai pytest-asyncio pytest-timeout pytest-xdist
