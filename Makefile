@@ -12,13 +12,17 @@ CORE_TESTS := tests/format/test_scope.py tests/net/test_http_server.py tests/dat
 # Nothing here may reach a public timestamp authority.
 export HIVE_TSA_URL := off
 
-.PHONY: demo test test-oldest lint bench clean
+.PHONY: demo test test-deployed test-oldest lint bench clean
 
 demo: $(VENV)/.product
 	$(BIN)/recorderd demo
 
 test: $(VENV)/.test
 	$(BIN)/python $(PYTEST) $(ARGS)
+
+# Images, pods, a booted systemd and each way to install. Slow, and needs root: .ci/deployed installs the rest.
+test-deployed: $(VENV)/.test
+	$(BIN)/python -m pytest tests/deployed $(ARGS)
 
 # The core tests, with each library at the lower bound that pyproject.toml states.
 test-oldest: $(OLDEST)/.test
