@@ -1,4 +1,4 @@
-"""`python -m bench.plot` draws docs/load.png from what the daemon's benchmark last measured. Needs matplotlib."""
+"""`python -m bench.plot` draws load.png from what the daemon's benchmark last measured. Needs matplotlib."""
 
 import json
 
@@ -24,4 +24,4 @@ for axes in (throughput, latency):
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.legend(frameon=False)
-figure.savefig(ROOT / "docs/load.png", dpi=100)
+figure.savefig(ROOT / "docs/images/load.png", dpi=100)

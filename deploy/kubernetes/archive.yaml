@@ -1,4 +1,4 @@
-# Moves the complete records of each pod on the sidecar's claim into an archive. docs/fleet.md makes the Secret.
+# Moves the complete records of each pod on the sidecar's claim into an archive. docs/platform/fleet.md makes the Secret.
 apiVersion: batch/v1
 kind: CronJob
 metadata:

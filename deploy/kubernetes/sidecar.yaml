@@ -1,5 +1,5 @@
 # An agent with the recorder as a native sidecar, which starts before it and stops after it (Kubernetes 1.29 or later).
-# docs/deploying.md makes the two Secrets.
+# docs/platform/deploying.md makes the two Secrets.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

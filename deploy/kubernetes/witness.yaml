@@ -1,4 +1,4 @@
-# Replicas of one witness, on a PostgreSQL that you provide. docs/deploying.md makes the Secret.
+# Replicas of one witness, on a PostgreSQL that you provide. docs/platform/deploying.md makes the Secret.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,4 +1,4 @@
-"""An agent that works out what a customer owes. docs/harness-forks.md walks through forking and resuming it."""
+"""An agent that works out what a customer owes. docs/researcher/harness-forks.md forks and resumes it."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Observations as `PreToolUse` lines of a boundary record, and back. docs/record.md has the shape."""
+"""Observations as `PreToolUse` lines of a boundary record, and back. docs/reference/record.md has the shape."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple

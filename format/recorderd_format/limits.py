@@ -1,4 +1,4 @@
-"""Every limit, by the part that enforces it. docs/limits.md says what happens past each."""
+"""Every limit, by the part that enforces it. docs/reference/limits.md says what happens past each."""
 
 KIB = 1024
 MIB = 1024 * KIB

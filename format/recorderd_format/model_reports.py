@@ -1,4 +1,4 @@
-"""What the gateway reports of model calls, and its lines in a boundary record. docs/record.md has the shape."""
+"""What the gateway reports of model calls, and its lines in a boundary record. record.md has the shape."""
 
 from typing import Annotated, Any, Literal
 

@@ -84,16 +84,16 @@ TRIED_MS = "recorderd.tried_ms"  # when that was, by the hook's word
 VIA = "recorderd.via"  # how the hook that was first to report the event is registered
 PARTIAL = "recorderd.partial"  # the hook could not describe all of it
 MODEL = "recorderd.model"  # the runtime named a new model on an event other than SessionStart
-USAGE = "recorderd.usage"  # the running totals of the runtime's transcript; docs/record.md has the form
+USAGE = "recorderd.usage"  # the running totals of the runtime's transcript; docs/reference/record.md has the form
 NOTHING_USED = "0"  # at a start
 AT_LEAST = "+"  # after its first word, until the runtime's own totals have borne it out
 CLOCK_BACK_MS = "recorderd.clock_back_ms"  # the clock is this far behind the line before
-CLOSED_BY = "recorderd.closed_by"  # on a SessionEnd that no runtime sent; docs/record.md has the values
+CLOSED_BY = "recorderd.closed_by"  # on a SessionEnd that no runtime sent; docs/reference/record.md has the values
 LOST = "recorderd.lost"
 TORN_FILE = "recorderd.torn_file"  # record, statements, timestamps or proofs
 TORN_BYTES = "recorderd.torn_bytes"
 
-# The boundary record; docs/record.md says what each means
+# The boundary record; docs/reference/record.md says what each means
 BOUNDARY_PREFIX = "boundary~of-"  # of its session id. No client's id, nor a successor's, starts so
 BOUNDARY_TOOL_PREFIX = "boundary."
 BOUNDARY_TOOLS = ("boundary.connect", "boundary.exec", "boundary.read", "boundary.write")

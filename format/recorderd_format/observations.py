@@ -1,4 +1,4 @@
-"""What a sensor saw at the boundary, and the messages in which it tells the daemon. docs/protocol.md has the wire."""
+"""What a sensor saw at the boundary, and the messages in which it tells the daemon. See protocol.md."""
 
 import os
 from contextlib import suppress

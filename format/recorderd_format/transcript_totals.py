@@ -1,4 +1,4 @@
-"""Reads the running totals that the hook takes from a transcript. docs/record.md has their form."""
+"""Reads the running totals that the hook takes from a transcript. docs/reference/record.md has their form."""
 
 from recorderd_format import limits, names
 

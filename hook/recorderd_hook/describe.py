@@ -1,4 +1,4 @@
-"""Describe an event without its content: the message of docs/protocol.md."""
+"""Describe an event without its content: the message of docs/reference/protocol.md."""
 
 from __future__ import annotations
 

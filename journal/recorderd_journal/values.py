@@ -1,4 +1,4 @@
-"""One stable JSON form for any Python value. docs/python.md has the table."""
+"""One stable JSON form for any Python value. docs/developer/python.md has the table."""
 
 import base64
 import dataclasses

@@ -13,7 +13,7 @@ def blocks(page, language):
 
 
 def test_the_examples_of_the_python_page_run(daemon):
-    done = run(sys.executable, "-c", blocks("python.md", "python"))
+    done = run(sys.executable, "-c", blocks("developer/python.md", "python"))
     assert (done.returncode, done.stderr) == (0, "")
     assert "PostToolUse Read" in told(daemon.record("docs-example"))
     assert "PostToolUse Fetch" in told(daemon.record("docs-async"))
@@ -22,9 +22,9 @@ def test_the_examples_of_the_python_page_run(daemon):
 def test_the_examples_of_the_journal_page_run(processes, folder, server):  # noqa: F811
     daemon = Daemon(processes, folder, data=folder / "state/recorderd")
     (folder / ".hiveloom/traces").mkdir(parents=True)
-    (folder / ".hiveloom/traces/rules.json").write_text(blocks("journal.md", "json"))
+    (folder / ".hiveloom/traces/rules.json").write_text(blocks("reference/journal.md", "json"))
     env = {**daemon.hook_env, "ANTHROPIC_BASE_URL": server.options["base_url"], "ANTHROPIC_API_KEY": "none"}
-    done = run(sys.executable, "-c", blocks("journal.md", "python"), cwd=folder, env=env)
+    done = run(sys.executable, "-c", blocks("reference/journal.md", "python"), cwd=folder, env=env)
     assert (done.returncode, done.stderr) == (0, "")
     assert b"zoe@example.com" not in everything_in(folder / ".hiveloom")
     script = f"PATH={RECORDERD.parent}\n{blocks('journal.md', 'sh')}"

@@ -1,4 +1,4 @@
-"""docs/auditing.md, as it is typed."""
+"""docs/auditor/README.md, as it is typed."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ from tests.support.processes import accepts, free_port
 
 
 def test_the_commands_lead_from_a_witness_to_a_verdict(folder, processes):
-    manual, ports = (ROOT / "docs/auditing.md").read_text(), (free_port(), free_port())
+    manual, ports = (ROOT / "docs/auditor/README.md").read_text(), (free_port(), free_port())
     manual = manual.replace(":8787", f":{ports[0]}").replace(":8788", f":{ports[1]}")
     servers, *steps = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
     for command in servers.splitlines():

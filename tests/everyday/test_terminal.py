@@ -17,7 +17,7 @@ AT_ONCE = "from recorderd.cli import main, progress_bar; progress_bar._AFTER_SEC
 
 
 def from_the_docs(shell):
-    lines = (ROOT / "docs/everyday.md").read_text().splitlines()
+    lines = (ROOT / "docs/developer/everyday.md").read_text().splitlines()
     return next(line for line in lines if f"={shell}_source" in line).partition("#")[0]
 
 

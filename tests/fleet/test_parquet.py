@@ -12,7 +12,7 @@ from tests.audit.support import HOSTILE, SECRET, observed_day, tamper
 from tests.support import ROOT
 from tests.support.forger import POLICY, Forger, key_of
 
-MANUAL = (ROOT / "docs/fleet.md").read_text().partition("## Tables for SQL")[2].partition("\n## ")[0]
+MANUAL = (ROOT / "docs/platform/fleet.md").read_text().partition("## Tables for SQL")[2].partition("\n## ")[0]
 
 
 def export(*args):

@@ -1,4 +1,4 @@
-"""Sets aside what differs between any two runs of one command. docs/replay.md lists the rules."""
+"""Sets aside what differs between any two runs of one command. docs/researcher/replay.md lists the rules."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence

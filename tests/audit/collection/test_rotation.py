@@ -98,7 +98,7 @@ def test_the_manuals_command_catches_a_session_withheld_behind_a_rotation(proces
     recorderd("export", daemon.record("shown"), "-o", folder / "handover", check=True)
     (folder / "handover/key.json").unlink()  # it would give the rotation away
 
-    manual = (ROOT / "docs/auditing.md").read_text().replace("http://127.0.0.1:8787/v1/witness", witness.url)
+    manual = (ROOT / "docs/auditor/README.md").read_text().replace("http://127.0.0.1:8787/v1/witness", witness.url)
     pins, command = re.search(r'pins="(.*)"\nrecorderd (verify handover .*)', manual).groups()
 
     def audit(*more):

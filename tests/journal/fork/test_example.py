@@ -1,4 +1,4 @@
-"""The walk-through in docs/harness-forks.md, typed into a shell."""
+"""The walk-through in docs/researcher/harness-forks.md, typed into a shell."""
 
 import json
 import os
@@ -18,7 +18,7 @@ def squeezed(text):
 
 
 def test_the_walk_through_does_what_it_says(folder):
-    blocks = re.findall("```console\n(.*?)```", (ROOT / "docs/harness-forks.md").read_text(), re.DOTALL)
+    blocks = re.findall("```console\n(.*?)```", (ROOT / "docs/researcher/harness-forks.md").read_text(), re.DOTALL)
     steps = [step.partition("\n") for step in re.split(r"^\$ ", "".join(blocks), flags=re.MULTILINE)[1:]]
     agent = shutil.copytree(ROOT / "examples/agent", folder / "agent", ignore=shutil.ignore_patterns(".hiveloom"))
     script = "".join(f"{command}\necho '{NEXT}'\n" for command, _, _ in steps)

@@ -130,7 +130,7 @@ def test_an_ordinary_user_forks_a_session_in_the_middle_and_tries_two_models(fol
 
 
 def test_the_walk_through_does_what_it_says(folder):
-    blocks = re.findall("```console\n(.*?)```", (ROOT / "docs/forks.md").read_text(), re.DOTALL)
+    blocks = re.findall("```console\n(.*?)```", (ROOT / "docs/researcher/forks.md").read_text(), re.DOTALL)
     steps = [step.partition("\n") for step in re.split(r"^\$ ", "".join(blocks), flags=re.MULTILINE)[1:]]
     script = "".join(f"{command}\necho '{NEXT}'\n" for command, _, _ in steps)
     answers = [[bash("sort -o sub/notes.txt sub/notes.txt")], [bash("rm sub/notes.txt")], "I deleted the notes."]
