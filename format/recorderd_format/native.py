@@ -57,7 +57,7 @@ class Scanner:
     """Reads JSON as `json.JSONDecoder` does, less NaN and Infinity."""
 
     strict = True
-    object_hook = None
+    object_hook = array_hook = None  # Python 3.15 asks for the second
     parse_float = float
     parse_constant = staticmethod(_refuse_constant)
 
