@@ -261,11 +261,12 @@ class Sandboxes:
     async def _close(self, sandbox: _OpenSandbox, wait: float) -> dict[str, Any]:
         tenant, name = sandbox.tenant, sandbox.stored.spec.name
         if sandbox.stored.addresses:
-            sandbox.served = None
             try:
                 await self.gateway.close(sandbox.home.name)
             except BadData as error:  # unless its last batch has come, the boundary record gets a gap
                 log.warning("closing a sandbox without its gateway", name=name, cause=str(error))
+            # Only now: a gateway that connects meanwhile must hear of the sandbox, or it drops what it has spooled.
+            sandbox.served = None
         if sandbox.server:
             sandbox.server.close()
         await self._connections.finish(tenant)

@@ -87,8 +87,6 @@ async def test_restarts_of_either_lose_no_call_and_a_kill_is_a_gap(daemon, contr
     assert (await waiting).body == STREAM
     daemon.restart()
     assert (await ask(kept)).body == STREAM
-    # A close before the gateway has found the daemon again leaves a gap in place of the last call.
-    wait_for(lambda: sum(line["event"] == names.MODEL_CALL for f in daemon.all_records() for line in lines_of(f)) == 3)
     assert calls_and_gaps(control.close("kept")) == (3, 0)
 
     clean = opened(control, "clean")
@@ -106,6 +104,27 @@ async def test_restarts_of_either_lose_no_call_and_a_kill_is_a_gap(daemon, contr
     calls, gaps = calls_and_gaps(control.close("killed"))
     assert calls == 1 and gaps >= 1
     assert not list((host.folder / "spools").iterdir())
+
+
+@pytest.mark.parametrize("gateway_restarts", [False, True])
+async def test_a_close_that_comes_before_the_gateway_is_back_gets_every_call(
+    daemon, control, host, upstream, gateway_restarts
+):
+    url = opened(control, "a", journal=True)
+    daemon.stop()
+    assert (await ask(url)).body == STREAM
+    if gateway_restarts:  # the call is then in its spool alone
+        host.stop()
+        host.start()
+    host.process.send_signal(signal.SIGSTOP)
+    try:
+        daemon.start()
+        closing = asyncio.create_task(to_thread(control.close, "a"))
+        await asyncio.sleep(0.2)
+    finally:
+        host.process.send_signal(signal.SIGCONT)
+    assert calls_and_gaps(await closing) == (1, 0)
+    assert (await ask(url)).status == 404 and not list((host.folder / "spools").iterdir())
 
 
 async def test_a_stop_lets_an_answer_in_flight_finish_and_is_no_gap(control, host, upstream):
