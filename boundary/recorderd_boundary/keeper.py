@@ -23,7 +23,7 @@ class Keeper:
     def __init__(self, listener: Listener) -> None:
         """Forks it. This process is the observer, and has no other thread yet."""
         self._takeovers = mmap.mmap(-1, _COUNT.size)
-        observer = os.pidfd_open(os.getpid())
+        observer = kernel.pidfd_open(os.getpid())
         self.process = os.fork()
         if not self.process:
             self._keep(listener, observer)

@@ -1,4 +1,4 @@
-"""The system calls that Python's library lacks. Every failure is an `OSError`."""
+"""The system calls that Python lacks, at least as conda and uv build it. Every failure is an `OSError`."""
 
 import ctypes
 import errno
@@ -10,7 +10,7 @@ PR_SET_NAME = 15
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 
-_OPENAT2, _PIDFD_GETFD = 437, 438  # the same on every architecture
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _OPENAT2, _PIDFD_GETFD = 424, 434, 437, 438  # the same on every architecture
 _RESOLVE_NO_XDEV, _RESOLVE_NO_SYMLINKS, _RESOLVE_IN_ROOT = 0x01, 0x04, 0x10
 _PROC_SUPER_MAGIC = 0x9FA0
 _PAGE = 4096  # no architecture's is smaller
@@ -43,8 +43,16 @@ def shield() -> None:
     prctl(PR_SET_DUMPABLE, 0)
 
 
+def pidfd_open(process_id: int) -> int:
+    return syscall(_PIDFD_OPEN, process_id, 0)
+
+
+def pidfd_send_signal(process: int, number: int) -> None:
+    syscall(_PIDFD_SEND_SIGNAL, process, number, 0, 0)
+
+
 def copy_descriptor(process_id: int, descriptor: int) -> int:
-    process = os.pidfd_open(process_id)
+    process = pidfd_open(process_id)
     try:
         return syscall(_PIDFD_GETFD, process, descriptor, 0)
     finally:

@@ -70,7 +70,7 @@ class ObservedProcess:
         if not self._observer:
             _observe(command, setup, channels, theirs)
         theirs.close()
-        self._observer_handle = os.pidfd_open(self._observer)
+        self._observer_handle = kernel.pidfd_open(self._observer)
         started, handles = _receive(self._control)
         if "pid" not in started:
             raise Refused(started.get("refused", "the observer stopped as it started"))
@@ -86,7 +86,7 @@ class ObservedProcess:
 
     def send_signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._handle, number)
+            kernel.pidfd_send_signal(self._handle, number)
 
     def poll(self) -> int | None:
         while _is_ready(self._control) and (message := _receive(self._control)[0]):
@@ -113,33 +113,33 @@ class ObservedProcess:
         live_on = {pid: name for pid, name in alive.items() if pid not in self._others}
         if self._keeper in alive and not live_on:  # a container's first process may never collect it
             with suppress(ProcessLookupError):
-                _is_ready(keeper := os.pidfd_open(self._keeper), _GRACE_SECONDS)
+                _is_ready(keeper := kernel.pidfd_open(self._keeper), _GRACE_SECONDS)
                 os.close(keeper)
         self.poll()
         return live_on
 
     def _kill_observer(self) -> None:
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._observer_handle, signal.SIGKILL)
+            kernel.pidfd_send_signal(self._observer_handle, signal.SIGKILL)
 
 
 def _observe(command: ObservedCommand, setup: Setup, channels: Channels, control: socket.socket) -> NoReturn:
     try:
-        supervisor = os.pidfd_open(os.getppid())
+        supervisor = kernel.pidfd_open(os.getppid())
         kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
         child, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         if not (process := os.fork()):
             child.close()
             _become(command, theirs)
         theirs.close()
-        handle = os.pidfd_open(process)
+        handle = kernel.pidfd_open(process)
         kept = [each.fileno() for each in (control, child, channels.daemon) if each]
         detach(channels.log, supervisor, handle, channels.spool, *kept)
 
         def tell(**message: object) -> None:
             with suppress(OSError):  # if the supervisor was killed, the command is still observed to its end
                 _send(control, message)
-                signal.pidfd_send_signal(supervisor, signal.SIGCHLD)
+                kernel.pidfd_send_signal(supervisor, signal.SIGCHLD)
 
         try:
             listener = _listener_of(process, child)
@@ -210,7 +210,7 @@ def _reap(command: int, tell: Callable[..., None], ended: int) -> None:
 def _kill_after(supervisor: int, command: int) -> None:
     select.select([supervisor], [], [])
     with suppress(OSError):
-        signal.pidfd_send_signal(command, signal.SIGKILL)
+        kernel.pidfd_send_signal(command, signal.SIGKILL)
 
 
 def _become(command: ObservedCommand, observer: socket.socket) -> NoReturn:

@@ -88,7 +88,7 @@ def test_every_fork_holds_the_messages_that_the_provider_received(books, folder)
             continue
         wire = theirs(f"{run_id}.wire.json")
         for point in recorderd.fork_points(journal):
-            copy = shutil.copy(journal, folder)
+            copy = shutil.copyfile(journal, folder / journal.name)
             made = recorderd.fork(copy, at=point.seq, source=folder)
             assert recorderd.resume(made.directory).messages == wire[str(point.seq)]["messages"], (run_id, point)
 
