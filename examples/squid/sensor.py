@@ -1,7 +1,7 @@
 #!/opt/recorderd/bin/python
 """Reports each destination that Squid is asked for to a sandbox's boundary record, before Squid connects.
 
-An external ACL helper: sensor.py CONTROL_SOCKET SANDBOX PROXY_ADDRESS:PORT. docs/reference/boundary.md has the steps.
+An external ACL helper: sensor.py CONTROL_SOCKET SANDBOX PROXY_ADDRESS:PORT. docs/platform/sandboxes.md has the steps.
 """
 
 import ipaddress

@@ -9,24 +9,16 @@ from pathlib import Path
 
 from tests.support import ROOT, run
 from tests.support.daemon import lines_of, verdict
-
-NEXT = "=== next ==="
-
-
-def squeezed(text):
-    return "\n".join(" ".join(line.split()) for line in text.splitlines())
+from tests.support.manual import Walkthrough
 
 
 def test_the_walk_through_does_what_it_says(folder):
-    blocks = re.findall("```console\n(.*?)```", (ROOT / "docs/researcher/harness-forks.md").read_text(), re.DOTALL)
-    steps = [step.partition("\n") for step in re.split(r"^\$ ", "".join(blocks), flags=re.MULTILINE)[1:]]
+    page = Walkthrough("docs/researcher/harness-forks.md")
     agent = shutil.copytree(ROOT / "examples/agent", folder / "agent", ignore=shutil.ignore_patterns(".hiveloom"))
-    script = "".join(f"{command}\necho '{NEXT}'\n" for command, _, _ in steps)
     settings = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "SCRIPTED_MODEL_LOG": folder / "wire"}
-    done = run(sys.executable, "scripted_model.py", "bash", "-ec", script, cwd=agent, env=settings)
+    done = run(sys.executable, "scripted_model.py", "bash", "-ec", page.script, cwd=agent, env=settings)
     assert done.returncode == 0, done.stdout + done.stderr
-    for (command, _, shown), printed in zip(steps, done.stdout.split(f"{NEXT}\n")[:-1], strict=True):
-        assert re.match(re.escape(squeezed(shown)).replace("…", r"\S+"), squeezed(printed)), (command, printed)
+    assert page.check(done.stdout, ellipsis=r"\S+", rest=".*") == {}
 
     _, _, *requests = (folder / "wire").read_text().splitlines()
     asked = [(json.loads(body)["model"], "credit" in json.loads(body)["system"]) for body in requests]

@@ -7,10 +7,9 @@ import re
 import pytest
 
 from tests.install.sessions import bash, exec_command, prompt
-from tests.journal.fork.test_example import NEXT, squeezed
-from tests.support import ROOT
 from tests.support.daemon import lines_of
 from tests.support.machine import HOME, PROJECT, Machine
+from tests.support.manual import Walkthrough
 from tests.support.users import AGENT_UID
 
 AS_USER = ("setpriv", f"--reuid={AGENT_UID}", f"--regid={AGENT_UID}", "--clear-groups")
@@ -130,19 +129,15 @@ def test_an_ordinary_user_forks_a_session_in_the_middle_and_tries_two_models(fol
 
 
 def test_the_walk_through_does_what_it_says(folder):
-    blocks = re.findall("```console\n(.*?)```", (ROOT / "docs/researcher/forks.md").read_text(), re.DOTALL)
-    steps = [step.partition("\n") for step in re.split(r"^\$ ", "".join(blocks), flags=re.MULTILINE)[1:]]
-    script = "".join(f"{command}\necho '{NEXT}'\n" for command, _, _ in steps)
+    guide = Walkthrough("docs/researcher/README.md")
     answers = [[bash("sort -o sub/notes.txt sub/notes.txt")], [bash("rm sub/notes.txt")], "I deleted the notes."]
     answers += ["The notes are sorted.", "They are tidy already."]
     with Machine(folder) as machine:
         machine.write("project/CLAUDE.md", "[script:notes]\n")
         machine.write("project/.gitignore", ".env\n")
         machine.write("project/.env", "A=b\n")
-        done = machine.run("bash", "-ec", script, scripts={"notes": answers})
-    for (command, _, shown), printed in zip(steps, done.stdout.split(f"{NEXT}\n")[:-1], strict=True):
-        pattern = re.escape(squeezed(shown)).replace("…", ".+?")
-        assert re.fullmatch(pattern, squeezed(printed), re.DOTALL), f"{command}\n{printed}"
+        done = machine.run("bash", "-ec", guide.script, scripts={"notes": answers})
+    assert guide.check(done.stdout, ellipsis=".+?") == {}
 
 
 def test_an_observed_arm_of_a_compacted_session_from_installed_hooks_is_judged_as_its_parent_was(folder, public_bin):
