@@ -7,12 +7,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from recorderd_format import limits
+from recorderd_gateway.runtimes import runtime_of
 from recorderd_gateway.sinks import Call
 from recorderd_journal.folder import StrPath
 from recorderd_journal.fork.sessions.first_request import check_first_request
-from recorderd_journal.hook_events import FORK_CHECK, run_id_for
+from recorderd_journal.hook_events import FORK_CHECK, GATEWAY_RUN, PRICED_ELSEWHERE, run_id_for
 from recorderd_journal.model_calls import ModelCall
 from recorderd_journal.providers.calls import AUXILIARY, COMPACTION, MAIN_CLASS, SUBAGENT, Answer
+from recorderd_journal.providers.kept import folder_id
+from recorderd_journal.providers.priced import PricedAnswers
 from recorderd_journal.session_calls import SessionCalls
 
 _CLASSES = {"main": MAIN_CLASS, "turn": MAIN_CLASS, "subagent": SUBAGENT, "compaction": COMPACTION}
@@ -37,7 +40,7 @@ class JournalSink:
     ) -> None:
         self._trace_dir, self._name, self._session_of, self._vouch = trace_dir, name, session_of, vouch
         self._started = {"project": project} if project else {}
-        self._own = f"gateway-{os.urandom(8).hex()}"
+        self._own = GATEWAY_RUN + os.urandom(8).hex()
         self._sessions: dict[str, SessionCalls] = {}  # the least recently used first
         self._in_flight: dict[Call, tuple[str, SessionCalls, ModelCall]] = {}
         self._has_own = False
@@ -86,6 +89,41 @@ class JournalSink:
     def _release(self, session: str) -> None:
         if head := self._sessions.pop(session).head():
             self._vouch(session, head)
+
+
+class SharedJournalSink(JournalSink):
+    """For a trace folder in which the route's own programs keep journals too, so that each call is priced once.
+
+    A runtime's calls are always kept and priced, since a project can set its headers.
+    """
+
+    def __init__(self, trace_dir: StrPath, token: str, **options: Any) -> None:
+        super().__init__(trace_dir, **options)
+        self._priced = PricedAnswers(trace_dir, token)
+
+    def begin(self, call: Call) -> None:
+        said = call.origin.journaled_in
+        if not said or said != folder_id(self._trace_dir) or runtime_of(call.request, call.origin.runtime):
+            super().begin(call)
+
+    def end(self, call: Call, answer: Answer) -> None:
+        if call in self._in_flight:
+            session, _, begun = self._in_flight[call]
+            super().end(call, answer)
+            if session == self._own and answer.usage and not runtime_of(call.request, call.origin.runtime):
+                self._priced.add(begun.turn + 1, answer.usage, answer.text)
+                self._note_priced()
+
+    def close(self) -> None:
+        try:
+            self._note_priced()
+            self._priced.close()
+        finally:
+            super().close()
+
+    def _note_priced(self) -> None:
+        if turns := self._priced.take():
+            self._journal(self._own, self._name).note(PRICED_ELSEWHERE, {"turns": turns})
 
 
 def _class_of(call: Call) -> str:

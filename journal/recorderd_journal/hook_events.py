@@ -21,6 +21,8 @@ PYTHON_API = "python"  # its runtime, where a `Session` writes it
 # The statuses of such a session, after its end and before. Neither is a success or a failure.
 ENDED, OPEN = "ended", "open"
 FORK_CHECK = "fork_check"  # how the first request of a forked session differs from its parent's
+GATEWAY_RUN = "gateway-"  # begins the id of a gateway's journal for calls that name no session
+PRICED_ELSEWHERE = "priced_elsewhere"  # there: the `turns` of answers whose cost is in the program's own journal
 TRANSCRIPT_USAGE = "transcript_usage"  # in a payload: what the record has as `recorderd.usage`
 VOUCHED_AT = (names.STOP, names.SESSION_END)
 

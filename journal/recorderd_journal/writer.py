@@ -19,11 +19,13 @@ from recorderd_journal.folder import StrPath
 from recorderd_journal.harness import lessons, notes, spills
 from recorderd_journal.harness.spec import Harness, declared_model, section
 from recorderd_journal.harness.tools import TOOL_NAMES, serve_tool
+from recorderd_journal.hashes import hashed
 from recorderd_journal.model_calls import ModelCall, ModelCalls
 from recorderd_journal.options import JournalOptions
 from recorderd_journal.providers.apis import remove_credentials
 from recorderd_journal.providers.calls import Request
 from recorderd_journal.providers.exchange import Exchange
+from recorderd_journal.providers.priced import note_priced
 from recorderd_journal.rules import Redaction, Retention
 from recorderd_journal.run_file import RunFile
 from recorderd_journal.values import as_text, plain
@@ -75,12 +77,16 @@ class Journal(AbstractContextManager["Journal"]):
         self._calls = ModelCalls()
         spec_provider, spec_model = declared_model(harness.settings)
         model, provider = model or spec_model, provider or spec_provider
+        version = harness.version_hash
+        overrides = spec_model not in ("", model, requested_model) or spec_provider not in ("", provider)
+        if version and overrides:  # or `stats` and `compare` would pool it with the runs of the spec's own model
+            version = hashed([version, provider, model]).hash
         self._execution = Execution(provider, model, requested_model)
         names = {
             "run_id": self.run_id,
             "harness_name": harness.name,
             "harness_id": harness.id,
-            "harness_version_hash": harness.version_hash,
+            "harness_version_hash": version,
         }
         self._file = file = RunFile(names, options.redaction, self._execution, self._calls.invalidate, on_event)
         self._call_writer = CallWriter(file, self._calls, self._execution)
@@ -141,19 +147,16 @@ class Journal(AbstractContextManager["Journal"]):
         """A copy of an `anthropic`, `openai` or `google-genai` client whose model calls are journaled."""
         from recorderd_journal.providers.clients import wrap
 
-        def begin(request: Request) -> Exchange | None:
-            if exchange := self.exchange(request, aside=aside):
-                exchange.trace_dir = str(self.trace_dir)
-            return exchange
-
-        wrapped = wrap(client, begin)
+        wrapped = wrap(client, lambda request: self.exchange(request, aside=aside))
         self.has_wrapped = self.has_wrapped or not aside
         return wrapped
 
     @never_raises
     def exchange(self, request: Request, *, aside: bool = False) -> Exchange:
         """Journal a request that a codec has read. The exchange takes its response."""
-        return self._call_writer.exchange(request, aside=aside)
+        exchange = self._call_writer.exchange(request, aside=aside)
+        exchange.trace_dir = str(self.trace_dir)
+        return exchange
 
     @never_raises
     def model_call(
@@ -199,6 +202,8 @@ class Journal(AbstractContextManager["Journal"]):
         if cost_usd is not None:
             about |= {"cost_usd": plain(float(cost_usd)), "cost_source": "billed" if billed else "estimated"}
         self._call_writer.response(call, text, about)
+        if cost_usd is not None or any(about["usage"].values()):
+            note_priced(self.trace_dir, about["usage"], as_text(text))
 
     @never_raises
     def model_error(self, error: BaseException | str, *, call: ModelCall | None = None) -> None:

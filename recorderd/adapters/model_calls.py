@@ -8,6 +8,7 @@ from recorderd_journal.providers.apis import read_request
 from recorderd_journal.providers.calls import Json
 from recorderd_journal.providers.codec import Codec
 from recorderd_journal.providers.exchange import Exchange
+from recorderd_journal.providers.priced import note_priced
 from recorderd_journal.values import encode, plain
 
 
@@ -29,3 +30,5 @@ def journal_answer(exchange: Exchange, body: Callable[[], Json]) -> None:
         exchange.feed(encode(plain(body())))
     finally:
         exchange.end()
+    if (answer := exchange.codec.answer()).usage:
+        note_priced(exchange.trace_dir, answer.usage, answer.text)

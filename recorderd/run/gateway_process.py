@@ -19,9 +19,8 @@ from recorderd_durable.outbox import Outbox
 from recorderd_format import names
 from recorderd_format.fingerprint import Fingerprinter
 from recorderd_gateway.assumed import AssumedUpstream
-from recorderd_gateway.journaling import JournalSink
+from recorderd_gateway.journaling import SharedJournalSink
 from recorderd_gateway.reporting import ReportingSink
-from recorderd_gateway.runtimes import runtime_of
 from recorderd_gateway.server import Gateway
 from recorderd_gateway.sinks import Call, Sink
 from recorderd_gateway.upstream import Upstream
@@ -29,8 +28,6 @@ from recorderd_hook.reporter import Reporter
 from recorderd_hook.runtimes.session_state import latest_session
 from recorderd_hook.settings import HookSettings
 from recorderd_journal.hook_events import voucher
-from recorderd_journal.providers.calls import Answer
-from recorderd_journal.providers.kept import folder_id
 from recorderd_net import logs
 
 _POLL_SECONDS = 0.5
@@ -44,19 +41,6 @@ class GatewayChannels(NamedTuple):
     spool: int
 
 
-class _RunsJournals(JournalSink):
-    """Without the calls that a wrapped client has put in the same folder. A project can set a runtime's headers."""
-
-    def begin(self, call: Call) -> None:
-        said = call.origin.journaled_in
-        if not said or said != folder_id(self._trace_dir) or runtime_of(call.request, call.origin.runtime):
-            super().begin(call)
-
-    def end(self, call: Call, answer: Answer) -> None:
-        if call in self._in_flight:
-            super().end(call, answer)
-
-
 def serve(routing: Routing, token: str, channels: GatewayChannels, hooks: HookSettings, name: str) -> None:
     """`hooks` are the settings of the run's hooks, and `name` is for the journal of calls that name no session."""
     logs.configure()
@@ -65,7 +49,7 @@ def serve(routing: Routing, token: str, channels: GatewayChannels, hooks: HookSe
 
 async def _serve(routing: Routing, token: str, channels: GatewayChannels, hooks: HookSettings, name: str) -> None:
     fingerprinter = Fingerprinter(fingerprint_key.load_or_make(hooks.key_file), single=hooks.single_key)
-    sinks: list[Sink] = [_journal_sink(hooks, name)] if hooks.journal else []
+    sinks: list[Sink] = [_journal_sink(hooks, token, name)] if hooks.journal else []
     sinks.append(ReportingSink(Outbox(channels.spool, channels.reports), fingerprinter, routing.upstreams))
     async with Gateway(channels.listener) as gateway:
         route = gateway.open(upstreams_of(routing), sinks, token=token)
@@ -94,10 +78,11 @@ def upstreams_of(routing: Routing) -> dict[str, Upstream]:
     }
 
 
-def _journal_sink(hooks: HookSettings, name: str) -> Sink:
+def _journal_sink(hooks: HookSettings, token: str, name: str) -> Sink:
     session_of = partial(_geminis_session, hooks.hook_dir)
-    return _RunsJournals(
+    return SharedJournalSink(
         hooks.journal,
+        token,
         name=name,
         project=os.path.realpath(hooks.project_dir),
         session_of=session_of,

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from recorderd import materialize, read_events, verify_chain
-from recorderd_gateway.journaling import JournalSink
+from recorderd import Journal, RunIndex, materialize, read_events, verify_chain
+from recorderd_gateway.journaling import JournalSink, SharedJournalSink
 from recorderd_gateway.sinks import Call, Origin
 from recorderd_hook.journaling import journal_event
 from recorderd_hook.settings import HookSettings
@@ -141,3 +141,24 @@ def test_costs_are_shown_for_each_call_run_and_project(folder, cli):  # noqa: F8
     ]
     assert "~$0.0135 (1 unknown)" in cli("journal", "costs", "-d", folder)
     assert not costs("projects", "--until", "2001-01-01")
+
+
+@pytest.mark.parametrize("given", [{"usage": USAGE}, {"cost_usd": COST}])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_answer_is_priced_once_whether_the_program_or_the_gateway_journals_it_first(
+    folder, monkeypatch, seed, given
+):
+    monkeypatch.setenv("HIVE_ENCLOSING_GATEWAY", '{"token": "t"}')
+    monkeypatch.setenv("HIVE_JOURNAL", str(folder))
+    sink, steps = SharedJournalSink(folder, "t"), random.Random(seed).sample(["relayed", "reported"] * 4, 8)
+    with Journal("program", model=MODEL, provider="anthropic") as journal:
+        for step in steps:
+            if step == "relayed":
+                ask(sink, [said("Hi")], session="")
+            else:
+                journal.model_response("Yes", **given)
+        journal.model_response("From a model that no gateway relays", cost_usd=1)
+    ask(sink, [said("Of the runtime")])
+    sink.close()
+    with RunIndex(folder) as index:
+        assert sorted(run["cost_usd"] for run in index.run_costs()) == pytest.approx([0, COST, 1 + 4 * COST])

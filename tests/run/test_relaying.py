@@ -89,6 +89,32 @@ def test_a_call_that_a_wrapped_client_journals_is_kept_and_priced_once(upstream)
     assert not [name for request in upstream.received for name in request["headers"] if "recorderd" in name.lower()]
 
 
+REPORTED = """
+import openai, recorderd
+from langchain_openai import ChatOpenAI
+from recorderd.adapters.langchain import RecordingHandler
+messages = [{"role": "user", "content": "Hello"}]
+ask = lambda: openai.OpenAI(api_key="dummy").chat.completions.create(model="gpt-4o", messages=messages)
+with recorderd.Session(journal=recorderd.Journal("adapted", input="Hello")) as session:
+    ChatOpenAI(model="gpt-4o", api_key="dummy").invoke("Hi", {"callbacks": [RecordingHandler(session)]})
+for name, options in {"own": {}, "summary": {"level": "summary"}, "there": {"trace_dir": "t"}}.items():
+    with recorderd.Journal(name, input="Hello", model="gpt-4o", provider="openai", **options) as journal:
+        journal.model_call(messages=messages)
+        journal.model_response("ok", usage=ask().usage)
+ask()
+"""
+
+
+def test_a_call_that_an_adapter_or_the_program_journals_is_kept_as_sent_and_priced_once(folder):
+    done = recorderd("run", "--journal", sys.executable, "-c", REPORTED)
+    assert "5 model calls" in done.stderr, done.stderr
+    assert max(map(calls_in, journals())) == 5
+    runs = json.loads(recorderd("journal", "costs", "--runs", "--json").stdout)["runs"]
+    assert sorted(run["input_tokens"] for run in runs) == [10, 10, 10, 20]
+    assert sum(run["cost_usd"] for run in runs) == pytest.approx(5 * min(run["cost_usd"] for run in runs))
+    assert not [*folder.rglob(".priced-*"), *DataFolder().journal.glob(".priced-*")]
+
+
 def test_a_process_that_outlives_the_command_is_relayed_until_it_ends(folder):
     os.mkfifo(folder / "go")
     later = f"(read _ < go; {CALL}) > later 2>&1 < /dev/null &"

@@ -9,7 +9,7 @@ from recorderd_format import limits, names
 from recorderd_format.transcript_totals import TranscriptTotals
 from recorderd_journal.folder import is_run_id
 from recorderd_journal.hashes import observed_version
-from recorderd_journal.hook_events import ENDED, HOOKS, OPEN, TRANSCRIPT_USAGE
+from recorderd_journal.hook_events import ENDED, GATEWAY_RUN, HOOKS, OPEN, PRICED_ELSEWHERE, TRANSCRIPT_USAGE
 from recorderd_journal.index.coerce import integer, mapping, real, signature, text
 from recorderd_journal.index.costs import cost_fields
 from recorderd_journal.index.friction import FRICTION_EVENTS, Friction
@@ -24,10 +24,13 @@ _EXECUTION = ("requested_provider", "requested_model", "effective_provider", "ef
 
 _NAMING_A_MODEL = ("model_swap", "model_named")  # as in `fold`, which needs msgspec
 _PROJECT = {"run_started": "project", "user_prompt": "cwd"}
+_PRICING = ("usage", "cost_usd", "cost_source", "provider", "model", "effective_model")  # of a `model_response`
+_FREE = {"cost_usd": 0, "cost_source": "estimated"}
 _HASH_OF_NOTHING = "e3b0c44298fc"  # the version that 0.1.0 gave every run with no spec
 
 # Of any other event only the type counts, but for the first few, which may hold a system prompt.
 INDEXED_EVENTS = FRICTION_EVENTS | {"run_started", "run_finished", "playbook_switch", "user_prompt", *_NAMING_A_MODEL}
+INDEXED_EVENTS |= {PRICED_ELSEWHERE}
 OPENING_EVENTS = 8
 
 
@@ -85,6 +88,7 @@ class _Calls:
     def __init__(self) -> None:
         self._answers, self._totals = Spending(), TranscriptTotals()
         self._by_transcript: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._relayed: dict[int, tuple[Mapping[str, Any], str, str]] = {}  # by turn: answers that may yet be taken back
         self.finished: Mapping[str, Any] = {}
         self.opening: list[object] = []
         self._provider = self._model = self._version = ""
@@ -98,6 +102,13 @@ class _Calls:
                 self._by_transcript[model].update(used)
         if kind == "user_prompt":
             self._totals.model_is_called()
+        elif kind == "model_response" and text(event.get("run_id")).startswith(GATEWAY_RUN):
+            priced = {name: payload.get(name) for name in _PRICING}
+            if earlier := self._relayed.get(turn := integer(payload.get("turn"))):
+                self._answers.add(*earlier)
+            self._relayed[turn] = priced, self._provider, self._model
+        elif kind == PRICED_ELSEWHERE and type(payload.get("turns")) is list:
+            self._relayed |= dict.fromkeys(self._relayed.keys() & map(integer, payload["turns"]), (_FREE, "", ""))
         elif kind == "model_response":
             self._answers.add(payload, self._provider, self._model)
         elif kind == "model_call":
@@ -113,6 +124,8 @@ class _Calls:
 
     def spending(self) -> Spending:
         """By the runtime's transcript only where the journal has no answer of a model."""
+        while self._relayed:
+            self._answers.add(*self._relayed.popitem()[1])
         if self._answers.sources or self._answers.unpriced or self._totals.has_unknown:
             return self._answers
         spending = Spending()

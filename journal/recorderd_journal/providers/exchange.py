@@ -19,7 +19,7 @@ class Exchange:
         self.request_id: str | None = None
         self.error: BaseException | None = None
         self.abandoned = False
-        self.trace_dir = ""  # where a wrapped client's call is journaled
+        self.trace_dir = ""  # where the call is journaled
         self._reader, self._on_end = AnswerReader(self.codec), on_end
 
     @never_raises

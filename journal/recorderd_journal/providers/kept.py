@@ -20,7 +20,11 @@ def folder_id(trace_dir: StrPath) -> str:
 
 def headers_for(url: str, trace_dir: StrPath) -> dict[str, str]:
     """None for any other server."""
+    return {HEADER: folder_id(trace_dir)} if (token := enclosing_token()) and f"/{token}/" in url else {}
+
+
+def enclosing_token() -> str:
+    """Empty outside a run with a gateway."""
     with suppress(ValueError, LookupError, TypeError):
-        if f"/{loads(os.environb[ENCLOSING_GATEWAY.encode()])['token']}/" in url:
-            return {HEADER: folder_id(trace_dir)}
-    return {}
+        return str(loads(os.environb[ENCLOSING_GATEWAY.encode()])["token"])
+    return ""

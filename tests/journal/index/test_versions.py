@@ -75,3 +75,23 @@ def test_compare_and_metrics_list_keep_the_arms_apart():
         (version["r1"], None, 1, 0),
         (version["l1"], ":small>:other", 90, 0),
     }
+
+
+def test_a_run_that_overrides_the_spec_s_model_is_a_version_of_its_own(folder):
+    (harness := folder / "h").mkdir()
+    (harness / "harness.yaml").write_text("name: h\nmodel: {provider: local, id: small}\n")
+    arms = {
+        "declared": {},
+        "repeated": {"model": "small", "provider": "local"},
+        "resolved": {"model": "small-2027", "requested_model": "small"},
+        "large": {"model": "large"},
+        "again": {"model": "large"},
+        "elsewhere": {"provider": "remote"},
+    }
+    for run_id, arm in arms.items():
+        recorderd.Journal(harness, run_id=run_id, trace_dir=folder / "t", **arm).finish()
+    with RunIndex(folder / "t") as index:
+        found = [index.get_run(run_id)["harness_version_hash"] for run_id in arms]
+        assert [found.index(version) for version in found] == [0, 0, 0, 3, 3, 5]
+        compared = index.compare_versions("h", "declared", "large")
+    assert (compared["left"]["runs"], compared["right"]["runs"]) == (3, 2)
