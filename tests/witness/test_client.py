@@ -154,9 +154,9 @@ async def test_a_lying_listing_ends_in_an_error(key, monkeypatch):
     ]:
         async with witness_that(answer) as client:
             with pytest.raises(BadData, match=cause):
-                await client.statements(*head_of(key)[:2])
+                [one async for one in client.statements(*head_of(key)[:2])]
     async with witness_that(lambda _: {"sessions": [{"session_fp": "\x1b[2J"}], "witness_key": "x"}) as client:
-        for call in (client.sessions(key.public_key), client.key()):
+        for call in (anext(client.sessions(key.public_key)), client.key()):
             with pytest.raises(BadData):
                 await call
 
@@ -166,7 +166,7 @@ async def test_the_references_statements_are_accepted_from_a_listing_without_pag
     stored = (SHARED / "data/records/strict-pq/session.witness.jsonl").read_text().splitlines()
     listed = [json.loads(line) for line in stored]
     async with witness_that(lambda _: {"statements": listed}) as client:
-        assert [found.fields for found in await client.statements(*Head.read(listed[0])[:2])] == listed
+        assert [one.fields async for one in client.statements(*Head.read(listed[0])[:2])] == listed
 
 
 async def test_requests_go_through_the_proxy_unless_exempt_or_for_loopback(key, monkeypatch):

@@ -73,7 +73,11 @@ async def test_replicas_work_behind_a_transaction_pooler(processes, folder, pool
     await race(pair, key, 20)
     async with http_session() as http:
         clients = [WitnessClient(http, witness.url, witness.token) for witness in pair] * 8
-        listed = await asyncio.gather(*(client.sessions(key.public_key) for client in clients))
+
+        async def sessions_at(client):
+            return [session async for session in client.sessions(key.public_key)]
+
+        listed = await asyncio.gather(*map(sessions_at, clients))
     assert {len(sessions) for sessions in listed} == {3}
     assert len(recorderd("witness", "sessions", "--database", pooled, "--json", check=True).stdout.splitlines()) == 3
 

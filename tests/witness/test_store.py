@@ -71,8 +71,8 @@ async def test_listings_come_in_pages_and_hold_one_keys_entries(witness, store, 
         heads = [head_of(key, "long", n) for n in range(1, 2102)] + [head_of(key, f"s{n}") for n in range(2050)]
         given = await asyncio.gather(*(client.witness(head, head.sign(key)) for head in heads))
         witness.post(head_of(other, "long"), other)
-        assert await client.statements(key.public_key, heads[0].session_fp) == given[:2101]
-        sessions = {session.session_fp: session for session in await client.sessions(key.public_key)}
+        assert [one async for one in client.statements(key.public_key, heads[0].session_fp)] == given[:2101]
+        sessions = {session.session_fp: session async for session in client.sessions(key.public_key)}
     assert sessions.keys() == {head.session_fp for head in heads}
     times = [statement.at_ms for statement in given[:2101]]
     assert sessions[heads[0].session_fp][1:] == (min(times), max(times), 2101, heads[2100].head)
@@ -89,7 +89,7 @@ async def test_sessions_are_listed_when_they_overlap_the_span(witness, store, ke
             times.append((await client.witness(head, head.sign(key))).at_ms)
             await asyncio.sleep(0.003)
         spans = [(None, times[0] - 1), (None, times[0]), (times[1], times[1]), (times[2], None), (times[2] + 1, None)]
-        assert [len(await client.sessions(key.public_key, *span)) for span in spans] == [0, 1, 2, 1, 0]
+        assert [len([one async for one in client.sessions(key.public_key, *span)]) for span in spans] == [0, 1, 2, 1, 0]
     assert [s["count"] for s in read_memory("sessions", witness, *store, "--since", format_time(times[2]))] == [2]
 
 
@@ -112,7 +112,9 @@ async def test_after_kill_9_every_statement_handed_out_is_remembered(witness, ke
             witness.start()
         assert sum(map(len, given.values())) >= 60
         for session_fp, statements in given.items():
-            assert (await client.statements(key.public_key, session_fp))[: len(statements)] == statements
+            assert ([one async for one in client.statements(key.public_key, session_fp)])[
+                : len(statements)
+            ] == statements
 
 
 async def race(witnesses, key, counts):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
@@ -84,18 +84,18 @@ class WitnessClient:
             PublicKey(key)
         return str(key)
 
-    async def statements(self, recorder_key: str, session_fp: str) -> list[Statement]:
+    def statements(self, recorder_key: str, session_fp: str) -> AsyncIterator[Statement]:
         def read(fields: object) -> Statement:
             statement = self._statement(fields)
             if (statement.head.recorder_key, statement.head.session_fp) != (recorder_key, session_fp):
                 raise BadData(f"{self._who} listed a statement about another session")
             return statement
 
-        return await self._listing("statements", {"recorder_key": recorder_key, "session_fp": session_fp}, {}, read)
+        return self._listing("statements", {"recorder_key": recorder_key, "session_fp": session_fp}, {}, read)
 
-    async def sessions(
+    def sessions(
         self, recorder_key: str, since_ms: int | None = None, until_ms: int | None = None
-    ) -> list[WitnessedSession]:
+    ) -> AsyncIterator[WitnessedSession]:
         """The sessions under a key whose time at the witness overlaps the span. Needs the witness's token."""
 
         def read(fields: object) -> WitnessedSession:
@@ -103,7 +103,7 @@ class WitnessClient:
                 return WitnessedSession.read(fields)
 
         query = {"recorder_key": recorder_key, **_span(since_ms, until_ms)}
-        return await self._listing("sessions", query, self._bearer, read)
+        return self._listing("sessions", query, self._bearer, read)
 
     async def session_count(self, since_ms: int | None = None, until_ms: int | None = None) -> int:
         """Under all keys. Needs the witness's token."""
@@ -123,7 +123,7 @@ class WitnessClient:
                 raise BadData(f"{self._who} listed a succession of another key")
             return entry["to"]
 
-        return await self._listing("successions", {"recorder_key": recorder_key}, self._bearer, read)
+        return [key async for key in self._listing("successions", {"recorder_key": recorder_key}, self._bearer, read)]
 
     async def send_successions(self, entries: Sequence[object]) -> None:
         """Oldest first, as `key.json` lists them."""
@@ -147,28 +147,30 @@ class WitnessClient:
 
     async def _listing(
         self, name: str, query: dict[str, str], headers: dict[str, str], read: Callable[[object], Item]
-    ) -> list[Item]:
-        entries: list[Item] = []
-        cursors: set[str] = set()
-        try:
-            async with asyncio.timeout(limits.WITNESS_LISTING_SECONDS):
-                while True:
-                    url = self._endpoint(name).update_query(query)
+    ) -> AsyncIterator[Item]:
+        """It holds one page at a time, so a fault may show after some entries were given."""
+        count, cursors = 0, set[str]()
+        deadline = asyncio.get_running_loop().time() + limits.WITNESS_LISTING_SECONDS
+        while True:
+            url = self._endpoint(name).update_query(query)
+            try:
+                async with asyncio.timeout_at(deadline):
                     page = self._accepted(await self._request("GET", url, headers, most=limits.WITNESS_PAGE_BYTES))
-                    listed, cursor = page.get(name), page.get("next")
-                    if not isinstance(listed, list):
-                        raise BadData(f"{self._who} sent no list of {name}")
-                    if len(entries) + len(listed) > limits.WITNESS_LISTING_ENTRIES:
-                        raise BadData(f"{self._who} lists more than {limits.WITNESS_LISTING_ENTRIES:,} {name}")
-                    entries += map(read, listed)
-                    if cursor is None:
-                        return entries
-                    if not listed or not isinstance(cursor, str) or len(cursor) > 256 or cursor in cursors:
-                        raise BadData(f"{self._who} sent pages of {name} that lead nowhere")
-                    cursors.add(cursor)
-                    query = {**query, "after": cursor}
-        except TimeoutError:
-            raise Unreachable(f"{self._who} took too long to list its {name}") from None
+            except TimeoutError:
+                raise Unreachable(f"{self._who} took too long to list its {name}") from None
+            listed, cursor = page.get(name), page.get("next")
+            if not isinstance(listed, list):
+                raise BadData(f"{self._who} sent no list of {name}")
+            if (count := count + len(listed)) > limits.WITNESS_LISTING_ENTRIES:
+                raise BadData(f"{self._who} lists more than {limits.WITNESS_LISTING_ENTRIES:,} {name}")
+            for fields in listed:
+                yield read(fields)
+            if cursor is None:
+                return
+            if not listed or not isinstance(cursor, str) or len(cursor) > 256 or cursor in cursors:
+                raise BadData(f"{self._who} sent pages of {name} that lead nowhere")
+            cursors.add(cursor)
+            query = {**query, "after": cursor}
 
     def _endpoint(self, name: str) -> URL:
         return (self._url / name).with_query(self._url.query)

@@ -1,7 +1,8 @@
 """Finds what folders lack: sessions that a witness saw, and records whose companions are there."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,28 +24,26 @@ class Completeness:
 
 
 def look_for_missing(survey: Survey, demands: Demands, span: Span) -> Completeness:
-    found, seen = Completeness(), {}
-    if survey.folders and demands.ask_witness:
-        from recorderd.audit.verify.witness_query import list_sessions
+    if not (survey.folders and demands.ask_witness):
+        return Completeness(list(_orphans(survey, lambda _: False)))
+    from recorderd.audit.verify.witness_query import list_sessions
+    from recorderd.audit.verify.witnessed_sessions import WitnessedSessions
 
-        held = _sessions_in(survey)
-        keys = [pin.public_key for pin in demands.keys] or sorted({key for key, _ in held})
-        if not keys:
-            found.unanswered.append("there is no key to ask a witness about: give --key")
-        listings = list_sessions(keys, _successors_in(survey), demands, span)
-        found.unanswered += listings.unanswered
-        found.successors, found.under_other_keys, seen = listings.successors, listings.under_other_keys, listings.seen
-        if not held.issuperset(seen):  # again, since a live folder gets a record before the witness hears of it
-            held |= _sessions_in(Survey(survey.folders, survey.storage))
-        lacking = sorted(seen.keys() - held, key=lambda name: (name[0], seen[name].first_ms, name[1]))
-        found.missing = [{"recorder_key": key, **seen[key, session].fields()} for key, session in lacking]
-    found.missing += [{"file": record} for record in _orphans(survey, {session for _, session in seen})]
-    return found
+    with closing(WitnessedSessions()) as seen:
+        seen.hold(_sessions_in(survey))
+        keys = [pin.public_key for pin in demands.keys] or seen.held_keys()
+        unanswered = [] if keys else ["there is no key to ask a witness about: give --key"]
+        listings = list_sessions(keys, _successors_in(survey), demands, span, seen)
+        if seen.any_lacking():  # again, since a live folder gets a record before the witness hears of it
+            seen.hold(_sessions_in(Survey(survey.folders, survey.storage)))
+        missing = [{"recorder_key": key, **session.fields()} for key, session in seen.lacking()]
+        missing += _orphans(survey, seen.is_listed)
+    return Completeness(missing, unanswered + listings.unanswered, listings.successors, listings.under_other_keys)
 
 
-def _sessions_in(survey: Survey) -> set[tuple[str, str]]:
+def _sessions_in(survey: Survey) -> Iterator[tuple[str, str]]:
     firsts = (first_line(path, survey.storage) for path in survey.records if survey.storage.size(path))
-    return {(str(line["public_key"]), session_fp(str(line.get("session")))) for line in firsts if "public_key" in line}
+    return ((str(line["public_key"]), session_fp(str(line.get("session")))) for line in firsts if "public_key" in line)
 
 
 def _successors_in(survey: Survey) -> dict[str, list[str]]:
@@ -55,10 +54,10 @@ def _successors_in(survey: Survey) -> dict[str, list[str]]:
     return found
 
 
-def _orphans(survey: Survey, reported: set[str]) -> Iterator[str]:
+def _orphans(survey: Survey, is_reported: Callable[[str], bool]) -> Iterator[dict[str, Any]]:
     orphans = dict[str, bool]()
     for path in survey.orphans:
         if record := owner_of(path):
             session = str(first_line(path, survey.storage).get("session_fp"))
-            orphans[record] = orphans.get(record) or session in reported
-    return (record for record, known in sorted(orphans.items()) if not known)
+            orphans[record] = orphans.get(record) or is_reported(session)
+    return ({"file": record} for record, known in sorted(orphans.items()) if not known)

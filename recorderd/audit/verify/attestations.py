@@ -1,7 +1,6 @@
 """The gates WITNESS and TIMESTAMP: do the statements and tokens meet the auditor's demands?"""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from recorderd.audit.verify.coverage import Cover, HeadIndex, Shortfall
 from recorderd.audit.verify.demands import Demands
@@ -9,6 +8,7 @@ from recorderd.audit.verify.evidence import Attestation, AttestationCounter, Evi
 from recorderd.audit.verify.failure import FailureKind, Gate
 from recorderd.audit.verify.reading import parse_line
 from recorderd.audit.verify.summary import Summary
+from recorderd.audit.verify.witness_answer import WitnessAnswer
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_format.statements import Statement
@@ -19,28 +19,9 @@ _FORGOTTEN = "it was asked for without the recorder's signature, or the witness 
 _UNLESS_RESTORED = "Unless the witness was restored from a backup, do not rely on this record."
 
 
-class WitnessAnswer(NamedTuple):
-    """What an asked witness said of this record."""
-
-    url: str
-    key: str | None
-    statements: list[Parsed]
-    error: str | None = None
-
-    def heads(self) -> set[tuple[int, str]]:
-        return {(one.lines, one.head) for one in self.statements if isinstance(one, Attestation)}
-
-    @property
-    def lines(self) -> int:
-        return max((lines for lines, _ in self.heads()), default=0)
-
-
-def statement_attestation(statement: Statement, summary: Summary, demands: Demands) -> Parsed:
+def statement_attestation(statement: Statement, summary: Summary, demands: Demands) -> Attestation:
+    """Of a statement about this record."""
     head, key = statement.head, statement.witness_key
-    if head.recorder_key != summary.public_key:
-        return "is about another recorder's key"
-    if head.session_fp != summary.session_fp:
-        return "is about another session"
     a_recorder = key == summary.public_key or any(key == pin.public_key for pin in demands.keys)
     pinned = key in demands.witness_keys or not demands.witness_keys
     return Attestation(key, head.lines, head.head, statement.at_ms, countable=pinned and not a_recorder)
@@ -48,9 +29,14 @@ def statement_attestation(statement: Statement, summary: Summary, demands: Deman
 
 def read_statement(raw: bytes, summary: Summary, demands: Demands) -> Parsed:
     try:
-        return statement_attestation(Statement.checked(parse_line(raw)), summary, demands)
+        statement = Statement.checked(parse_line(raw))
     except BadData as error:
         return f"does not hold: {error}"
+    if statement.head.recorder_key != summary.public_key:
+        return "is about another recorder's key"
+    if statement.head.session_fp != summary.session_fp:
+        return "is about another session"
+    return statement_attestation(statement, summary, demands)
 
 
 def witness_gate(
@@ -58,15 +44,14 @@ def witness_gate(
 ) -> Evidence:
     most = limits.UNPINNED_WITNESSES + len(demands.witness_keys)
     counter = AttestationCounter(Gate.WITNESS, heads, summary, most, demands.outages, demands.lag_ms)
-    remembered = {answer.key: answer.heads() for answer in answers if not answer.error}
-    unseen = {key: set(known) for key, known in remembered.items()}
+    remembered = {answer.key: answer for answer in answers if not answer.error}
     for number, statement in enumerate(statements, 1):
         counter.add(statement, f"statement {number}")
-        if isinstance(statement, Attestation) and statement.attester in remembered:
-            unseen[statement.attester].discard(head := (statement.lines, statement.head))
-            if head not in remembered[statement.attester]:
-                why = f"the witness does not remember statement {number}: {_FORGOTTEN}"
-                counter.fail(FailureKind.CONTRADICTION, why, statement.lines - 1, _UNLESS_RESTORED)
+        if isinstance(statement, str) or statement.attester not in remembered:
+            continue
+        if not remembered[statement.attester].tick_off(statement):
+            why = f"the witness does not remember statement {number}: {_FORGOTTEN}"
+            counter.fail(FailureKind.CONTRADICTION, why, statement.lines - 1, _UNLESS_RESTORED)
     for answer in answers:
         if answer.error:
             counter.fail(FailureKind.GAP, answer.error, advice="Check the URL, and ask again.")
@@ -74,9 +59,9 @@ def witness_gate(
             why = f"the witness at {answer.url} has the key {answer.key}, which is not pinned"
             advice = "Get the witness's key from whoever runs it, and give --witness-key."
             counter.fail(FailureKind.GAP, why, advice=advice)
-        for statement in answer.statements:
-            new = isinstance(statement, str) or (statement.lines, statement.head) in unseen[answer.key]
-            if isinstance(statement, str) or statement.lines <= heads.lines:
+        for statement in answer:
+            if statement.lines <= heads.lines:
+                new = remembered[answer.key].only_remembers(statement)
                 counter.add(statement, f"a statement that {answer.url} remembers", new=new)
     for answer in answers:  # last, so that a line that was changed is what gets named
         if answer.lines > heads.lines:

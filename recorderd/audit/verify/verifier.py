@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from recorderd.audit.verify.attestations import Parsed, WitnessAnswer, read_statement, timestamp_gate, witness_gate
+from recorderd.audit.verify.attestations import Parsed, read_statement, timestamp_gate, witness_gate
 from recorderd.audit.verify.batch_cache import BATCH_CACHE
 from recorderd.audit.verify.coverage import HeadIndex
 from recorderd.audit.verify.demands import Demands
@@ -20,6 +20,7 @@ from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.summary import Summary
 from recorderd.audit.verify.timeline import CallMatcher, Step, Timeline
 from recorderd.audit.verify.verdict import Verdict
+from recorderd.audit.verify.witness_answer import WitnessAnswer
 from recorderd.datadir.layout import companion
 from recorderd_format import limits, names, progress
 
@@ -60,7 +61,7 @@ def verify_record(
         if header.key and demands.ask_witness:
             from recorderd.audit.verify.witness_query import ask_witnesses
 
-            answers = ask_witnesses(summary, demands)
+            answers = ask_witnesses(summary, demands, opened)
         heads = opened.enter_context(closing(HeadIndex()))
 
         attested = any((statements, tokens, proofs, answers, demands.witnesses_needed, demands.require_timestamp))

@@ -2,30 +2,36 @@
 
 import asyncio
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
-from recorderd.audit.verify.attestations import WitnessAnswer, statement_attestation
+from recorderd.audit.verify.attestations import statement_attestation
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.summary import Summary
+from recorderd.audit.verify.witness_answer import WitnessAnswer
+from recorderd.audit.verify.witnessed_sessions import WitnessedSessions
 from recorderd_format import limits
 from recorderd_format.errors import RecorderdError
 from recorderd_format.spans import Span
 from recorderd_net.http_client import http_session
 from recorderd_witness.client import NotOffered, WitnessClient
-from recorderd_witness.protocol import WitnessedSession
 
 
-def ask_witnesses(summary: Summary, demands: Demands) -> list[WitnessAnswer]:
+def ask_witnesses(summary: Summary, demands: Demands, opened: ExitStack) -> list[WitnessAnswer]:
+    """The answers can be read until `opened` is closed."""
+
     async def answer(client: WitnessClient) -> WitnessAnswer:
+        found = opened.enter_context(closing(WitnessAnswer(client.url)))
         try:
-            statements = await client.statements(summary.public_key or "", summary.session_fp)
-            key = statements[0].witness_key if statements else await client.key()
-            if any(statement.witness_key != key for statement in statements):
-                raise RecorderdError(f"the witness {client.url} lists statements that are not its own")
+            async for statement in client.statements(summary.public_key or "", summary.session_fp):
+                found.key = found.key or statement.witness_key
+                if statement.witness_key != found.key:
+                    raise RecorderdError(f"the witness {client.url} lists statements that are not its own")
+                found.add(statement_attestation(statement, summary, demands))
+            found.key = found.key or await client.key()
         except RecorderdError as error:
-            return WitnessAnswer(client.url, None, [], str(error))
-        return WitnessAnswer(client.url, key, [statement_attestation(one, summary, demands) for one in statements])
+            found.fail(str(error))
+        return found
 
     async def ask() -> list[WitnessAnswer]:
         async with http_session() as http:
@@ -37,20 +43,21 @@ def ask_witnesses(summary: Summary, demands: Demands) -> list[WitnessAnswer]:
 
 @dataclass
 class Listings:
-    seen: dict[tuple[str, str], WitnessedSession] = field(default_factory=dict)  # by key and session_fp
     successors: list[str] = field(default_factory=list)
     under_other_keys: dict[str, int | None] = field(default_factory=dict)  # by URL; None if it keeps no successions
     unanswered: list[str] = field(default_factory=list)
 
 
-def list_sessions(keys: Sequence[str], known: Mapping[str, Sequence[str]], demands: Demands, span: Span) -> Listings:
-    """The sessions under `keys`, and under every successor that is `known` (by old key) or that any witness knows."""
+def list_sessions(
+    keys: Sequence[str], known: Mapping[str, Sequence[str]], demands: Demands, span: Span, seen: WitnessedSessions
+) -> Listings:
+    """Tells `seen` of the sessions under `keys` and their successors: those `known` (by old key), and any witness's."""
 
     async def ask() -> Listings:
         async with http_session() as http:
             inquiry = _Inquiry([WitnessClient(http, url, demands.witness_token) for url in demands.ask_witness])
             await inquiry.require_pins(demands.witness_keys)
-            await inquiry.list_sessions(await inquiry.with_successors(keys, known), span)
+            await inquiry.list_sessions(await inquiry.with_successors(keys, known), span, seen)
             return inquiry.found
 
     return asyncio.run(ask())
@@ -88,13 +95,12 @@ class _Inquiry:
                 return list(keys)
         return family
 
-    async def list_sessions(self, keys: Sequence[str], span: Span) -> None:
+    async def list_sessions(self, keys: Sequence[str], span: Span, seen: WitnessedSessions) -> None:
         for client in list(self._clients):
             with self._asking(client):
-                listed = {(key, one.session_fp): one for key in keys for one in await client.sessions(key, *span)}
-                self.found.seen |= listed
+                listed = await seen.add_listing((key, one) for key in keys async for one in client.sessions(key, *span))
                 counts = client not in self._without_successions
-                others = max(0, await client.session_count(*span) - len(listed)) if counts else None
+                others = max(0, await client.session_count(*span) - listed) if counts else None
                 self.found.under_other_keys[client.url] = others
 
     @contextmanager

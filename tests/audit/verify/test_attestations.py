@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from recorderd.audit import Demands, check_record
 from recorderd_format import names
+from recorderd_format.errors import Unreachable
 from recorderd_format.lines import now_ms
 from recorderd_tsa.authority import Authority
+from recorderd_witness.client import WitnessClient
 from tests.support.forger import RECORDER, SECOND_WITNESS, WITNESS, Forger, key_of
 from tests.support.processes import free_port
 from tests.support.witness import Witness
@@ -292,6 +294,28 @@ class TestAskingTheWitness:
             assert "not pinned" in verify(record, *pins, "--ask-witness", witness.url)["first_failure"]["why"]
         dead = f"http://127.0.0.1:{free_port()}/v1/witness"
         assert verify(record, "--witness-key", witness.key, "--ask-witness", dead)["fails"][:2] == ("WITNESS", "gap")
+
+    def test_a_listing_that_breaks_off_counts_for_nothing(self, witness, folder, verify, cli, monkeypatch):
+        record = self.heard(Forger().work(), witness, [1, 13]).save(folder / "records")
+        self.heard(Forger("withheld").work(), witness, [13])
+        listing = WitnessClient._listing
+
+        async def broken(client, name, *args):
+            async for entry in listing(client, name, *args):
+                yield entry
+            if name != "successions":
+                raise Unreachable("it broke off")
+
+        monkeypatch.setattr(WitnessClient, "_listing", broken)
+        asking = "--witness-key", witness.key, "--ask-witness", witness.url, "--witness-token", witness.token
+        verdict = verify(record, *asking)
+        assert verdict["fails"][:2] == ("WITNESS", "gap") and verdict["witnesses"]["counted"] == {witness.key: 2}
+        totals = json.loads(cli("verify", record.parent, *asking, "--json").stdout.splitlines()[-1])
+        assert (totals["unanswered"], totals["missing"], totals["totals"]["not_remembered"]) == (
+            ["it broke off"],
+            [],
+            1,
+        )
 
     def test_a_withheld_record_fails_the_folder(self, witness, folder, cli):
         records = folder / "records"
