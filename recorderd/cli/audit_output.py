@@ -1,7 +1,6 @@
 """How the auditor's commands print a verdict, and write their files."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 
 import click
@@ -10,6 +9,7 @@ from recorderd.audit import Verdict
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.disclosure.document import Disclosure
 from recorderd.audit.render import boundary_sentences, gateway_sentences, overview, sentences
+from recorderd.audit.render.text_blocks import in_blocks
 from recorderd.audit.verify.failure import Failure, Gate
 from recorderd.audit.verify.observed import Observed
 from recorderd.audit.verify.summary import Summary
@@ -21,7 +21,6 @@ from recorderd_format.names import PROOFS_SUFFIX, RECORD_SUFFIX
 from recorderd_format.text import counted, some
 
 COLOURS = {0: "green", 3: "yellow", 1: "red"}
-_PIECES_A_WRITE = 4096
 
 
 def write_output(path: Path, chunks: Iterable[str], mode: int = 0o644) -> None:
@@ -31,8 +30,7 @@ def write_output(path: Path, chunks: Iterable[str], mode: int = 0o644) -> None:
         raise BadData(f"{path} is not a file to write over; choose another name")
     if not path.parent.is_dir():
         raise BadData(f"there is no folder {path.parent} to write {path.name} in")
-    pieces = iter(chunks)
-    files.replace(path, iter(lambda: "".join(islice(pieces, _PIECES_A_WRITE)).encode(), b""), mode)
+    files.replace(path, in_blocks(chunks), mode)
 
 
 def write_disclosure(path: Path, disclosure: Disclosure, key_is_shared: bool) -> None:

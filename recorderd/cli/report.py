@@ -1,8 +1,9 @@
 """`recorderd report`."""
 
-import math
 import sys
 from collections.abc import Container
+from contextlib import closing
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -12,13 +13,16 @@ from msgspec.structs import replace
 from recorderd.audit import Demands, Verdict
 from recorderd.audit.collection.discovery import Within
 from recorderd.audit.collection.placement import Placement
+from recorderd.audit.collection.stored_steps import StoredSteps
 from recorderd.audit.collection.survey import Survey
 from recorderd.audit.collection.totals import BriefVerdict
 from recorderd.audit.collection.verifier import RecordCheck, verify_each
 from recorderd.audit.disclosure.document import Disclosure
 from recorderd.audit.disclosure.values import ValuesFromDisclosures
+from recorderd.audit.packs.scratch import Scratch
 from recorderd.audit.render import overview
-from recorderd.audit.render.report import RecordSection, complete, render
+from recorderd.audit.render.record_section import RecordSection
+from recorderd.audit.render.report import Report
 from recorderd.audit.render.sentences import with_remarks
 from recorderd.audit.transcript.transcript import find_journal
 from recorderd.audit.verify.boundary_files import beside
@@ -70,17 +74,22 @@ def report(
     """Write one HTML page that needs no network. Exits 1 if a check fails; the page then shows the failure."""
     if not named:
         raise click.UsageError("Missing argument 'RECORD|DIR...'.")
-    journals, without_journal = journal_folder(journal, data_folder_in(data_dir)), []
+    journals, without_journal, why_not = journal_folder(journal, data_folder_in(data_dir)), 0, None
     selects = span != (None, None) and not demands.ask_witness  # a witness's list is held against every record
     records, totals = records_to_check(named, demands, (None, None) if selects else span, data_dir)
     selection = ""
     if selects:
         records, selection = _within(span, totals.survey, demands, data_dir)
-    disclosed, sections = ValuesFromDisclosures(map(Disclosure.read, disclosures)), []
+    disclosed, scratch = ValuesFromDisclosures(map(Disclosure.read, disclosures)), Scratch()
+    page = click.get_current_context().with_resource(closing(Report(totals, demands, scratch)))
     listed, storage = set(records), totals.survey.storage
     placements: dict[str, Placement] = {}  # the latest few, since the sessions of one run share theirs
-    for verdict, steps in with_progress(verify_each(records, demands, _whole, storage), len(records)):
-        values = {step.seq: found for step in steps if (found := disclosed.values(step))}
+    for verdict, steps in with_progress(verify_each(records, demands, partial(_whole, scratch), storage), len(records)):
+        values = (
+            {step.seq: found for step in steps.read(scratch) if (found := disclosed.values(step))}
+            if disclosures
+            else {}
+        )
         totals.add(brief := BriefVerdict.of(verdict))
         if brief.annex and verdict.ok and _has_a_session_among(verdict, listed, storage):
             continue
@@ -95,18 +104,17 @@ def report(
             try:
                 content = find_journal(verdict, journals, fingerprint_key, data_folder_in(data_dir), storage)
             except BadData as error:
-                without_journal.append(error)
-        sections.append(RecordSection(with_remarks(verdict, demands), steps, values, placement, content))
-    faults = disclosed.faults() + complete(sections, totals)
-    with_content = any(section.transcript is not None for section in sections)
-    if without_journal and not with_content:
-        raise without_journal[0]
+                without_journal, why_not = without_journal + 1, why_not or error
+        section = RecordSection(with_remarks(verdict, demands), steps.read(scratch), len(steps), values, placement)
+        page.add(section, steps, content)
+    if why_not and not page.with_content:
+        raise why_not
+    faults = disclosed.faults() + page.complete()
     command = repeat_command([*totals.survey.folders, *totals.survey.singly])
     unlisted = [] if totals.survey.folders else list(overview.unlisted(demands))
     unknown = list(overview.completeness(totals, demands, span)) if totals.survey.folders else unlisted
-    audit_output.write_output(
-        output, render(sections, totals, faults, unknown, demands, command, selection), 0o600 if with_content else 0o644
-    )
+    mode = 0o600 if page.with_content else 0o644
+    audit_output.write_output(output, page.render(faults, unknown, command, selection), mode)
 
     failed = totals.exit_code == 1 or bool(faults)
     if as_json:
@@ -120,10 +128,10 @@ def report(
         say(f"Wrote {output}: {counted(totals.records, 'record')}, {totals.intact:,} intact.")
         if selection:
             say(selection)
-        if with_content:
+        if page.with_content:
             say("It holds content from the journal, and only you can read it.")
     if without_journal:
-        warn(f"no transcript for {counted(len(without_journal), 'record')}: {without_journal[0]}")
+        warn(f"no transcript for {counted(without_journal, 'record')}: {why_not}")
     warn(*totals.warnings)
     sys.exit(int(failed))
 
@@ -144,15 +152,15 @@ def _within(span: Span, survey: Survey, demands: Demands, data_dir: Within) -> t
     )
 
 
-def _whole(check: RecordCheck) -> tuple[Verdict, list[Step]]:
-    steps: list[Step] = []
+def _whole(scratch: Scratch, check: RecordCheck) -> tuple[Verdict, StoredSteps]:
+    steps = StoredSteps()
 
     def keep(step: Step) -> None:
         if step.is_call and names.AT_MS in (step.labels or ()):  # observations, which `Placement` holds on disk
             step = replace(step, labels=None, touched=None, outside=None)
-        steps.append(step)
+        steps.add(scratch, step)
 
-    return check(on_step=keep, hold=math.inf), steps
+    return check(on_step=keep), steps
 
 
 def _has_a_session_among(verdict: Verdict, records: Container[str], storage: Storage) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from recorderd.audit.collection.placement import Placement
 from recorderd.audit.disclosure.snapshot_binding import SnapshotBinding
-from recorderd.audit.render.report import RecordSection
+from recorderd.audit.render.record_section import RecordSection
 from recorderd.audit.transcript.entries import Block, Proof, TranscriptEntry
 from recorderd.audit.transcript.file_changes import changes_in
 from recorderd.audit.transcript.transcript import Transcript
@@ -121,6 +121,6 @@ def evidence_page(session: ShownSession) -> dict[str, Any]:
         verdict, view = session.verdict, session.view
         placement = Placement.of(session.file, view.storage) if verdict.boundary and verdict.boundary.files else None
         with closing(placement) if placement else nullcontext():
-            return RecordSection(verdict, list(view.steps(session.file)), {}, placement)
+            return RecordSection(verdict, view.steps(session.file), session.row["steps"], {}, placement)
 
     return {"section": session.kept("evidence", read)}

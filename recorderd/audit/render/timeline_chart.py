@@ -1,7 +1,6 @@
 """The geometry of a report's timeline. Across it runs the record's order, which no clock fault can disturb."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from recorderd.audit.verify.evidence import Evidence
@@ -31,36 +30,40 @@ class Lane(NamedTuple):
 class TimelineChart:
     """Its size does not grow with the record: what falls on the same pixels is drawn once."""
 
-    def __init__(self, steps: Sequence[Step], verdict: Verdict, outside_during: Collection[int] = ()) -> None:
-        """`outside_during` has the calls during which something outside was observed."""
-        self._outside_during = outside_during
+    def __init__(self, verdict: Verdict, steps: int) -> None:
+        """`add` then takes each of so many steps."""
         self._lines = max(verdict.entries, 1)
-        self.lanes = [lane for lane in self._lanes(steps) if lane.bars]
+        self._prompts: dict[Bar, None] = {}
+        self._calls: Counter[str] = Counter()
+        self._bars: dict[str, set[Bar]] = {}  # by tool
         self.attestations = [
             Lane("Witnesses", self._coverage(verdict.witnesses)),
             Lane("Timestamps", self._coverage(verdict.timestamps)),
         ]
-        places = sorted({(len(steps) - 1) * tick // (_TICKS - 1) for tick in range(_TICKS)}) if steps else []
+        self._tick_places = {(steps - 1) * tick // (_TICKS - 1) for tick in range(_TICKS)}
         self.ticks: list[tuple[int, int, str]] = []
-        for step in (steps[place] for place in places):
-            if not self.ticks or self._x(step.seq) - self.ticks[-1][0] > WIDTH // 7:
-                self.ticks.append((self._x(step.seq), step.seq, format_time(step.at_ms)[11:19]))
         failure = verdict.first_failure
         self.failure_x = self._x(failure.line + 0.5) if failure and failure.line is not None else None
 
-    def _lanes(self, steps: Sequence[Step]) -> Iterator[Lane]:
-        yield Lane("Prompts", [*{self._bar(s.seq, s.seq, "prompt"): 0 for s in steps if s.event == names.USER_PROMPT}])
-        calls = [step for step in steps if step.is_tool]
-        tools = Counter(call.tool for call in calls)
-        named = tools.most_common(_TOOL_LANES if len(tools) > _TOOL_LANES + 1 else None)
-        lanes: dict[str | None, set[Bar]] = {tool: set() for tool, _ in named}
-        lanes[None] = set()
-        for call in calls:
-            style = "outside" if call.outside or call.seq in self._outside_during else call.result.replace(" ", "-")
-            lanes.get(call.tool, lanes[None]).add(self._bar(call.seq, (call.outcome or call).seq, style))
-        for tool, bars in lanes.items():
-            name = "Other tools" if tool is None else tool
-            yield Lane(name, sorted(bars, key=lambda bar: (_STYLES.index(bar.style), bar)))
+    def add(self, place: int, step: Step, *, outside_during: bool) -> None:
+        """`outside_during` says that something outside was observed during this call."""
+        if place in self._tick_places and (not self.ticks or self._x(step.seq) - self.ticks[-1][0] > WIDTH // 7):
+            self.ticks.append((self._x(step.seq), step.seq, format_time(step.at_ms)[11:19]))
+        if step.event == names.USER_PROMPT:
+            self._prompts[self._bar(step.seq, step.seq, "prompt")] = None
+        elif step.is_tool:
+            style = "outside" if step.outside or outside_during else step.result.replace(" ", "-")
+            self._calls[step.tool] += 1
+            self._bars.setdefault(step.tool, set()).add(self._bar(step.seq, (step.outcome or step).seq, style))
+
+    @property
+    def lanes(self) -> list[Lane]:
+        named = dict(self._calls.most_common(_TOOL_LANES if len(self._calls) > _TOOL_LANES + 1 else None))
+        others = {bar for tool, bars in self._bars.items() if tool not in named for bar in bars}
+        lanes = [Lane("Prompts", [*self._prompts])]
+        for name, bars in (*((tool, self._bars[tool]) for tool in named), ("Other tools", others)):
+            lanes.append(Lane(name, sorted(bars, key=lambda bar: (_STYLES.index(bar.style), bar))))
+        return [lane for lane in lanes if lane.bars]
 
     def _coverage(self, evidence: Evidence) -> list[Bar]:
         bars = [self._bar(0, self._lines - 1, "none")]

@@ -5,7 +5,9 @@ window = transcript.window(0, 100, observed=partial(view.observations, file))
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +31,7 @@ from recorderd_format.transcript_totals import TranscriptTotals
 
 # Given a first and a last seq: what was observed, each with the seq of the step that it stands under or after
 Observed = Callable[[int, int], Iterable[tuple[int, Placed]]]
+_READ_AT_ONCE = 100  # entries
 
 
 class SessionJournal(NamedTuple):
@@ -144,6 +147,24 @@ class Transcript:
         """The entry without its blocks, children and observations."""
         return self._entry(position, continued=True)
 
+    def whole(
+        self, observed: Observed | None = None, unlisted: Mapping[int, int] | None = None
+    ) -> Iterator[tuple[TranscriptTurn, Iterator[TranscriptEntry]]]:
+        """Every turn, with entries that are read as they are taken. `unlisted` counts by seq what `observed` lacks."""
+        rows, more = self._outline.rows, Counter[int]()
+        for seq, count in (unlisted or {}).items():
+            more[self.position_of(seq)] += count
+
+        def entries() -> Iterator[TranscriptEntry]:
+            start = 0
+            while start < len(rows):
+                ends = (end for end in range(start + _READ_AT_ONCE, len(rows)) if rows[end].parent < 0)
+                window = self.window(start, next(ends, len(rows)) - start, observed, more)
+                yield from (entry for _, of_turn in window.turns for entry in of_turn)
+                start = window.stop
+
+        return groupby(entries(), lambda entry: self.turns[rows[entry.position].turn])
+
     def window(
         self,
         start: int = 0,
@@ -151,7 +172,7 @@ class Transcript:
         observed: Observed | None = None,
         unlisted: Mapping[int, int] | None = None,
     ) -> Window:
-        """`count` entries from `start`, or all that follow. `unlisted` counts by seq what `observed` lacks."""
+        """`count` entries from `start`, or all that follow. `unlisted` counts by position what `observed` lacks."""
         rows, start = self._outline.rows, min(max(start, 0), len(self))
         stop = len(rows) if count is None else min(start + count, len(rows))
         entries: dict[int, TranscriptEntry] = {}
@@ -177,9 +198,8 @@ class Transcript:
                 entry.blocks = [block for block in entry.blocks if block not in last.blocks]
         if observed:
             self._add_observed(whole, observed)
-        for seq, more in (unlisted or {}).items():
-            if under := whole.get(self.position_of(seq)):
-                under.unlisted += more
+        for position, entry in whole.items():
+            entry.unlisted += (unlisted or {}).get(position, 0)
         return Window(start, stop, len(rows), turns)
 
     def _entry(self, position: int, *, continued: bool) -> TranscriptEntry:

@@ -20,7 +20,7 @@ def shape(entries):
     return [(entry.subject or entry.kind, *shape(entry.children)) for entry in entries]
 
 
-def test_parallel_subagents_go_under_their_own_calls_in_any_window(hooked):
+def test_parallel_subagents_go_under_their_own_calls_in_any_window(hooked, monkeypatch):
     first, second = (call("Agent", {"description": name}, {"agentId": name, "content": []}) for name in "ab")
     a, b = ({"agent_id": name, "agent_type": "explorer"} for name in "ab")
     work = *bash("b1", "", **b), *bash("a1", "", **a), *bash("b2", "", **b)
@@ -31,6 +31,10 @@ def test_parallel_subagents_go_under_their_own_calls_in_any_window(hooked):
     [(turn, entries)] = transcript.window(5, 1).turns
     assert (turn.number, turn.calls, shape(entries), entries[0].continued) == (1, 5, [("b", ("b2",))], True)
     assert transcript.position_of(entries[0].children[0].step.seq) == 5
+    monkeypatch.setattr("recorderd.audit.transcript.transcript._READ_AT_ONCE", 2)
+    assert [(turn.number, shape(entries)) for turn, entries in transcript.whole()] == [
+        (1, shape(transcript.window().turns[0][1]))
+    ]
     # The record alone does not say which call started which.
     [(_, entries)] = hooked.transcript(journal=False).window().turns
     assert [(entry.kind, len(entry.children)) for entry in entries[1:5]] == [("call", 0)] * 2 + [
