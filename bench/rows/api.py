@@ -57,4 +57,4 @@ def rows(folder: Path) -> Iterator[Row]:
             }
             floor, *figures = (1000 * s / (2 * CALLS) for s in medians(sign_and_sync(file), *works.values(), times=15))
     for work, figure in zip(works, figures, strict=True):
-        yield Row(work, figure, "ms", "sign + `fdatasync`", floor, at_most=3)
+        yield Row(work, figure, "ms", "sign + `fdatasync`", floor, at_most=2.5)

@@ -44,9 +44,9 @@ def rows(folder: Path) -> Iterator[Row]:
         ]
         floor, alone, witnessed, widely, pq_floor, with_pq = map(statistics.median, zip(*rounds, strict=True))
         seen.stop()
-        yield Row("Daemon, 32 sessions, durable", alone, "/s", "a loop of sign + fdatasync", floor, at_least=1.5)
-        yield Row("The same, with ML-DSA", with_pq, "/s", "a loop of both signatures", pq_floor, at_least=0.6)
-        yield Row("The same, with a witness", witnessed, "/s", "without", alone, at_least=0.5)
+        yield Row("Daemon, 32 sessions, durable", alone, "/s", "a loop of sign + fdatasync", floor, at_least=2)
+        yield Row("The same, with ML-DSA", with_pq, "/s", "a loop of both signatures", pq_floor, at_least=0.8)
+        yield Row("The same, with a witness", witnessed, "/s", "without", alone, at_least=0.7)
         yield Row("Longest wait of a call for its statement", _longest_lag(seen), "ms", "limit", 1000, at_most=1)
         yield Row(
             "Disk for a line with ML-DSA",

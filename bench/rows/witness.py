@@ -83,4 +83,4 @@ def rows(folder: Path) -> Iterator[Row]:
             ]
             rate, base = map(statistics.median, zip(*rounds, strict=True))
             work = f"Witness, remembering durably, {sessions:,} sessions"
-            yield Row(work, rate, "/s", "a loop of verify + sign", base, at_least=0.4)
+            yield Row(work, rate, "/s", "a loop of verify + sign", base, at_least=0.5)

@@ -30,6 +30,9 @@ class LineReader:
         self._descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         self.size = self.status().st_size
 
+    def fileno(self) -> int:
+        return self._descriptor
+
     def status(self) -> os.stat_result:
         return os.fstat(self._descriptor)
 
@@ -86,7 +89,7 @@ class LineFile(LineReader):
     has been taken meanwhile.
     """
 
-    __slots__ = ("_draft", "_in_doubt", "_kept", "_named")
+    __slots__ = ("_draft", "_in_doubt", "_kept", "named")
 
     def __init__(
         self,
@@ -108,7 +111,7 @@ class LineFile(LineReader):
             self.close()
             raise
         self._in_doubt = False
-        self._named = False  # whoever made the file may have died before it synced the folder
+        self.named = False  # whoever made the file may have died before it synced the folder
 
     def append(self, lines: bytes) -> None:
         try:
@@ -124,16 +127,22 @@ class LineFile(LineReader):
         try:
             os.fdatasync(self._descriptor)
         except OSError:
-            self._retreat()
+            self.sync_ended(failed=True)
             raise
-        self._kept = self.size
+        self.sync_ended(failed=False)
         if self._draft:
             os.link(self._draft, self.path)
             os.unlink(self._draft)
             self._draft = None
-        if not self._named:
+        if not self.named:
             files.sync_path(files.parent(self.path))
-            self._named = True
+            self.named = True
+
+    def sync_ended(self, *, failed: bool) -> None:
+        if failed:
+            self._retreat()
+        else:
+            self._kept = self.size
 
     def cut(self, size: int) -> None:
         os.ftruncate(self._descriptor, size)

@@ -1,7 +1,7 @@
 """Signs records' batches and puts them on disk, in rounds. All that arrives during one round shares the next.
 
-The event loop waits while a round's files are synced, side by side. Going on meanwhile would gain nothing: the threads
-and the loop then lose more time in handing each other the interpreter than the overlap saves.
+The event loop waits while a round's files are synced, side by side. One system call does that for most. Threads do it
+for new records, whose folder needs a sync too, and for all where the kernel refuses that call.
 """
 
 import asyncio
@@ -15,10 +15,11 @@ import structlog
 from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.record import Record, Waiter, WriteBatch
 from recorderd.daemon.store.record_file import Displaced, folder_stamp
+from recorderd_durable.batch_sync import BatchSync
 
 log = structlog.get_logger()
 
-_AT_ONCE = 8  # syncs; a disk takes several, and more than this gained nothing
+_THREADS = 8  # a disk takes several syncs at once, and more than this gained nothing
 
 
 class Committer:
@@ -29,7 +30,9 @@ class Committer:
         self.on_failure = Signal[()]()
         self._loop = asyncio.get_running_loop()
         self._ready: dict[Record, None] = {}
-        self._threads = ThreadPoolExecutor(_AT_ONCE - 1, "sync")
+        self._threads = ThreadPoolExecutor(_THREADS - 1, "commit")
+        self._cores = min(len(os.sched_getaffinity(0)), _THREADS)
+        self._batch_sync = BatchSync()
         self.failed_at = float("-inf")
 
     def commit(self, record: Record, waiter: Waiter) -> None:
@@ -92,22 +95,27 @@ class Committer:
                     log.exception("cannot sign or write a record", record=record.name)
                     errors[record] = OSError(type(error).__name__)
 
-        def finish(record: Record) -> None:
-            if record.keys.pq_key:  # ML-DSA takes long enough to gain from a second core, where Ed25519 does not
-                record.write(batches[record])
-            record.file.sync()
+        def side_by_side(step: Callable[[Record], None], records: list[Record], threads: int) -> None:
+            shared = iter(records)
+            helpers = [self._threads.submit(each, step, shared) for _ in records[1:threads]]
+            each(step, shared)
+            for helper in helpers:
+                helper.result()
 
-        each(lambda record: record.write(batches[record]), (record for record in batches if not record.keys.pq_key))
+        # ML-DSA takes long enough to gain from more cores, where Ed25519 does not.
+        signers = self._cores if any(record.keys.pq_key for record in batches) else 1
+        side_by_side(lambda record: record.write(batches[record]), list(batches), signers)
+        written = {record.file: record for record in batches if record not in errors}
+        for file, error in self._batch_sync.sync(list(written)).items() if len(written) > 1 else ():
+            record = written.pop(file)
+            if error:
+                errors[record] = error
+        side_by_side(lambda record: record.file.sync(), list(written.values()), _THREADS)
         sound = [record for record in batches if record not in errors]
-        shared = iter(sound)
-        helpers = [self._threads.submit(each, finish, shared) for _ in sound[1:_AT_ONCE]]
-        each(finish, shared)
-        for helper in helpers:
-            helper.result()
         # One look at their folder spares a look at each file, which is 5% of an event's work. That holds for a single
         # file too: once its times have been read, Linux stores finer ones with the next write.
         stamp = folder_stamp(os.path.dirname(sound[0].file.path)) if sound else None
-        each(lambda record: record.file.confirm(stamp), (record for record in sound if record not in errors))
+        each(lambda record: record.file.confirm(stamp), iter(sound))
         return errors
 
     def failed(self, error: OSError, name: str) -> None:
