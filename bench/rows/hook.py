@@ -3,12 +3,15 @@
 import json
 import os
 import random
+import socket
+import subprocess
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bench import load
-from bench.harness import BARE_PYTHON, HOOK, Row, medians, process
+from bench.harness import BARE_PYTHON, HOOK, Command, Row, medians, process
 from recorderd.install.hooks import hook_arguments
 from recorderd.install.runtimes import RUNTIMES
 from tests.support import PAYLOADS
@@ -75,6 +78,15 @@ def _cases(cwd: Path) -> Iterator[tuple[str, str, bytes, float | None]]:
     yield "50 MB", name, _payload(name, cwd, content=_text(50 * MB, code)), None
 
 
+def _one_at_a_time(command: Command, lines: list[bytes], env: dict[str, str]) -> None:
+    """Each read of this socket gives one line, so the hook has each event on disk before it sees the next."""
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs, subprocess.Popen(command, stdin=theirs.fileno(), env={**os.environ, **env}), ours:
+        theirs.close()
+        for line in lines:
+            ours.send(line)
+
+
 def rows(folder: Path) -> Iterator[Row]:
     with Processes() as processes:
         daemon = Daemon(processes, folder, policy=load.POLICY)
@@ -92,11 +104,17 @@ def rows(folder: Path) -> Iterator[Row]:
             session = (PAYLOADS / f"{name}.jsonl").read_bytes().split(b"\n")[:-1]
             usual = [line + b"\n" for line in session if len(line) < 2 * KB and b'"Session' not in line]
             command = [HOOK, f"--runtime={runtime}", "--stream", *installed]
-            events = b"".join((usual * _STREAMED)[:_STREAMED])
-            full, empty = medians(process(command, events, env), process(command, env=env), times=3)
-            floor = 1000 / load.signing_floor(folder)
-            each = 1000 * (full - empty) / _STREAMED
-            yield Row(f"`--stream`, {runtime}, an event", each, "ms", "sign + `fdatasync`", floor, at_most=3)
+            events = (usual * _STREAMED)[:_STREAMED]
+            *totals, empty, floor = medians(
+                process(command, b"".join(events), env),
+                partial(_one_at_a_time, command, events, env),
+                process(command, env=env),
+                partial(load.signing_floor, folder, times=_STREAMED),
+                times=3,
+            )
+            for how, total in zip(("of a burst", "at a time"), totals, strict=True):
+                each, base = 1000 * (total - empty) / _STREAMED, 1000 * floor / _STREAMED
+                yield Row(f"`--stream`, {runtime}, an event {how}", each, "ms", "sign + `fdatasync`", base, at_most=2.5)
         daemon.stop()
         if any(daemon.hook_dir.glob("*.jsonl")):
             raise RuntimeError("some events were spooled or lost, so their times are not those of recording")

@@ -61,6 +61,10 @@ class SocketClient:
         self.connect(deadline)
         self._within(deadline).sendall(lines)
 
+    def send_more(self, lines: bytes, deadline: float) -> None:
+        """While answers are outstanding, so never on a new connection."""
+        self._within(deadline).sendall(lines)
+
     def answer(self, deadline: float | None) -> dict[str, Any]:
         parts = [self._received]
         while b"\n" not in parts[-1]:

@@ -9,6 +9,7 @@ from recorderd_durable.paths import LOSSES_NAME, SPOOL_NAME
 from recorderd_format import limits
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
+from recorderd_hook import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
     from recorderd_hook.spool import Route, Spool
 
 _BATCH = 128  # spooled messages sent before their answers are read; they share the daemon's syncs
+_UNDER_WAY = 32  # likewise, of a stream that has more events waiting
 _BACKOFF_SECONDS = 2.0  # after a timeout, so that a stream does not wait for every event
 _BACKOFF_WAIT = 0.02  # what it waits meanwhile. The daemon may still read what it has not answered
 _LAST_LOCK_WAIT = 2.0  # for a spool that another hook holds, when the daemon is away as well
-# All that a daemon of version 0.1.0 takes. One may well be running still, after an upgrade in place.
+# All that a daemon of version 0.1.0 takes. One may be running still after an upgrade in place, and it refuses for good
+# a message with any other field, such as `root`. Each event would be lost until it is restarted.
 _FIRST_FIELDS = ("session_id", "desc", "touched", "id", "late", "partial", "lost", "policy", "progress")
 
 
@@ -51,6 +54,8 @@ class Delivery:
         # What waits in the hook folder itself may be from an earlier version, or the folder was named to flush it.
         self._folders = dict.fromkeys((settings.hook_dir, settings.spool_dir))
         self._unspooled: dict[str, dict[str, Any]] = {}  # losses that could not even be written down
+        self._under_way: list[tuple[dict[str, Any], bytes]] = []  # each as it would be spooled, and as it was sent
+        self._patience = 0.0  # seconds, for each of their answers
         self._backoff_until = 0.0
         self._answering = False  # the daemon, as far as the latest message shows
         self._route = _route_of({})  # of the latest message
@@ -60,26 +65,69 @@ class Delivery:
 
         return Spool(folder or self._settings.spool_dir)
 
-    def deliver(self, message: dict[str, Any], deadline: float) -> None:
-        """Touches no file unless the daemon fails it. Raises `OSError` only if it was neither delivered nor spooled."""
-        self._route = _route_of(message)
+    def deliver(self, message: dict[str, Any], deadline: float, *, more: bool = False) -> None:
+        """Touches no file unless the daemon fails it. Raises `OSError` only if it was neither delivered nor spooled.
+
+        With `more`, the message is sent now, and a later call reads its answer or spools it.
+        """
         message["id"] = os.urandom(12).hex()
-        tried_ms, now = time.time_ns() // 1_000_000, time.monotonic()
+        line, tried = canonical({**message, "progress": True}), {**message, "tried_ms": time.time_ns() // 1_000_000}
+        self._route = _route_of(message)
+        if self._under_way or (more and self._answering):
+            sent = self._send_ahead(line, deadline)
+            if sent or self._under_way:  # even unsent, it must not overtake them
+                self._under_way.append((tried, line))
+                self._patience = deadline - time.monotonic()
+                if not (sent and more and len(self._under_way) < _UNDER_WAY):
+                    self._settle()
+                return
+            self._client.close()
+        now = time.monotonic()
         backing_off = now < self._backoff_until
         try:
-            self._send([canonical({**message, "progress": True})], now + _BACKOFF_WAIT if backing_off else deadline, [])
+            self._send([line], now + _BACKOFF_WAIT if backing_off else deadline, [])
             self._answering, self._backoff_until = True, 0.0
             return
         except OSError as error:
-            if isinstance(error, TimeoutError) and not backing_off:
-                self._backoff_until = time.monotonic() + _BACKOFF_SECONDS
-            # One that hangs up is restarting, and this may be the session's last hook.
-            self._answering = isinstance(error, ConnectionResetError | BrokenPipeError)
-        self._spool_or_send({**message, "tried_ms": tried_ms}, deadline)
+            self._unanswered(error, backing_off)
+        self._spool_or_send(tried, deadline)
+
+    def _unanswered(self, error: Exception, backing_off: bool = False) -> None:
+        if isinstance(error, TimeoutError) and not backing_off:
+            self._backoff_until = time.monotonic() + _BACKOFF_SECONDS
+        # One that hangs up is restarting, and this may be the session's last hook.
+        self._answering = isinstance(error, ConnectionResetError | BrokenPipeError | _OlderDaemon)
+
+    def _send_ahead(self, line: bytes, deadline: float) -> bool:
+        try:
+            (self._client.send_more if self._under_way else self._client.send)(line + b"\n", deadline)
+        except OSError:
+            return False
+        return True
+
+    def _settle(self) -> None:
+        """Read the answers to all that is under way. From the first that fails on, spool them in their order."""
+        under_way, self._under_way, latest = self._under_way, [], self._route
+        failed_at = 0.0
+        for message, line in under_way:
+            self._route = _route_of(message)
+            try:
+                if not failed_at:
+                    self._read_answer(line, time.monotonic() + self._patience, older=False)
+                    continue
+            except (OSError, _OlderDaemon) as error:
+                self._client.close()
+                self._unanswered(error)
+                failed_at = time.monotonic()
+            try:
+                self._spool_or_send(message, failed_at + self._patience)
+            except OSError as error:
+                warn("an event was neither delivered nor spooled", error)
+        self._route = latest
 
     def catch_up(self, deadline: float) -> None:
         """After `deliver`, as much of what waits as there is time for. Another hook may be at that already."""
-        if self._answering and self.pending():
+        if self._answering and not self._under_way and self.pending():
             try:
                 self.flush(deadline, wait=False)
             except OSError:
@@ -101,6 +149,7 @@ class Delivery:
 
     def count_lost(self) -> None:
         """In the session last seen, or else in the next."""
+        self._settle()
         try:
             self._spool().count_lost(self._route)
         except OSError:
@@ -110,10 +159,11 @@ class Delivery:
         self._unspooled.setdefault(self._route["session_id"], {**self._route, "lost": 0})["lost"] += 1
 
     def pending(self) -> bool:
-        return any(map(_holds_events, self._folders)) or bool(self._unspooled)
+        return any(map(_holds_events, self._folders)) or bool(self._unspooled or self._under_way)
 
     def flush(self, deadline: float, *, wait: bool = True) -> None:
         """Deliver all that waits, or raise `OSError` having delivered some."""
+        self._settle()
         self._backoff_until = 0.0  # so that it waits for a daemon that is starting
         self._connect(deadline)
         for session_id, loss in list(self._unspooled.items()):
@@ -156,19 +206,23 @@ class Delivery:
                 self._connect(deadline)
                 self._client.send(data, deadline)
             for line in lines:
-                answer = self._client.answer(deadline)
-                if "wait_ms" in answer:
-                    self._await_witnesses(answer["wait_ms"])
-                elif answer.get("retry"):
-                    raise OSError(answer.get("error"))
-                elif answer.get("ok") is not True and not answer.get("counted"):
-                    if not older and "unknown field" in str(answer.get("error")):
-                        raise _OlderDaemon
-                    self._count_refusal(line)
+                self._read_answer(line, deadline, older=older)
                 answered.append(line)
         except BaseException:
             self._client.close()  # an answer that comes later must not be taken for the next message's
             raise
+
+    def _read_answer(self, line: bytes, deadline: float, *, older: bool) -> None:
+        """Raises if the line must be sent again."""
+        answer = self._client.answer(deadline)
+        if "wait_ms" in answer:
+            self._await_witnesses(answer["wait_ms"])
+        elif answer.get("retry"):
+            raise OSError(answer.get("error"))
+        elif answer.get("ok") is not True and not answer.get("counted"):
+            if not older and "unknown field" in str(answer.get("error")):
+                raise _OlderDaemon
+            self._count_refusal(line)
 
     def _connect(self, deadline: float) -> None:
         try:

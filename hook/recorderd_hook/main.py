@@ -59,8 +59,8 @@ def _run(started: float) -> None:
         return
     sys.setrecursionlimit(limits.PAYLOAD_NESTING + 1000)
     if "--stream" in switches:
-        for read in payload.read_lines():
-            _report(reporter, read, time.monotonic())
+        for read, more in payload.read_lines():
+            _report(reporter, read, time.monotonic(), more=more)
         reporter.close()
         return
     # A Ctrl-C meant for the agent must not cost its last event. The deadline ends this process soon enough.
@@ -69,7 +69,7 @@ def _run(started: float) -> None:
     _report(reporter, payload.read_one(started), started)
 
 
-def _report(reporter: Reporter, read: payload.Payload, started: float) -> None:
+def _report(reporter: Reporter, read: payload.Payload, started: float, *, more: bool = False) -> None:
     fields, partial = read
     if fields is None:
         reporter.lost("the input is no JSON object")
@@ -79,7 +79,7 @@ def _report(reporter: Reporter, read: payload.Payload, started: float) -> None:
     except Exception as error:
         warn("the event is recorded in part", error)
         event, partial = fields, True  # type: ignore[assignment]  # as it came
-    reporter.report(event, partial=partial, started=started)
+    reporter.report(event, partial=partial, started=started, more=more)
 
 
 def _fill_closed_descriptors() -> None:

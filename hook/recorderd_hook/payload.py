@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     Payload = tuple[dict[str, Any] | None, bool]
 
 _BLOCK = 1 << 20
+_STREAM_BLOCK = 1 << 16
 _TIMEOUT = 0.7 * limits.HOOK_DEADLINE_SECONDS
 _MIN_RATE = 10e6  # bytes a second: a large payload earns more time, a trickle does not
 _PAUSE = 0.02  # after this long without data, see whether the payload is whole already
@@ -55,11 +56,15 @@ def read_one(started: float) -> Payload:
     return parse(data)
 
 
-def read_lines() -> Iterator[Payload]:
-    with open(0, "rb", closefd=False) as lines:
-        while line := lines.readline(limits.PAYLOAD_BYTES):
-            rest = line
-            while rest and not rest.endswith(b"\n"):  # past the limit: the start is read, the rest skipped
-                rest = lines.readline(_BLOCK)
-            if line.lstrip(b"\xef\xbb\xbf \t\r\n"):
-                yield parse(line)
+def read_lines() -> Iterator[tuple[Payload, bool]]:
+    """Each payload, and whether the next has been read already. Of a line past the limit, the start is kept."""
+    start, block = bytearray(), b"\n"
+    while block:
+        block = os.read(0, _STREAM_BLOCK)
+        first, *others = (block or b"\n").split(b"\n")
+        start += first[: limits.PAYLOAD_BYTES - len(start)]
+        if others:
+            whole: list[bytes | bytearray] = [start, *others[:-1]]
+            lines, start = [line for line in whole if line.lstrip(b"\xef\xbb\xbf \t\r")], bytearray(others[-1])
+            for number, line in enumerate(lines, 1):
+                yield parse(line), number < len(lines)

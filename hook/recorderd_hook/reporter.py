@@ -51,14 +51,15 @@ class Reporter:
                 warn("no fingerprint key, so the event is recorded in part", error)
         return self._fingerprinter
 
-    def report(self, event: Event, *, partial: bool = False, started: float | None = None) -> None:
-        """The deadline runs from `started`, a `time.monotonic` reading."""
+    def report(self, event: Event, *, partial: bool = False, started: float | None = None, more: bool = False) -> None:
+        """The deadline runs from `started`, a `time.monotonic` reading. With `more`, another event follows at once."""
         started = started or time.monotonic()
         counts, via = self._counts_tokens(event), self.settings.via
         starts = counts and event["hook_event_name"] == names.SESSION_START
         if counts and event["hook_event_name"] == names.SESSION_END and event.get("reason") == "other":
             event = self._with_known_reason(event)
-        message = self._record(event, partial, started, via, names.NOTHING_USED if starts else "")
+        more = more and not counts and not self.settings.journal  # the record comes before transcript and journal
+        message = self._record(event, partial, started, via, names.NOTHING_USED if starts else "", more)
         if usage := self._usage(event) if counts else "":
             message["usage"] = usage
         vouchers = self._journal(event, message) if self.settings.journal else []
@@ -105,7 +106,9 @@ class Reporter:
             warn("the event is missing from the journal", error)
             return []
 
-    def _record(self, event: Event, partial: bool, started: float, via: str | None, usage: str) -> dict[str, Any]:
+    def _record(
+        self, event: Event, partial: bool, started: float, via: str | None, usage: str, more: bool = False
+    ) -> dict[str, Any]:
         """Returns the message, which is empty if there is none."""
         try:
             root, policy = self.settings.admission(self.settings.project_dir or event.get("project_dir") or "")
@@ -122,7 +125,7 @@ class Reporter:
             message["via"] = via.lower()[:16]
         try:
             with self._lock:
-                self._delivery.deliver(message, _deadline(started))
+                self._delivery.deliver(message, _deadline(started), more=more)
         except Exception as error:
             warn("the event was neither delivered nor spooled", error)
         return message
