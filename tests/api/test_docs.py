@@ -27,7 +27,7 @@ def test_the_examples_of_the_journal_page_run(processes, folder, server):  # noq
     done = run(sys.executable, "-c", blocks("reference/journal.md", "python"), cwd=folder, env=env)
     assert (done.returncode, done.stderr) == (0, "")
     assert b"zoe@example.com" not in everything_in(folder / ".hiveloom")
-    script = f"PATH={RECORDERD.parent}\n{blocks('journal.md', 'sh')}"
+    script = f"PATH={RECORDERD.parent}\n{blocks('reference/journal.md', 'sh')}"
     done = run("sh", "-ec", script, cwd=folder, env=env)
     assert (done.returncode, done.stderr) == (0, "")
     for said in (
