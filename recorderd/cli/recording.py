@@ -95,8 +95,7 @@ def is_given(name: str) -> bool:
 
 
 def _credentials() -> Path | None:
-    """systemd's folder of credentials, if it holds a signing key."""
-    from recorderd.datadir.keys import PEM
+    from recorderd.datadir.keys import among_credentials
 
     folder = os.environ.get("CREDENTIALS_DIRECTORY")
-    return Path(folder) if folder and Path(folder, PEM).exists() else None
+    return among_credentials(Path(folder)) if folder else None

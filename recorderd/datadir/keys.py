@@ -61,10 +61,12 @@ class Keyring:
         """The keys, current or retired, that a record was opened under."""
         if identity == self.current().identity:
             return self._current
-        for folder in filter(None, (self._folder.keys, self._supplied)):
-            home = self._archive(identity.public_key, folder)
-            if identity not in self._retired and os.path.exists(home / PEM):
-                keys = _read_secrets(home, pq=(home / PQ_SEED).exists())
+        homes = [self._archive(identity.public_key)]
+        if self._supplied:  # and the key that this folder had before one was supplied
+            homes += [self._archive(identity.public_key, self._supplied), self._folder.keys]
+        for home in homes:
+            if identity not in self._retired and os.path.exists(_file(home, PEM)):
+                keys = _read_secrets(home, pq=_file(home, PQ_SEED).exists())
                 self._retired[keys.identity] = keys
         return self._retired.get(identity)
 
@@ -125,9 +127,9 @@ class Keyring:
     def _load(self, pq: bool | None) -> None:
         published = read_public(self._folder.key_json) if self._folder.key_json.exists() else None
         if self._supplied:
-            home, described = self._supplied, self._supplied / KEY_JSON
+            home, described = self._supplied, _file(self._supplied, KEY_JSON)
             named = read_public(described) if described.exists() else None
-            twice = (home / PQ_SEED).exists() if pq is None else pq
+            twice = _file(home, PQ_SEED).exists() if pq is None else pq
         else:
             home, named = self._home(published.identity.public_key if published else None), published
             twice = pq or _names_pq_key(named)
@@ -161,6 +163,11 @@ class Keyring:
             files.create(home / PQ_SEED, _new_seed())
 
 
+def among_credentials(credentials: Path) -> Path | None:
+    """What to supply from systemd's credentials, if they hold a signing key: a whole `keys/` folder, or its files."""
+    return next((home for home in (credentials / "keys", credentials) if _file(home, PEM).exists()), None)
+
+
 def require_owner(folder: DataFolder) -> None:
     """Keys that root wrote into a daemon's folder would be unreadable to that daemon."""
     if folder.root.exists() and (owner := folder.root.stat().st_uid) != os.geteuid():
@@ -172,6 +179,14 @@ def read_public(path: Path) -> KeyJson:
         public = KeyJson(path.read_bytes())
         _ = public.identity  # refused here, where the file has a name
     return public
+
+
+def _file(home: Path, name: str) -> Path:
+    """systemd passes a folder as credentials without its structure: `keys/by-id/ID/NAME` is `keys_by-id_ID_NAME`."""
+    path = home / name
+    top = next(folder for folder in path.parents if os.path.isdir(folder))
+    flat = top / "_".join(path.relative_to(top).parts)
+    return flat if os.path.exists(flat) else path
 
 
 def _names_pq_key(public: KeyJson | None) -> bool:
@@ -205,10 +220,10 @@ def _pq_key(seed: bytes) -> PqSigningKey:
 
 def _read_secrets(home: Path, *, pq: bool) -> Keys:
     try:
-        key = _signing_key((home / PEM).read_bytes())
+        key = _signing_key(_file(home, PEM).read_bytes())
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise BadData(f"{home / PEM} is not an Ed25519 key in unencrypted PKCS#8; restore it from a backup") from None
     try:
-        return Keys(key, _pq_key((home / PQ_SEED).read_bytes()) if pq else None)
+        return Keys(key, _pq_key(_file(home, PQ_SEED).read_bytes()) if pq else None)
     except (ValueError, FileNotFoundError):
         raise BadData(f"{home / PQ_SEED} is missing or not 64 hex characters; restore it from a backup") from None

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -74,16 +75,25 @@ def test_supplied_keys_are_used_and_not_copied(processes, folder, variable):
     assert not list(daemon.data.rglob("*.pem"))
 
 
-def test_an_open_record_finishes_under_its_supplied_key_after_a_rotation(processes, folder):
-    recorderd("keys", "init", "--dir", folder / "made", check=True)
-    daemon = Daemon(processes, folder, "--keys", folder / "made/keys")
+@pytest.mark.parametrize("old_key", ["in the folder", "a credential", "the daemon's own"])
+def test_an_open_record_finishes_under_its_key_when_another_is_supplied(processes, folder, old_key):
+    def start():
+        if old_key != "a credential":
+            return Daemon(processes, folder, "--keys", made / "keys")
+        for path in filter(Path.is_file, list(made.glob("keys/**/*"))):  # as systemd passes a folder
+            shutil.copy(path, folder / "_".join(path.relative_to(made).parts))
+        return Daemon(processes, folder, env={"CREDENTIALS_DIRECTORY": folder})
+
+    recorderd("keys", "init", "--dir", made := folder / "made", "--pq", check=True)
+    daemon = Daemon(processes, folder) if old_key == "the daemon's own" else start()
     daemon.send("SessionStart")
     daemon.stop()
-    new = json.loads(recorderd("keys", "rotate", "--dir", folder / "made", "--json").stdout)
-    daemon.start()
+    own = list(daemon.data.rglob("*.pem"))
+    new = json.loads(recorderd("keys", "rotate", "--dir", made, "--json").stdout)
+    daemon = start()
     daemon.send("SessionEnd")
     daemon.send("SessionEnd", "later")
     assert daemon.events() == ["RecorderKey", "SessionStart", "SessionEnd", "Seal"]
     assert daemon.lines("later")[0]["public_key"] == new["public_key"]
     assert recorderd("verify", daemon.data, "--require-end").returncode == 0
-    assert not list(daemon.data.rglob("*.pem"))
+    assert list(daemon.data.rglob("*.pem")) == own
