@@ -11,7 +11,9 @@ class Processes:
         self._started = []
 
     def start(self, *argv, env=None, **options):
-        process = subprocess.Popen([str(word) for word in argv], env=environment(env), **options)
+        return self.adopt(subprocess.Popen([str(word) for word in argv], env=environment(env), **options))
+
+    def adopt(self, process):
         self._started.append(process)
         return process
 
