@@ -105,7 +105,7 @@ class ArchiveLedger:
 def open_ledger(folder: DataFolder, destination: str) -> Iterator[ArchiveLedger]:
     """The caller holds the archiver's lock."""
     try:
-        if not folder.ledger_db.exists():
+        if not files.is_there(folder.ledger_db):
             _create(folder.ledger_db)
         with closing(sqlite3.connect(folder.ledger_db, timeout=30)) as database:
             # With a write-ahead log, a daemon's lookup waits for no commit.

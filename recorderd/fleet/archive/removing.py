@@ -62,7 +62,7 @@ def remove(
             path.unlink(missing_ok=True)
     files.sync_path(folder.records)
     sandboxes = {row.sandbox_id for each in removed if (row := ledger.removed(each.name)) and row.sandbox_id}
-    sandbox_keys.gather(folder, (each for each in sandboxes if not (folder.sandboxes / each).exists()))
+    sandbox_keys.gather(folder, (each for each in sandboxes if not files.is_there(folder.sandboxes / each)))
     ledger.retract_removal([name for name in endings if states[name] is not ArchiveState.REMOVED])
     ledger.forget_records(name for name, state in states.items() if state is not ArchiveState.RECENT)
     return states

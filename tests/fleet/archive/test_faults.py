@@ -122,3 +122,11 @@ def test_the_pack_and_the_ledger_are_on_disk_before_the_record_goes(processes, f
     trial.prepare()
     trial.play()
     steps = trial.strace.trace.splitlines()
+    gone = next(number for number, step in enumerate(steps) if step.startswith("unlink") and "records/a.jsonl" in step)
+    for part in ("/archive/", "archived.db-wal"):
+        last = [
+            step
+            for step in steps[:gone]
+            if part in step and step.startswith(("write", "pwrite", "link", "fsync", "fdatasync"))
+        ]
+        assert last[-1].startswith(("fsync", "fdatasync"))
