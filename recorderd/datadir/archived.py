@@ -22,7 +22,7 @@ TABLES = """
     CREATE TABLE IF NOT EXISTS delivered (name TEXT PRIMARY KEY, removed_ms INTEGER, ids TEXT);
     CREATE INDEX IF NOT EXISTS by_removal ON delivered (removed_ms)
 """
-DAMAGE = (1, 11, 26)  # SQLITE_ERROR, as for a missing table; SQLITE_CORRUPT; SQLITE_NOTADB
+_DAMAGE = (1, 11, 26)  # SQLITE_ERROR, as for a missing table; SQLITE_CORRUPT; SQLITE_NOTADB
 
 
 class Ending(NamedTuple):
@@ -35,6 +35,11 @@ class Ending(NamedTuple):
     head: bytes
     closed_by: str
     time_ms: int
+
+
+def is_damage(error: Exception) -> bool:
+    """Where stored text is not UTF-8, Python's error has no code, or is a `UnicodeDecodeError`."""
+    return getattr(error, "sqlite_errorcode", 11) & 0xFF in _DAMAGE
 
 
 def ending_of(database: "sqlite3.Connection", name: str) -> Ending | None:
@@ -82,9 +87,9 @@ class ArchivedRecords:
                 self.close()
                 self._database, self._inode = sqlite3.connect(self._path, timeout=2), inode
             return look_up(self._database)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeDecodeError) as error:
             self.close()
-            if error.sqlite_errorcode & 0xFF in DAMAGE:
+            if is_damage(error):
                 raise BadData(f"{self._path}: {error}") from None
             raise OSError(errno.EIO, f"the ledger of archived records cannot be read ({error})") from None
 

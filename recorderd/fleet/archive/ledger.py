@@ -111,8 +111,8 @@ def open_ledger(folder: DataFolder, destination: str) -> Iterator[ArchiveLedger]
             # With a write-ahead log, a daemon's lookup waits for no commit.
             database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
             yield ArchiveLedger(database, destination)
-    except sqlite3.Error as error:
-        damaged = error.sqlite_errorcode & 0xFF in archived.DAMAGE
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        damaged = archived.is_damage(error)
         advice = "; restore it from a backup, or move it away and have a new one begun" if damaged else ""
         raise RecorderdError(f"{folder.ledger_db}: {error}{advice}") from None
 

@@ -42,7 +42,10 @@ class Cursor:
 
     def position(self, record: bytes) -> Position:
         row = self._db.execute("SELECT position FROM record WHERE id = ?", (record,)).fetchone()
-        return convert(json.loads(row[0]), Position) if row else Position()
+        try:
+            return convert(json.loads(row[0]), Position) if row else Position()
+        except (ValueError, TypeError):
+            raise sqlite3.DataError("a position in it is damaged") from None
 
     def advance(self, record: bytes, position: Position) -> None:
         self._db.execute("REPLACE INTO record VALUES (?, ?)", (record, json.dumps(to_builtins(position))))
@@ -50,7 +53,7 @@ class Cursor:
     def stamps(self, folder: str) -> dict[str, str]:
         """Of the files and packs that were read to their end, by their names within the folder."""
         rows = self._db.execute("SELECT name, stamp FROM file WHERE folder = ?", (os.fsencode(folder),))
-        return {os.fsdecode(name): stamp for name, stamp in rows}
+        return {os.fsdecode(name): stamp for name, stamp in rows if isinstance(name, bytes)}
 
     def note(self, folder: str, name: str, stamp: str, record: bytes | None) -> None:
         self._db.execute(
@@ -60,7 +63,7 @@ class Cursor:
     def forget(self, folder: str, name: str) -> Position | None:
         """For a file that is gone. Returns how far its record was read, unless that lies elsewhere now."""
         where = os.fsencode(folder), os.fsencode(name)
-        (record,) = self._db.execute("SELECT record FROM file WHERE folder = ? AND name = ?", where).fetchone()
+        (record,) = self._db.execute("SELECT max(record) FROM file WHERE folder = ? AND name = ?", where).fetchone()
         self._db.execute("DELETE FROM file WHERE folder = ? AND name = ?", where)
         elsewhere = self._db.execute("SELECT 1 FROM file WHERE record = ?", (record,)).fetchone()
         return self.position(record) if record and not elsewhere else None
@@ -79,11 +82,11 @@ def open_cursor(file: Path | None, form: str) -> Iterator[Cursor]:
                 db.commit()
             if db.execute("PRAGMA application_id").fetchone() != (_APPLICATION,):
                 raise BadData(f"{file} is not a cursor; name a new file")
-            if (other := db.execute("SELECT form FROM feed").fetchone()[0]) != form:
+            if (other := db.execute("SELECT max(form) FROM feed").fetchone()[0]) != form:
                 raise BadData(f"{file} is the cursor of a feed of {other}; give each feed its own")
             db.execute("PRAGMA synchronous = NORMAL")  # no sync beside the daemon's: a power cut only repeats events
             yield Cursor(db)
-    except sqlite3.Error as error:
-        if error.sqlite_errorname == "SQLITE_BUSY":
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
             raise RecorderdError(f"another `recorderd events` is using {file}; give each feed its own") from None
         raise RecorderdError(f"{file or 'a temporary file'} cannot be used as the cursor: {error}") from None
