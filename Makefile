@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 OLDEST ?= $(VENV)-oldest
+FUZZ_SECONDS ?= 20
 # One more than the cores, since many tests wait for a clock.
 PYTEST := -m pytest --numprocesses $(shell expr `nproc` + 1) --dist worksteal
 CORE_TESTS := tests/format/test_scope.py tests/net/test_http_server.py tests/datadir tests/adapters tests/journal/providers tests/tsa/test_token.py \
@@ -12,7 +13,7 @@ CORE_TESTS := tests/format/test_scope.py tests/net/test_http_server.py tests/dat
 # Nothing here may reach a public timestamp authority.
 export HIVE_TSA_URL := off
 
-.PHONY: demo test test-deployed test-oldest lint bench clean
+.PHONY: demo fuzz test test-deployed test-oldest lint bench clean
 
 demo: $(VENV)/.product
 	$(BIN)/recorderd demo
@@ -27,6 +28,10 @@ test-deployed: $(VENV)/.test
 # The core tests, with each library at the lower bound that pyproject.toml states.
 test-oldest: $(OLDEST)/.test
 	$(OLDEST)/bin/python $(PYTEST) $(CORE_TESTS) $(ARGS)
+
+# Each parser of outside bytes in turn. ARGS names some targets, or their modules in tests/fuzz/.
+fuzz: $(VENV)/.fuzz
+	$(BIN)/python -m tests.fuzz --seconds $(FUZZ_SECONDS) $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -49,6 +54,10 @@ $(VENV)/.product: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.test: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[test]'
+	touch $@
+
+$(VENV)/.fuzz: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[test,fuzz]'
 	touch $@
 
 $(VENV)/.lint: pyproject.toml constraints.txt | $(BIN)/python
