@@ -59,7 +59,7 @@ class Judge:
         # Only the very same pattern in `read` takes an exclusion back, and only for reading.
         unread = [p for p in lists["paths"] if not (p.startswith("!") and p[1:] in section["read"])]
         self._unread = Exclusions.of({**lists, "paths": unread})
-        self._root, self._gateway = surroundings.root, surroundings.gateway
+        self._root, self._gateway, self._resident = surroundings.root, surroundings.gateway, surroundings.resident
         self._protected = ProtectedFiles(surroundings)
         inside = (self._root or "").rstrip("/") + "/"
         own = [path.rstrip("/") + "/" for path in surroundings.hook_paths]
@@ -73,7 +73,8 @@ class Judge:
             accepted = seen.unseen == "unreadable" and seen.path and self._unreadable.covers(seen.path)
             return Judgement.INSIDE if accepted else Judgement.OUTSIDE
         if not (path := seen.path):
-            if f"{seen.address}:{seen.port}" == self._gateway:
+            peer = f"{seen.address}:{seen.port}"
+            if peer == self._gateway or (peer == self._resident and seen.by == "runtime"):
                 return Judgement.UNRECORDED
             return self._judge_hosts([name for name in (seen.host, seen.address) if name], seen.by == "provider")
         if self.protected(seen):

@@ -33,6 +33,12 @@ OPEN_CALLS = 256  # calls of a Gemini CLI session that await an outcome
 SPOOL_BYTES = 16 * MIB  # the spool: about 30,000 usual events
 SPOOL_ROUND = 5_000  # events delivered before the spool is rewritten
 LOST_SESSIONS = 1_000  # sessions whose losses are counted apart
+RESIDENT_EVENT_SECONDS = 60  # the resident hook's work on one event
+RESIDENT_READ_SECONDS = 10  # a pause within a request to it
+RESIDENT_HEAD_BYTES = 8 * KIB  # a request's first line and headers
+RESIDENT_WORKERS = 32  # events that it reports at once
+RESIDENT_CONNECTIONS = 256  # its idle connections, and those that wait for a worker
+RESIDENT_RESTARTS = 20  # its restarts in one run
 
 # The daemon
 REMEMBERED_LINES = 4 * SPOOL_ROUND  # how far back in a record a repeat is recognised

@@ -66,6 +66,7 @@ class Surroundings(Struct, frozen=True, omit_defaults=True):
     cwd: str | None = None  # where the runtime was started, which names the folder of its transcripts
     homes: dict[str, str] = {}  # by ".claude", ".codex" or ".gemini": where a variable has moved that folder
     gateway: str | None = None  # ADDRESS:PORT of the run's own gateway
+    resident: str | None = None  # and of its resident hook
 
 
 class Welcome(Struct):

@@ -60,16 +60,16 @@ def _run(started: float) -> None:
     sys.setrecursionlimit(limits.PAYLOAD_NESTING + 1000)
     if "--stream" in switches:
         for read, more in payload.read_lines():
-            _report(reporter, read, time.monotonic(), more=more)
+            report_payload(reporter, read, time.monotonic(), more=more)
         reporter.close()
         return
     # A Ctrl-C meant for the agent must not cost its last event. The deadline ends this process soon enough.
     for number in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP):
         _signal.signal(number, _signal.SIG_IGN)
-    _report(reporter, payload.read_one(started), started)
+    report_payload(reporter, payload.read_one(started), started)
 
 
-def _report(reporter: Reporter, read: payload.Payload, started: float, *, more: bool = False) -> None:
+def report_payload(reporter: Reporter, read: payload.Payload, started: float, *, more: bool = False) -> None:
     fields, partial = read
     if fields is None:
         reporter.lost("the input is no JSON object")

@@ -17,7 +17,7 @@ def in_project(start: str, home: str) -> tuple[str, str] | None:
         if os.access(git := os.path.join(folder, ".git"), os.F_OK):
             if os.path.isdir(git):
                 return None
-            main = _main_worktree(folder)  # with none, this is a submodule, and the search goes on
+            main = main_worktree(folder)  # with none, this is a submodule, and the search goes on
             if main and _counts(policy := os.path.join(main, POLICY_IN_PROJECT), anyones=False):
                 return folder, policy
         if folder == (folder := os.path.dirname(folder)):
@@ -33,7 +33,7 @@ def _counts(policy: str, *, anyones: bool) -> bool:
     return anyones or not os.stat(folder).st_mode & 0o002 or os.lstat(policy).st_uid == os.geteuid()
 
 
-def _main_worktree(folder: str) -> str | None:
+def main_worktree(folder: str) -> str | None:
     try:
         git = os.path.join(folder, os.fsdecode(contents(f"{folder}/.git").removeprefix(b"gitdir:").strip()))
         return os.path.dirname(os.path.realpath(os.path.join(git, os.fsdecode(contents(f"{git}/commondir").strip()))))

@@ -6,9 +6,10 @@ import shutil
 import signal
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import aclosing, closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from recorderd.daemon.config import Config, read_admission
 from recorderd.daemon.daemon import Daemon
@@ -25,6 +26,7 @@ from recorderd.datadir.layout import (
     RUN_BOUNDARY,
     RUN_LOCK,
     RUN_POLICY,
+    RUN_RESIDENT,
     RUN_ROOT,
 )
 from recorderd_durable import files
@@ -38,23 +40,26 @@ _KEPT = (RUN_ATTESTERS, RUN_BOUNDARY, BOUNDARY_MANIFEST, RUN_POLICY, RUN_ROOT, R
 _KEPT_SECONDS = 7 * 24 * 3600
 
 
+class SensorChannel(NamedTuple):
+    connection: socket.socket  # one end of a socket pair
+    spool: Path  # the batches that were not answered there
+    is_awaited: bool = False  # it hangs up after its last batch, for which the daemon waits if the supervisor has died
+
+
 async def run_daemon(
     config: Config,
     keyring: Keyring,
     scratch: Path,
     listener: socket.socket | None,
     supervisor: socket.socket | None,
-    observer: socket.socket | None = None,
+    sensors: Sequence[SensorChannel] = (),
     surroundings: Surroundings | None = None,
-    spool: Path | None = None,
-    *,
-    gateway: socket.socket | None = None,
-    gateway_spool: Path | None = None,
+    resident: socket.socket | None = None,
 ) -> dict[str, Any]:
     """Record until the supervisor says that the command has ended, then close its records. With none, only close.
 
-    `observer` is one end of a socket pair, on which the last batch must be sent before the supervisor says so. `spool`
-    holds the batches that were not answered there. The same goes for `gateway` and `gateway_spool`.
+    Each sensor must have sent its last batch by then. On `resident`, the resident hook names its workers that report
+    for observed processes.
     """
     daemon = Daemon(config, keyring)
     tenant = _tenant(config, scratch)
@@ -63,19 +68,22 @@ async def run_daemon(
             # A signal for all of a session is the command's to act on; this process follows when that has ended.
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, signal.SIG_IGN)
-            serving = []
-            if boundary := _add_boundary(daemon, tenant, scratch, for_gateway=bool(gateway)):
+            serving, workers = {}, asyncio.create_task(_read_all(resident)) if resident else None
+            if boundary := _add_boundary(daemon, tenant, scratch, has_sensors=bool(sensors)):
                 await logged(boundary.record.open())
-                serving = [await _serve(boundary, sensor, surroundings) for sensor in (observer, gateway) if sensor]
+                serving = {sensor: await _serve(boundary, sensor.connection, surroundings) for sensor in sensors}
             await _close_abandoned(daemon, config)
             daemon.listen(listener, tenant)
-            if not await command_ended(supervisor) and observer and serving:
-                await asyncio.wait(serving[:1])  # nobody else has waited for the observer's last batch
+            if not await command_ended(supervisor):
+                await asyncio.gather(*(task for sensor, task in serving.items() if sensor.is_awaited))
             if boundary:
                 await boundary.finish()
-                await asyncio.gather(*serving)
+                await asyncio.gather(*serving.values())
+            if resident and workers:
+                resident.shutdown(socket.SHUT_RD)
+                daemon.pipeline.coverage[tenant].watched.update(map(int, (await workers).split()))
         await daemon.stop_accepting()
-        written = await _close(daemon, tenant, scratch, *filter(None, (spool, gateway_spool)))
+        written = await _close(daemon, tenant, scratch, *(sensor.spool for sensor in sensors))
         await daemon.release_records()
         missing = await daemon.tracker.flush(limits.STRICT_LAG_SECONDS, written)
     records = outcomes(config.folder, written)
@@ -95,8 +103,8 @@ def _tenant(config: Config, scratch: Path) -> Tenant:
     return tenant
 
 
-def _add_boundary(daemon: Daemon, tenant: Tenant, scratch: Path, *, for_gateway: bool = False) -> Boundary | None:
-    if not (for_gateway or tenant.boundary or (tenant.admission and tenant.admission.boundary)):
+def _add_boundary(daemon: Daemon, tenant: Tenant, scratch: Path, *, has_sensors: bool = False) -> Boundary | None:
+    if not (has_sensors or tenant.boundary or (tenant.admission and tenant.admission.boundary)):
         return None
     if not tenant.boundary:
         (scratch / MANIFEST).touch(0o600)  # so that a later run closes it, even if no session begins
@@ -118,9 +126,10 @@ async def _serve(boundary: Boundary, sensor: socket.socket, told: Surroundings |
 
 async def _close(daemon: Daemon, tenant: Tenant, scratch: Path, *spools: Path) -> list[str]:
     boundary = daemon.boundaries.get(tenant)
-    if not boundary and (boundary := _add_boundary(daemon, tenant, scratch, for_gateway=bool(spools))):
+    if not boundary and (boundary := _add_boundary(daemon, tenant, scratch, has_sensors=bool(spools))):
         await boundary.record.resume()
-    await drain(daemon.pipeline, tenant, scratch, os.geteuid())
+    for folder in (scratch, scratch / RUN_RESIDENT):
+        await drain(daemon.pipeline, tenant, folder, os.geteuid())
     written = await daemon.closer.close_all(tenant, "run")
     if boundary:
         await boundary.finish()
@@ -148,14 +157,18 @@ async def _close_abandoned(daemon: Daemon, config: Config) -> None:
                     shutil.rmtree(scratch)
 
 
+async def _read_all(channel: socket.socket) -> bytes:
+    channel.setblocking(False)
+    received = bytearray()
+    with suppress(ConnectionError):
+        while more := await asyncio.get_running_loop().sock_recv(channel, 4096):
+            received += more
+    return bytes(received)
+
+
 async def command_ended(supervisor: socket.socket) -> bool:
     """The supervisor sends the command's process id, and hangs up when it has seen it exit (true), or has died."""
-    supervisor.setblocking(False)
-    received = b""
-    with suppress(ConnectionError):
-        while more := await asyncio.get_running_loop().sock_recv(supervisor, 64):
-            received += more
-    process_id, ended = received.partition(b"\n")[::2]
+    process_id, ended = (await _read_all(supervisor)).partition(b"\n")[::2]
     while process_id and not ended and _alive(int(process_id)):
         await asyncio.sleep(0.1)
     return bool(ended)

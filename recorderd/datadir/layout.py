@@ -15,6 +15,7 @@ RUN_LOCK = "run.lock"
 RUN_ATTESTERS = "attesters"
 RUN_POLICY = "admission.json"
 RUN_ROOT = "root"
+RUN_RESIDENT = "resident"  # a spool that counts one loss, unless the resident hook has lasted to the end
 RUN_BOUNDARY = "boundary"  # the session id of its boundary record
 
 # In a folder under `runs/` or `sandboxes/`, until the run or sandbox is closed: the names of its sessions' records

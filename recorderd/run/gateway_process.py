@@ -7,12 +7,12 @@ import signal
 import socket
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import uvloop
 
 from recorderd.daemon.run_daemon import command_ended
+from recorderd.run import stragglers
 from recorderd.run.upstreams.base import Routing
 from recorderd_durable import fingerprint_key
 from recorderd_durable.outbox import Outbox
@@ -55,7 +55,7 @@ async def _serve(routing: Routing, token: str, channels: GatewayChannels, hooks:
         route = gateway.open(upstreams_of(routing), sinks, token=token)
         route.only_uid = os.geteuid() if routing.is_public else None
         await command_ended(channels.supervisor)
-        if users := _users_of(token):
+        if users := stragglers.users_of(token):
             await gateway.stop_recording(route)
         else:
             await gateway.close(route)
@@ -65,7 +65,7 @@ async def _serve(routing: Routing, token: str, channels: GatewayChannels, hooks:
         # Another program could take the port once it is free, and be sent their credentials.
         while users:
             await asyncio.sleep(_POLL_SECONDS)
-            users = [process for process in users if _has(process, token)] or _users_of(token)
+            users = [process for process in users if stragglers.has(process, token)] or stragglers.users_of(token)
 
 
 def upstreams_of(routing: Routing) -> dict[str, Upstream]:
@@ -100,14 +100,3 @@ def _vouch(hooks: HookSettings, session: str, head: dict[str, Any]) -> None:
     event: Any = voucher(session, names.JOURNAL_HEAD, head)
     reporter.report(event)
     reporter.close()
-
-
-def _users_of(token: str) -> list[str]:
-    return [process for process in os.listdir("/proc") if process.isdigit() and _has(process, token)]
-
-
-def _has(process: str, token: str) -> bool:
-    try:
-        return token.encode() in Path("/proc", process, "environ").read_bytes()
-    except OSError:
-        return False

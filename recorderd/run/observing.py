@@ -36,7 +36,9 @@ class Observing:
     reach neither.
     """
 
-    def __init__(self, config: Config, scratch: Path, journal: Path | None, gateway: str | None) -> None:
+    def __init__(
+        self, config: Config, scratch: Path, journal: Path | None, gateway: str | None, resident: str | None
+    ) -> None:
         shield()
         self._log = config.folder.log
         self.connection, self.daemon_end = socket.socketpair()
@@ -50,6 +52,7 @@ class Observing:
                 for name, runtime in _HOMES.items()
             },
             gateway=gateway,
+            resident=resident,
         )
 
     def start(

@@ -1,8 +1,6 @@
 """Runs a command under a recorder of its own, as if the command had been started directly."""
 
-import json
 import os
-import select
 import signal
 import socket
 import subprocess
@@ -11,25 +9,26 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from shutil import rmtree, which
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from recorderd.daemon.config import Config, read_admission
 from recorderd.daemon.transport import unix_listener
-from recorderd.datadir.keys import Keyring
 from recorderd.datadir.layout import RUN_ATTESTERS, RUN_LOCK, RUN_POLICY, RUN_ROOT
 from recorderd.install import runtimes
 from recorderd.install.runtimes.base import Launch
+from recorderd.install.runtimes.claude_http import HttpHooks
 from recorderd.run import nesting
+from recorderd.run.daemon_process import DaemonProcess
 from recorderd_durable import files, fingerprint_key
 from recorderd_durable.lock import Lock
 from recorderd_durable.paths import KEY_NAME, SOCKET_NAME
 from recorderd_format.canonical import canonical
 from recorderd_format.errors import RecorderdError
-from recorderd_hook.settings import HookSettings
+from recorderd_hook.settings import HookSettings, parse_arguments
 
 if TYPE_CHECKING:
-    from recorderd.run.observing import Observing
     from recorderd.run.relaying import Relaying
+    from recorderd.run.resident.residing import Residing
     from recorderd_boundary.launch import ObservedProcess
 
 _PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
@@ -68,7 +67,7 @@ def run(
         if relaying := _relaying(command, environment, scratch, notify) if gateway else None:
             command, variables = relaying.pin(command, environment)
             environment |= variables
-        launch, variables = _plan(config, command, scratch, root, journal)
+        launch, arguments, variables = _plan(config, command, scratch, root, journal)
         environment |= variables
         files.create(scratch / RUN_ATTESTERS, config.attesters.encode())
         files.create(scratch / RUN_ROOT, os.fsencode(os.path.realpath(root)))
@@ -78,11 +77,17 @@ def run(
             notify(f"the admission is {policy}")
         if admission:
             files.create(scratch / RUN_POLICY, canonical(admission.policy))
-        observing = None
+        residing, observing = _residing(launch, environment, arguments, config.folder.log), None
         if admission and admission.boundary:
             from recorderd.run.observing import Observing
 
-            observing = Observing(config, scratch, journal, relaying.address if relaying else None)
+            observing = Observing(
+                config,
+                scratch,
+                journal,
+                relaying.address if relaying else None,
+                residing.endpoint.address if residing else None,
+            )
         listener = unix_listener.bind(scratch / SOCKET_NAME, 0o600)
     except BaseException:
         rmtree(scratch)
@@ -90,35 +95,25 @@ def run(
     for notice in (*config.notices(), *launch.notes):
         notify(notice)
 
-    channel, daemon_end = socket.socketpair()
-    # The socket is listening already, so the command need not wait for the daemon to start.
-    if not (daemon := os.fork()):
-        channel.close()
-        _daemon_main(config, keyring, scratch, listener, daemon_end, observing, relaying)
-    daemon_end.close()
-    listener.close()
-    if observing:
-        observing.daemon_end.close()
-    if relaying:
-        relaying.start(HookSettings(environment=variables), name, config.folder.log, channel)
-    told = [channel, relaying.channel] if relaying else [channel]
-    with channel:
+    daemon = DaemonProcess(config, keyring, scratch, observing, relaying, residing)
+    with daemon.start(listener) as channel:
+        if relaying:
+            relaying.start(HookSettings(environment=variables), name, config.folder.log, channel)
+        if residing:
+            residing.start(channel, observed=bool(observing))
+        told = [channel, relaying.channel] if relaying else [channel]
+        observed, tend = observing.start if observing else None, residing.tend if residing else None
         try:
-            status, living_on = supervise(
-                launch.argv, environment, told, observing.start if observing else None, notify
-            )
+            status, living_on = supervise(launch.argv, environment, told, observed, notify, tend)
         finally:
+            if residing:
+                residing.finish(notify)
             if relaying:
                 relaying.finish(notify)
-            report = _read_report(channel, notify)
-            with suppress(ChildProcessError):  # it has died, and was collected with the command's orphans
-                os.waitpid(daemon, 0)
-    if report is None:
-        notify(f"the recorder stopped early (see {config.folder.log}); taking in what the hooks have spooled")
-        try:
-            report = _run_daemon(config, keyring, scratch, None, None, observing, relaying)
-        except OSError as error:
-            report = {"records": [], "missing": [f"the events in {scratch}, until the next run can write ({error})"]}
+            report = daemon.finish(notify)
+    if residing:
+        living_on = {process: name for process, name in living_on.items() if not residing.is_own(process)}
+    report = report or daemon.stand_in(notify)
     return RunResult(status, report["records"], report["missing"], living_on)
 
 
@@ -141,9 +136,17 @@ def _relaying(command: list[str], environment: dict[str, str], scratch: Path, no
     return Relaying(routing, scratch) if routing.upstreams else None
 
 
+def _residing(launch: Launch, environment: dict[str, str], arguments: list[str], log: Path) -> "Residing | None":
+    if not (hooks := HttpHooks.of(launch.argv, environment)):
+        return None
+    from recorderd.run.resident.residing import Residing
+
+    return Residing(hooks, parse_arguments([*hooks.flags, *arguments], environment)[0], log)
+
+
 def _plan(
     config: Config, command: list[str], scratch: Path, root: str, journal: Path | None
-) -> tuple[Launch, dict[str, str]]:
+) -> tuple[Launch, list[str], dict[str, str]]:
     """The scratch folder is the hooks' folder too: a spool of its own never reaches another run's admission."""
     files.create(scratch / KEY_NAME, fingerprint_key.load_or_make(config.folder.fingerprint_key).hex().encode())
     settings = [
@@ -153,9 +156,10 @@ def _plan(
         ("--journal", "HIVE_JOURNAL", str(journal.absolute()) if journal else ""),
         ("--fingerprint", "HIVE_FINGERPRINT", "single" if config.single_fingerprint_key else "per-value"),
     ]
-    launch = runtimes.launch(command, [word for flag, _, value in settings for word in (flag, value)], scratch)
+    arguments = [word for flag, _, value in settings for word in (flag, value)]
+    launch = runtimes.launch(command, arguments, scratch)
     # An empty HIVE_JOURNAL would turn off the installed journal of a runtime that the command starts.
-    return launch, {**{variable: value for _, variable, value in settings if value}, **launch.env}
+    return launch, arguments, {**{variable: value for _, variable, value in settings if value}, **launch.env}
 
 
 def supervise(
@@ -164,8 +168,12 @@ def supervise(
     channels: Collection[socket.socket],
     observed: StartObserved | None,
     notify: Notify,
+    tend: Callable[[int], None] | None = None,
 ) -> tuple[int, dict[int, str]]:
-    """Run the command on this terminal, and pass on each signal that it does not get by itself."""
+    """Run the command on this terminal, and pass on each signal that it does not get by itself.
+
+    `tend` is given the command's process id at the start, and after each signal.
+    """
     watched = _PASSED_ON | {signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it was ignored, the exit status would be thrown away
     before = signal.pthread_sigmask(signal.SIG_BLOCK, watched)
@@ -177,11 +185,14 @@ def supervise(
         except OSError as error:
             raise CannotStart(argv[0], 126, error.strerror or "") from None
         _send(channels, f"{process.pid}\n")
+        tend = tend or (lambda _: None)
+        tend(process.pid)
         while (status := process.poll()) is None:
             if sent := signal.sigtimedwait(watched, _POLL_SECONDS) if observed else signal.sigwaitinfo(watched):
                 # A hang-up goes to the session's leader alone, which this process may be.
                 if sent.si_signo == signal.SIGHUP or (sent.si_signo in _PASSED_ON and sent.si_code != _FROM_KERNEL):
                     process.send_signal(sent.si_signo)
+                tend(process.pid)
         living_on = {} if isinstance(process, subprocess.Popen) else process.finish()
         _send(channels, "ended")
         while signal.sigtimedwait(watched, 0):
@@ -213,64 +224,3 @@ def _send(channels: Collection[socket.socket], text: str) -> None:
     for channel in channels:
         with suppress(OSError):  # a daemon or gateway that has died is noticed at the end
             channel.sendall(text.encode())
-
-
-def _read_report(channel: socket.socket, notify: Notify) -> dict[str, Any] | None:
-    with suppress(OSError, ValueError):
-        channel.shutdown(socket.SHUT_WR)
-        if not select.select([channel], [], [], 2)[0]:
-            notify("closing the records, and waiting up to 10 s for their statements and tokens")
-        with channel.makefile("rb") as reader:
-            report: dict[str, Any] = json.load(reader)
-            return report
-    return None
-
-
-def _daemon_main(
-    config: Config,
-    keyring: Keyring,
-    scratch: Path,
-    listener: socket.socket,
-    channel: socket.socket,
-    observing: "Observing | None",
-    relaying: "Relaying | None",
-) -> NoReturn:
-    try:
-        os.setsid()
-        if observing:
-            observing.connection.close()
-        if relaying:
-            relaying.close()
-        log = os.open(config.folder.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        for standard, ours in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
-            os.dup2(ours, standard)
-        report = _run_daemon(config, keyring, scratch, listener, channel, observing, relaying)
-        channel.setblocking(True)
-        with suppress(BrokenPipeError):
-            channel.sendall(json.dumps(report).encode())
-    except BaseException:
-        import traceback
-
-        traceback.print_exc()
-    finally:
-        os._exit(0)
-
-
-def _run_daemon(
-    config: Config,
-    keyring: Keyring,
-    scratch: Path,
-    listener: socket.socket | None,
-    channel: socket.socket | None,
-    observing: "Observing | None",
-    relaying: "Relaying | None",
-) -> dict[str, Any]:
-    from recorderd.daemon.daemon import run_loop
-    from recorderd.daemon.run_daemon import run_daemon
-    from recorderd_net import logs
-
-    logs.configure()
-    observed = (observing.daemon_end, observing.surroundings, observing.spool) if observing else ()
-    reports, spool = (relaying.daemon_end, relaying.spool) if relaying else (None, None)
-    daemon = run_daemon(config, keyring, scratch, listener, channel, *observed, gateway=reports, gateway_spool=spool)
-    return run_loop(daemon)

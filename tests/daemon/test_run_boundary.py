@@ -21,7 +21,7 @@ import json, os, socket, sys
 from pathlib import Path
 from recorderd.daemon.config import Config, url_list
 from recorderd.daemon.daemon import run_loop
-from recorderd.daemon.run_daemon import run_daemon
+from recorderd.daemon.run_daemon import SensorChannel, run_daemon
 from recorderd.daemon.transport.unix_listener import bind
 from recorderd.datadir.layout import DataFolder
 from recorderd_durable.lock import Lock
@@ -33,7 +33,8 @@ witnesses, authorities = (url_list(os.environ.get(name, "off")) for name in ("HI
 config = Config(DataFolder(), witnesses=witnesses, authorities=authorities)
 with Lock(scratch / "%s"):
     listener = bind(scratch / "s", 0o600)
-    work = run_daemon(config, config.prepare(), scratch, listener, supervisor, observer, spool=scratch / "batches")
+    sensors = [SensorChannel(observer, scratch / "batches", is_awaited=True)]
+    work = run_daemon(config, config.prepare(), scratch, listener, supervisor, sensors)
     print(json.dumps(run_loop(work)))
 """
 

@@ -131,7 +131,10 @@ class BoundaryRecord:
                 raise BadData("a root is an absolute path, as the agent sees it")
             self._tenant.root_for(told.root)
             paths = (*known.hook_paths, *told.hook_paths)
-            known = Surroundings(None, known.keys, paths, told.cwd or known.cwd, known.homes | told.homes, told.gateway)
+            homes = known.homes | told.homes
+            known = msgspec.structs.replace(
+                told, keys=known.keys, hook_paths=paths, cwd=told.cwd or known.cwd, homes=homes
+            )
         return Welcome(self.session, self._admission.policy, msgspec.structs.replace(known, root=self._tenant.root))
 
     async def refuse(self) -> None:

@@ -54,6 +54,7 @@ class Coverage:
         self._namespace = pid_namespace()
         self._unmatched = _Unmatched()
         self.spans: Collection[WatchPeriod] = ()
+        self.watched: set[int] = set()  # the resident hook's workers that report only for observed processes
 
     def heard(self, message: Message, peer: Peer | None) -> None:
         if not message.desc or message.desc.event in _OF_NO_AGENT:
@@ -77,7 +78,8 @@ class Coverage:
     def first_unwatched(self, kind: str) -> int | None:
         """The time of the first event for which no sensor covered this kind. Ask once all sensors have been heard."""
         unmatched = self._unmatched
-        connected = (at_ms for times in unmatched.connections.values() for at_ms in times)
+        unknown = (times for process, times in unmatched.connections.items() if process not in self.watched)
+        connected = (at_ms for times in unknown for at_ms in times)
         found = [at_ms for at_ms in connected if not self._covers(kind, at_ms, at_ms, by_process=True)]
         found += [first for first, last in unmatched.times if not self._covers(kind, first, last)]
         return min([*found, unmatched.overflow_ms] if unmatched.overflow_ms else found, default=None)
