@@ -19,6 +19,8 @@ LABELS = 64  # labels of a policy or a sandbox
 # The hook
 HOOK_DEADLINE_SECONDS = 1.0  # waiting for stdin and the daemon
 HOOK_JOURNAL_SECONDS = 3  # journaling one event, and a second more for each MiB of its values
+HOOK_ORDER_SECONDS = 8  # waiting for an earlier hook that Claude Code has left in the background
+LAST_HOOK_ORDER_SECONDS = 0.5  # the same at a session's end
 PAYLOAD_BYTES = 256 * MIB  # one payload
 PAYLOAD_NESTING = 1_000  # nesting in a payload
 TOUCHED_BYTES = 176 * KIB  # all that one call touches

@@ -7,8 +7,8 @@ import os
 import sys
 import time
 
-from recorderd_format import limits
-from recorderd_hook import payload, runtimes, warn
+from recorderd_format import limits, names
+from recorderd_hook import background, payload, runtimes, warn
 from recorderd_hook.reporter import Reporter
 from recorderd_hook.settings import parse_arguments
 
@@ -66,7 +66,11 @@ def _run(started: float) -> None:
     # A Ctrl-C meant for the agent must not cost its last event. The deadline ends this process soon enough.
     for number in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP):
         _signal.signal(number, _signal.SIG_IGN)
-    report_payload(reporter, payload.read_one(started), started)
+    read = payload.read_one(started)
+    if settings.via and settings.runtime == "claude-code":
+        is_last = (read[0] or {}).get("hook_event_name") == names.SESSION_END
+        background.wait_for_earlier_hooks(limits.LAST_HOOK_ORDER_SECONDS if is_last else limits.HOOK_ORDER_SECONDS)
+    report_payload(reporter, read, started)
 
 
 def report_payload(reporter: Reporter, read: payload.Payload, started: float, *, more: bool = False) -> None:

@@ -17,7 +17,7 @@ from recorderd_durable.unix_socket import SocketClient
 from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_format.native import sha256
-from recorderd_hook import choices, warn
+from recorderd_hook import background, choices, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ _VARIABLES = {
     "data_dir": "HIVE_RECORDER_DIR",
 }
 _ATTESTERS = {"witnesses": "HIVE_WITNESS_URL", "authorities": "HIVE_TSA_URL"}  # by their names in a ping's answer
-_SWITCHES = ("--stream", "--flush", "--help", "-h")
+_SWITCHES = ("--stream", "--flush", "--help", "-h", background.SWITCH)
 
 
 class HookSettings(HookPaths):

@@ -14,12 +14,18 @@ from typing import Any, NamedTuple
 
 from recorderd.install import locations, settings_file
 from recorderd_format.errors import BadData
-from recorderd_hook import runtimes
+from recorderd_hook import background, runtimes
 
 SCOPES = ("managed", "user", "project")
 TIMEOUT_SECONDS = 60  # the hook has a deadline of its own, to which a wait for witnesses is added
 # Python heeds these two even under -I. The shell starts sooner than `env -u` does.
-_UNSET = 'unset PYTHONEXECUTABLE __PYVENV_LAUNCHER__; exec "$@"'
+_UNSET = "unset PYTHONEXECUTABLE __PYVENV_LAUNCHER__"
+# Claude Code goes on once it has read this line, and sends SIGTERM if it then exits. `"async": true` in the settings
+# would let that signal come before it is ignored. Later hooks need the list of children to keep the order.
+_GO_ON = (
+    '[ "$CLAUDE_PID" = "$PPID" ] && [ -r "/proc/$PPID/task/$PPID/children" ] && '
+    """trap '' TERM && echo '{"async":true}' && exec "$@" "$0\""""
+)
 _PACKAGES = ("recorderd_hook", "recorderd_journal", "recorderd_durable", "recorderd_format")
 
 Fields = dict[str, Any]
@@ -76,16 +82,19 @@ def hook_program() -> str:
     raise BadData(f"{locations.PROGRAM} is not beside recorderd or on the PATH; install recorderd again")
 
 
-def hook_command() -> list[str]:
+def hook_command(background_if: str | None = None) -> list[str]:
     """Starts the hook so that none of Python's variables can stop it, or choose its code.
 
     Not `python SCRIPT`: should the script ever be removed, Python would exit 2, which blocks the tool. Its path stays
     as an argument, by which a handler is known as ours.
+
+    `background_if` is a test for the shell. Where it holds, Claude Code does not wait for the hook.
     """
     program, folders = hook_program(), _package_folders()
     code = starter_code(sys.version_info[:2], folders[0], [sysconfig.get_path("purelib"), *folders])
     python = locations.python_of(program) or sys.executable
-    return ["/bin/sh", "-c", _UNSET, "sh", python, "-I", "-S", "-c", code, program]
+    first, name = (f"{_UNSET}; {background_if} && {_GO_ON}", background.SWITCH) if background_if else (_UNSET, "sh")
+    return ["/bin/sh", "-c", f'{first}; exec "$@"', name, python, "-I", "-S", "-c", code, program]
 
 
 def starter_code(version: tuple[int, int], folder: str, searched: list[str]) -> str:

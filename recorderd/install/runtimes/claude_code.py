@@ -19,6 +19,7 @@ from recorderd.install.runtimes.base import (
 )
 from recorderd_durable import files
 from recorderd_format.errors import BadData
+from recorderd_journal.snapshots.events import OUTCOMES
 
 # Flags and variables under which it runs none of the hooks that `--settings` gives it.
 _WITHOUT_HOOKS = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MODE"}
@@ -38,7 +39,7 @@ class ClaudeCode(Runtime):
     )
 
     def handler(self, event: str, scope: str, arguments: list[str]) -> Fields:
-        words = [*hook_command(), *self.own_flags(scope), *arguments]
+        words = [*hook_command(_background_if(event, scope, arguments)), *self.own_flags(scope), *arguments]
         return {"type": "command", "command": words[0], "args": words[1:], "timeout": TIMEOUT_SECONDS}
 
     def launch(self, command: list[str], arguments: list[str], scratch: Path) -> Launch:
@@ -72,6 +73,15 @@ class ClaudeCode(Runtime):
             if isinstance(plugins, dict) and any(name.startswith("recorderd@") and on for name, on in plugins.items()):
                 return [*installed, InstalledHooks("plugin", self.path(scope), hook_program(), [], [])]
         return installed
+
+
+def _background_if(event: str, scope: str, arguments: list[str]) -> str | None:
+    """What follows a call need not hold up the agent. But a journal's snapshot must precede the user's later hooks."""
+    if scope == "run":  # whose gateway writes the same journal
+        return None
+    if event in OUTCOMES and not any(word.removeprefix("--journal=") not in (word, "") for word in arguments):
+        return '[ -z "$HIVE_JOURNAL" ]'
+    return "true" if event == "PostToolBatch" else None
 
 
 def take_settings(words: list[str]) -> tuple[Fields, list[str]]:

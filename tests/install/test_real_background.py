@@ -1,0 +1,71 @@
+"""The real Claude Code goes on while the hooks that follow a call are at work, and the record does not show it."""
+
+import json
+import shlex
+
+import pytest
+
+from recorderd.install.locations import python_of
+from tests.install.sessions import bash, calls, claude, events, records
+from tests.support import HOOK, ROOT
+from tests.support.machine import HOME, PROJECT
+
+CALL = ["PreToolUse", "PostToolUse", "PostToolBatch"]
+FAILED = ["PreToolUse", "PostToolUseFailure", "PostToolBatch"]
+# Stands in for the hook's Python, and is slow to start in the background: an outcome slower than the batch after it.
+SLOW = f"""#!/bin/bash
+case "$*" in *--background) echo >> {HOME}/background; sleep 0.$((1 + 3 * ($(wc -l < {HOME}/background) % 2)));; esac
+exec {shlex.quote(python_of(HOOK))} "$@"
+"""
+
+
+def register(machine, how, *options):
+    """Returns Claude Code's flags."""
+    script = (ROOT / "hook/recorderd-hook").read_text()
+    machine.write("slow/python", SLOW)
+    machine.write("slow/recorderd-hook", script.replace("#!", f"#!{HOME}/slow/"))
+    for path in machine.home.glob("slow/*"):
+        path.chmod(0o755)
+    if how == "plugin":
+        machine.env["PATH"] = f"{HOME}/slow:{machine.env['PATH']}"
+        return ["--plugin-dir", ROOT]
+    machine.run("recorderd", "install", "claude-code", *options)
+    settings = (machine.home / ".claude/settings.json").read_text()
+    machine.write(".claude/settings.json", settings.replace(json.dumps(python_of(HOOK)), f'"{HOME}/slow/python"'))
+    return []
+
+
+def in_background(machine):
+    return len((machine.home / "background").read_text())
+
+
+def of_calls(names):
+    return [name for name in names if "Tool" in name]
+
+
+@pytest.mark.parametrize("how", ["installed", "plugin"])
+def test_slow_hooks_in_the_background_keep_their_place_and_outlast_a_runtime_that_exits_at_once(machine, how):
+    flags = register(machine, how)
+    large = "Write", {"file_path": f"{PROJECT}/large", "content": "x" * 500_000}  # more than a pipe holds
+
+    done = machine.run(*claude("s", *flags, "--max-turns", "2"), scripts={"s": [[bash("exit 3")], [large]]}, status=1)
+
+    [record] = records(machine.data)
+    assert in_background(machine) == 4
+    assert of_calls(events(record)) == FAILED + CALL
+    assert not of_calls(events(record)[events(record).index("SessionEnd") :])
+    assert calls(record) == (2, 1, 1)
+    assert '"async"' not in json.dumps(done.received[-1]["body"]["messages"]).replace("\\", "")
+
+
+def test_with_a_journal_an_outcome_is_waited_for_and_the_journal_has_the_records_order(machine):
+    register(machine, "installed", "--journal", f"{HOME}/journal")
+
+    machine.run(*claude("s"), scripts={"s": [[bash("true")], [bash("true")], "Done."]})
+
+    [record] = records(machine.data)
+    [journal] = machine.home.glob(f"journal/{record.stem}.jsonl")
+    journaled = [json.loads(line)["payload"] for line in journal.read_bytes().splitlines()]
+    assert in_background(machine) == 2
+    assert of_calls(events(record)) == CALL * 2
+    assert of_calls(line.get("event", "") for line in journaled if "tree" not in line) == CALL * 2
