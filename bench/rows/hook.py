@@ -1,4 +1,4 @@
-"""The hook as a whole process, until its event is on disk, and as a stream."""
+"""The hook as a whole process, started as `install` registers it, until its event is on disk, and as a stream."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from bench import load
 from bench.harness import BARE_PYTHON, HOOK, Command, Row, medians, process
 from recorderd.install.hooks import hook_arguments
 from recorderd.install.runtimes import RUNTIMES
+from recorderd.install.runtimes.base import hook_command
 from tests.support import PAYLOADS
 from tests.support.daemon import Daemon
 from tests.support.processes import Processes
@@ -53,13 +54,13 @@ def _cases(cwd: Path) -> Iterator[tuple[str, str, bytes, float | None]]:
     for runtime in RUNTIMES:
         name, title = runtime.name, runtime.title
         shell = "run_shell_command" if name == "gemini" else "Bash"
-        yield f"{title}: a file, 1 kB", name, _payload(name, cwd, content=_text(KB // 2, code)), 1.7
-        yield f"{title}: a command", name, _payload(name, cwd, shell, command="git status && pytest -q | tail"), 1.7
-        yield f"{title}: a command that names hosts", name, _payload(name, cwd, shell, command=_HOSTS), 2.5
-        yield f"{title}: 1 MB", name, _payload(name, cwd, content=_text(MB, code)), 3
+        yield f"{title}: a file, 1 kB", name, _payload(name, cwd, content=_text(KB // 2, code)), 1.3
+        yield f"{title}: a command", name, _payload(name, cwd, shell, command="git status && pytest -q | tail"), 1.3
+        yield f"{title}: a command that names hosts", name, _payload(name, cwd, shell, command=_HOSTS), 1.5
+        yield f"{title}: 1 MB", name, _payload(name, cwd, content=_text(MB, code)), 2.5
     name, numbers = "claude-code", random.Random(1)
-    yield "1 MB, not ASCII", name, _payload(name, cwd, content=_text(MB, "héllo 世界 мир 🎉 world")), 3
-    yield "1 MB here-document", name, _payload(name, cwd, "Bash", command=f"cat >a <<'E'\n{_text(MB, code)}\nE"), 3
+    yield "1 MB, not ASCII", name, _payload(name, cwd, content=_text(MB, "héllo 世界 мир 🎉 world")), 2.5
+    yield "1 MB here-document", name, _payload(name, cwd, "Bash", command=f"cat >a <<'E'\n{_text(MB, code)}\nE"), 2.5
     yield "1 MB of integers", name, _payload(name, cwd, rows=[numbers.randrange(10**6) for _ in range(145_000)]), 3
     yield "1 MB of fractions", name, _payload(name, cwd, rows=[numbers.random() for _ in range(52_000)]), 3
     yield (
@@ -96,7 +97,8 @@ def rows(folder: Path) -> Iterator[Row]:
         env = {"CLAUDE_PROJECT_DIR": str(folder)}
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         for work, runtime, payload, at_most in _cases(folder):
-            hook = process([HOOK, f"--runtime={runtime}", *installed], payload, {} if runtime == "codex" else env)
+            registered = [*hook_command(), f"--runtime={runtime}", *installed]
+            hook = process(registered, payload, {} if runtime == "codex" else env)
             figure, floor = medians(hook, process(BARE_PYTHON), times=3 if len(payload) > 5 * MB else 40)
             yield Row(work, 1000 * figure, "ms", "`python -c pass`", 1000 * floor, at_most=at_most)
 

@@ -50,8 +50,8 @@ def _write(value: Any, put: Callable[[str], None]) -> None:
         put(str(value))
     elif kind is str:
         put(quote(value))
-    elif kind is list and len(value) > 8 and set(map(type, value)) <= {int, float}:
-        put(_numbers(value))
+    elif kind is list and len(value) > 8 and (kinds := set(map(type, value))) <= {int, float}:
+        put(_numbers(value, kinds))
     elif kind is list:
         lead = "["
         for item in value:
@@ -69,15 +69,22 @@ def _write(value: Any, put: Callable[[str], None]) -> None:
         raise TypeError(f"{kind.__name__} is not a JSON value")
 
 
-def _numbers(numbers: list[float]) -> str:
-    """Python's own spelling of the list mostly needs no mending, and is far faster than a call for each."""
-    if not -_EXACT <= min(numbers) <= max(numbers) <= _EXACT:
-        return f"[{','.join(map(_double, numbers))}]"
-    text = repr(numbers)[1:-1].replace(" ", "") + ","
-    if "e" in text or "n" in text or "-0.0," in text:
-        words = text.split(",")
-        text = ",".join([_double(float(w)) if "e" in w or w in ("nan", "-0.0") else w for w in words])
-    return f"[{text.replace('.0,', ',')[:-1]}]"
+def _numbers(numbers: list[float], kinds: set[type]) -> str:
+    """Python's own spelling of them mostly needs no mending, and is far faster than a call for each."""
+    if int not in kinds or -_EXACT <= min(numbers) <= max(numbers) <= _EXACT:
+        if float not in kinds:
+            return f"[{'%d,' * (len(numbers) - 1)}%d]" % tuple(numbers)
+        text = ",%r" * len(numbers) % tuple(numbers) + ","
+        if "n" not in text:  # inf, nan
+            parts, end = [], 0
+            while (at := text.find("e", end)) >= 0:
+                start = text.rfind(",", end, at) + 1
+                parts.append(text[end:start])
+                end = text.find(",", at)
+                parts.append(_double(float(text[start:end])))
+            text = "".join([*parts, text[end:]])
+            return f"[{text.replace('-0.0,', '0,').replace('.0,', ',')[1:-1]}]"
+    return f"[{','.join(map(_double, numbers))}]"
 
 
 def _double(number: float) -> str:

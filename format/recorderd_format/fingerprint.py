@@ -43,6 +43,13 @@ class Fingerprinter:
         self.single = single
         self._keep_large = keep_large
         self.kept: tuple[object, bytes] | None = None
+        self._latest: tuple[str | None, str] = None, ""
+
+    def of_repeated(self, value: str) -> str:
+        """The fingerprint of a value that is mostly the one before it, such as each event's folder."""
+        if (latest := self._latest)[0] != value:
+            latest = self._latest = value, self(value)[0]
+        return latest[1]
 
     def __call__(self, value: object) -> tuple[str, int]:
         """The value's fingerprint, and the size of its canonical form."""

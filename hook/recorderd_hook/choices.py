@@ -45,9 +45,9 @@ def read(path: str) -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
-def contents(path: str) -> bytes:
+def contents(path: str, flags: int = 0) -> bytes:
     """Never waits, since a pipe could have been put in the file's place."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags)
     try:
         parts = [os.read(descriptor, 1 << 16)]
         while len(parts[-1]) == 1 << 16 and len(parts) < 128:

@@ -133,7 +133,7 @@ class _Description:
 
     def _fingerprints(self, desc: dict[str, Any], fingerprinter: Fingerprinter) -> None:
         if isinstance(cwd := self._event.get("cwd"), str):
-            desc["fp_cwd"] = fingerprinter(cwd)[0]
+            desc["fp_cwd"] = fingerprinter.of_repeated(cwd)
         for label, value in fingerprinted(self._event).items():
             try:
                 fingerprint, size = fingerprinter(value)

@@ -17,8 +17,7 @@ if TYPE_CHECKING:
 
     Payload = tuple[dict[str, Any] | None, bool]
 
-_BLOCK = 1 << 20
-_STREAM_BLOCK = 1 << 16
+_BLOCK = 1 << 16
 _TIMEOUT = 0.7 * limits.HOOK_DEADLINE_SECONDS
 _MIN_RATE = 10e6  # bytes a second: a large payload earns more time, a trickle does not
 _PAUSE = 0.02  # after this long without data, see whether the payload is whole already
@@ -27,7 +26,11 @@ _scanner = Scanner()
 
 def parse(data: bytes | bytearray) -> Payload:
     """The payload, and whether some of it is missing. None if it is no JSON object."""
-    text = data.decode(errors="replace").lstrip("\ufeff \t\r\n")
+    return _parse_text(data.decode(errors="replace"))
+
+
+def _parse_text(text: str) -> Payload:
+    text = text.lstrip("\ufeff \t\r\n")
     if not text.startswith("{"):
         return None, False
     try:
@@ -39,6 +42,8 @@ def parse(data: bytes | bytearray) -> Payload:
 
 
 def read_one(started: float) -> Payload:
+    # Each new page of memory costs a fault. Once glibc has freed a block this large, it uses smaller ones again.
+    bytes(16 * limits.MIB)
     data, tried = bytearray(), 0
     while len(data) <= limits.PAYLOAD_BYTES:
         late = time.monotonic() > started + _TIMEOUT + len(data) / _MIN_RATE
@@ -53,14 +58,16 @@ def read_one(started: float) -> Payload:
             fields, partial = parse(data)
             if fields is not None and not partial:
                 return fields, False
-    return parse(data)
+    text = data.decode(errors="replace")
+    del data
+    return _parse_text(text)
 
 
 def read_lines() -> Iterator[tuple[Payload, bool]]:
     """Each payload, and whether the next has been read already. Of a line past the limit, the start is kept."""
     start, block = bytearray(), b"\n"
     while block:
-        block = os.read(0, _STREAM_BLOCK)
+        block = os.read(0, _BLOCK)
         first, *others = (block or b"\n").split(b"\n")
         start += first[: limits.PAYLOAD_BYTES - len(start)]
         if others:

@@ -41,7 +41,7 @@ def test_an_integer_beyond_a_double_is_null():
 
 def test_a_long_list_of_numbers_is_spelt_as_each_of_them_is():
     for odd in (-0.0, 1.0, 1e-7, 1e-5, 1e16, 2**53 + 1, -(10**400), float("nan"), float("inf"), True):
-        for numbers in ([odd, *range(9)], [*range(9), odd]):
+        for numbers in ([odd, *range(9)], [*range(9), odd], [odd, *[0.5, 1e-9, -0.0, 2.0**53 + 2] * 2, odd]):
             assert canonical(numbers) == b"[%s]" % b",".join(map(canonical, numbers))
 
 

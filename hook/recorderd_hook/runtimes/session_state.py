@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import time
 
-from recorderd_durable.linefile import LineReader
 from recorderd_format import limits, names
 from recorderd_format.limits import PATH_CHARS
+from recorderd_hook.choices import contents
 from recorderd_hook.describe import digest
 
 TYPE_CHECKING = False
@@ -60,8 +60,7 @@ def _evict_older_half(folders: list[str]) -> None:
 def latest_session(hook_dir: str) -> str:
     """The id of the Gemini CLI session that last had an event here; empty if none has."""
     try:
-        with LineReader(f"{hook_dir}/{_LATEST}") as file:
-            return file.read(0, limits.GATEWAY_ID_CHARS).decode(errors="replace")
+        return contents(f"{hook_dir}/{_LATEST}", os.O_NOFOLLOW)[: limits.GATEWAY_ID_CHARS].decode(errors="replace")
     except OSError:
         return ""
 
@@ -83,8 +82,7 @@ def project_of(event: Event, hook_dir: str) -> str:
     try:
         if not starts:
             try:
-                with LineReader(path) as file:
-                    project = file.read(0, 4 * PATH_CHARS).decode()
+                project = contents(path, os.O_NOFOLLOW)[: 4 * PATH_CHARS].decode()
                 os.utime(folder)  # a session in use is not among the oldest
                 return project
             except FileNotFoundError:

@@ -219,6 +219,7 @@ class _ScriptReader:
             program = ""
         if program in ("cd", "pushd", "popd") and self._local:
             self._shell_now.change(program, words)
+            self.collector.spend_on(4 * len(self._shell_now.folder))  # each `cd` can make it longer
         elif self._local and program not in (*_SHELLS, "eval"):
             own = "/" in written and not written.startswith("/")
             files.read("" if own else program, words, inputs, self._shell_now.folder, self.collector)

@@ -63,8 +63,8 @@ class Script:
         self._at = 0
         self._documents: list[tuple[Command, str, str, bool]] = []  # here-documents that start on the next line
         # A space wherever the text has a character with a meaning, so that one search finds the next.
-        plain = text.encode("ascii", "replace")
-        self._unquoted, self._quoted = plain.translate(_UNQUOTED) + b" ", plain.translate(_QUOTED) + b" "
+        self._plain = text.encode("ascii", "replace") + b'"'
+        self._unquoted, self._quoted = self._plain.translate(_UNQUOTED), b""  # the second is made when it is needed
 
     def read(self, *, to_bracket: bool = False) -> None:
         self._depth += 1
@@ -246,6 +246,7 @@ class Script:
 
     def _in_quotes(self, quote: str) -> str:
         parts = []
+        self._quoted = self._quoted or self._plain.translate(_QUOTED)
         while True:
             self._collector.spend()
             end = self._quoted.find(b" ", self._at)

@@ -83,3 +83,8 @@ def test_a_field_that_may_hold_content_is_named_only_if_it_is_shaped_like_a_path
 )
 def test_a_url_in_a_variable_or_a_script_is_still_named_where_it_may_be_reached(command):
     assert "a.example" in hosts(command)
+
+
+def test_a_folder_that_grows_with_each_cd_is_charged_for_its_length():
+    assert "partial" not in call("Bash", {"command": "cd a; cd ..;" * 4000})
+    assert call("Bash", {"command": "cd a; cd bc;" * 4000})["partial"]
