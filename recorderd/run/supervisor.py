@@ -88,6 +88,10 @@ def run(
                 relaying.address if relaying else None,
                 residing.endpoint.address if residing else None,
             )
+        if journal and runtimes.started_by(command):
+            from recorderd_journal.snapshots.first import take_first
+
+            take_first(str(journal), os.path.realpath(root), [str(config.folder.root)], environment, notify)
         listener = unix_listener.bind(scratch / SOCKET_NAME, 0o600)
     except BaseException:
         rmtree(scratch)

@@ -1,10 +1,13 @@
 """What changed from each snapshot to the next, and whether that was the agent's doing."""
 
+import os
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from recorderd_format import names
+from recorderd_journal.folder import REDACTED
 from recorderd_journal.snapshots.events import OUTCOMES, TURN_ENDS, TURN_STARTS
 from recorderd_journal.snapshots.history import Snapshot
 from recorderd_journal.snapshots.objects import Objects, TreeEntry
@@ -22,6 +25,7 @@ class TreeChange:
     is_agents: bool
     calls: set[str]  # that were under way
     delta: Delta = field(default_factory=dict)
+    is_foreign: bool = False  # made during a turn, while nothing of the agent's could have made it
 
 
 def other_sessions(snapshots: Sequence[Snapshot], run_id: str) -> list[str]:
@@ -36,18 +40,24 @@ def other_sessions(snapshots: Sequence[Snapshot], run_id: str) -> list[str]:
 
 
 def changes_of(snapshots: Sequence[Snapshot], objects: Objects, *, shared: bool = False) -> list[TreeChange]:
-    """`snapshots` are of one project. What changes in a turn is the agent's, since its commands may run on in the
-    background; but in a project that is `shared` with another session, only what changes during its calls.
+    """`snapshots` are of one project. What changes in a turn is the agent's, if a call under way could change that
+    file, or a process that a call started lives on. If the project is `shared` with another session, only calls count.
     """
     changes: list[TreeChange] = []
-    before, is_agents, calls = None, True, set[str]()
+    reaches: list[set[bytes] | None] = []  # of each: the only files that the agent could have changed, or None for any
+    edited = {one.call: os.fsencode(one.edits) for one in snapshots if one.edits and REDACTED not in one.edits}
+    before, is_agents, calls, work = None, True, set[str](), _Work()
     for one, later, in_turn, running in _intervals(snapshots):
         if one.tree:
             before, is_agents, calls = one, True, set()
         is_agents &= bool(running) or (in_turn and not shared)
         calls |= running
+        if (in_background := work.lives_on(one)) or running or (in_turn and not later.tree):
+            work.add(one.taken, later.taken)
         if before and later.tree and later.tree != before.tree:
             changes.append(TreeChange(before, later, is_agents, calls))
+            is_known = before is one and not in_background and running <= edited.keys()
+            reaches.append({edited[call] for call in running} if is_known else None)
     pairs = "".join(f"{change.before.tree} {change.after.tree}\n" for change in changes)
     fields, each = iter(objects.git.entries("diff-tree", "--stdin", "-r", "-z", given=pairs.encode())), iter(changes)
     for about, path in zip(fields, fields, strict=True):
@@ -56,7 +66,35 @@ def changes_of(snapshots: Sequence[Snapshot], objects: Objects, *, shared: bool 
             delta = next(each).delta
         old_mode, new_mode, old, new, _ = about[1:].decode().split()
         delta[path] = _entry(old_mode, old), _entry(new_mode, new)
-    return changes
+    return [part for change, reach in zip(changes, reaches, strict=True) for part in _split(change, reach)]
+
+
+class _Work:
+    """The periods in which the agent may have started a process: its calls, and the lives of what those left."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._ends: list[int] = []
+
+    def add(self, start: int, end: int) -> None:
+        self._starts.append(start)
+        self._ends.append(end)
+
+    def lives_on(self, at: Snapshot) -> bool:
+        if at.processes is None:
+            return True
+        begun = ((bisect_right(self._starts, latest), earliest) for earliest, latest in at.processes)
+        return any(count and earliest <= self._ends[count - 1] for count, earliest in begun)
+
+
+def _split(change: TreeChange, reach: set[bytes] | None) -> list[TreeChange]:
+    """Into what the agent could have changed, and the rest."""
+    if reach is None or not change.is_agents:
+        return [change]
+    own = {path: versions for path, versions in change.delta.items() if path in reach}
+    rest = {path: versions for path, versions in change.delta.items() if path not in reach}
+    parts = replace(change, delta=own), replace(change, delta=rest, is_agents=False, is_foreign=True)
+    return [part for part in parts if part.delta]
 
 
 def _intervals(snapshots: Sequence[Snapshot]) -> Iterator[tuple[Snapshot, Snapshot, bool, set[str]]]:

@@ -8,7 +8,7 @@ import msgspec
 from recorderd_format.errors import BadData
 from recorderd_journal.folder import StrPath
 from recorderd_journal.reader import JournalReader
-from recorderd_journal.snapshots.events import SNAPSHOT
+from recorderd_journal.snapshots.events import OUTCOMES, SNAPSHOT, TURN_STARTS
 from recorderd_journal.snapshots.store import SnapshotStore
 
 # They become arguments and file names, and anyone can write a journal.
@@ -30,6 +30,9 @@ class Snapshot(msgspec.Struct, kw_only=True):
     tree: _Hex = ""
     left_out: _Hex = ""  # a blob, which `Objects.left_out` reads
     changed: bool = False  # from the one before, so that the record has a line for it
+    # When each process began that was at work in the project, at the earliest and the latest. None if that is unknown
+    processes: list[tuple[int, int]] | None = None
+    edits: str = ""  # the one file that the call can change, before a call that names it
     # Of the user's repository, and empty if there is none
     git_dir: str = ""
     folder: str = ""  # where in it the project is
@@ -60,11 +63,23 @@ def snapshot_at(journal: StrPath, seq: int | None = None) -> Snapshot:
         found = next((one for one in snapshots if one.tree or one.tool), snapshots[0])
     elif earlier := [one for one in snapshots if one.seq <= seq]:
         found = earlier[-1]
+        if found in (unchanged := before_any_work(snapshots)):
+            found = snapshots[len(unchanged)]
     else:
         raise BadData(f"{journal} has no snapshot before seq {snapshots[0].seq}")
     if not found.tree:
         raise BadData(f"the project's files were not kept at seq {found.seq} of {journal}: {found.gap}")
     return found
+
+
+def before_any_work(snapshots: list[Snapshot]) -> list[Snapshot]:
+    """The gaps at a run's start that cost nothing: its first turn kept the files before a call changed them."""
+    for place, one in enumerate(snapshots):
+        if one.tree and one.event not in OUTCOMES:
+            return snapshots[:place]
+        if one.event not in TURN_STARTS:
+            break
+    return []
 
 
 def snapshot_of(payload: dict[str, Any], seq: int, trace_dir: str) -> Snapshot:

@@ -1,5 +1,6 @@
 """What a session changed, and all that may be missing from that or be somebody else's."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -8,7 +9,7 @@ from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted, some
 from recorderd_journal.snapshots.changes import TreeChange, changes_of, other_sessions
-from recorderd_journal.snapshots.history import read_snapshots
+from recorderd_journal.snapshots.history import before_any_work, read_snapshots
 from recorderd_journal.snapshots.objects import Objects
 from recorderd_journal.snapshots.patch import Patch
 
@@ -47,12 +48,19 @@ class SessionDiff:
             )
         changes = changes_of(self.snapshots, self.objects, shared=bool(others))
         concerned = [one for one in self.snapshots if call in (None, one.call)]
-        if gaps := [one.gap for one in concerned if one.gap]:
+        harmless = before_any_work(self.snapshots)
+        if gaps := [one.gap for one in concerned if one.gap and one not in harmless]:
             self.warnings.append(
                 f"The files were not kept at {counted(len(gaps), 'point')}, so changes may be missing: {gaps[-1]}."
             )
         if concerned and concerned[-1] is self.snapshots[-1] and concerned[-1].event == names.PRE_TOOL_USE:
             self.warnings.append("No snapshot follows the last call, so what that changed is missing.")
+        beside = (change for change in changes if change.is_foreign and (call is None or call in change.calls))
+        if foreign := sorted({os.fsdecode(path) for change in beside for path in change.delta}):
+            self.warnings.append(
+                "Changed during a turn, but by no call or process of the agent's, so those changes are not shown: "
+                f"{some(foreign, len(foreign))}."
+            )
         patch = Patch(changes if call is None else self._of_call(changes, call), self.objects)
         if left_out := [f"{path} ({why})" for path, why in patch.left_out.items()]:
             self.warnings.append(f"Not shown, since a snapshot left them out: {some(left_out, len(left_out))}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from recorderd_durable import files, lock
-from recorderd_durable.linefile import LineFile
+from recorderd_durable.linefile import LineFile, LineReader
 from recorderd_format.native import sha256
 from recorderd_journal.snapshots.git import Git
 
@@ -25,6 +25,9 @@ version = 4
 _ATTRIBUTES = b"* -text -eol -crlf -filter -ident !working-tree-encoding\n"
 _NO_HEAD = b"ref: refs/heads/none\n"
 _ALONE = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}  # and with no HOME, none of the user's settings
+# zlib takes a quarter of a megabyte for each object. Without this, glibc gives it back to the kernel each time, which
+# is most of what a first snapshot would cost.
+_KEPT_HEAP = {"MALLOC_TOP_PAD_": str(4 << 20)}
 
 
 def store_name(root: str) -> str:
@@ -40,7 +43,7 @@ def make_git_dir(path: str) -> None:
 
 def own_git(git_dir: str, work_tree: str | None = None, *options: str, **environment: str) -> Git:
     where = ["--bare"] if work_tree is None else [f"--work-tree={work_tree}"]
-    return Git(work_tree or git_dir, _ALONE | environment | {"GIT_DIR": git_dir}, *where, *options)
+    return Git(work_tree or git_dir, _ALONE | _KEPT_HEAP | environment | {"GIT_DIR": git_dir}, *where, *options)
 
 
 class Pin:
@@ -118,6 +121,10 @@ class SnapshotStore:
             if objects != last.objects:
                 file.sync()
         return taken
+
+    def first_taken(self, run_id: str) -> int | None:
+        with LineReader(f"{self.path}/runs/{run_id}") as file:
+            return next((Pin.parse(line).taken for line in file.forwards()), None)
 
     def runs(self) -> list[str]:
         found = os.listdir(f"{self.path}/runs") if os.path.isdir(f"{self.path}/runs") else []

@@ -41,22 +41,27 @@ def worker_options(folders: list[str]) -> list[str]:
     return ["-I", "-S", "-c", code]
 
 
+def worker_for(
+    trace_dir: str, run_id: str, root: str, own: list[str], environment: Mapping[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    """The command that takes one snapshot, and its variables. Raises `BadData` for a folder that is no project."""
+    trace_dir, home = os.path.realpath(trace_dir), os.path.realpath(environment.get("HOME") or "/")
+    if root == trace_dir or f"{home}/".startswith(root.rstrip("/") + "/"):
+        what = "the journal's folder" if root == trace_dir else "the home folder, or holds it"
+        raise BadData(f"the project is {what}")
+    variables = {name: environment[name] for name in (*USERS_VARIABLES, "PATH") if name in environment}
+    return [*worker_command(), trace_dir, root, run_id, *map(os.path.realpath, own)], variables
+
+
 class Taken:
     """The snapshot for one event, or why there is none. `own` are the recorder's folders, which it leaves out."""
 
     def __init__(self, trace_dir: str, run_id: str, root: str, own: list[str], environment: Mapping[str, str]) -> None:
         self._latest = os.path.join(folder.run_store(trace_dir, run_id), _LATEST)
-        self._root, trace_dir = root, os.path.realpath(trace_dir)
-        home = os.path.realpath(environment.get("HOME") or "/")
-        self._answer: dict[str, Any]
-        if root == trace_dir or f"{home}/".startswith(root.rstrip("/") + "/"):
-            what = "the journal's folder" if root == trace_dir else "the home folder, or holds it"
-            self._answer = {"gap": f"the project is {what}"}
-            return
-        variables = {name: environment[name] for name in (*USERS_VARIABLES, "PATH") if name in environment}
+        self._root = root
         try:
-            self._answer = _ask([trace_dir, root, run_id, *map(os.path.realpath, own)], variables)
-        except OSError as error:
+            self._answer = _ask(*worker_for(trace_dir, run_id, root, own, environment))
+        except (OSError, BadData) as error:
             self._answer = {"gap": str(error)}
 
     def draft(self, event: Mapping[str, Any]) -> Draft:
@@ -71,7 +76,7 @@ class Taken:
         if "gap" in answer:
             metadata["taken"] = time.time_ns() // 1000
             return SNAPSHOT, {"root": self._root, "gap": answer["gap"]}, metadata
-        metadata |= {name: answer[name] for name in ("tree", "left_out", "taken", "folder", "head")}
+        metadata |= {name: answer[name] for name in ("tree", "left_out", "taken", "folder", "head", "processes")}
         if answer["staged"]:
             metadata["staged"] = answer["staged"]
         latest = self._read_latest(metadata["store"])
@@ -82,7 +87,20 @@ class Taken:
             metadata["commits"] = commits
         with open(os.open(self._latest, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as file:
             file.write(canonical(latest))
-        return SNAPSHOT, {"root": self._root, "branch": answer["branch"], "git_dir": answer["git_dir"]}, metadata
+        content = {"root": self._root, "branch": answer["branch"], "git_dir": answer["git_dir"]}
+        return SNAPSHOT, content | self._edited(event), metadata
+
+    def _edited(self, event: Mapping[str, Any]) -> dict[str, str]:
+        """The one file that an editing tool is about to change."""
+        given = event.get("tool_input")
+        if event["hook_event_name"] != names.PRE_TOOL_USE or identifier(event, "tool_name") not in EDITORS:
+            return {}
+        path = (given.get("file_path") or given.get("notebook_path")) if isinstance(given, dict) else None
+        # A runtime has rules of its own for a relative path, a `~`, and blanks around a name.
+        if not isinstance(path, str) or not path.startswith("/") or path != path.strip() or not path.isprintable():
+            return {}
+        path = os.path.relpath(os.path.realpath(path), self._root)
+        return {} if path.endswith(".gitignore") else {"edits": path}  # that one changes which files are kept
 
     def _commits(self, metadata: dict[str, Any], calls: list[list[str]]) -> list[str]:
         """Those made since the call began. `calls` are those under way, each with the reflog's mark at its start."""
@@ -104,7 +122,7 @@ class Taken:
         return latest if latest.get("store") == store else {"store": store, "tree": "", "taken": 0, "calls": []}
 
 
-def _ask(arguments: list[str], environment: dict[str, str]) -> dict[str, Any]:
+def _ask(command: list[str], environment: dict[str, str]) -> dict[str, Any]:
     """The worker holds none of the hook's pipes, since a runtime waits for whoever does."""
     deadline = time.monotonic() + limits.SNAPSHOT_WAIT_SECONDS
     reading, writing = os.pipe()
@@ -112,7 +130,6 @@ def _ask(arguments: list[str], environment: dict[str, str]) -> dict[str, Any]:
         streams: list[Any] = [(os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_RDWR, 0) for n in (0, 2)]
         streams.append((os.POSIX_SPAWN_DUP2, writing, 1))
         try:
-            command = [*worker_command(), *arguments]
             worker = os.posix_spawn(
                 sys.executable, command, environment, file_actions=streams, setpgroup=0, setsigdef=[_signal.SIGTERM]
             )

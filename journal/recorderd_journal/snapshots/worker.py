@@ -14,6 +14,7 @@ from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import RecorderdError
 from recorderd_journal import folder
 from recorderd_journal.snapshots.capture import SnapshotCapture, TooLarge
+from recorderd_journal.snapshots.processes import started_in
 from recorderd_journal.snapshots.repository import Repository
 from recorderd_journal.snapshots.store import SnapshotStore, own_git, store_name
 
@@ -62,6 +63,8 @@ class _Worker:
         _signal.signal(_signal.SIGALRM, self._give_up)
         _signal.alarm(limits.SNAPSHOT_WORK_SECONDS)
         now, repository = time.time_ns() // 1000, Repository(self._root)
+        # Before the files are read: what has ended by now has written all that it will.
+        processes = started_in(self._root, since) if (since := store.first_taken(self._run_id)) else []
         capture = SnapshotCapture(store, self._root, repository, own, self._checkpoint)
         try:
             whole_tree, tree, left_out = capture.take()
@@ -73,6 +76,7 @@ class _Worker:
             "left_out": left_out,
             "taken": store.pin(self._run_id, now, whole_tree, left_out, *filter(None, [capture.staged])),
             "staged": capture.staged,
+            "processes": processes,
             "folder": capture.folder,
             "head": repository.head,
             "branch": repository.branch,

@@ -72,9 +72,9 @@ class Session:
         return self.send("UserPromptSubmit", prompt="go")
 
     @contextmanager
-    def calling(self, tool="Bash"):
+    def calling(self, tool="Bash", **given):
         self.calls += 1
-        call = {"tool_name": tool, "tool_input": {"command": "true"}, "tool_use_id": f"call{self.calls}"}
+        call = {"tool_name": tool, "tool_input": given or {"command": "true"}, "tool_use_id": f"call{self.calls}"}
         self.send("PreToolUse", **call)
         yield
         self.send("PostToolUse", **call, tool_response="")

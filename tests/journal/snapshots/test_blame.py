@@ -102,6 +102,15 @@ def test_the_users_own_work_is_not_put_down_to_a_session_that_only_saw_it(projec
     assert "in no git repository" in project.command("blame", "HEAD", "--repository", project.home).stderr
 
 
+def test_a_commit_of_what_the_user_saved_during_a_turn_is_not_put_down_to_it(project):
+    session = project.session().prompt()
+    session.call("cat README")
+    project.sh("echo by-hand > mine")
+    session.send("Stop")
+    project.sh("git add -A; git commit -qm mine")
+    assert blame(project) == (1, [])
+
+
 def test_no_disclosure_gives_away_a_shared_key_or_rests_on_a_damaged_record(project):
     session = project.session()
     session.env["HIVE_FINGERPRINT"] = "single"

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import stat
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,12 +14,13 @@ from recorderd_format import limits
 from recorderd_format.errors import BadData
 from recorderd_journal.snapshots import capture, git, taking
 from recorderd_journal.snapshots.history import snapshot_at
-from recorderd_journal.snapshots.objects import object_id
+from recorderd_journal.snapshots.objects import TreeEntry, object_id, tree_id
+from recorderd_journal.snapshots.pruning import sweep
 from recorderd_journal.snapshots.repository import Repository
 from recorderd_journal.snapshots.store import SnapshotStore, store_name
 from tests.journal.snapshots.support import files_in
 from tests.journal.support import command, types
-from tests.support import HOOK, need, run, wait_for
+from tests.support import HOOK, RECORDERD, need, run, wait_for
 
 KEY = "-----BEGIN OPENSSH " + "PRIVATE KEY-----"
 
@@ -215,6 +217,30 @@ def test_a_slow_snapshot_is_a_gap_that_holds_up_neither_the_record_nor_the_next(
     session.call("echo 2 > f")
     assert session.restored()[0] == files_in(project.root)
     assert snapshot_at(session.journal).event == "PreToolUse"
+    # No call had run, so the gap costs neither a fork from there nor the diff anything.
+    assert session.restored(session.snapshots()[0].seq)[0] == {"f": (b"1\n", False)}
+    assert "not kept" not in project.command("diff", session.id).stderr
+
+
+def test_run_waits_for_the_first_snapshot_however_long_it_takes_and_only_once(project):
+    _, pipe = stalled(project)
+    (runtime := project.home / "claude").write_text("#!/bin/sh\necho started\n")
+    runtime.chmod(0o755)
+    command = RECORDERD, "run", "--journal", "--no-gateway", "--", runtime
+    env = {**os.environ, **project.env, "HIVE_JOURNAL": str(project.traces)}
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, cwd=project.root, env=env, text=True, **pipes) as running:
+        assert "taking the first snapshot" in running.stderr.readline()
+        with open(pipe, "w"):
+            pipe.unlink()
+        assert running.stdout.readline() == "started\n"
+        store = SnapshotStore(project.traces, store_name(str(project.root)))
+        assert store.head == tree_id({b"f": TreeEntry("100644", object_id("blob", b"1\n"))})
+        running.communicate()
+    subprocess.run(command, cwd=project.root, env=env, capture_output=True, check=True)
+    assert [len(store.pins(run)) for run in store.runs()] == [1]
+    sweep(project.traces)  # no session came of it
+    assert not os.path.exists(store.path)
 
 
 def test_parallel_hooks_of_two_sessions_share_one_store(project):

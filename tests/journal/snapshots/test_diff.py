@@ -4,6 +4,8 @@ import os
 import pty
 import random
 import shutil
+import subprocess
+import time
 from difflib import SequenceMatcher
 
 from recorderd import read_events
@@ -27,6 +29,15 @@ def applied(session, start, *options):
 
 def copy_of(project):
     return shutil.copytree(project.root, project.folder / "start", symlinks=True)
+
+
+def later(script):
+    """Leaves a process that runs `script` at `let_go`."""
+    return f"mkfifo ~/go ~/done; (read _ < ~/go; {script}; exec > ~/done) > /dev/null 2>&1 &"
+
+
+def let_go(project):
+    project.sh("echo > ~/go; cat ~/done; rm ~/go ~/done")
 
 
 def test_the_patch_turns_the_first_files_into_the_last_and_holds_no_escape(project):
@@ -55,8 +66,8 @@ def test_changes_between_turns_are_not_the_agents_even_in_its_own_files(project)
     project.sh("printf 'one\ntwo\nthree\n' | tee both > users")
     start, session = copy_of(project), project.session().send("SessionStart")
     project.sh("echo early > early")
-    session.prompt().call("echo agent-1 >> both; echo mine > made")
-    project.sh("echo background >> made")
+    session.prompt().call("echo agent-1 >> both; echo mine > made; " + later("echo background >> made"))
+    let_go(project)
     session.send("Stop")
     project.sh("echo user >> both; sed -i s/two/user-two/ both users; chmod +x both")
     session.prompt().call("echo agent-2 >> both")
@@ -68,6 +79,42 @@ def test_changes_between_turns_are_not_the_agents_even_in_its_own_files(project)
         "made": (b"mine\nbackground\n", False),
         "users": (b"one\ntwo\nthree\n", False),
     }
+
+
+def test_what_the_user_saves_during_a_turn_is_not_the_agents(project):
+    project.sh("printf 'one\ntwo\n' | tee both edited > users; ln -s edited link")
+    start, session = copy_of(project), project.session().prompt()
+    project.sh("echo before-any-call >> users")
+    with subprocess.Popen(["sleep", "60"], cwd=project.root) as editor:  # started by no call
+        try:
+            time.sleep(0.02)  # the kernel tells a process's start to a hundredth of a second
+            session.call("echo agent >> both")
+            project.sh("sed -i s/one/while-it-thinks/ both")
+            with session.calling("Edit", file_path=str(project.root / "link")):
+                project.sh("echo while-it-asks > new; echo edit >> edited")
+            session.send("Stop")
+        finally:
+            editor.kill()
+    assert applied(session, start) == {
+        "both": (b"one\ntwo\nagent\n", False),
+        "edited": (b"one\ntwo\nedit\n", False),
+        "users": (b"one\ntwo\n", False),
+        "link": "edited",
+    }
+    assert "not shown: both, new, users." in diff(session).stderr
+    assert "not shown: new." in diff(session, "--call", "call2").stderr
+
+
+def test_what_a_command_left_running_changes_is_the_agents_wherever_it_runs_and_in_later_turns(project):
+    session = project.session().prompt()
+    session.call("cd /; " + later(f"echo 1 > {project.root}/daemons"))
+    session.send("Stop").prompt()
+    with session.calling("Write", file_path=str(project.root / "written")):
+        let_go(project)
+    with session.calling("Write", file_path="relative"):
+        project.sh("echo 2 > unknown")
+    (empty := project.folder / "empty").mkdir()
+    assert applied(session.send("Stop"), empty).keys() == {"daemons", "unknown"}
 
 
 def test_whatever_others_do_in_between_the_result_has_all_the_agents_lines_and_none_of_theirs():
