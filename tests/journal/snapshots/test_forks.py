@@ -18,6 +18,7 @@ from recorderd_journal.harness.fork_file import ForkFile
 from recorderd_journal.retention import prune
 from recorderd_journal.rules import Retention
 from tests.journal.snapshots.support import Session, files_in
+from tests.journal.snapshots.test_capture import KEY
 from tests.support import recorderd
 
 
@@ -115,6 +116,25 @@ def test_what_no_snapshot_holds_is_copied_as_it_is_now_or_listed(project, monkey
     assert (made.files / ".npmrc").read_text() == "old\n"
     whole = session.fork(name="whole", with_secrets=True).files
     assert [(whole / name).read_text() for name in (".env", ".npmrc")] == ["A=1\n", "new\n"]
+
+
+def test_a_secret_among_ignored_files_is_left_out_too_but_no_file_of_an_installed_package(project):
+    project.sh(
+        "git init -q; printf 'local\\ndeploy\\n.venv\\n' > .gitignore; mkdir -p local/.aws .venv/site-packages\n"
+        f"echo '{KEY}' | tee deploy > local/id; touch local/{{.env,notes,.aws/config}} .venv/site-packages/cacert.pem\n"
+        "echo -----BEGIN CERTIFICATE----- | tee local/roots.pem | cat - deploy > local/both.pem"
+    )
+    (session := Transcribed(project)).call("true")
+    made = session.fork()
+    secrets = "deploy", "local/.aws/config", "local/.env", "local/id", "local/both.pem"
+    assert made.left_out == dict.fromkeys(secrets, "secret")
+    assert files_in(made.files).keys() == {
+        ".gitignore",
+        "local/notes",
+        "local/roots.pem",
+        ".venv/site-packages/cacert.pem",
+    }
+    assert files_in(session.fork(name="whole", with_secrets=True).files) == files_in(project.root)
 
 
 def test_a_session_in_a_subfolder_of_a_linked_worktree_gets_the_whole_repository(project):

@@ -21,6 +21,10 @@ from recorderd_journal.snapshots.repository import users_git
 
 GONE = "gone"
 _FICLONE = 0x40049409
+# Installed packages need their certificates and sample keys, and those are nobody's secrets.
+_PACKAGES = frozenset(("node_modules", "site-packages", "dist-packages", "vendor"))
+
+_Found = tuple[Path, os.stat_result]
 
 
 def project_of(snapshot: Snapshot) -> Path:
@@ -113,6 +117,8 @@ class ProjectCopy:
                 return why
             if not (found := list(self._walk(origin))):
                 return reasons.OWN
+            if not self._with_secrets and not (found := self._without_secrets(found, name)):
+                return reasons.SECRET
             if (size := sum(status.st_size for _, status in found)) > self._room:
                 return reasons.LARGE
             self._room -= size
@@ -126,7 +132,18 @@ class ProjectCopy:
             return reasons.UNREADABLE
         return ""
 
-    def _walk(self, path: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    def _without_secrets(self, found: list[_Found], name: str) -> list[_Found]:
+        """By a snapshot's rules, since no snapshot looked into what is ignored. `found` begins with `name` itself."""
+        origin, kept = found[0][0], []
+        for path, status in found:
+            inner = Path(name, path.relative_to(origin))
+            if stat.S_ISDIR(status.st_mode) or not _PACKAGES.isdisjoint(inner.parts) or not _is_secret(path, inner):
+                kept.append((path, status))
+            else:
+                self.left_out[str(inner)] = reasons.SECRET
+        return kept
+
+    def _walk(self, path: Path) -> Iterator[_Found]:
         status = path.lstat()
         if not stat.S_ISDIR(status.st_mode):
             yield path, status
@@ -151,6 +168,17 @@ class ProjectCopy:
                     shutil.copyfileobj(reading, writing, limits.MIB)
             target.chmod(status.st_mode & 0o777 | 0o400)
             os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _is_secret(path: Path, name: Path) -> bool:
+    """A `.pem` of certificates alone is none: an environment of conda's has its roots in one."""
+    if reasons.by_name_or_size(os.fsencode(name).removesuffix(b".pem"), 0) == reasons.SECRET:
+        return True
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(reasons.KEY_FILE_BYTES + 1)
+    return reasons.is_private_key(start) or (name.suffix == ".pem" and b"-----BEGIN CERTIFICATE" not in start)
 
 
 def _beside_links(folder: Path, name: str) -> Path:
