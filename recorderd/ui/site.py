@@ -24,6 +24,7 @@ from recorderd.ui.session_list import session_list
 from recorderd.ui.session_views import changes_page, entry_page, evidence_page, transcript_page
 from recorderd.ui.urls import Address, NotFound, session_named
 from recorderd_format.errors import BadData, RecorderdError
+from recorderd_format.local_time import local_clock
 
 _SESSION = re.compile(r"/sessions/([^/]+)(?:/(changes|evidence|forks))?")
 _OVERVIEWS = {"/": ("sessions.html", session_list), "/charts": ("charts.html", charts)}
@@ -40,7 +41,7 @@ class Site:
         )
         self._templates.auto_reload = False
         self._templates.globals |= {"console": words, "periods": filters.PERIODS, "settings": settings}
-        self._templates.filters |= {"dollars": words.dollars, "local": words.local, "clock": words.clock}
+        self._templates.filters |= {"dollars": words.dollars, "local": words.local, "clock": local_clock}
 
     def answer(self, question: Question) -> Page:
         started, status = time.monotonic(), 200

@@ -1,7 +1,9 @@
 """How the console writes verdicts, times and money. Times are this machine's local ones."""
 
-import time
 from datetime import date, datetime
+
+from recorderd_format.lines import now_ms
+from recorderd_format.local_time import utc_offset
 
 # Each with its tone
 VERDICTS = {
@@ -30,10 +32,6 @@ def local(moment: str | int | None) -> datetime | None:
         return None
 
 
-def clock(ms: int) -> str:
-    return f"{at:%H:%M:%S}" if (at := local(ms)) else ""
-
-
 def day_name(day: date) -> str:
     today = date.today()
     recent = {0: "Today", 1: "Yesterday"}.get((today - day).days)
@@ -41,8 +39,7 @@ def day_name(day: date) -> str:
 
 
 def zone() -> str:
-    offset = time.strftime("UTC%z")
-    return "UTC" if offset.endswith("0000") else f"{offset[:-2]}:{offset[-2:]}"
+    return utc_offset(now_ms())
 
 
 def dollars(usd: float | None, at_least: bool = False) -> str:

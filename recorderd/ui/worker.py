@@ -3,6 +3,7 @@
 obstore starts some, and so a fork reads a store through a process of its own (`packs.objects`).
 """
 
+import gc
 import os
 import pickle
 import sys
@@ -16,6 +17,7 @@ from recorderd.ui.site import Site
 
 T = TypeVar("T")
 _PROGRESS_SECONDS = 0.2
+_YOUNG_OBJECTS = 200_000  # a long transcript is many objects and no cycles, which the collector would walk often
 
 
 def main() -> None:
@@ -39,6 +41,8 @@ def main() -> None:
     messages = _messages(sys.stdin.buffer)
     with suppress(BrokenPipeError, StopIteration), answers:
         site = Site(next(messages), with_progress)
+        gc.freeze()
+        gc.set_threshold(_YOUNG_OBJECTS)
         for question in messages:
             send(site.answer(question))
 

@@ -1,11 +1,14 @@
 """Finds what folders lack: sessions that a witness saw, and records whose companions are there."""
 
+import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
+from recorderd.audit.collection.name_list import NameList
 from recorderd.audit.collection.rotations import rotations_in
 from recorderd.audit.collection.survey import Survey, owner_of
 from recorderd.audit.verify.demands import Demands
@@ -14,9 +17,24 @@ from recorderd_format.lines import session_fp
 from recorderd_format.spans import Span
 
 
+class MissingList:
+    """A folder may be a small part of what a witness saw, so this does not grow in memory."""
+
+    def __init__(self, entries: Iterable[dict[str, Any]] = ()) -> None:
+        self._texts = NameList()
+        for entry in entries:
+            self._texts.append(json.dumps(entry))
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return map(json.loads, self._texts)
+
+
 @dataclass
 class Completeness:
-    missing: list[dict[str, Any]] = field(default_factory=list)
+    missing: MissingList = field(default_factory=MissingList)
     unanswered: list[str] = field(default_factory=list)  # why a witness's sessions could not be listed
     successors: list[str] = field(default_factory=list)  # the keys that were asked about besides the pinned ones
     # By witness: how many sessions it saw under yet other keys, or None if it keeps no successions and cannot say
@@ -25,7 +43,7 @@ class Completeness:
 
 def look_for_missing(survey: Survey, demands: Demands, span: Span) -> Completeness:
     if not (survey.folders and demands.ask_witness):
-        return Completeness(list(_orphans(survey, lambda _: False)))
+        return Completeness(MissingList(_orphans(survey, lambda _: False)))
     from recorderd.audit.verify.witness_query import list_sessions
     from recorderd.audit.verify.witnessed_sessions import WitnessedSessions
 
@@ -36,8 +54,8 @@ def look_for_missing(survey: Survey, demands: Demands, span: Span) -> Completene
         listings = list_sessions(keys, _successors_in(survey), demands, span, seen)
         if seen.any_lacking():  # again, since a live folder gets a record before the witness hears of it
             seen.hold(_sessions_in(Survey(survey.folders, survey.storage)))
-        missing = [{"recorder_key": key, **session.fields()} for key, session in seen.lacking()]
-        missing += _orphans(survey, seen.is_listed)
+        lacking = ({"recorder_key": key, **session.fields()} for key, session in seen.lacking())
+        missing = MissingList(chain(lacking, _orphans(survey, seen.is_listed)))
     return Completeness(missing, unanswered + listings.unanswered, listings.successors, listings.under_other_keys)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from recorderd.audit.collection.copies import Forks, RecordCopies
-from recorderd.audit.collection.missing import Completeness, look_for_missing
+from recorderd.audit.collection.missing import Completeness, MissingList, look_for_missing
 from recorderd.audit.collection.survey import Survey
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Failure, FailureKind
@@ -100,7 +100,7 @@ class Totals:
         return cls(survey, look_for_missing(survey, demands, span))
 
     @property
-    def missing(self) -> list[dict[str, Any]]:
+    def missing(self) -> MissingList:
         return self.completeness.missing
 
     @property
@@ -161,7 +161,7 @@ class Totals:
         }
         found = {
             "totals": totals,
-            "missing": self.missing,
+            "missing": list(self.missing),
             "forks": list(self.forks),
             "unanswered": self.unanswered,
             "unread": [{"file": file, "why": why} for file, why in self.survey.unread.items()],

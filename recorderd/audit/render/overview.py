@@ -88,8 +88,9 @@ def unpinned(totals: Totals, demands: Demands) -> Iterator[str]:
 
 
 def missing(totals: Totals) -> Iterator[str]:
-    yield from map(sentences.missing, totals.missing[: limits.SHOWN_PROBLEMS])
-    if rest := Counter(session.get("recorder_key") for session in totals.missing[limits.SHOWN_PROBLEMS :]):
+    sessions = iter(totals.missing)
+    yield from map(sentences.missing, islice(sessions, limits.SHOWN_PROBLEMS))
+    if rest := Counter(session.get("recorder_key") for session in sessions):
         parts = [
             f"{count:,} under the key {key}" if key else f"{count:,} by their files" for key, count in rest.items()
         ]

@@ -46,6 +46,7 @@ class Contents:
         elif row.step and row.step.event == MESSAGE_DISPLAY:
             pieces = [value for part in row.parts for value in self._values(*part).values()]
             entry.blocks = [Block("markdown", "", text(mapping(one.value).get("delta")), one.proof) for one in pieces]
+            entry.title = "API error" if row.kind == "error" else ""
             if (proof := entry.proof) is not None:
                 said = "".join(block.text for block in entry.blocks)
                 entry.blocks = [_MISMATCH if proof is Proof.MISMATCH else Block("markdown", "", said, proof)]

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from recorderd.audit.transcript.messages import messages_in, users_text
 from recorderd.audit.transcript.shapes import listed, mapping, text
 from recorderd.audit.verify.timeline import Step
 from recorderd_format import names
+from recorderd_format.turns import STOP_FAILURE
 from recorderd_journal import hook_events
 from recorderd_journal.appender import GAP
 from recorderd_journal.fold import NAMING_A_MODEL
@@ -26,6 +28,7 @@ MESSAGE_DISPLAY = "MessageDisplay"  # Claude Code's event for each piece of text
 NOTED = ("model_error", "model_swap", "context_compaction", "verification_result", "guardrail_triggered", GAP)
 _WITH_MESSAGES = ("context_append", "context_compaction", "model_call")
 _READ = {*hook_events.KINDS, *NOTED, *_WITH_MESSAGES, *NAMING_A_MODEL, "model_response", SNAPSHOT}
+_AT_MS = attrgetter("at_ms")
 _LATEST_MS = 2**47  # within the years that can be printed
 _SPENT = ("usage", "cost_usd", "cost_source", "provider", "model", "effective_model")
 
@@ -83,18 +86,19 @@ class JournalMap:
                 self._note(Mark(event.type, number, _time_of(fields)), mapping(fields.get("payload")))
         self.marks.sort(key=lambda mark: mark.line)
         for same in self._by_hook.values():
-            same.sort(key=lambda mark: mark.at_ms)
+            same.sort(key=_AT_MS)
 
     def take(self, line: Step) -> Mark | None:
         """The event that a line of the record stands for. Of several alike, the nearest in time."""
         if line.labels and names.CLOSED_BY in line.labels:  # no hook sent it
             return None
-        tags = [hook_events.tag(found) for _, found in sorted((line.fp or {}).items())]
-        for name in (line.use_id,) if line.is_tool and line.use_id else (*tags[:1], ""):
+        if line.use_id and line.is_tool:
+            known_as: tuple[str, ...] = (line.use_id,)
+        else:
+            known_as = (hook_events.tag(min(line.fp.items())[1]), "") if line.fp else ("",)
+        for name in known_as:
             if same := self._by_hook.get((line.event, name)):
-                after = bisect_left(same, line.at_ms, key=lambda mark: mark.at_ms)
-                near = range(max(after - 1, 0), min(after + 1, len(same)))
-                mark = same.pop(min(near, key=lambda place: abs(same[place].at_ms - line.at_ms)))
+                mark = same.pop(_nearest(same, line.at_ms) if len(same) > 1 else 0)
                 if mark.line in self.batch_lines:
                     self.batch_lines[mark.line] = line
                 return mark
@@ -124,8 +128,8 @@ class JournalMap:
             return
         mark.call, mark.name, mark.by_hook = text(payload.get("id")), text(payload.get("name")), "event" in payload
         mark.said = digest(values.get("prompt") or values.get("last_message"))
-        tags = [text(tag) for _, tag in sorted(mapping(payload.get("fp")).items())]
-        self._by_hook[event, mark.call or "".join(tags[:1])].append(mark)
+        known_as = mark.call or text(min(mapping(payload.get("fp")).items(), default=("", ""))[1])
+        self._by_hook[event, known_as].append(mark)
         self.marks.append(mark)
         if mark.kind in ("user_prompt", "turn_finished"):
             if len(self._turn_texts) > 1 and mark.said == digest("".join(self._turn_texts)):
@@ -138,6 +142,8 @@ class JournalMap:
                 call = text(mapping(call).get("tool_use_id"))
                 if not any((outcome, call) in self._by_hook for outcome in OUTCOMES):
                     self.batches[call], self.batch_lines[mark.line] = mark, None
+        elif event == STOP_FAILURE:
+            mark.said = digest(mapping(payload.get("fields")).get("last_assistant_message"))
         elif event == MESSAGE_DISPLAY:
             fields = mapping(payload.get("fields"))
             first, pieces = self._showing.setdefault(message := text(fields.get("message_id")), (mark, []))
@@ -200,6 +206,12 @@ class JournalMap:
         elif payload.get("event") in OUTCOMES and (before := self._before.pop(call, None)) and tree:
             if before[1] != tree:
                 self.changed[call] = before[0], line
+
+
+def _nearest(marks: list[Mark], at_ms: int) -> int:
+    after = bisect_left(marks, at_ms, key=_AT_MS)
+    near = range(max(after - 1, 0), min(after + 1, len(marks)))
+    return min(near, key=lambda place: abs(marks[place].at_ms - at_ms))
 
 
 def _time_of(event: Mapping[str, Any]) -> int:

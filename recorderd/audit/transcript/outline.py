@@ -12,6 +12,7 @@ from recorderd.audit.transcript.journal_lines import JournalLines
 from recorderd.audit.transcript.journal_map import MESSAGE_DISPLAY, JournalMap, Mark
 from recorderd.audit.verify.timeline import Step
 from recorderd_format import names
+from recorderd_format.turns import STOP_FAILURE
 from recorderd_journal.providers.calls import COMPACTION
 
 _STEP_KINDS: dict[str, Kind] = {
@@ -19,7 +20,7 @@ _STEP_KINDS: dict[str, Kind] = {
     names.STOP: "answer",
     names.SUBAGENT_STOP: "answer",
     MESSAGE_DISPLAY: "answer",
-    "StopFailure": "error",
+    STOP_FAILURE: "error",
     "PostCompact": "compaction",
 }
 _MARK_KINDS: dict[str, Kind | None] = {
@@ -222,5 +223,8 @@ def _without_repeats(rows: Iterable[Row]) -> list[Row]:
             else:
                 tellers = set()
             latest[row.agent] = len(kept), row, tellers | {teller}
+        elif row.kind == "error" and row.said and (last := latest.get(row.agent)):
+            if (last[1].kind, last[1].said) == ("answer", row.said):  # Claude Code shows the error as it does an answer
+                last[1].kind = "error"
         kept.append(row)
     return [row for row in kept if row]

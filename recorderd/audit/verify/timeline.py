@@ -12,7 +12,7 @@ from recorderd_format.lines import format_time
 OUTCOMES = (names.POST_TOOL_USE, names.POST_TOOL_USE_FAILURE)
 
 
-class Step(msgspec.Struct, gc=False):
+class Step(msgspec.Struct, gc=False, omit_defaults=True):
     """A call with its outcome, an outcome that has no call, or any other event."""
 
     seq: int

@@ -1,5 +1,6 @@
 """`recorderd journal`. Its commands keep hiveloom's exit codes and `--json` shapes."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Callable
@@ -88,6 +89,7 @@ def pause_gc() -> None:
     """Until the command ends. A long conversation is many objects and no cycles."""
     gc.disable()
     click.get_current_context().call_on_close(gc.enable)
+    atexit.register(gc.freeze)  # nor at the exit
 
 
 class JournalCommands(LazyGroup):

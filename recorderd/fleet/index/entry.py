@@ -19,8 +19,8 @@ from recorderd.audit.verify.usage import Usage
 from recorderd.audit.verify.verdict import Verdict
 from recorderd.datadir.record_names import file_name, generation
 from recorderd.fleet.index.filters import Blind, Term, TermKind, call_terms, label_terms
-from recorderd.fleet.index.outcome import LatestTurn
-from recorderd.fleet.index.schema import PAGE_STEPS, as_text, packed, stored_name
+from recorderd.fleet.index.outcome import Activity
+from recorderd.fleet.index.schema import PAGE_STEPS, as_text, packed, packed_steps, stored_name
 from recorderd_format import limits, names
 from recorderd_format.lines import format_time
 from recorderd_format.signing import key_id
@@ -54,7 +54,7 @@ class IndexEntry(NamedTuple):
             for model, used in summary.usage.models.items()
         }
         follows, row = summary.follows or ("", 0, ""), _row(verdict)
-        costs, active_ms = _costs(summary.usage, row["started"]), max(pages.turn.active_ms, summary.started_ms or 0)
+        costs, active_ms = _costs(summary.usage, row["started"]), max(pages.activity.active_ms, summary.started_ms or 0)
         named = str(summary.model)[: limits.NAME_CHARS] if summary.model else None
         main = max(tokens, key=lambda model: costs.get(model) or sum(tokens[model].values()), default=named)
         row |= {
@@ -63,7 +63,7 @@ class IndexEntry(NamedTuple):
             "cost_usd": sum(costs.values()) if costs else None,
             "cost_at_least": summary.usage.at_least,
             "model": main,
-            "outcome": pages.turn.outcome(summary.closed),
+            "outcome": pages.activity.outcome(summary.closed),
             "started_ms": summary.started_ms,
             "length_ms": active_ms - (summary.started_ms or 0),
             "project_dir": root if isinstance(root := summary.labels.get(names.ROOT), str) else None,
@@ -139,7 +139,7 @@ class _Pages:
         self.file: IO[bytes] = SpooledTemporaryFile(4 * limits.MIB)
         self.count = 0
         self.terms: set[Term] = set()
-        self.turn = LatestTurn()
+        self.activity = Activity()
         self._steps: list[Step] = []
         self._observed = False
 
@@ -148,14 +148,14 @@ class _Pages:
             self._observed = names.BOUNDARY_OF in (step.labels or ())
         if step.is_tool:
             self.terms.update(call_terms(step, self._observed))
-        self.turn.add(step)
+        self.activity.add(step)
         self._steps.append(step)
         self.count += 1
         if len(self._steps) == PAGE_STEPS:
             self.flush()
 
     def flush(self) -> None:
-        self.file.write(marshal.dumps((packed(as_text(self._steps)), list(self.terms))))
+        self.file.write(marshal.dumps((packed_steps(self._steps), list(self.terms))))
         self._steps, self.terms = [], set()
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum, IntFlag
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from recorderd.audit.verify.observed import recorded_in
@@ -62,11 +63,16 @@ def call_terms(step: Step, observed: bool) -> Iterator[Term]:
     hosts, paths = touched.get("hosts", []), touched.get("paths", [])
     if observed and names.PEERS in (step.labels or ()):
         hosts = [name for one in recorded_in(step) for name in (one.observation.host, one.observation.address) if name]
-    yield TermKind.TOOL.value, json.dumps(call)
+    yield _tool_term(call)
     if hosts:
         yield TermKind.HOSTS.value, json.dumps((*call, hosts))
     if paths:
         yield TermKind.PATHS.value, json.dumps((*call, hosts, paths))
+
+
+@lru_cache(maxsize=256)
+def _tool_term(call: tuple[str, bool]) -> Term:
+    return TermKind.TOOL.value, json.dumps(call)
 
 
 class Search(NamedTuple):

@@ -4,20 +4,10 @@ from typing import Literal
 
 from recorderd.audit.verify.timeline import Step
 from recorderd_format import names
-
-Outcome = Literal["finished", "interrupted", "api_error", "error", "open"]
-
-_API_ERROR = "StopFailure"
-# The Python API gives its status as the end's reason, and Claude Code's hook names an API error there.
-_REASONS: dict[str, Outcome] = {
-    "success": "finished",
-    "error": "error",
-    "stopped": "interrupted",
-    names.API_ERROR: "api_error",
-}
+from recorderd_format.turns import Outcome, outcome_after
 
 
-class LatestTurn:
+class Activity:
     def __init__(self) -> None:
         self.active_ms = 0  # of the agent's last event: a recorder may close the record much later
         self._outcome: Outcome = "finished"
@@ -26,14 +16,8 @@ class LatestTurn:
         if step.event == names.SEAL or names.CLOSED_BY in (step.labels or ()):
             return
         self.active_ms = max(self.active_ms, (step.outcome or step).at_ms)
-        if step.agent and step.agent[0]:
-            return
-        if step.event == names.USER_PROMPT:
-            self._outcome = "interrupted"
-        elif step.event in (names.STOP, _API_ERROR):
-            self._outcome = "finished" if step.event == names.STOP else "api_error"
-        elif step.event == names.SESSION_END:
-            self._outcome = _REASONS.get(str(step.cause), self._outcome)
+        if not (step.agent and step.agent[0]):
+            self._outcome = outcome_after(self._outcome, step.event, step.cause)
 
-    def outcome(self, closed: bool) -> Outcome:
+    def outcome(self, closed: bool) -> Outcome | Literal["open"]:
         return self._outcome if closed or self._outcome == "api_error" else "open"

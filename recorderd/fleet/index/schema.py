@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from recorderd.audit.verify.timeline import Step
+
 PAGE_STEPS = 200
 
 SCHEMA = """
@@ -113,3 +115,19 @@ def unpacked(data: bytes) -> str:
 
 def from_text(text: str, kind: Any) -> Any:
     return msgspec.convert(json.loads(text), kind)
+
+
+def packed_steps(steps: list[Step]) -> bytes:
+    """msgspec alone is several times as fast, and refuses only half a surrogate pair."""
+    try:
+        return zlib.compress(msgspec.json.encode(steps), 1)
+    except UnicodeEncodeError:
+        return packed(as_text(steps))
+
+
+def unpacked_steps(data: bytes) -> list[Step]:
+    try:
+        return msgspec.json.decode(zlib.decompress(data), type=list[Step])
+    except msgspec.DecodeError:
+        steps: list[Step] = from_text(unpacked(data), list[Step])
+        return steps

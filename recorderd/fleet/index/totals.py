@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from recorderd.audit.collection.copies import Forks, RecordCopies
 from recorderd.audit.collection.discovery import find_records
-from recorderd.audit.collection.missing import look_for_missing
+from recorderd.audit.collection.missing import MissingList, look_for_missing
 from recorderd.audit.collection.survey import Survey
 from recorderd.audit.collection.totals import BriefVerdict, Totals
 from recorderd.audit.verify.demands import Demands
@@ -62,8 +62,8 @@ def totals_of(
     totals.warnings = dict.fromkeys(as_given(text) for place in found for text in place.warnings)
     survey.unread = {as_given(name): as_given(why) for name, why in survey.unread.items()}
     survey.others, survey.own = [*map(as_given, sorted(survey.others, key=stored_name))], [*map(as_given, survey.own)]
-    for missing in totals.missing:
-        missing |= {"file": as_given(missing["file"])} if "file" in missing else {}
+    renamed = ({"file": as_given(one["file"])} if "file" in one else one for one in totals.missing)
+    totals.completeness.missing = MissingList(renamed)
     return totals
 
 

@@ -19,7 +19,15 @@ from recorderd.audit.verify.verdict import Verdict
 from recorderd.datadir.record_names import base_session
 from recorderd.fleet.index.filters import Blind, SessionFilter, project_name
 from recorderd.fleet.index.places import Found
-from recorderd.fleet.index.schema import PAGE_STEPS, as_text, from_text, plain_name, stored_name, unpacked
+from recorderd.fleet.index.schema import (
+    PAGE_STEPS,
+    as_text,
+    from_text,
+    plain_name,
+    stored_name,
+    unpacked,
+    unpacked_steps,
+)
 from recorderd.fleet.index.selection import VERDICTS, Selection
 from recorderd.fleet.index.totals import forks_in, totals_of
 from recorderd_format.errors import BadData
@@ -188,7 +196,7 @@ class View:
         first, skipped = divmod(offset, PAGE_STEPS)
         query = "SELECT steps FROM page WHERE record = ? AND number >= ? ORDER BY number"
         pages = self._db.execute(query, (self._number(file), first))
-        steps = (step for (page,) in pages for step in from_text(unpacked(page), list[Step]))
+        steps = (step for (page,) in pages for step in unpacked_steps(page))
         return islice(steps, skipped, None if limit is None else skipped + limit)
 
     def observations(self, file: str, first_seq: int, last_seq: int) -> Iterator[tuple[int, Placed]]:

@@ -13,6 +13,7 @@ from recorderd.audit.transcript.entries import Proof
 from recorderd.audit.transcript.tool_blocks import input_blocks, result_blocks
 from tests.audit.transcript.support import bash, call, entries_of, event, prompt, said, stop
 from tests.audit.transcript.test_proofs import chain_again
+from tests.support import PAYLOADS
 from tests.support.forger import Forger
 
 
@@ -75,6 +76,16 @@ def test_claude_codes_hooks_give_the_text_between_calls_a_refusal_and_a_compacti
         *[("Prompt", "Go."), ("Answer", "I will it."), ("Bash", "rm x"), ("Bash", "Denied."), ("Answer", "Sorry.")],
         *[("Conversation compacted", "So far: nothing."), ("Prompt", "Go."), ("Answer", "Sorry.")],
     ]
+
+
+def test_the_text_of_an_api_error_is_no_answer(hooked):
+    real = map(json.loads, (PAYLOADS / "claude-code-api-error.jsonl").read_text().splitlines())
+    shown = event("MessageDisplay", message_id="m", delta="Half.", final=True)
+    failed = event("StopFailure", error="unknown", last_assistant_message="API Error: 500")
+    hooked.send(prompt("Go."), shown, failed, *(one | {"session_id": "s"} for one in real))
+
+    titles = {text: title for title, text, _ in said(hooked.transcript())}
+    assert (titles["Half."], titles["API Error: 400 scripted"]) == ("Answer", "API error")
 
 
 def test_a_python_agents_model_calls_stand_between_its_tool_calls_with_their_cost(hooked, monkeypatch):
