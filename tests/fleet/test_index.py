@@ -12,13 +12,14 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from recorderd.audit import Demands
+from recorderd.audit import Demands, check_record
 from recorderd.audit.packs.layout import pack_name, write_pack
 from recorderd.audit.verify.storage import contents
 from recorderd.cli.main import main
 from recorderd.fleet.index import cache, places, stamps, update
 from recorderd.fleet.index.filters import SessionFilter
 from recorderd.fleet.index.index import Index
+from recorderd.fleet.index.schema import packed_steps, unpacked_steps
 from recorderd_durable.lock import Lock
 from recorderd_format import limits, names
 from recorderd_format.lines import parse_time
@@ -395,3 +396,9 @@ def test_tokens_are_kept_by_model(folder):
         boundary.add(names.MODEL_CALL, labels=used).save(folder / "records"), agent.save(folder / "records")
     rows = Index(str(folder / "records"), Demands()).read(lambda view: list(view.sessions()))
     assert [row["tokens"] for row in rows] == [{"a-model": dict.fromkeys(names.TOKENS, 5)}] * 2
+
+
+@pytest.mark.parametrize("path", ["ü.py", "half\ud800"])
+def test_a_page_gives_its_steps_back_whatever_text_they_hold(folder, path):
+    check_record(Forger().call(paths=[path], duration_ms=1.5).work().save(folder), on_step=(steps := []).append)
+    assert unpacked_steps(packed_steps(steps)) == steps

@@ -17,6 +17,7 @@ from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.storage import Storage
 from recorderd.fleet.index import cache
 from recorderd.fleet.index.owner import OwnerFiles, add_owners_facts
+from recorderd.fleet.index.totals import forks_in
 from recorderd.fleet.index.update import Progress, Updated, fill, is_complete, update
 from recorderd.fleet.index.view import View
 from recorderd_format.errors import RecorderdError
@@ -47,10 +48,13 @@ class Index:
         """
 
         def answer(db: sqlite3.Connection) -> T:
-            if rescan or not self._updated or not is_complete(db):
-                self._updated = update(db, self._root, self._demands, progress)
-            found, storage = self._updated
-            add_owners_facts(db, self._owner, progress)
+            updated, self._updated = self._updated, None  # until it is committed
+            with db:  # one commit for a small change, since its syncs take longer than the work
+                if rescan or not updated or not is_complete(db):
+                    updated = update(db, self._root, self._demands, progress)
+                add_owners_facts(db, self._owner, progress)
+                forks_in(db, updated.storage)  # which it then remembers
+            found, storage = self._updated = updated
             with db:
                 return ask(View(db, self._root, storage, self._demands, found, self._as_given))
 

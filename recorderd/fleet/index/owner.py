@@ -44,13 +44,12 @@ class OwnerFiles(NamedTuple):
 
 def add_owners_facts(db: sqlite3.Connection, owner: OwnerFiles, progress: Progress) -> None:
     """A record that changes loses its facts, and a journal only changes with its record, so few are read."""
-    with db:
-        _read_projects(db, owner.projects)
-        _forget_journals(db, owner.journal)
-        query = "SELECT id, session, key FROM session WHERE NOT owned"
-        if waiting := db.execute(query).fetchall():
-            for record, session, key in progress(waiting, len(waiting), "Reading journals"):
-                _add(db, record, session, key, owner.journal)
+    _read_projects(db, owner.projects)
+    _forget_journals(db, owner.journal)
+    query = "SELECT id, session, key FROM session WHERE NOT owned"
+    if waiting := db.execute(query).fetchall():
+        for record, session, key in progress(waiting, len(waiting), "Reading journals"):
+            _add(db, record, session, key, owner.journal)
 
 
 def _remembered(db: sqlite3.Connection, name: str) -> Any:

@@ -32,9 +32,9 @@ class Updated(NamedTuple):
 
 
 def update(db: sqlite3.Connection, root: str, demands: Demands, progress: Progress) -> Updated:
+    """In the caller's transaction, which it commits now and then, but never between a stamp and what that voids."""
     files = Files()
-    with db:  # one transaction, so that no verdict outlives the stamp that it was reached under
-        found = _forget_changes(db, root, files, demands)
+    found = _forget_changes(db, root, files, demands)
     storage = PackStorage([root], files)
     if db.execute("SELECT 1 FROM record WHERE NOT checked").fetchone():
         if not storage.pack_of(root):
@@ -66,15 +66,14 @@ def _catalog(db: sqlite3.Connection, packs: Sequence[str]) -> Catalog:
 
 def _check_the_rest(db: sqlite3.Connection, storage: Storage, demands: Demands, progress: Progress) -> None:
     (count,) = db.execute("SELECT count(*) FROM record WHERE NOT checked").fetchone()
-    with db:
-        committed = time.monotonic()
-        for record, entry in progress(_check(db, storage, demands), count, "Indexing"):
-            if entry:
-                entry.store(db, record)
-            db.execute("UPDATE record SET checked = 1 WHERE id = ?", (record,))
-            if time.monotonic() > committed + _COMMIT_SECONDS:
-                db.commit()
-                committed = time.monotonic()
+    committed = time.monotonic()
+    for record, entry in progress(_check(db, storage, demands), count, "Indexing"):
+        if entry:
+            entry.store(db, record)
+        db.execute("UPDATE record SET checked = 1 WHERE id = ?", (record,))
+        if time.monotonic() > committed + _COMMIT_SECONDS:
+            db.commit()
+            committed = time.monotonic()
 
 
 def _forget_changes(db: sqlite3.Connection, root: str, files: Files, demands: Demands) -> list[Found]:
