@@ -66,14 +66,20 @@ def process(
     return work
 
 
-def peak_mib(command: Command) -> float:
-    """The most memory that any one process of the command held."""
+def measured(command: Command) -> tuple[float, float, int]:
+    """Its seconds, the most MiB that any one of its processes held, and its exit status."""
     # Measured from a small parent, because a child's peak starts at its parent's.
     measure = (
-        "import resource, sys; from subprocess import DEVNULL, run; run(sys.argv[1:], stdout=DEVNULL, stderr=DEVNULL);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        "import resource, sys; from subprocess import DEVNULL, run; from time import perf_counter as now; at = now();"
+        "status = run(sys.argv[1:], stdout=DEVNULL, stderr=DEVNULL).returncode;"
+        "print(now() - at, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, status)"
     )
-    return int(subprocess.check_output([sys.executable, "-c", measure, *command])) / 1024
+    seconds, kib, status = subprocess.check_output([sys.executable, "-c", measure, *command]).split()
+    return float(seconds), int(kib) / 1024, int(status)
+
+
+def peak_mib(command: Command) -> float:
+    return measured(command)[1]
 
 
 def peers() -> Path:

@@ -2,21 +2,32 @@
 
 import os
 import random
+import sqlite3
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
 from nacl import bindings
 from pqcrypto.sign import ml_dsa_65
 
-from bench.harness import BARE_PYTHON, RECORDERD, Command, Row, medians, peak_mib, process, timed
+from bench.harness import BARE_PYTHON, RECORDERD, Command, Row, measured, medians, process, timed
 from recorderd.audit.verify.parallel import core_count
+from recorderd.audit.verify.reading import read_lines
+from recorderd.datadir.layout import companion
 from recorderd_format import names
+from recorderd_format.lines import parse_time
 from recorderd_format.signing import PqSigningKey, decode
+from recorderd_format.statements import Head
 from recorderd_tsa.authority import Authority
-from tests.support.forger import FINGERPRINT_KEY, RECORDER, WITNESS, Forger
+from recorderd_witness.protocol import SEED_FILE
+from tests.support.forger import FINGERPRINT_KEY, RECORDER, WITNESS, Forger, key_of, seed
+from tests.support.processes import Processes
+from tests.support.witness import Witness
 
 LINES = 100_000
 PQ_LINES = 20_000
@@ -69,46 +80,71 @@ def seconds(*args: str | Path, status: int) -> float:
     return timed(process((RECORDERD, *args), status=status))
 
 
-def beside_floor(*args: str | Path, twice: bool = False) -> tuple[float, float]:
-    """The seconds of a check that exits 3, and the floor: medians of three, in turns."""
-    took, floors = zip(*((seconds(*args, status=3), floor(twice=twice)) for _ in range(3)), strict=True)
-    return median(took), median(floors)
+def seconds_and_mib(*args: str | Path, status: int) -> tuple[float, float]:
+    """From one run, for a command that takes long. The memory is that of its largest process."""
+    took, mib, ended = measured((RECORDERD, *args))
+    if ended != status:
+        raise RuntimeError(f"{args} exited {ended}")
+    return took, mib
+
+
+def beside_floor(*args: str | Path, twice: bool = False) -> tuple[float, float, float]:
+    """The seconds and memory of a check that exits 3, and the floor: medians of three, in turns."""
+    took, mib, floors = zip(*((*seconds_and_mib(*args, status=3), floor(twice=twice)) for _ in range(3)), strict=True)
+    return median(took), median(mib), median(floors)
+
+
+def _save(folder: Path, name: str, lines: int, pq: str | None = None, *, witnessed: bool = False) -> Path:
+    """A witnessed one is saved a second time, with a statement for every other line and with tokens."""
+    record: Path = (forger := session(name, lines, pq)).save(folder)
+    if witnessed:
+        forger.witnessed(counts=range(2, lines + 1, 2)).stamped(Authority(folder / "authority"))
+        forger.save(folder, f"{name}-witnessed")
+    return record
+
+
+def _save_short(folder: Path) -> None:
+    for number in range(SHORT_RECORDS):
+        session(f"s{number}", 10).save(folder / "many" / ("tenth" if number % 10 == 0 else "rest"))
 
 
 def rows(folder: Path) -> Iterator[Row]:
     authority = Authority(folder / "authority")
     pins = "--key", RECORDER.public_key, "--witness-key", WITNESS.public_key
     strict = "--strict", *pins, "--ca-file", authority.root_pem
+    with ProcessPoolExecutor() as pool:  # the longest first, and the rest meanwhile
+        saving = (
+            pool.submit(_save, folder, "huge", 10 * LINES),
+            pool.submit(_save, folder, "long", LINES, witnessed=True),
+            pool.submit(_save, folder, "tenth", LINES // 10, witnessed=True),
+            pool.submit(_save, folder, "pq", PQ_LINES, "pq"),
+        )
+        pool.submit(_save_short, folder).result()
+    huge, record, tenth, pq = (future.result() for future in saving)
     yield from _short(folder, authority, strict)
 
-    forger = session("long", LINES)
-    record = forger.save(folder)
-    long, base = beside_floor("verify", record)
+    long, mib, base = beside_floor("verify", record)
     every_core = "Ed25519 on every core"
-    yield Row("`verify`, 100,000 lines", LINES / long, "lines/s", every_core, base, at_least=0.65)
-    tenth = seconds("verify", session("tenth", LINES // 10).save(folder), status=3)
-    yield Row("The same", long, "s", "10,000 lines", tenth, at_most=12)
-    took, base = beside_floor("verify", session("pq", PQ_LINES, "pq").save(folder), twice=True)
+    yield Row("`verify`, 100,000 lines", LINES / long, "lines/s", every_core, base, at_least=0.8)
+    yield Row("Its largest process", mib, "MiB", "limit", 100, at_most=1)
+    yield Row("Its time", long, "s", "10,000 lines", seconds("verify", tenth, status=3), at_most=12)
+    took, _, base = beside_floor("verify", pq, twice=True)
     rate = PQ_LINES / took
-    yield Row("`verify` with ML-DSA, 20,000 lines", rate, "lines/s", "both on every core", base, at_least=0.65)
+    yield Row("`verify` with ML-DSA, 20,000 lines", rate, "lines/s", "both on every core", base, at_least=0.8)
 
-    yield from _extremes(folder, long)
+    yield from _extremes(folder, huge, long)
 
-    counts = range(2, LINES + 1, 2)
-    witnessed = forger.witnessed(counts=counts).stamped(authority).save(folder, "witnessed")
-    took, base = beside_floor("verify", witnessed, *strict)
-    rate = (LINES + len(counts)) / took
-    yield Row("`verify --strict`, with 50,000 statements", rate, "signatures/s", every_core, base, at_least=0.65)
-    yield Row(
-        "Its largest process", peak_mib((RECORDERD, "verify", witnessed, *strict)), "MiB", "limit", 100, at_most=1
-    )
+    took, mib, base = beside_floor("verify", folder / "long-witnessed.jsonl", *strict)
+    rate = 1.5 * LINES / took
+    yield Row("`verify --strict`, with 50,000 statements", rate, "signatures/s", every_core, base, at_least=0.8)
+    yield Row("Its largest process", mib, "MiB", "limit", 100, at_most=1)
+    yield from _asking(folder, pins)
 
     (folder / "key").write_text(FINGERPRINT_KEY.hex())
     (folder / "value").write_text('{"line": 2}')
     reveal = "--seq", "2", "--value", folder / "value", "--fingerprint-key", folder / "key"
     commands: dict[str, Command] = {
         "`show`": ("show", record),
-        "`report`": ("report", record, "-o", folder / "report.html"),
         "`export`": ("export", record, "-o", folder / "export"),
         "`export --format csv`": ("export", record, "--format", "csv"),
         "`reveal`": ("reveal", record, *reveal),
@@ -116,8 +152,12 @@ def rows(folder: Path) -> Iterator[Row]:
     for name, command in commands.items():
         yield Row(f"{name}, 100,000 lines", seconds(*command, status=0), "s", "`verify`", long, at_most=2)
 
-    for number in range(SHORT_RECORDS):
-        session(f"s{number}", 10).save(folder / "many")
+    report = partial(seconds_and_mib, "report", "-o", folder / "report.html", status=0)
+    larger = report(record)
+    yield Row("`report`, 100,000 lines", larger[0], "s", "`verify`", long, at_most=2)
+    yield from _tenfold("The same", larger, "10,000 lines", report(tenth))
+    yield from _tenfold("`report`, 10,000 records", report(folder / "many"), "1,000", report(folder / "many/tenth"))
+
     for name, status in (("verify", 3), ("ls", 0)):
         rate = SHORT_RECORDS * 10 / seconds(name, folder / "many", status=status)
         yield Row(
@@ -125,12 +165,42 @@ def rows(folder: Path) -> Iterator[Row]:
         )
 
 
-def _extremes(folder: Path, usual: float) -> Iterator[Row]:
-    tiny, huge = (session(f"of{lines}", lines).save(folder) for lines in (10, 10 * LINES))
+def _tenfold(work: str, large: tuple[float, float], against: str, small: tuple[float, float]) -> Iterator[Row]:
+    """Buffers and caches of fixed size are still filling at the smaller size."""
+    yield Row(work, large[0], "s", against, small[0], at_most=12)
+    yield Row("Its largest process", large[1], "MiB", against, small[1], at_most=min(1.5, 100 / small[1]))
+
+
+def _asking(folder: Path, pins: Command) -> Iterator[Row]:
+    """A real witness, whose memory is filled directly: one record's statements, and many sessions of other keys."""
+    (home := folder / "witness").mkdir()
+    (home / SEED_FILE).write_text(seed("witness").hex())
+    records = [folder / f"{name}-witnessed.jsonl" for name in ("long", "tenth")]
+    keys = {count: key_of(f"of {count} sessions").public_key for count in (LINES, LINES // 10)}
+    with Processes() as processes:
+        witness = Witness(processes, home)
+        signed = (line for one in records for line in read_lines(companion(str(one), names.STATEMENTS_SUFFIX)))
+        remembered = ((*Head.read(one), parse_time(one["witnessed_at"]), one["sig"]) for one in signed)
+        others = ((key, fp := seed(str(n)).hex(), 1, fp, n, "") for count, key in keys.items() for n in range(count))
+        with closing(sqlite3.connect(home / "witness.sqlite")) as memory, memory:
+            memory.executemany(
+                "INSERT INTO recorderd_statements VALUES (?, ?, ?, ?, ?, '', ?)", chain(remembered, others)
+            )
+        asking = "verify", "--ask-witness", witness.url, "--witness-token", witness.token
+        large, small = (seconds_and_mib(*asking, *pins, record, status=3) for record in records)
+        yield from _tenfold("`verify --ask-witness`, 50,000 statements", large, "5,000", small)
+        (empty := folder / "empty").mkdir()
+        large, small = (seconds_and_mib(*asking, *pins[2:], "--key", key, empty, status=1) for key in keys.values())
+        yield from _tenfold("`verify --ask-witness`, 100,000 sessions that a folder lacks", large, "10,000", small)
+
+
+def _extremes(folder: Path, huge: Path, usual: float) -> Iterator[Row]:
+    tiny = _save(folder, "of10", 10)
     bare, took = medians(process(BARE_PYTHON), process((RECORDERD, "verify", tiny)), times=9)
     yield Row("`verify`, 10 lines", took * 1000, "ms", "`python -c pass`", bare * 1000, at_most=20)
-    yield Row("`verify`, a million lines", seconds("verify", huge, status=3), "s", "100,000", usual, at_most=12)
-    yield Row("Its largest process", peak_mib((RECORDERD, "verify", huge)), "MiB", "limit", 100, at_most=1)
+    took, mib = seconds_and_mib("verify", huge, status=3)
+    yield Row("`verify`, a million lines", took, "s", "100,000", usual, at_most=12)
+    yield Row("Its largest process", mib, "MiB", "limit", 100, at_most=1)
     huge.unlink()
 
 

@@ -16,8 +16,9 @@ from recorderd_tsa.authority import Authority
 from tests.support.forger import POLICY, RECORDER, Forger
 
 PART = 1000
-SESSIONS = int(os.environ.get("INDEX_SESSIONS", 20 * PART))  # a multiple of `PART`
-PACKS = SESSIONS // 4  # for the row of packs that hold one session
+SESSIONS = int(os.environ.get("INDEX_SESSIONS", 20 * PART))  # a multiple of twice `PART`
+ARCHIVED = SESSIONS // 2  # and then ten times as many
+PACKS = ARCHIVED // 4  # for the row of packs that hold one session
 WANTED = "evil.test"  # one session in a thousand names it
 
 
@@ -92,15 +93,15 @@ def _measured(archive: Path) -> tuple[float, float, float, float]:
 def _archived(folder: Path) -> Iterator[Row]:
     """One archive grows, so that no session is checked twice."""
     write = partial(_write_pack, archive := folder / "archive", PART)
-    _in_parallel(write, range(0, SESSIONS, PART))
+    _in_parallel(write, range(0, ARCHIVED, PART))
     first, base, memory, listing = _measured(archive)
-    _in_parallel(write, range(SESSIONS, 10 * SESSIONS, PART))
+    _in_parallel(write, range(ARCHIVED, 10 * ARCHIVED, PART))
     grown, took, more_memory, longer_listing = _measured(archive)
-    few = f"{SESSIONS:,}"
-    yield Row(f"`ls --host`, {10 * SESSIONS:,} archived sessions", took, "ms", few, base, at_most=3)
+    few = f"{ARCHIVED:,}"
+    yield Row(f"`ls --host`, {10 * ARCHIVED:,} archived sessions", took, "ms", few, base, at_most=3)
     yield Row("Its memory", more_memory, "MiB", few, memory, at_most=1.25)
     yield Row("The same, listing every session", longer_listing, "MiB", few, listing, at_most=1.5)
-    yield Row("Indexing the later nine tenths", 9 * SESSIONS / grown, "sessions/s", "the first", SESSIONS / first)
+    yield Row("Indexing the later nine tenths", 9 * ARCHIVED / grown, "sessions/s", "the first", ARCHIVED / first)
 
     _in_parallel(partial(_write_pack, folder / "small", 1), range(PACKS))
     (took,) = medians(process(_indexed(folder / "small")[0]), times=3)

@@ -113,7 +113,7 @@ def reading(folder: Path) -> Iterator[Row]:
     for flags in (["--verify"], ["--materialize", str(last_call)]):
         work = f"`journal trace {flags[0]}`, {EVENTS:,} events"
         seconds, peer = medians(process([*ours, *flags]), process([*theirs, *flags]), times=3)
-        yield Row(work, 1000 * seconds, "ms", "hiveloom", 1000 * peer, at_most=1 / 3)
+        yield Row(work, 1000 * seconds, "ms", "hiveloom", 1000 * peer, at_most=1 / 7)
         yield Row("Its memory", peak_mib([*ours, *flags]), "MiB", "hiveloom", peak_mib([*theirs, *flags]), at_most=0.25)
 
 
