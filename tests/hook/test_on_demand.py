@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recorderd.datadir.layout import DataFolder
+from recorderd_hook.spool import Spool
 from tests.support import HOOK, run, wait_for
 from tests.support.daemon import labels, lines_of, verdict
 
@@ -77,8 +78,14 @@ def test_a_configured_socket_is_never_replaced_by_a_daemon_of_the_hooks_own(data
 def test_a_loss_is_counted_in_the_record_that_is_under_the_projects_policy_however_that_is_named(data, folder):
     project = project_with(folder, "仕事\u3000メモ", "{}")
     run(HOOK, input="junk")
-    read("s", project)
-    assert [line["event"] for line in lines(data, "s", 4)[1:]] == ["Admission", "PreToolUse", "recorderd.Lost"]
+    [losses] = data.root.glob("hook/spool-*/lost.jsonl")
+    with Spool(losses.parent).delivering(wait=0):  # as a new daemon does, and then the count is left to the next hook
+        read("s", project)
+        assert lines(data, "s", 3)[-1]["event"] == "PreToolUse"
+    wait_for(lambda: hook("Notification", "s", project) or not losses.exists())
+    wait_for(lambda: "recorderd.Lost" in (data.records / "s.jsonl").read_text())
+    events = [line["event"] for line in lines(data, "s", 5)[1:]]
+    assert [event for event in events if event != "Notification"] == ["Admission", "PreToolUse", "recorderd.Lost"]
 
 
 def test_when_the_daemon_cannot_start_its_log_says_why_and_the_event_waits(data):
