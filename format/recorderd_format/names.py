@@ -180,6 +180,11 @@ def is_call_by_another_name(event: str, has_tool: bool) -> bool:
     return has_tool or acts
 
 
+def copy_barrier(event: object) -> str:
+    """Two reports of `event` with this event between them are no copies: the session has been resumed."""
+    return SESSION_START if event == SESSION_END else SESSION_END
+
+
 def is_client_event(value: object) -> bool:
     """An event name that a client may send."""
     return (

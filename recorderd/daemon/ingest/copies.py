@@ -33,6 +33,7 @@ class _Generation:
     def __init__(self) -> None:
         self.events: dict[str, dict[bytes, list[_Written]]] = {}  # by file name and digest
         self.read_since: dict[str, int] = {}  # how far back each record has been read
+        self.barriers: dict[tuple[str, str], tuple[int, int]] = {}  # time and seq of each record's last start and end
         self.added = self.size = 0
 
     def add(self, name: str, digest: bytes, written: _Written) -> None:
@@ -42,7 +43,7 @@ class _Generation:
         self.size += 1
 
 
-def digest_of(fields: Line, labels: Labels) -> bytes:
+def _digest_of(fields: Line, labels: Labels) -> bytes:
     return sha256(_encode([fields, names.PARTIAL in labels])).digest()
 
 
@@ -50,21 +51,26 @@ class Copies:
     def __init__(self) -> None:
         self._older, self._newer = _Generation(), _Generation()
 
-    def seq_of(self, record: Record, digest: bytes, labels: Labels, at_ms: int) -> int | None:
+    def seq_of(self, record: Record, fields: Line, labels: Labels, at_ms: int) -> int | None:
         """The line of which this is a copy. Without one, the caller must add it as the record's next line."""
         via, delivery_id = str(labels[names.VIA]), str(labels.get(names.DELIVERY_ID, "")) or None
         if self._newer.added >= _GENERATION or self._newer.size >= limits.REMEMBERED_IDS // 2:
             self._older, self._newer = self._newer, _Generation()
         if names.LATE in labels:
             self._read_back(record, at_ms - _WINDOW_MS)
-        alike = self._alike(record.name, digest)
+        alike = self._alike(record.name, digest := _digest_of(fields, labels))
         for written in alike:
             if delivery_id and written.reports.get(via) == delivery_id:  # a copy whose answer was lost
                 return written.seq
+        key = record.name, names.copy_barrier(event := fields["event"])
+        barrier = self._newer.barriers.get(key) or self._older.barriers.get(key, (0, 0))
         for written in alike:
-            if via not in written.reports and abs(at_ms - written.at_ms) <= _WINDOW_MS:
+            is_barred = (written.at_ms, written.seq) < barrier < (at_ms, record.count)
+            if via not in written.reports and abs(at_ms - written.at_ms) <= _WINDOW_MS and not is_barred:
                 written.reports[via] = delivery_id
                 return written.seq
+        if event in (names.SESSION_START, names.SESSION_END):
+            self._newer.barriers[record.name, event] = at_ms, record.count
         self._newer.add(record.name, digest, _Written(record.count, at_ms, {via: delivery_id}))
         self._newer.added += 1
         return None
@@ -97,7 +103,7 @@ class Copies:
                     reports = {labels[names.VIA]: labels.get(names.DELIVERY_ID)}
                     fields = {name: value for name, value in line.items() if name not in _NOT_OF_THE_EVENT}
                     written = _Written(line["seq"], int(labels.get(names.TRIED_MS, at_ms)), reports)
-                    found.append((digest_of(fields, labels), written))
+                    found.append((_digest_of(fields, labels), written))
             except (BadData, ValueError, LookupError, TypeError, RecursionError):
                 continue  # a damaged line stands for nothing
         for digest, written in reversed(found):

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from recorderd.daemon.attest.tracker import AttestationTracker
 from recorderd.daemon.config import Config
 from recorderd.daemon.ingest.closing import Closer
-from recorderd.daemon.ingest.copies import Copies, digest_of
+from recorderd.daemon.ingest.copies import Copies
 from recorderd.daemon.ingest.duplicates import Deduplicator
 from recorderd.daemon.ingest.messages import Message, line_fields
 from recorderd.daemon.ingest.work_limit import bounded
@@ -78,7 +78,7 @@ class Sequencer:
             fields, labels = self._line(record, message)
             at_ms = (message.tried_ms or 0) if message.late else now_ms()
             if duplicate is None and names.VIA in labels:
-                duplicate = self._copies.seq_of(record, digest_of(fields, labels), labels, at_ms)
+                duplicate = self._copies.seq_of(record, fields, labels, at_ms)
         except (OSError, RecorderdError) as error:
             self._committer.failed(error if isinstance(error, OSError) else OSError(str(error)), "")
             reply.answer(_try_again(error))
