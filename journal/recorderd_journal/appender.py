@@ -32,7 +32,11 @@ def timestamp() -> str:
 def redact(redactor: Redactor, drafts: list[Draft], encode: Callable[[Any], bytes]) -> list[tuple[str, bytes]]:
     """Each event's type and payload. The rules run on all before any is swept, so order does not matter."""
     contents = [content for _, content, _ in drafts]
-    texts = [encode(content) if content else b"" for content in contents]
+    try:
+        texts = [encode(content) if content else b"" for content in contents]
+    except RecursionError:  # from Python 3.12 on, its parser gives deeper values than its code can walk
+        contents = [redactor.apply(content, kind=kind) for kind, content, _ in drafts]  # which cuts their depth
+        texts = [encode(content) if content else b"" for content in contents]
     for change in (redactor.apply, redactor.sweep):
         for index, (content, text) in enumerate(zip(contents, texts, strict=True)):
             if text and (changed := change(content, text, drafts[index][0])) is not content and changed != content:
