@@ -8,6 +8,7 @@ from recorderd_format import limits
 from recorderd_gateway.runtimes import CLAUDE_CODE, CODEX, GEMINI
 from recorderd_gateway.sinks import Origin
 from recorderd_journal.providers import kept
+from recorderd_journal.providers.calls import AUXILIARY
 from recorderd_journal.reader import loads
 
 # These describe one connection (RFC 9110, 7.6.1), so each side has its own.
@@ -36,7 +37,10 @@ def origin_of(headers: MultiMapping[str]) -> Origin:
         session, thread, kind = headers.get("session-id"), headers.get("thread-id"), None
         agent = thread if thread != session else None
         with suppress(ValueError, RecursionError, AttributeError):
-            kind = loads(headers.get("x-codex-turn-metadata", "{}").encode()).get("request_kind")
+            turn = loads(headers.get("x-codex-turn-metadata", "{}").encode())
+            kind = turn.get("request_kind")
+            if turn.get("thread_source") == "thread_title":  # under an id of its own, for which no hook ever runs
+                session, agent, kind = None, None, AUXILIARY
     journaled_in = identifier(headers.get(kept.HEADER))
     return Origin(identifier(session), identifier(agent), identifier(kind), _runtime(headers), journaled_in)
 

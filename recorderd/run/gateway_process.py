@@ -79,7 +79,7 @@ def upstreams_of(routing: Routing) -> dict[str, Upstream]:
 
 
 def _journal_sink(hooks: HookSettings, token: str, name: str) -> Sink:
-    session_of = partial(_geminis_session, hooks.hook_dir)
+    session_of = partial(_unnamed_session, hooks.hook_dir)
     return SharedJournalSink(
         hooks.journal,
         token,
@@ -90,9 +90,9 @@ def _journal_sink(hooks: HookSettings, token: str, name: str) -> Sink:
     )
 
 
-def _geminis_session(hook_dir: str, call: Call) -> str:
-    """Gemini CLI names none in its requests, but its hooks run before each."""
-    return latest_session(hook_dir) if call.origin.runtime == "gemini" else ""
+def _unnamed_session(hook_dir: str, call: Call) -> str:
+    """Gemini CLI names none in its requests, nor Codex CLI in that for a title. But their hooks run before each."""
+    return latest_session(hook_dir) if call.origin.runtime in ("gemini", "codex") else ""
 
 
 def _vouch(hooks: HookSettings, session: str, head: dict[str, Any]) -> None:

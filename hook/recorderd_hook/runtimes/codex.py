@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from recorderd_format import names
+from recorderd_hook.runtimes import session_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,4 +23,9 @@ def to_event(payload: Any, settings: HookSettings) -> Event:
     if event.get("hook_event_name") == names.POST_TOOL_USE and isinstance(response, dict):
         if response.get("isError") is True:
             event["hook_event_name"], event["error"] = names.POST_TOOL_USE_FAILURE, event.pop("tool_response")
+    if settings.journal and event.get("hook_event_name") == names.USER_PROMPT:  # from which it makes a title
+        try:
+            session_state.note_latest(event, settings.hook_dir)
+        except OSError:
+            pass  # that call then goes to a journal of the gateway's own
     return event

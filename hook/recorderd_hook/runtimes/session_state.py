@@ -58,7 +58,7 @@ def _evict_older_half(folders: list[str]) -> None:
 
 
 def latest_session(hook_dir: str) -> str:
-    """The id of the Gemini CLI session that last had an event here; empty if none has."""
+    """The id of the session of Gemini CLI or Codex CLI that last had an event here; empty if none has."""
     try:
         return contents(f"{hook_dir}/{_LATEST}", os.O_NOFOLLOW)[: limits.GATEWAY_ID_CHARS].decode(errors="replace")
     except OSError:
@@ -66,7 +66,7 @@ def latest_session(hook_dir: str) -> str:
 
 
 def note_latest(event: Event, hook_dir: str) -> None:
-    """For the gateway, since Gemini CLI's requests name no session."""
+    """For the gateway, where a request names no session."""
     session = event.get("session_id")
     if names.is_identifier(session) and session != latest_session(hook_dir):
         from recorderd_durable.files import replace
