@@ -21,7 +21,7 @@ class Mount(NamedTuple):
 
 def table(thread: int) -> list[Mount]:
     mounts = []
-    for line in procfs.read(thread, "mountinfo").splitlines():
+    for line in procfs.read(thread, "mountinfo").split(b"\n")[:-1]:  # a carriage return in a name is not escaped
         words = line.split(b" ")
         root, point = (_ESCAPE.sub(lambda found: bytes([int(found[1], 8)]), word) for word in words[3:5])
         kind = words[words.index(b"-", 6) + 1]

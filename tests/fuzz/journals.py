@@ -117,7 +117,7 @@ def runtime_transcripts(data):
         assert len(base.read_rows(path)) == len(renamed)
 
 
-@target(f"{'0' * 40} {'a1' * 20} A <a@example.com> 1 +0000\tcommit (initial): one\n")
+@target(*(f"{'0' * 40} {pair * 20} A <a@example.com> 1 +0000\tcommit (initial): one\n" for pair in ("a1", "Z1")))
 def reflogs(data):
     """What it gives goes to git as an argument, and into a journal that takes only hexadecimal."""
     Path("logs").mkdir(exist_ok=True)

@@ -56,7 +56,7 @@ def scripted_answers():
             )
 
 
-@target(scripted_answers)
+@target(scripted_answers, b'\1data: {"choices": [{"index": 0, "delta": {"content": 0}}]}\n\n')
 def answers(data):
     """An answer is the same however it is cut, and when it is served again from the journal."""
 

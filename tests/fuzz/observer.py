@@ -78,7 +78,7 @@ def name_service_messages(data):
                 assert_addresses(found if isinstance(what, bytes) else [])
 
 
-@target(b"mnt/a b", b"a) R 1 (b", b"\\040\n\t", b"-")
+@target(b"mnt/a b", b"a) R 1 (b", b"\\040\n\t", b"-", b"a\rb")
 def names_in_proc(data):
     """A process chooses its own name and those of its mounts. The kernel escapes only four bytes in the latter."""
     path = b"/" + re.sub(b"[\0/]+", b"/", data).strip(b"/")

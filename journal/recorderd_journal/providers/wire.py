@@ -27,6 +27,7 @@ class Wire:
         self._indexes: dict[object, int] = {}
         self._texts: list[list[str]] = []
         self._cuts: list[int] = []
+        self._is_ambiguous = False  # a number stood in a text's place, and would be taken for an index
         self.is_array = False  # Gemini's stream, without `alt=sse`
 
     def add_body(self, body: Json) -> None:
@@ -46,6 +47,8 @@ class Wire:
                 self._texts[index].append(piece)
                 self._cuts.append(len(piece))
                 holder[field] = index
+            elif type(piece) is int:
+                self._is_ambiguous = True
         if self._events and self._events[-1][0] == event:
             self._events[-1][1] += 1
         else:
@@ -54,7 +57,7 @@ class Wire:
     def kept(self) -> Json | None:
         if self._body is not None:
             return {"body": self._body}
-        if not self._events:
+        if not self._events or self._is_ambiguous:
             return None
         stream = {"events": self._events, "texts": list(map("".join, self._texts)), "cuts": self._cuts}
         return stream | ({"array": True} if self.is_array else {})

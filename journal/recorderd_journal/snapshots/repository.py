@@ -70,7 +70,7 @@ def _commit_made(line: bytes) -> str:
         or rest.startswith(b"Merge made by")
     )
     commit = b"".join(entry.split(b" ")[1:2])
-    return commit.decode() if made and commit.isalnum() and len(commit) in (40, 64) else ""
+    return commit.decode() if made and not commit.strip(b"0123456789abcdef") and len(commit) in (40, 64) else ""
 
 
 def _tail(path: str, size: int) -> bytes:
