@@ -139,6 +139,8 @@ class _Journal:
             keep_secrets(seen, self._store)
             appender.append(events, sync=vouches)
             self._ledger.commit()
+            if self._snapshot and snapshot:
+                self._snapshot.remember()
         said = [(names.JOURNAL_FORK, hook_events.fork_statement(lineage))] if lineage else []
         said += snapshot_events.statements(snapshot[2]) if snapshot else []
         said += [(names.JOURNAL_HEAD, appender.vouched())] if vouches else []

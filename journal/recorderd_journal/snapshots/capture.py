@@ -10,7 +10,7 @@ from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import RecorderdError
 from recorderd_format.native import sha256
 from recorderd_journal.snapshots import left_out
-from recorderd_journal.snapshots.git import GitError
+from recorderd_journal.snapshots.git import CLOSED_FOLDER, EMPTY_TREE, GitError, GitInterrupted
 from recorderd_journal.snapshots.repository import Repository, users_git
 from recorderd_journal.snapshots.staging import keep_staged
 from recorderd_journal.snapshots.store import SnapshotStore, own_git
@@ -25,7 +25,6 @@ _BATCH_FILES, _BATCH_BYTES = 2000, 16 * limits.MIB  # what a kill can cost
 _WORTH_A_PACK = 100  # files
 _NO_OBJECT = b"0" * 40
 _PLACEHOLDER = b"100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\t%b.recorderd-placeholder\0"
-_CLOSED_FOLDER = b"warning: could not open directory '"
 _MOST_PASSES = 16  # each goes into the repositories that the one before found
 
 
@@ -63,11 +62,15 @@ class SnapshotCapture:
         if state.get("top") != self._repository.top:
             self._start_afresh()
         store.write("info/exclude", self._repository.excludes())
-        for _ in range(_MOST_PASSES):
-            if self._pass():
-                break
-        if self._dirty or not store.head:
-            store.head = self._git.line("write-tree")
+        self._update_index()
+        try:
+            self._write_tree()
+        except GitInterrupted:
+            raise
+        except GitError:  # the index names an object that was lost, and would go on doing so
+            self._start_afresh()
+            self._update_index()
+            self._write_tree()
         tree = store.head
         if self._prefix:
             found = self._git("rev-parse", "-q", "--verify", f"{tree}:{self.folder}", may_fail=True)
@@ -81,6 +84,21 @@ class SnapshotCapture:
         store.write("state", canonical(state))
         return store.head, tree, blob
 
+    def _update_index(self) -> None:
+        for _ in range(_MOST_PASSES):
+            if self._pass():
+                break
+
+    def _write_tree(self) -> None:
+        """git syncs new objects in a folder apart, and says nothing if it then fails to move them into the store.
+
+        `write-tree` fails for a file that was lost so, and `diff-tree` for a folder.
+        """
+        if self._dirty or not self._store.head:
+            tree = self._git.line("write-tree")
+            self._git("diff-tree", "-r", "--no-patch", self._store.head or EMPTY_TREE, tree)
+            self._store.head = tree
+
     def _staged(self) -> str:
         """git is asked only when the user's index or commit has changed."""
         repository = self._repository
@@ -91,6 +109,8 @@ class SnapshotCapture:
         if stamp not in self._state.get("staged", {}):
             try:
                 self._state["staged"] = {stamp: keep_staged(repository, self._git, self._prefix, self._pathspecs)}
+            except GitInterrupted:
+                raise
             except GitError:  # a damaged repository must not cost the files their snapshot
                 return ""
         return str(self._state["staged"][stamp])
@@ -98,6 +118,7 @@ class SnapshotCapture:
     def _start_afresh(self) -> None:
         self._store.remove("index")
         self._store.head = ""
+        self._entered.clear()
         self._state.clear()
         self._state |= {"top": self._repository.top, "nested": []}
         self._store.write("state", canonical(self._state))
@@ -118,8 +139,8 @@ class SnapshotCapture:
         ignored = [path for path in found[b"!"] if path.startswith(self._prefix) and path != self._prefix]
         self._left_out = dict.fromkeys(ignored, left_out.IGNORED)
         for warning in self._git.warnings:
-            if warning.startswith(_CLOSED_FOLDER):
-                self._left_out[warning[len(_CLOSED_FOLDER) :].rpartition(b"': ")[0]] = left_out.UNREADABLE
+            if warning.startswith(CLOSED_FOLDER):
+                self._left_out[warning[len(CLOSED_FOLDER) :].rpartition(b"': ")[0]] = left_out.UNREADABLE
         nested = [path for path in found[b"?"] if path.endswith(b"/")]
         new = [path for path in found[b"?"] if not path.endswith(b"/")]
         self._update(new, found[b"M"], found[b"D"])

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import select
 
 from recorderd_format.errors import RecorderdError
 
 SYSTEM_FOLDERS = ("/usr/bin", "/usr/local/bin", "/bin")
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+CLOSED_FOLDER = b"warning: could not open directory '"
 
+_FAULTS = tuple(
+    f": {os.strerror(number)}".encode()
+    for number in (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+)
 _PIPE_BYTES = 65536
 _NO_CODE = ("-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null")
 _ALWAYS = {
@@ -21,6 +28,10 @@ _ALWAYS = {
 
 class GitError(RecorderdError):
     """git is missing, or has failed."""
+
+
+class GitInterrupted(GitError):
+    """It was killed, or the machine failed it. That says nothing about the repository, so it never counts as a no."""
 
 
 def find_git() -> str:
@@ -40,13 +51,15 @@ class Git:
         self.warnings: list[bytes] = []  # of the latest command
 
     def __call__(self, *arguments: str | bytes, given: bytes = b"", may_fail: bool = False) -> bytes:
-        """What it printed. With `may_fail`, that is all that is known of a failure."""
+        """What it printed. With `may_fail`, that is all that is known of a failure, unless it was interrupted."""
         status, printed, warnings = _run([*self._command, *arguments], self._environment, given)
         self.warnings = warnings.splitlines()
+        # After some of these git goes on as if a file were missing or unchanged, and exits 0.
+        faults = [line for line in self.warnings if line.endswith(_FAULTS) and not line.startswith(CLOSED_FOLDER)]
+        if faults or os.WIFSIGNALED(status):
+            raise GitInterrupted(_failure(faults))
         if status and not may_fail:
-            errors = [line for line in self.warnings if not line.startswith((b"warning: ", b"hint: "))]
-            said = b"".join(errors[:1]).decode(errors="replace")
-            raise GitError(f"git failed: {said or 'it was stopped'}")
+            raise GitError(_failure([line for line in self.warnings if not line.startswith((b"warning: ", b"hint: "))]))
         return printed
 
     def line(self, *arguments: str | bytes, given: bytes = b"", may_fail: bool = False) -> str:
@@ -55,6 +68,10 @@ class Git:
     def entries(self, *arguments: str | bytes, given: bytes = b"", may_fail: bool = False) -> list[bytes]:
         """Of a command with `-z`."""
         return self(*arguments, given=given, may_fail=may_fail).split(b"\0")[:-1]
+
+
+def _failure(errors: list[bytes]) -> str:
+    return f"git failed: {errors[0].decode(errors='replace') if errors else 'it was stopped'}"
 
 
 def _run(command: list[str | bytes], environment: dict[str, str], given: bytes) -> tuple[int, bytes, bytes]:

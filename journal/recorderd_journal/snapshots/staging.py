@@ -7,12 +7,11 @@ from __future__ import annotations
 
 from recorderd_format import limits
 from recorderd_journal.snapshots import left_out
-from recorderd_journal.snapshots.git import Git
+from recorderd_journal.snapshots.git import EMPTY_TREE, Git
 from recorderd_journal.snapshots.repository import Repository, users_git
 
 LIST = b"list"
 
-_EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _WITHOUT_BLOB = (b"000000", b"160000")  # a deletion, a submodule
 _BATCH_BYTES = 16 * limits.MIB
 
@@ -21,9 +20,9 @@ def keep_staged(repository: Repository, store: Git, prefix: bytes, pathspecs: li
     """Returns the tree, or nothing if nothing is staged. What a snapshot would leave out is left out here too."""
     theirs = users_git(repository.top)
     asked = "diff-index", "--cached", "--raw", "-z", "--no-renames", "--ita-invisible-in-index", "--diff-filter=u"
-    fields = theirs.entries(*asked, repository.head or _EMPTY_TREE, "--", *pathspecs, may_fail=True)
+    fields = theirs.entries(*asked, repository.head or EMPTY_TREE, "--", *pathspecs)
     staged = [(*about.split()[1:4:2], path) for about, path in zip(fields[::2], fields[1::2], strict=False)]
-    if not staged or len(staged[0][1]) != len(_EMPTY_TREE):  # the store knows files by their SHA-1
+    if not staged or len(staged[0][1]) != len(EMPTY_TREE):  # the store knows files by their SHA-1
         return ""
     blobs = {
         blob
@@ -59,4 +58,5 @@ def _copy(theirs: Git, store: Git, sizes: dict[bytes, int]) -> None:
             end = start + sizes[blob] + 1
             if not left_out.is_private_key(content := output[start : end - 1]):
                 commands.append(b"blob\ndata %d\n%b\n" % (len(content), content))
-        store("fast-import", "--quiet", given=b"".join(commands))
+        # Not as a batch, which git may lose without a word.
+        store("-c", "core.fsyncMethod=fsync", "fast-import", "--quiet", given=b"".join(commands))

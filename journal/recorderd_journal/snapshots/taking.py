@@ -58,7 +58,7 @@ class Taken:
 
     def __init__(self, trace_dir: str, run_id: str, root: str, own: list[str], environment: Mapping[str, str]) -> None:
         self._latest = os.path.join(folder.run_store(trace_dir, run_id), _LATEST)
-        self._root = root
+        self._root, self._next = root, b""
         try:
             self._answer = _ask(*worker_for(trace_dir, run_id, root, own, environment))
         except (OSError, BadData) as error:
@@ -85,8 +85,7 @@ class Taken:
             latest |= {"tree": answer["tree"], "taken": answer["taken"]}
         if commits := self._commits(metadata, latest["calls"]):
             metadata["commits"] = commits
-        with open(os.open(self._latest, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as file:
-            file.write(canonical(latest))
+        self._next = canonical(latest)
         content = {"root": self._root, "branch": answer["branch"], "git_dir": answer["git_dir"]}
         return SNAPSHOT, content | self._edited(event), metadata
 
@@ -101,6 +100,16 @@ class Taken:
             return {}
         path = os.path.relpath(os.path.realpath(path), self._root)
         return {} if path.endswith(".gitignore") else {"edits": path}  # that one changes which files are kept
+
+    def remember(self) -> None:
+        """Last of all, under the lock. If this hook fails before, the next snapshot gets the line in the record."""
+        if self._next:
+            try:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
+                with open(os.open(self._latest, flags, 0o600), "wb") as file:
+                    file.write(self._next)
+            except OSError:
+                pass  # the journal has this snapshot, so the record must still hear of it
 
     def _commits(self, metadata: dict[str, Any], calls: list[list[str]]) -> list[str]:
         """Those made since the call began. `calls` are those under way, each with the reflog's mark at its start."""
