@@ -74,7 +74,7 @@ class SnapshotCapture:
         tree = store.head
         if self._prefix:
             found = self._git("rev-parse", "-q", "--verify", f"{tree}:{self.folder}", may_fail=True)
-            tree = found.decode().strip() or self._git.line("mktree")
+            tree = found.decode().strip() or EMPTY_TREE
         self._left_out |= dict.fromkeys(self._own, left_out.OWN)
         listed = (
             b"%b %b\0" % (why.encode(), path.removeprefix(self._prefix)) for path, why in sorted(self._left_out.items())

@@ -34,8 +34,9 @@ def keep_staged(repository: Repository, store: Git, prefix: bytes, pathspecs: li
     kept = _sizes(store, blobs)
     lines = [b"%b %b\t%b\0" % entry for entry in staged if entry[0] in _WITHOUT_BLOB or entry[1] in kept]
     listed = store("hash-object", "-w", "--stdin", given=b"".join(lines)).strip()
-    entries = [(listed, LIST), *((blob, blob) for blob in kept)]
-    return store.line("mktree", given=b"".join(b"100644 blob %b\t%b\n" % entry for entry in entries))
+    entries = sorted([(LIST, listed), *((blob, blob) for blob in kept)])
+    tree = b"".join(b"100644 %b\0%b" % (name, bytes.fromhex(blob.decode())) for name, blob in entries)
+    return store.line("hash-object", "-t", "tree", "-w", "--stdin", given=tree)  # `mktree` would not sync it
 
 
 def _sizes(git: Git, blobs: set[bytes]) -> dict[bytes, int]:
