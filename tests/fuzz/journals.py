@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import tarfile
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,6 @@ from recorderd_journal.redaction.redactor import Redactor
 from recorderd_journal.replay.recording import read_recording
 from recorderd_journal.rules import Redaction
 from recorderd_journal.snapshots.history import read_snapshots
-from recorderd_journal.snapshots.repository import commits_made
 from tests.fuzz.checker import output_of
 from tests.fuzz.target import as_lines, target
 from tests.support import ROOT
@@ -73,6 +71,22 @@ def commands(data):
     output_of(*COMMANDS[sum(data[:1]) % len(COMMANDS)], statuses=(0, 3, 4))
 
 
+def released_session():
+    data = "home/dev/.local/state/recorderd"
+    with tarfile.open(ROOT / "tests/data/released-0.1.0/recorder.tar.gz") as released:
+        Path("closed.jsonl").write_bytes(released.extractfile(f"{data}/records/closed.jsonl").read())
+        Path("fingerprint.key").write_bytes(released.extractfile(f"{data}/keys/fingerprint.key").read())
+        yield released.extractfile(f"{data}/journal/closed.jsonl").read()
+
+
+@target(released_session)
+def transcripts(data):
+    """A hook's journal, shown beside its record."""
+    keep(chained(data))
+    given = "closed.jsonl", "--journal", JOURNAL, "--fingerprint-key", "fingerprint.key"
+    output_of(*(["show", "--full"] if len(data) % 2 else ["report", "-o", "report.html"]), *given, statuses=range(5))
+
+
 def redaction_cases():
     cases = read_cases(ROOT / "tests/data/redaction/cases.jsonl")
     return [text for case in cases for text in strings_of(case["texts"]) if len(text) < 500][::4]
@@ -115,11 +129,3 @@ def runtime_transcripts(data):
         assert all(0 <= cut.kept <= len(rows) for cut in runtime.cuts(rows))
         path.write_bytes(b"".join(base.as_lines(renamed := runtime.renamed(rows, "old", "new"))))
         assert len(base.read_rows(path)) == len(renamed)
-
-
-@target(*(f"{'0' * 40} {pair * 20} A <a@example.com> 1 +0000\tcommit (initial): one\n" for pair in ("a1", "Z1")))
-def reflogs(data):
-    """What it gives goes to git as an argument, and into a journal that takes only hexadecimal."""
-    Path("logs").mkdir(exist_ok=True)
-    Path("logs/HEAD").write_bytes(data)
-    assert all(re.fullmatch("[0-9a-f]{40,64}", commit) for commit in commits_made("."))

@@ -1,4 +1,4 @@
-"""What an operator writes: policies, their patterns, redaction rules, and times."""
+"""What an operator writes: policies, their patterns, redaction rules, profiles, harnesses, and times."""
 
 import json
 import math
@@ -6,12 +6,14 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from recorderd_boundary import profile
 from recorderd_format import spans
 from recorderd_format.admission import Admission, boundary_policy, read_policy, scope_lists
 from recorderd_format.canonical import canonical, parse
 from recorderd_format.errors import BadData
 from recorderd_format.globs import Globs
 from recorderd_format.observations import Observation, Surroundings
+from recorderd_journal.harness.spec import Harness
 from recorderd_journal.redaction.redactor import Redactor
 from recorderd_journal.rules import Redaction, read_rules
 from tests.format.test_scope import WILDCARDS
@@ -94,3 +96,29 @@ def times(data):
     with suppress(BadData):
         start, end = spans.span(as_text(data), as_text(data))
         assert start <= end
+
+
+@target(
+    {
+        "defaultAction": "SCMP_ACT_ERRNO",
+        "syscalls": [{"names": ["openat", "read", "sendto"], "action": "SCMP_ACT_ALLOW"}],
+    },
+    {
+        "defaultAction": "SCMP_ACT_ALLOW",
+        "flags": [],
+        "syscalls": [{"name": "bpf", "action": "SCMP_ACT_ERRNO", "args": []}],
+    },
+)
+def seccomp_profiles(data):
+    """No rule of one that is accepted lets a file be opened unobserved."""
+    with suppress(BadData):
+        rules = profile.observed(parse(data), "/listener", "", killable=True)["syscalls"]
+        assert not any("openat" in rule["names"] and rule["action"] == "SCMP_ACT_ALLOW" for rule in rules)
+
+
+@target((ROOT / "examples/agent/harness.yaml").read_bytes())
+def harnesses(data):
+    Path("harness").mkdir(exist_ok=True)
+    Path("harness/harness.yaml").write_bytes(data)
+    with suppress(BadData):
+        Harness.load("harness").describe()
