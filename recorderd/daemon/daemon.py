@@ -22,6 +22,7 @@ from recorderd.daemon.ingest.sequencer import Sequencer
 from recorderd.daemon.store.committer import Committer
 from recorderd.daemon.store.marks import Marks
 from recorderd.daemon.store.open_records import OpenRecords
+from recorderd.daemon.store.session_records import SessionRecords
 from recorderd.daemon.tenant import Tenant
 from recorderd.daemon.transport.acceptor import Acceptor
 from recorderd.daemon.transport.connections import EventConnection, EventConnections
@@ -63,9 +64,10 @@ class Daemon:
         self.committer = Committer()
         marks = Marks(config.folder, holder)
         self.records = OpenRecords(config, keyring, self.committer, marks, records)
-        self.tracker = AttestationTracker(config, self.records, self.committer)
-        self.closer = Closer(self.records, self.committer, marks)
-        self.sequencer = Sequencer(config, self.records, self.committer, self.closer, self.tracker)
+        self.sessions = SessionRecords(config, keyring, self.committer, marks, self.records)
+        self.tracker = AttestationTracker(config, self.records, self.sessions, self.committer)
+        self.closer = Closer(self.records, self.sessions, self.committer, marks)
+        self.sequencer = Sequencer(config, self.records, self.sessions, self.committer, self.closer, self.tracker)
         self.quotas = Quotas()
         self.pipeline = Pipeline(config, self.quotas, self.sequencer)
         self.connections = EventConnections(self.pipeline, self.quotas, self.sequencer, connections)
@@ -73,7 +75,7 @@ class Daemon:
         self.committer.on_durable.subscribe(self.pipeline.disk.charge)
         self.boundaries = Boundaries()
         self.committer.on_durable.subscribe(self.boundaries.durable)
-        self.records.on_created.subscribe(self.quotas.charge_new_record)
+        self.sessions.on_created.subscribe(self.quotas.charge_new_record)
         for attester in self.tracker.attesters:
             attester.on_stored.subscribe(self.quotas.charge_bytes)
         for witness in self.tracker.witnesses:  # an authority that is behind gets a batch instead
@@ -98,7 +100,7 @@ class Daemon:
         self, tenant: Tenant, home: Path, surroundings: Surroundings, max_bytes: int = limits.OBSERVED_BYTES
     ) -> Boundary:
         """For a tenant that names a boundary record. `home` is the folder that keeps the tenant's state."""
-        parts = self.config.folder, self.records, self.committer, self.closer, self.pipeline
+        parts = self.config.folder, self.records, self.sessions, self.committer, self.closer, self.pipeline
         self.boundaries[tenant] = Boundary(BoundaryRecord(parts, tenant, home, surroundings, max_bytes))
         return self.boundaries[tenant]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from recorderd.daemon.daemon import Daemon
-from recorderd.daemon.store.open_records import RECORDER
+from recorderd.daemon.store.session_records import RECORDER
 from recorderd_durable import files
 from recorderd_format.limits import MIB
 from recorderd_format.text import counted

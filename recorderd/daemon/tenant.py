@@ -14,7 +14,7 @@ from recorderd_format.admission import Admission, Labels
 
 
 class Role(StrEnum):
-    """Decides which events a sender may send (`ingest.messages`) and which record they go to (`store.open_records`)."""
+    """Decides which events a sender may send (`ingest.messages`) and their record (`store.session_records`)."""
 
     HOOK = "hook"  # reports from the agent's side
     OBSERVER = "observer"  # reports from outside the agent's reach, to the boundary record

@@ -39,6 +39,7 @@ class DataFolder:
         self.unvouched = self.root / "unvouched"  # marks records that may still lack a statement or token
         self.open = self.root / "open"  # marks records that are not closed yet
         self.closed = self.root / "closed"  # marks records that were closed, so that they can be moved away
+        self.moved = self.root / "moved"  # for a while, the delivery ids of each record that `move` has taken
         self.sandboxes = self.root / "sandboxes"
         self.observers = self.root / "observers"  # a folder of spools for each observed sandbox
         self.runs = self.root / "runs"

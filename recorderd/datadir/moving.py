@@ -11,6 +11,8 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from recorderd.datadir.archived import ids_text
+from recorderd.datadir.delivery_ids import delivery_ids
 from recorderd.datadir.layout import DataFolder, companion, is_record
 from recorderd.datadir.record_names import boundary_id
 from recorderd_durable import files
@@ -48,6 +50,7 @@ def move_complete(folder: DataFolder, to: Path, min_age: float, *, dry_run: bool
         raise BadData(f"the records are in {to} already")
     if not dry_run:
         files.make_dir(to, 0o750)
+        _forget_old_ids(folder)
     for group in linked_groups(folder):
         states = {}
         for name in group:
@@ -103,9 +106,32 @@ def _move(folder: DataFolder, name: str, to: Path, min_age: float) -> State:
         files.sync_path(to)
         files.make_dir(folder.closed)
         (folder.closed / name).touch(0o600)  # so that the session's id is not used again
+        _keep_ids(folder, name, locked)
         for path in moves:
             path.unlink()
     return State.COMPLETE
+
+
+def _keep_ids(folder: DataFolder, name: str, record: LineReader) -> None:
+    """A spool may still repeat one of its events. Line 0 comes first, and tells a daemon whose they are."""
+    if ids := ids_text(delivery_ids(record.backwards())):
+        files.make_dir(folder.moved)
+        files.replace(folder.moved / name, [next(filter(bytes.strip, record.forwards())), b"\n", ids.encode(), b"\n"])
+
+
+def _forget_old_ids(folder: DataFolder) -> None:
+    expired = time.time() - limits.ARCHIVED_IDS_DAYS * 86_400
+    for path in folder.moved.glob("*"):
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < expired:
+                path.unlink()
+
+
+def moved_seq(kept_ids: str, delivery: str) -> int | None:
+    """Of the line that a moved record has for this delivery id, by its file under `moved/`."""
+    with LineReader(kept_ids) as file:
+        seq = next(file.backwards(), b"").partition(f" {delivery}:".encode())[2].partition(b" ")[0]
+    return int(seq) if seq.isdigit() else None
 
 
 def _is_copy(target: Path, original: Path) -> bool:

@@ -20,6 +20,7 @@ from recorderd.daemon.store.committer import Committer
 from recorderd.daemon.store.open_records import OpenRecords
 from recorderd.daemon.store.record import Record, WriteBatch
 from recorderd.daemon.store.recovery import UnusableRecord, attesters_of
+from recorderd.daemon.store.session_records import SessionRecords
 from recorderd.daemon.tenant import Owner
 from recorderd_durable import files
 from recorderd_format import limits
@@ -34,7 +35,7 @@ _FEW = 8  # records of one owner; when the queues are full, those with more give
 
 
 class AttestationTracker:
-    def __init__(self, config: Config, records: OpenRecords, committer: Committer) -> None:
+    def __init__(self, config: Config, records: OpenRecords, sessions: SessionRecords, committer: Committer) -> None:
         self._records = records
         self._committer = committer
         self._folder = config.folder
@@ -50,7 +51,7 @@ class AttestationTracker:
         if config.witnesses:
             from recorderd.daemon.attest.witness import WitnessAttester
 
-            self.attesters += [WitnessAttester(url, config.folder, records.supersede) for url in config.witnesses]
+            self.attesters += [WitnessAttester(url, config.folder, sessions.supersede) for url in config.witnesses]
         if config.authorities:
             from recorderd.daemon.attest.timestamp import TimestampAttester
 

@@ -18,6 +18,7 @@ from recorderd.daemon.store.committer import Committer
 from recorderd.daemon.store.open_records import OpenRecords
 from recorderd.daemon.store.record import Record
 from recorderd.daemon.store.recovery import opener_of
+from recorderd.daemon.store.session_records import SessionRecords
 from recorderd.daemon.tenant import Manifest, Role, Tenant
 from recorderd.datadir.layout import BOUNDARY_MANIFEST, DataFolder
 from recorderd_format import limits, names
@@ -42,7 +43,7 @@ class BoundaryRecord:
 
     def __init__(
         self,
-        parts: tuple[DataFolder, OpenRecords, Committer, Closer, Pipeline],
+        parts: tuple[DataFolder, OpenRecords, SessionRecords, Committer, Closer, Pipeline],
         tenant: Tenant,
         home: Path,
         surroundings: Surroundings,
@@ -50,7 +51,7 @@ class BoundaryRecord:
     ) -> None:
         admission = observed_under(tenant.admission)
         assert admission.boundary and tenant.boundary
-        self._folder, self._records, self._committer, self._closer, self._pipeline = parts
+        self._folder, self._records, self._sessions, self._committer, self._closer, self._pipeline = parts
         self._tenant, self._admission, self._kinds = tenant, admission, admission.boundary["kinds"]
         self.session = tenant.boundary
         self._surroundings = msgspec.structs.replace(surroundings, keys=os.path.realpath(self._folder.keys))
@@ -247,7 +248,7 @@ class BoundaryRecord:
         for start in range(0, len(entries) or 1, _SIGNED_AT_ONCE):
             self._sender.tenant.root = self._tenant.root
             self._records.check_in_place(self._file_name)
-            record = self._records.for_session(self._sender, self.session)
+            record = self._sessions.for_session(self._sender, self.session)
             self._file_name = record.name
             some = entries[start : start + _SIGNED_AT_ONCE]
             if record.batch.started:

@@ -9,6 +9,7 @@ from recorderd.daemon.store.marks import Marks
 from recorderd.daemon.store.open_records import OpenRecords
 from recorderd.daemon.store.record import Record
 from recorderd.daemon.store.recovery import UnusableRecord
+from recorderd.daemon.store.session_records import SessionRecords
 from recorderd.daemon.tenant import Sender, Tenant
 from recorderd_format import limits, names
 from recorderd_format.admission import Labels
@@ -23,9 +24,9 @@ _ENDED = ("runtime", "stragglers", *names.AFTER_THE_END.values())
 
 
 class Closer:
-    def __init__(self, records: OpenRecords, committer: Committer, marks: Marks) -> None:
+    def __init__(self, records: OpenRecords, sessions: SessionRecords, committer: Committer, marks: Marks) -> None:
         self._marks = marks
-        self._records = records
+        self._records, self._sessions = records, sessions
         self._committer = committer
         self._timers: dict[str, asyncio.TimerHandle] = {}  # by file name
         self._ended_at: dict[str, int] = {}  # when each of the latest sessions to end did so
@@ -89,7 +90,7 @@ class Closer:
                 log.warning("cannot close a record", record=name, cause=str(error))
 
     async def record_nothing_sent(self, sender: Sender) -> None:
-        record = self._records.for_session(sender, f"sandbox-{sender.tenant.sandbox_id}")
+        record = self._sessions.for_session(sender, f"sandbox-{sender.tenant.sandbox_id}")
         record.add({"event": names.NOTHING_SENT}, {})
         await self._committer.durable(record)
 

@@ -15,7 +15,7 @@ from recorderd.daemon.ingest.quota import Quotas
 from recorderd.daemon.ingest.refusals import NO_SESSION, Refusals, loss_of
 from recorderd.daemon.ingest.sequencer import Answer, Reply, Sequencer
 from recorderd.daemon.signals import Signal
-from recorderd.daemon.store.open_records import RECORDER
+from recorderd.daemon.store.session_records import RECORDER
 from recorderd.daemon.tenant import Sender, Tenant
 from recorderd_format.errors import BadData
 from recorderd_format.lines import now_ms

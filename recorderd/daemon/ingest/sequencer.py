@@ -15,6 +15,7 @@ from recorderd.daemon.store.committer import Committer
 from recorderd.daemon.store.open_records import OpenRecords
 from recorderd.daemon.store.record import Record
 from recorderd.daemon.store.record_file import Displaced
+from recorderd.daemon.store.session_records import SessionRecords
 from recorderd.daemon.tenant import Sender
 from recorderd_format import limits, names
 from recorderd_format.admission import Labels
@@ -42,11 +43,17 @@ class FutureReply(asyncio.Future[Answer]):
 
 class Sequencer:
     def __init__(
-        self, config: Config, records: OpenRecords, committer: Committer, closer: Closer, tracker: AttestationTracker
+        self,
+        config: Config,
+        records: OpenRecords,
+        sessions: SessionRecords,
+        committer: Committer,
+        closer: Closer,
+        tracker: AttestationTracker,
     ) -> None:
         self.on_recorded = Signal[Message]()
-        self.is_open = records.is_open
-        self._records = records
+        self.is_open = sessions.is_open
+        self._sessions = sessions
         self._committer = committer
         self._closer = closer
         self._tracker = tracker
@@ -70,10 +77,10 @@ class Sequencer:
         ends = bool(desc and (desc.event == names.SESSION_END or desc.event in names.AFTER_THE_END))
         try:
             if message.late and message.id:
-                if (archived := self._records.archived_seq(sender, message.session_id, message.id)) is not None:
-                    reply.answer({"ok": True, "seq": archived})
+                if (departed := self._sessions.departed_seq(sender, message.session_id, message.id)) is not None:
+                    reply.answer({"ok": True, "seq": departed})
                     return 0
-            record = self._records.for_session(sender, message.session_id, message.policy, starts, message.root, ends)
+            record = self._sessions.for_session(sender, message.session_id, message.policy, starts, message.root, ends)
             duplicate = self._duplicates.seq_of(record, message) if message.id else None
             fields, labels = self._line(record, message)
             at_ms = (message.tried_ms or 0) if message.late else now_ms()

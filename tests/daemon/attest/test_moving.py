@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from recorderd.control import Control
 from recorderd.datadir.layout import DataFolder
 from recorderd.datadir.moving import move_complete
+from recorderd_format import limits
 from tests.support import recorderd, wait_for
-from tests.support.daemon import Daemon, labels, lines_of
+from tests.support.daemon import Daemon, Wire, labels, lines_of, message
 from tests.support.forger import BoundaryForger, Forger
 
 
@@ -44,6 +46,36 @@ def test_a_record_is_moved_only_with_its_last_statement_and_token(processes, fol
     daemon.send("SessionStart")
     [successor] = [record for record in daemon.all_records() if record.name != "live.jsonl"]
     assert labels(lines_of(successor)[0])["successor"] == "moved"
+
+
+def test_a_spooled_repeat_of_a_moved_event_is_recorded_once(daemon, folder, monkeypatch):
+    def again(delivery):
+        return daemon.send("PreToolUse", id=delivery * 16, late=True)
+
+    def move_all():
+        assert set(dict(move_complete(DataFolder(daemon.data), folder / "out", 0, dry_run=False)).values()) == {
+            "complete"
+        }
+
+    daemon.send("SessionStart")
+    first = daemon.send("PreToolUse", id="a" * 16)
+    daemon.send("SessionEnd")
+    wait_for((daemon.data / "closed/s.jsonl").exists)
+    assert move(daemon.data, folder / "out", "--min-age", 0) == {"s.jsonl": "complete"}
+    assert again("a") == first and daemon.all_records() == []
+    again("b"), again("a"), daemon.send("SessionEnd")
+    [successor] = daemon.all_records()
+    assert daemon.events(successor.stem) == ["RecorderKey", "PreToolUse", "SessionEnd", "Seal"]
+    move_all()
+    assert (again("a"), again("b"), daemon.all_records()) == (first, 1, [])
+    with Wire(Control(daemon.control).open("box")["socket"]) as wire:  # another owner, with the same ids
+        wire.ask(message("SessionEnd", id="a" * 16, late=True))
+    assert len(daemon.all_records()) == 1
+
+    monkeypatch.setattr(limits, "ARCHIVED_IDS_DAYS", 0)
+    move_all()
+    again("a")
+    assert [line["event"] for line in lines_of(*daemon.all_records())] == ["RecorderKey", "PreToolUse"]
 
 
 def test_a_statement_for_a_record_that_was_moved_early_is_kept_and_named(processes, folder, witness, relay):
