@@ -63,6 +63,8 @@ class SocketClient:
 
     def send_more(self, lines: bytes, deadline: float) -> None:
         """While answers are outstanding, so never on a new connection."""
+        if self._process != os.getpid():
+            self.close()
         self._within(deadline).sendall(lines)
 
     def answer(self, deadline: float | None) -> dict[str, Any]:

@@ -79,7 +79,7 @@ class Delivery:
                 self._under_way.append((tried, line))
                 self._patience = deadline - time.monotonic()
                 if not (sent and more and len(self._under_way) < _UNDER_WAY):
-                    self._settle()
+                    self.settle()
                 return
             self._client.close()
         now = time.monotonic()
@@ -105,7 +105,7 @@ class Delivery:
             return False
         return True
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """Read the answers to all that is under way. From the first that fails on, spool them in their order."""
         under_way, self._under_way, latest = self._under_way, [], self._route
         failed_at = 0.0
@@ -119,6 +119,9 @@ class Delivery:
                 self._client.close()
                 self._unanswered(error)
                 failed_at = time.monotonic()
+            except BaseException:
+                self._client.close()  # as in `_exchange`
+                raise
             try:
                 self._spool_or_send(message, failed_at + self._patience)
             except OSError as error:
@@ -149,7 +152,7 @@ class Delivery:
 
     def count_lost(self) -> None:
         """In the session last seen, or else in the next."""
-        self._settle()
+        self.settle()
         try:
             self._spool().count_lost(self._route)
         except OSError:
@@ -163,7 +166,7 @@ class Delivery:
 
     def flush(self, deadline: float, *, wait: bool = True) -> None:
         """Deliver all that waits, or raise `OSError` having delivered some."""
-        self._settle()
+        self.settle()
         self._backoff_until = 0.0  # so that it waits for a daemon that is starting
         self._connect(deadline)
         for session_id, loss in list(self._unspooled.items()):

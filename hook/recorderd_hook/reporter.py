@@ -52,7 +52,10 @@ class Reporter:
         return self._fingerprinter
 
     def report(self, event: Event, *, partial: bool = False, started: float | None = None, more: bool = False) -> None:
-        """The deadline runs from `started`, a `time.monotonic` reading. With `more`, another event follows at once."""
+        """The deadline runs from `started`, a `time.monotonic` reading.
+
+        With `more`, the event may only have been sent on return: another event or `settle` must follow.
+        """
         started = started or time.monotonic()
         counts, via = self._counts_tokens(event), self.settings.via
         starts = counts and event["hook_event_name"] == names.SESSION_START
@@ -69,8 +72,17 @@ class Reporter:
         if usage and not vouchers:
             own: Any = {"session_id": event.get("session_id"), "hook_event_name": names.TOKEN_USAGE}
             self._record(own, False, now, via, usage)
+        self._catch_up(started, settle=False)
+
+    def settle(self) -> None:
+        """Wait until all that was reported is on disk or spooled."""
+        self._catch_up(time.monotonic(), settle=True)
+
+    def _catch_up(self, started: float, *, settle: bool) -> None:
         try:
             with self._lock:
+                if settle:
+                    self._delivery.settle()
                 self._delivery.catch_up(_deadline(started))
         except Exception as error:
             warn("events still wait in the spool", error)

@@ -119,10 +119,16 @@ class Session:
         """An event in the shape of a Claude Code hook's payload."""
         event = self._complete({field: plain(value) for field, value in payload.items() if value is not NOTHING})
         self.open()
-        self._deliver(event)  # the record comes first
-        if self.journal and not self.journal.finished:
-            self.journal.add(hook_events.draft(event, fingerprinted(event), self._reporter.fingerprinter))
-        if event.get("hook_event_name") in hook_events.VOUCHED_AT:
+        vouched = event.get("hook_event_name") in hook_events.VOUCHED_AT
+        # The record comes first. Once an event is sent, the journal uses the wait for its sync.
+        self._deliver(event, more=bool(self.journal) and not vouched)
+        if self.journal:
+            try:
+                if not self.journal.finished:
+                    self.journal.add(hook_events.draft(event, fingerprinted(event), self._reporter.fingerprinter))
+            finally:
+                self._reporter.settle()
+        if vouched:
             self._vouch()
 
     def close(self, output: object = NOTHING, *, status: str = "success", reason: str = "") -> None:
@@ -159,12 +165,12 @@ class Session:
         if self.journal and (head := self.journal.head()):
             self._reporter.report(cast(Event, hook_events.voucher(self.id, names.JOURNAL_HEAD, head)))
 
-    def _deliver(self, event: Event) -> None:
+    def _deliver(self, event: Event, *, more: bool = False) -> None:
         name = event.get("hook_event_name")
         if name in (names.USER_PROMPT, names.PRE_TOOL_USE, names.STOP):
             self._in_turn = name != names.STOP
         # A call whose input is unknown could have touched anything.
-        self._reporter.report(event, partial=name == names.PRE_TOOL_USE and "tool_input" not in event)
+        self._reporter.report(event, partial=name == names.PRE_TOOL_USE and "tool_input" not in event, more=more)
 
 
 class ToolCall:

@@ -12,6 +12,7 @@ import pytest
 import recorderd
 from recorderd import AsyncSession, Journal, Session
 from recorderd.audit.disclosure.journal_binding import journal_values
+from recorderd_hook.spool import Spool
 from tests.api.support import assert_bound, holds, key_of, told
 from tests.journal.support import payloads, user
 from tests.support import run, wait_for
@@ -69,6 +70,16 @@ def test_the_end_of_a_turn_and_of_a_session_are_recorded_before_they_are_journal
         session.close("Done")
     assert "Stop" in recorded["turn_finished"] and "SessionEnd" in recorded["run_finished"]
     assert daemon.events()[-1] == "Seal"
+    assert_bound(daemon, "s", folder / "s.jsonl")
+
+
+def test_a_journaled_event_that_gets_no_answer_is_spooled_before_its_method_returns(daemon, folder):
+    with Session(journal=Journal("h", trace_dir=folder, run_id="s")) as session:
+        daemon.process.send_signal(signal.SIGSTOP)
+        session.event("Unanswered", {})
+        backlog = Spool(daemon.hook_dir).backlog()
+        daemon.process.send_signal(signal.SIGCONT)
+    assert backlog == (1, 0) and daemon.events().count("Unanswered") == 1
     assert_bound(daemon, "s", folder / "s.jsonl")
 
 
