@@ -75,6 +75,10 @@ class Attester(ABC):
         """How many of the ready submissions the next request takes. With 0, see to a later `_dispatch`."""
         return 1
 
+    def sending(self, submission: Submission, now: float) -> None:
+        """Its head has been taken for a request. Lines that come from now on are for the next."""
+        submission.in_flight, submission.due = True, inf
+
     async def close(self) -> None:
         self._closed = True
         requests = [*self._active.values(), *self._stalled.values()]
@@ -139,7 +143,7 @@ class Attester(ABC):
             now = time.monotonic()
             taken = [self._ready.take(now, probing=failing) for _ in range(size)]
             for submission in taken:
-                submission.in_flight, submission.due = True, inf
+                self.sending(submission, now)
             request = _Request(taken, [submission.record.head for submission in taken], now)
             self._active[request] = self._loop.create_task(self._submit(request))
 

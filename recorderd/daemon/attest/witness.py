@@ -47,10 +47,14 @@ class WitnessAttester(Attester):
     def resume(self, submission: Submission, *, closed: bool) -> None:
         self.schedule(submission)
 
+    def sending(self, submission: Submission, now: float) -> None:
+        """Charged at once: a round of lines may come before the request's task starts."""
+        super().sending(submission, now)
+        submission.rate_limit = submission.rate_limit or TokenBucket(_RATE, _BURST, max_debt=1)
+        submission.rate_limit.charge(1, now)
+
     async def attest(self, submissions: Sequence[Submission], heads: Sequence[Head]) -> list[CompanionLine | None]:
         [submission], [head] = submissions, heads
-        submission.rate_limit = submission.rate_limit or TokenBucket(_RATE, _BURST, max_debt=1)
-        submission.rate_limit.charge(1, time.monotonic())
         try:
             statement = await self._successions.witness(head, head.sign(submission.record.key))
         except Conflict as conflict:
