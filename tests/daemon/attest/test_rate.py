@@ -1,6 +1,5 @@
 """How often a busy record's head goes to a witness."""
 
-import asyncio
 import os
 import time
 
@@ -14,17 +13,13 @@ from recorderd_net.rate_limit import TokenBucket
 from tests.support.witness import head_of
 
 
-def test_a_call_that_comes_just_as_a_request_is_made_waits_for_the_next_turn(folder):
-    async def wait_of_the_second_call():
-        attester = WitnessAttester("http://127.0.0.1:1/", DataFolder(folder), print)  # closed before it connects
-        key, batch = SigningKey(os.urandom(32)), WriteBatch()
-        batch.call = True
-        submission = Submission(TrackedRecord("s.jsonl", key, head_of(key), Owner("plugin", 0, None)))
-        submission.rate_limit = TokenBucket(0.01, burst=0)
-        attester.lines_durable(submission, batch)
-        attester.lines_durable(submission, batch)
-        wait = submission.due - time.monotonic()
-        await attester.close()
-        return wait
-
-    assert asyncio.run(wait_of_the_second_call()) > 50
+async def test_a_call_that_comes_just_as_a_request_is_made_waits_for_the_next_turn(folder):
+    attester = WitnessAttester("http://127.0.0.1:1/", DataFolder(folder), print)  # closed before it connects
+    key, batch = SigningKey(os.urandom(32)), WriteBatch()
+    batch.call = True
+    submission = Submission(TrackedRecord("s.jsonl", key, head_of(key), Owner("plugin", 0, None)))
+    submission.rate_limit = TokenBucket(0.01, burst=0)
+    attester.lines_durable(submission, batch)
+    attester.lines_durable(submission, batch)
+    await attester.close()
+    assert submission.due > time.monotonic() + 50
