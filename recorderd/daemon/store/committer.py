@@ -16,6 +16,7 @@ from recorderd.daemon.signals import Signal
 from recorderd.daemon.store.record import Record, Waiter, WriteBatch
 from recorderd.daemon.store.record_file import Displaced, folder_stamp
 from recorderd_durable.batch_sync import BatchSync
+from recorderd_durable.linefile import LineFile
 
 log = structlog.get_logger()
 
@@ -105,7 +106,7 @@ class Committer:
         # ML-DSA takes long enough to gain from more cores, where Ed25519 does not.
         signers = self._cores if any(record.keys.pq_key for record in batches) else 1
         side_by_side(lambda record: record.write(batches[record]), list(batches), signers)
-        written = {record.file: record for record in batches if record not in errors}
+        written: dict[LineFile, Record] = {record.file: record for record in batches if record not in errors}
         for file, error in self._batch_sync.sync(list(written)).items() if len(written) > 1 else ():
             record = written.pop(file)
             if error:
