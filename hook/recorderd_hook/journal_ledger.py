@@ -7,7 +7,7 @@ import time
 
 from recorderd_durable import files
 from recorderd_durable.linefile import LineReader
-from recorderd_format import limits
+from recorderd_format import limits, names
 
 _RECENT = "recent"  # a line for each report that is in the journal, or counted there as a gap
 _BEGUN, _MISSED = "begun.", "missed."  # an empty file for each report that is neither yet
@@ -35,11 +35,11 @@ class Report:
 class Ledger:
     """Only `begin` and `give_up` may be called without the journal's lock."""
 
-    def __init__(self, store: str, digest: str, via: str, seconds: float) -> None:
+    def __init__(self, store: str, event: object, digest: str, via: str, seconds: float) -> None:
         now = int(time.time())
-        self._store = store
+        self._store, self._event, self._barrier = store, event, names.copy_barrier(event)
         self._own = Report(digest, via, now, now + int(seconds) + 2, os.urandom(4).hex())
-        self._settled: list[tuple[str, Report]] = []  # "written", "copy" or "gap"
+        self._settled: list[tuple[str, Report]] = []  # "written", "copy", "gap", or the name of a barrier
         self._unsaved: list[str] = []
         self._marks: list[str] = []
         self._tail = ""
@@ -60,6 +60,8 @@ class Ledger:
         if own:
             is_new = not self._is_copy(self._own, ("written",))
             self._note("written" if is_new else "copy", self._own)
+            if is_new and self._event in (names.SESSION_START, names.SESSION_END):
+                self._note(str(self._event), self._own)
             self._marks.append(f"{_BEGUN}{self._own}")
         gaps = 0
         for name in marks:
@@ -94,6 +96,8 @@ class Ledger:
         """As in the record: each earlier event stands for one report from each other registration."""
         unmatched: list[tuple[int, set[str]]] = []
         for state, other in [*self._settled, ("", report)] if report.via else ():
+            if state == self._barrier and report is self._own:
+                unmatched.clear()
             if other.digest != report.digest:
                 continue
             if state in states:
@@ -114,5 +118,6 @@ class Ledger:
         except FileNotFoundError:
             return []
         digests = {digest for digest in digests if digest in self._tail}  # usually none
-        lines = [line.partition(" ") for digest in digests for line in self._tail.split("\n") if digest in line]
-        return [(state, report) for state, _, text in lines if (report := Report.parse(text))]
+        lines = [line.partition(" ") for line in self._tail.split("\n")] if digests else []
+        wanted = [line for line in lines if line[0] == self._barrier or line[2].partition(".")[0] in digests]
+        return [(state, report) for state, _, text in wanted if (report := Report.parse(text))]

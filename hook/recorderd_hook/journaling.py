@@ -73,7 +73,7 @@ class _Journal:
         self._event, self._settings, self._name = event, settings, event.get("hook_event_name")
         self._run_id = hook_events.run_id_for(event.get("session_id") or UNKNOWN)
         self._store = folder.run_store(settings.journal, self._run_id)
-        self._ledger = Ledger(self._store, digest, via, seconds)
+        self._ledger = Ledger(self._store, self._name, digest, via, seconds)
         self._known: tuple[object, bytes] | None = None
         self._snapshot: Taken | None = None
 

@@ -119,3 +119,17 @@ def test_a_hook_that_outlives_gemini_cli_reports_to_its_run_and_to_no_socket_of_
     installed = ["--runtime=gemini", "--via=user", "--socket=", f"--dir={folder}/data"]
     settings, _, _ = parse_arguments(installed, as_hook=True)
     assert settings.socket == (socket if is_heeded else f"{folder}/data/recorderd.sock")
+
+
+@pytest.mark.parametrize("recorder", ["the same", "a new one"])
+def test_nothing_from_before_a_quick_resume_stands_for_an_event_of_another_registration(daemon, folder, recorder):
+    sent = ["InstructionsLoaded", "SessionStart", "SessionEnd"]
+    for registrations in ("ab", "cd"):
+        for name in sent:
+            for via in registrations:
+                daemon.hook({"session_id": "s", "hook_event_name": name}, f"--via={via}", "--journal", folder / "j")
+        if recorder == "a new one":  # as each `run` has
+            daemon.restart()
+    assert [line["event"] for line in daemon.lines() if line["event"] in sent and "via" in str(line)] == sent * 2
+    assert [event["event"] for event in payloads(folder / "j/s.jsonl", "session_event")] == sent[:2] * 2
+    assert types(folder / "j/s.jsonl").count("run_finished") == 2
