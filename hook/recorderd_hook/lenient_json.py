@@ -33,7 +33,8 @@ def parse_fields(text: str) -> tuple[dict[str, Any] | None, bool]:
             except RecursionError:
                 partial, at = True, _end_of_nesting(text, at)
             else:
-                if at < len(text) or not text[-1].isdigit():  # a number at the very end may have lost digits
+                # A number at the very end may have lost digits, also after its point or its `e`.
+                if not text[at - 1].isdigit() or text[at : at + 3].strip(".eE+-"):
                     fields[name] = value
             at = _skip_space(text, at)
             if not text.startswith(",", at):

@@ -52,7 +52,12 @@ def real_payloads():
         yield from (line for line in (PAYLOADS / f"{name}.jsonl").read_bytes().splitlines() if len(line) < 2000)
 
 
-@target(real_payloads, '{"session_id": "s", "hook_event_name": "PreToolUse", "tool_input": {"hosts": ["a", [1e9]]},')
+@target(
+    real_payloads,
+    {"a": 1.5},
+    {"a": 1e308},
+    '{"session_id": "s", "hook_event_name": "PreToolUse", "tool_input": {"hosts": ["a", [1e9]]},',
+)
 def payloads(data):
     """The daemon accepts whatever is read, and the lenient reader makes up no field of a payload that is cut off."""
     event, partial = payload.parse(data)
@@ -64,8 +69,9 @@ def payloads(data):
     except (ValueError, RecursionError):
         return
     assert lenient_json.parse_fields(text) == (event or None, False)
-    fields, partial = lenient_json.parse_fields(text[: sum(data) % len(text)])
-    assert not fields or (partial and fields.items() <= event.items())
+    for end in (sum(data) % len(text), -2, -4):
+        fields, partial = lenient_json.parse_fields(text[:end])
+        assert not fields or (partial and fields.items() <= event.items())
 
 
 def transcript_rows():
