@@ -105,7 +105,8 @@ def _save(folder: Path, name: str, lines: int, pq: str | None = None, *, witness
 
 def _save_short(folder: Path) -> None:
     for number in range(SHORT_RECORDS):
-        session(f"s{number}", 10).save(folder / "many" / ("tenth" if number % 10 == 0 else "rest"))
+        part = "rest" if number % 2 else "half" if number % 20 else "half/tenth"
+        session(f"s{number}", 10).save(folder / "many" / part)
 
 
 def rows(folder: Path) -> Iterator[Row]:
@@ -156,7 +157,8 @@ def rows(folder: Path) -> Iterator[Row]:
     larger = report(record)
     yield Row("`report`, 100,000 lines", larger[0], "s", "`verify`", long, at_most=2)
     yield from _tenfold("The same", larger, "10,000 lines", report(tenth))
-    yield from _tenfold("`report`, 10,000 records", report(folder / "many"), "1,000", report(folder / "many/tenth"))
+    half = folder / "many/half"
+    yield from _tenfold("`report`, 5,000 records", report(half), "500", report(half / "tenth"))
 
     for name, status in (("verify", 3), ("ls", 0)):
         rate = SHORT_RECORDS * 10 / seconds(name, folder / "many", status=status)

@@ -133,5 +133,5 @@ def rows(folder: Path) -> Iterator[Row]:
             return _of_a_session(agent, out)
 
         yield from _grown(after, folder, CALLS, "calls")
-    yield from _grown(_of_a_folder, folder, CALLS, "sessions")
+    yield from _grown(_of_a_folder, folder, CALLS // 2, "sessions")
     yield from _grown(_of_a_replay, folder, CALLS // 5, "model calls")

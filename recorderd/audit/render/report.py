@@ -6,7 +6,7 @@ import os
 import pickle
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from markupsafe import Markup
 
@@ -40,6 +40,7 @@ class Report:
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
         self._count = 0
+        self._keys: dict[tuple[bytes, ...], int] = {}  # fingerprint keys, numbered so that no file gets them
         self._forks = defaultdict[str, list[Fork]](list)  # by file
         self._articles: Iterator[str] = iter(())
         self.with_content = False
@@ -48,7 +49,8 @@ class Report:
 
     def add(self, section: RecordSection, steps: StoredSteps, journal: SessionJournal | None) -> None:
         verdict = section.verdict
-        row = os.fsencode(verdict.file), bytes(section.rank()), pickle.dumps(section), pickle.dumps((steps, journal))
+        content = steps, journal and (journal.path, self._keys.setdefault(tuple(journal.keys), len(self._keys)))
+        row = os.fsencode(verdict.file), bytes(section.rank()), pickle.dumps(section), pickle.dumps(content)
         self._db.execute("INSERT INTO section VALUES (NULL, ?, ?, ?, ?)", row)
         self._count += 1
         self.with_content |= journal is not None
@@ -111,12 +113,14 @@ class Report:
         return section
 
     def _write_articles(self, faults: dict[int, list[str]]) -> Iterator[str]:
-        article = self._environment.get_template("report_record.html")
+        article, keys = self._environment.get_template("report_record.html"), list(self._keys)
         rows = self._db.execute("SELECT number, section, content FROM section ORDER BY rank, number")
         for place, (number, stored, content) in enumerate(rows, 1):
             section, (steps, journal), at = self._load(stored), pickle.loads(content), f"r{place}"
-            transcript, turns = None, iter(())
+            transcript = None
+            turns: Iterable[str] = ()
             if journal:  # only now, since a record that another contradicts proves nothing
+                journal = SessionJournal(journal[0], keys[journal[1]])
                 transcript = Transcript(
                     section.verdict, steps.read(self._scratch), journal, contradicted=section.failed
                 )
