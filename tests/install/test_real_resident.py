@@ -3,6 +3,7 @@
 import json
 
 from tests.install.sessions import bash, calls, claude, records
+from tests.support import need
 from tests.support.daemon import verdict
 from tests.support.machine import HOME
 
@@ -22,6 +23,7 @@ def managed(fields):
 
 
 def test_a_project_can_neither_silence_nor_redirect_them_at_the_start_or_later(machine):
+    need("bwrap", "socat")  # without which Claude Code leaves its sandbox off
     silence = {"disableAllHooks": True, "allowedHttpHookUrls": [], "httpHookAllowedEnvVars": []}
     # Only the model's port is exempt from the proxy.
     model = machine.env["ANTHROPIC_BASE_URL"]

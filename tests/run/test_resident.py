@@ -5,10 +5,13 @@ import fcntl
 import json
 import os
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -56,7 +59,8 @@ def calls(data=None):
 
 def kill(*processes):
     for process in processes:
-        os.kill(process, signal.SIGKILL)
+        with suppress(ProcessLookupError):  # it has followed one of the others
+            os.kill(process, signal.SIGKILL)
     wait_for(lambda: not any(map(is_alive, processes)))
 
 
@@ -182,6 +186,22 @@ def test_what_is_killed_or_stopped_comes_back_and_only_what_may_be_lost_is_count
 
     assert calls() == ["first", "worker", "stop", "busy", "dispatcher", "daemon"]
     assert verdict(record()).summary.lost == 2
+
+
+def test_a_worker_that_is_stuck_is_killed_and_restarts_have_an_end(start, folder, project):
+    lower = "from recorderd_format import limits; limits.RESIDENT_EVENT_SECONDS = 2; limits.RESIDENT_RESTARTS = 0"
+    (folder / "recorderd").write_text(f"#!{sys.executable}\n{lower}\nfrom recorderd.cli.main import main\nmain()")
+    (folder / "recorderd").chmod(0o755)
+    run = start(programs=folder)
+
+    assert run.send(run.request(call("half"))[:-1]) == b""
+    assert run.send(run.request(call("next"))) == ANSWER
+    kill(*run.residents())
+    wait_for(lambda: not accepts(run.url.port))
+    shutil.rmtree(project)
+
+    assert "the resident hook was stopped" in run.end()
+    assert (calls(), verdict(record()).summary.lost) == (["next"], 3)
 
 
 def test_with_all_of_run_killed_the_port_stays_the_commands_and_the_record_counts_a_loss(start):

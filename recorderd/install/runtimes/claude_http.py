@@ -34,23 +34,26 @@ class HttpHooks:
 
     def __init__(self, path: Path, environment: Mapping[str, str]) -> None:
         self._path, self._environment = path, environment
+        self._managed = _RUNTIME.path("managed")
+        self._served = claude_managed.served_settings(_RUNTIME.path("user"))
+        self._own_files = _own_files()  # now, since the working folder may be gone by the end
 
     @classmethod
     def of(cls, argv: list[str], environment: Mapping[str, str]) -> Self | None:
         """For a command as `ClaudeCode.launch` gives it. None if it is another, or must keep its command hooks."""
         if Path(argv[0]).name != _RUNTIME.program or argv[1:2] != ["--settings"]:
             return None
-        hooks = cls(Path(argv[2]), environment)
         with suppress(BadData, OSError):
+            hooks = cls(Path(argv[2]), environment)
             if _version(argv[0], environment) >= _SINCE and not any(map(_UNKNOWN_SETTINGS.fullmatch, argv)):
                 return hooks if hooks._are_sure() else None
         return None
 
     def _are_sure(self) -> bool:
         # Managed hooks are processes in any case, and ours would have to follow their settings.
-        if _RUNTIME.installed("managed") or _RUNTIME.read(claude_managed.served_settings(_RUNTIME.path("user"))):
+        if _RUNTIME.installed("managed") or _read(self._served):
             return False
-        managed = list(map(_RUNTIME.read, _managed_files()))
+        managed = list(map(_read, claude_managed.local_files(self._managed)))
         if any(_ALLOWED in fields or "policyHelper" in fields for fields in managed):
             return False
         # With the sandbox on, HTTP hooks go through its proxy, whose port and rules a project can set.
@@ -78,14 +81,14 @@ class HttpHooks:
 
     def administrators_sandbox(self) -> Path | None:
         """The file that has turned it on since the start, which wins over ours."""
-        return _turning_sandbox_on([*_managed_files(), claude_managed.served_settings(_RUNTIME.path("user"))])
+        return _turning_sandbox_on([*claude_managed.local_files(self._managed), self._served])
 
     def overruled_sandbox(self) -> Path | None:
         """The same, of those that lose to ours."""
-        return _turning_sandbox_on(_own_files())
+        return _turning_sandbox_on(self._own_files)
 
     def _unmanaged(self) -> list[Fields]:
-        return list(map(_RUNTIME.read, (self._path, *_own_files())))
+        return list(map(_read, (self._path, *self._own_files)))
 
 
 def _version(program: str, environment: Mapping[str, str]) -> tuple[int, ...]:
@@ -99,23 +102,22 @@ def _version(program: str, environment: Mapping[str, str]) -> tuple[int, ...]:
     return tuple(map(int, found.groups())) if found else ()
 
 
-def _managed_files() -> list[Path]:
-    return claude_managed.local_files(_RUNTIME.path("managed"))
-
-
 def _own_files() -> list[Path]:
     """The user's, and those of each folder that may count as the project."""
     folders = [Path.cwd(), *Path.cwd().parents]
     folders += [Path(main) for folder in folders if (main := main_worktree(str(folder)))]
     names = ("settings.json", "settings.local.json")
-    paths = [_RUNTIME.path("user"), *(folder / ".claude" / name for folder in folders for name in names)]
-    return list(filter(os.path.isfile, paths))  # a pipe would never end
+    return [_RUNTIME.path("user"), *(folder / ".claude" / name for folder in folders for name in names)]
+
+
+def _read(path: Path) -> Fields:
+    return _RUNTIME.read(path) if os.path.isfile(path) else {}  # a pipe would never end
 
 
 def _turning_sandbox_on(paths: list[Path]) -> Path | None:
     for path in paths:
         with suppress(BadData, OSError):
-            if isinstance(sandbox := _RUNTIME.read(path).get("sandbox"), dict) and sandbox.get("enabled"):
+            if isinstance(sandbox := _read(path).get("sandbox"), dict) and sandbox.get("enabled"):
                 return path
     return None
 

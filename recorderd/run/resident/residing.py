@@ -32,7 +32,7 @@ class Residing:
         hooks.register(self.endpoint.url)
         self._watched, self.daemon_end = socket.socketpair()
         self._dispatchers: list[int] = []  # the last is at work
-        self._command = b""
+        self._command, self._was_stopped = b"", False
         # A loss in advance, which the dispatcher withdraws at the end. It stands if all of `run` is killed.
         self._count_lost(RUN_RESIDENT)
 
@@ -66,7 +66,7 @@ class Residing:
         deadline = time.monotonic() + limits.RESIDENT_EVENT_SECONDS + 5
         while self._is_served() and not self._has_finished(_POLL_SECONDS) and time.monotonic() < deadline:
             pass
-        if len(self._dispatchers) > 1:
+        if self._was_stopped:
             notify("the resident hook was stopped, so events may be missing; the record counts a loss for each time")
         if path := self._hooks.administrators_sandbox():
             self._count_lost()
@@ -102,12 +102,14 @@ class Residing:
     def _restart(self) -> None:
         """Requests that came meanwhile wait at the socket. One that was being passed on is not known any more."""
         self._count_lost()
-        if len(self._dispatchers) > limits.RESIDENT_RESTARTS:
-            self._listener.close()  # so that hooks fail at once
-            return
-        self._channel.close()
-        self._fork()
-        self._tell()
+        self._was_stopped = True
+        with suppress(OSError):
+            if len(self._dispatchers) <= limits.RESIDENT_RESTARTS:
+                self._channel.close()
+                self._fork()
+                self._tell()
+                return
+        self._listener.close()  # so that hooks fail at once
 
     def _tell(self) -> None:
         with suppress(OSError):

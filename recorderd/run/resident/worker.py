@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import socket
+import struct
 import sys
 import time
 from contextlib import suppress
@@ -67,7 +68,8 @@ class Worker:
             os._exit(0)
 
     def _serve(self, connection: socket.socket, dispatcher: socket.socket, reporter: Reporter) -> bytes:
-        connection.settimeout(limits.RESIDENT_READ_SECONDS)
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):  # `settimeout` would add a `poll` to each call
+            connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", limits.RESIDENT_READ_SECONDS, 0))
         waiting = select.poll()
         waiting.register(connection, select.POLLIN)
         waiting.register(dispatcher, select.POLLIN)
