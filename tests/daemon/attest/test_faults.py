@@ -14,6 +14,7 @@ from tests.support.faults import FAULTS, Disk, ForkedDaemon, Strace
 from tests.support.processes import Processes
 
 TAIL = b'{"torn":'
+FUTEX_WAIT_OF_A_SEMAPHORE = "0x189"
 PARTIES = {"witness": "HIVE_WITNESS_URL", "timestamps": "HIVE_TSA_URL"}  # by the names of their companions
 
 
@@ -26,6 +27,11 @@ def parties(tmp_path_factory):
 @pytest.fixture(params=PARTIES)
 def trial(request, processes, folder, parties):
     return Trial(processes, folder, parties, request.param)
+
+
+def waits_for_work(thread):
+    """On its queue's semaphore, which has no timeout. Its last calls for one line must not count among the next's."""
+    return Path(f"/proc/{thread}/syscall").read_text().split()[2:5:2] == [FUTEX_WAIT_OF_A_SEMAPHORE, "0x0"]
 
 
 class Trial:
@@ -64,7 +70,7 @@ class Trial:
         self.number += 1
         self.sessions = old, _ = f"old{self.number}", f"new{self.number}"
         self.daemon.send("SessionStart", old)
-        wait_for(lambda: self.is_covered(old))
+        wait_for(lambda: self.is_covered(old) and all(map(waits_for_work, self.threads())))
         self.kept = lines_of(self.companion(old))
         with self.companion(old).open("ab") as companion:
             companion.write(TAIL)
