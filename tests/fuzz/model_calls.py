@@ -6,6 +6,7 @@ import zlib
 from contextlib import suppress
 
 import brotli
+import msgspec
 
 from recorderd_gateway import encodings
 from recorderd_journal.providers.answers import AnswerReader
@@ -67,7 +68,7 @@ def answers(data):
             for piece in pieces:
                 reader.feed(piece)
             reader.end()
-            return repr(codec.answer()), wire.kept()
+            return encode(msgspec.to_builtins(codec.answer())), wire.kept()
         return None, None
 
     answer, kept = read([data[1:]])
