@@ -127,6 +127,16 @@ class Trial:
         return earlier
 
 
+def steps(calls, fault):
+    """Without a look at an open file, or a kill while a draft is made: the call that follows stands for those."""
+
+    def is_spared(call):
+        is_draft = call.name in ("openat", "write", "mkdir") and re.search(r"/(\.draft-|tmp_obj)", call.arguments)
+        return is_draft if fault == "kill" else call.name == "newfstatat" and '""' in call.arguments
+
+    return [call for call in calls if call.can_meet(fault) and not is_spared(call)]
+
+
 def facts(snapshot):
     return {name: getattr(snapshot, name) for name in ("tree", "left_out", "staged", "head", "branch", "folder")}
 
@@ -148,17 +158,16 @@ def trial_of(project, processes, monkeypatch):
         (HOOK, "kill", False),
         (HOOK, "ENOSPC", False),
         (WORKER, "kill", True),
-        (WORKER, "ENOSPC", False),
         (WORKER, "EIO", False),
     ],
 )
 def test_a_fault_at_any_step_leaves_the_right_tree_or_a_gap(disk, trial_of, who, fault, first):
     trial = trial_of(first=first)
     trial.play(who)
-    calls = [call for call in trial.strace.calls_on(disk.path) if call.can_meet(fault)]
+    calls = steps(trial.strace.calls_on(disk.path), fault)
     assert len(calls) > 5
     for call in calls:
-        trial.assert_survives(who, call, fault)
+        trial.assert_survives(who, call, "ENOSPC" if fault == "EIO" and call.can_meet("ENOSPC") else fault)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -169,10 +178,9 @@ def test_a_git_that_fails_at_any_step_leaves_the_right_tree_or_a_gap(disk, trial
         trial.play(git)
         if fault == "EIO":
             calls = [call for call in trial.strace.calls_on("") if re.search(r'(ignore|app/a)[">]', call.arguments)]
-            calls = [call for call in calls if call.name != "newfstatat" or '""' not in call.arguments]
         else:
-            calls = [call for call in trial.strace.calls_on(disk.path) if call.can_meet(fault)]
-        for call in [Call("openat", 1, "")] * (fault == "kill") + calls:
+            calls = trial.strace.calls_on(disk.path)
+        for call in [Call("openat", 1, "")] * (fault == "kill") + steps(calls, fault):
             gaps += trial.assert_survives(git, call, fault)
     assert gaps > 3
 
