@@ -7,7 +7,7 @@ import pytest
 
 from recorderd.install.locations import python_of
 from tests.install.sessions import bash, calls, claude, events, records
-from tests.support import HOOK, ROOT
+from tests.support import HOOK, ROOT, wait_for
 from tests.support.machine import HOME, PROJECT
 
 CALL = ["PreToolUse", "PostToolUse", "PostToolBatch"]
@@ -58,10 +58,26 @@ def test_slow_hooks_in_the_background_keep_their_place_and_outlast_a_runtime_tha
     assert '"async"' not in json.dumps(done.received[-1]["body"]["messages"]).replace("\\", "")
 
 
-def test_with_a_journal_an_outcome_is_waited_for_and_the_journal_has_the_records_order(machine):
-    register(machine, "installed", "--journal", f"{HOME}/journal")
+def test_hooks_in_the_background_outlive_a_runtime_that_is_killed(machine):
+    kill = f"until [ $(wc -l < {HOME}/background) = 2 ]; do sleep 0.01; done; kill -9 $CLAUDE_PID"
+    machine.write("background", "")
+    machine.write(
+        ".claude/settings.json", {"hooks": {"PostToolBatch": [{"hooks": [{"type": "command", "command": kill}]}]}}
+    )
+    register(machine, "installed")
 
-    machine.run(*claude("s"), scripts={"s": [[bash("true")], [bash("true")], "Done."]})
+    machine.run(*claude("s"), scripts={"s": [[bash("true")]]}, status=-9)
+
+    [record] = records(machine.data)
+    wait_for(lambda: sorted(of_calls(events(record))) == sorted(CALL))
+
+
+@pytest.mark.parametrize("how", ["option", "installed", "plugin"])
+def test_with_a_journal_an_outcome_is_waited_for_and_the_journal_has_the_records_order(machine, how):
+    flags = register(machine, how, *["--journal", f"{HOME}/journal"] * (how == "option"))
+    variables = {} if how == "option" else {"HIVE_JOURNAL": f"{HOME}/journal"}
+
+    machine.run(*claude("s", *flags), scripts={"s": [[bash("true")], [bash("true")], "Done."]}, env=variables)
 
     [record] = records(machine.data)
     [journal] = machine.home.glob(f"journal/{record.stem}.jsonl")
