@@ -42,7 +42,12 @@ def file_names(data):
     assert tree == tree_id(kept)
 
 
-@target(with_git, b"author A <a@example.com> 1 +0000\ncommitter A <a@example.com> 2 +0000\n\nOne\n")
+@target(
+    with_git,
+    b"author A <a@example.com> 1 +0000\ncommitter A <a@example.com> 2 +0000\n\nOne\n",
+    b"\n",
+    b"committer A <>\n",
+)
 def commits(data):
     """Any commit that git can store is read or refused."""
     if not os.path.isdir("repository"):

@@ -3,7 +3,7 @@
 import os
 from functools import cache
 
-from recorderd_format.errors import BadData
+from recorderd_format.errors import BadData, Prefixed
 from recorderd_journal.folder import StrPath
 from recorderd_journal.snapshots import left_out
 from recorderd_journal.snapshots.objects import LINK_MODE, TreeEntry, tree_id
@@ -23,7 +23,8 @@ class Commit:
             raise BadData(f"{revision} is no commit of the repository in {self.top or git_dir}")
         self._parent = self._resolve(f"{self.id}^")
         committer = self._git("cat-file", "commit", self.id).partition(b"\ncommitter ")[2].partition(b"\n")[0]
-        self.time = int(committer.split()[-2])
+        with Prefixed(f"the commit {self.id} does not say when it was made: ", IndexError, ValueError):
+            self.time = int(committer.split()[-2])
         self._files = cache(self._read_files)
 
     def repository_has(self, commit: str) -> bool:
