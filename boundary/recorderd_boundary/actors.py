@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from recorderd_boundary import procfs, ps
+from recorderd_boundary import helpers, procfs, ps
 from recorderd_boundary.calls import Sighting
 from recorderd_boundary.kernel import Memory
 from recorderd_boundary.view import AT_FDCWD, PathView
@@ -36,6 +36,11 @@ class Cast:
     git: bytes = b""
     find_hook: Callable[[PathView, int], InstalledHook | None] = lambda *_: None  # another, once the first program runs
 
+    def knows_runtime(self, thread: int) -> bool:
+        """Whether it is Claude Code, Codex CLI or Gemini CLI, and not just any command."""
+        words = procfs.arguments(thread) or [b""]
+        return bool(self.is_runtime(words) or self.is_runtime([procfs.program(thread), *words[1:]]))
+
 
 @dataclass
 class _Known:
@@ -49,7 +54,8 @@ class _Known:
 class Actors:
     """The first process is the runtime. Until its work begins, it may hand that on to a runtime that it starts itself,
     as a wrapper script does, and as Codex CLI and Gemini CLI do. A hook is a process that runs our hook's code and
-    no other. All others are tools.
+    no other. A helper fetches plugins or updates: a runtime starts it with no shell between, as it never does a call's
+    command, and all that it starts is one too. All others are tools.
     """
 
     def __init__(
@@ -69,6 +75,7 @@ class Actors:
         self._hook_programs: dict[bytes, list[list[bytes]]] = {}
         self._add_hook(first, cast.hook_commands)
         self._known = {first: _Known(procfs.started(first), "runtime")}
+        self._helpers: set[int] = set()  # those that a runtime has started itself
         self._starting: dict[int, tuple[int, bytes]] = {}  # by process: the thread in `execve`, and its `auxv` before
         self.threads: dict[int, tuple[int, Actor]] = {}  # a cache, of each one's process and what that is
 
@@ -89,7 +96,7 @@ class Actors:
             self._known.pop(process, None)
             with suppress(PermissionError):
                 if procfs.read(thread, "auxv") != starting[1]:  # which a failed `execve` leaves as it was
-                    known = self._admit(process, status, fork)
+                    known = self._admit(process, status, fork) or self._admit_helper(process, status, starting[1])
         elif not known:
             known = self._admit_fork(process, status)
         if starting and thread in (starting[0], process):
@@ -136,12 +143,26 @@ class Actors:
 
     def only_lists_processes(self, thread: int) -> bool:
         """Whether it is the system's own `ps`, with no code added, and asked to show no environment."""
-        choosing = _LOADER_VARIABLES + ps.VARIABLES
-        variables = (entry for entry in procfs.environment(thread) if entry.startswith(choosing))
         return (
             procfs.program(thread) in ps.PROGRAMS
             and ps.shows_no_environment(procfs.arguments(thread)[1:])
-            and all(entry in self._environment and not entry.startswith(ps.VARIABLES) for entry in variables)
+            and not any(entry.startswith(ps.VARIABLES) for entry in procfs.environment(thread))
+            and self._has_no_code_added(thread)
+        )
+
+    def is_helpers_login(self, thread: int, sighting: Sighting) -> bool:
+        """Whether a helper is the system's own `ssh`, using its own files to fetch. Its host is judged as ever."""
+        return (
+            isinstance(sighting, tuple)
+            and procfs.program(thread) in helpers.SSH_PROGRAMS
+            and helpers.is_sshs_own(*sighting[:2], procfs.environment(thread))
+            and helpers.ssh_only_fetches(procfs.arguments(thread))
+            and self._has_no_code_added(thread)
+        )
+
+    def _has_no_code_added(self, thread: int) -> bool:
+        return (
+            self._environment.issuperset(one for one in procfs.environment(thread) if one.startswith(_LOADER_VARIABLES))
             and procfs.field(procfs.read(thread, "status"), b"TracerPid") == [b"0"]
             and not self._view.has_own_mounts(thread)
         )
@@ -156,6 +177,7 @@ class Actors:
     def expire(self) -> None:
         """Call this more often than the kernel can use a process id again."""
         self.threads.clear()
+        self._helpers -= {process for process in list(self._helpers) if not os.path.exists(f"/proc/{process}")}
         for process in list(self._starting):
             if not os.path.exists(f"/proc/{process}"):
                 self._starting.pop(process, None)
@@ -205,6 +227,24 @@ class Actors:
         elif parent.actor != "hook" or words[1:2] not in ([b"-I"], [b"-s"]):  # the hook's own helpers
             return None
         return self._remember(process, actor)
+
+    def _admit_helper(self, process: int, status: bytes, auxv_before: bytes) -> _Known | None:
+        """A shell that ends by becoming its last command had an `auxv` of its own before, and not the runtime's."""
+        above = int(procfs.field(status, b"PPid")[0])
+        with suppress(OSError):
+            if (parent := self._current(above)) and parent.actor == "runtime":
+                words = procfs.arguments(process)
+                if not (words and helpers.is_helper(words) and auxv_before == procfs.read(above, "auxv")):
+                    return None
+                if not self._cast.knows_runtime(above):
+                    return None
+                self._helpers.add(process)
+                return self._remember(process, "helper")
+            while self._helpers and above > 1:  # a subshell between them has started no program, and is not known
+                if known := self._current(above):
+                    return self._remember(process, "helper") if known.actor == "helper" else None
+                above = int(procfs.field(procfs.read(above, "status"), b"PPid")[0])
+        return None
 
     def _remember(
         self, process: int, actor: Actor, *, is_fork: bool = False, snapshots: Literal["", "helper", "git"] = ""

@@ -161,6 +161,8 @@ class Observer:
                     for sighting in sightings:
                         if by == "hook" and self._actors.is_snapshot_work(process, sighting):
                             continue
+                        if by == "helper" and self._actors.is_helpers_login(thread, sighting):
+                            continue
                         if (sighting, by) not in seen and listener.still_waits(call_id):
                             report(sighting, by, thread)
                 except WouldBlock:

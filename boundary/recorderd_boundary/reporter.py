@@ -76,11 +76,14 @@ class ObservationReporter:
                     return
             seen = self._of_file(sighting, by, now)
             if seen and by == "runtime" and (why := self._judge.protected(replace(seen, by="tool"))):
-                if not self._is_known_runtime(thread):  # a script that is the command has no more right than a tool
+                if not self._cast.knows_runtime(thread):  # a script that is the command has no more right than a tool
                     seen = replace(seen, protected=why)
         self.seen.add((sighting, by))
         if seen is None or (judgement := self._judge.judge(seen)) is Judgement.UNRECORDED:
             return
+        if by == "runtime" and judgement is Judgement.INSIDE and self._judge.is_for_runtime_alone(seen):
+            if not self._cast.knows_runtime(thread):
+                seen, judgement = replace(seen, by="tool"), Judgement.OUTSIDE
         with self._lock:
             self._waiting.append(seen)
             self._characters += len(seen.path or seen.host or "") + _FIELDS_CHARACTERS
@@ -121,10 +124,6 @@ class ObservationReporter:
         return Observation(
             kind, path if path.isprintable() else path.translate(_LINE_ENDS), by=by, at_ms=now, tree=access[2]
         )
-
-    def _is_known_runtime(self, thread: int) -> bool:
-        words = procfs.arguments(thread) or [b""]
-        return bool(self._cast.is_runtime(words) or self._cast.is_runtime([procfs.program(thread), *words[1:]]))
 
     def _is_hooks_own(self, kind: Kind, path: str) -> bool:
         if (path + "/").startswith(self._hook_code):

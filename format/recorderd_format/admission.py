@@ -74,6 +74,10 @@ def with_section(policy: Mapping[str, Any]) -> dict[str, Any]:
 
 def boundary_policy(policy: Mapping[str, Any]) -> dict[str, Any]:
     """The policy of the boundary record that goes with sessions under this one."""
+    return boundary.with_runtime_lists(_of_observations(policy), policy.get("boundary", {}))
+
+
+def _of_observations(policy: Mapping[str, Any]) -> dict[str, Any]:
     return {name: policy[name] for name in policy if name != "datasets"} | {"tools": list(names.BOUNDARY_TOOLS)}
 
 
@@ -125,8 +129,9 @@ class Admission:
                 _check_pattern(name, name, pattern)
         _check_boundary(policy.get("boundary", {}))
         admission = cls.of(policy)
+        widest = Scope(boundary.with_runtime_lists(scope_lists(policy), admission.boundary or {}))
         for name, entries in [*_RESERVED.items(), ("paths", _RESERVED_AT_BOUNDARY if admission.boundary else ())]:
-            if any(admission.scope.admits(name, entry) for entry in entries):
+            if any(widest.admits(name, entry) for entry in entries):
                 raise BadData(f'a pattern in "{name}" would hide a call that was recorded in part; use "**" in it')
         return admission
 
@@ -141,7 +146,7 @@ class Admission:
     def judge(self, surroundings: Surroundings) -> Judge:
         """Of observations, under a policy that has the `boundary` section."""
         assert self.boundary
-        return Judge(scope_lists(boundary_policy(self.policy)), self.boundary, surroundings)
+        return Judge(scope_lists(_of_observations(self.policy)), self.boundary, surroundings)
 
 
 def observed_under(admission: Admission | None) -> Admission:
@@ -153,9 +158,12 @@ def observed_under(admission: Admission | None) -> Admission:
 
 def _check_boundary(section: dict[str, Any]) -> None:
     _check_fields(section, boundary.FIELDS, ' in "boundary"')
-    for name, kind in boundary.PATTERN_LISTS.items():
+    for name, kind in (boundary.PATTERN_LISTS | boundary.RUNTIME_LISTS).items():
         for pattern in section.get(name, []):
             _check_pattern(f"boundary.{name}", kind, pattern)
+    for name, kind in boundary.RUNTIME_LISTS.items():
+        if excluding := [pattern for pattern in section.get(name, []) if pattern.startswith("!")]:
+            raise BadData(f'"boundary.{name}" takes no exclusion; put {quote(excluding[0][:80])} in "{kind}"')
     for pattern in section.get("unreadable", []):
         if "/" not in pattern:
             raise BadData(f'{quote(pattern[:80])} in "boundary.unreadable" must be a path, such as /usr/bin/ssh-agent')

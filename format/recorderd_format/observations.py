@@ -13,10 +13,11 @@ from recorderd_format.model_reports import ModelReport
 
 Kind = Literal["read", "write", "exec", "connect"]
 Coverage = Literal["files", "programs", "connections"]
-Actor = Literal["runtime", "hook", "tool", "provider"]
+Actor = Literal["runtime", "helper", "hook", "tool", "provider"]
 Protected = Literal["signing key", "credentials", "transcripts", "process", "hook settings"]
 Unseen = Literal["unreadable", "abi", "proxy", "gap", "launcher", "uncovered", "unwatched", "quota", "malformed"]
 
+UNTRUSTED: tuple[Actor, ...] = ("tool", "helper")  # with the hook's files and the runtimes' credentials
 COVERAGE: tuple[Coverage, ...] = ("files", "programs", "connections")
 FORGET = b'{"forget":true}\n'  # from the daemon: a call opens or ends, so report everything anew
 

@@ -3,7 +3,7 @@
 import re
 from hashlib import sha256
 
-from recorderd_format.observations import Observation, Protected, Surroundings
+from recorderd_format.observations import UNTRUSTED, Observation, Protected, Surroundings
 
 _SIGNING_KEY = re.compile(r"recorder-[^/]*|by-id(/.*)?", re.DOTALL)
 _PROCESS = re.compile(r"/proc/\d+(/task/\d+)?/(environ|mem)")  # a sensor spells a process's own as /proc/self
@@ -40,7 +40,7 @@ class ProtectedFiles:
             or (seen.tree and self._keys.startswith(absolute.rstrip("/") + "/"))
         ):
             return "signing key"
-        if seen.by != "tool":
+        if seen.by not in UNTRUSTED:
             return None
         if _PROCESS.fullmatch(path):
             return "process"

@@ -54,6 +54,7 @@ def starter(
 
     observed = ObservedNames()
     calls = _each_call(record, admit, observed.add, CallCounts()) if record else CallCounts()
+    observed.leave_to_runtime(calls.section or {})
     calls.left_out, crowded = observed.left_out, observed.crowded_folders()
     seen["hosts"].update(map(_literal, observed.hosts))
     seen["paths"].update(_literal(path) for path in observed.paths if os.path.dirname(path) not in crowded)
@@ -64,7 +65,6 @@ def starter(
         section = machine_section.section(DataFolder(data_dir))
         seen["paths"] |= machine_section.bytecode_folders(section["read"]) | machine_section.url_handler()
         seen["paths"] |= machine_section.editors_state() | machine_section.repository()
-        seen["hosts"] |= machine_section.shared_hosts()
     policy: dict[str, Any] = {"purpose": _PURPOSE, **{kind: sorted(seen[kind]) for kind in LISTS if kind in seen}}
     policy |= {"boundary": section} if section else {}
     text = (json.dumps(policy, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
 from recorderd.install import everyday_paths
 from recorderd_format import limits
-from recorderd_format.boundary import Judge, Judgement
+from recorderd_format.boundary import RUNTIME_LISTS, Judge, Judgement
 from recorderd_format.errors import BadData
 
 _MOST_NAMES = 20 * limits.PATTERNS
@@ -25,6 +26,7 @@ class ObservedNames:
     hosts: set[str] = field(default_factory=set)
     temporary: set[str] = field(default_factory=set)  # those folders that were used; names there are random
     left_out: int = 0
+    _of_tools: set[str] = field(default_factory=set)  # among the paths and hosts
 
     def add(self, line: Step) -> None:
         folders = [os.path.realpath(folder) for folder in everyday_paths.temporary_folders()]
@@ -37,8 +39,17 @@ class ObservedNames:
                 self.temporary.add(folder)
             elif seen.path.startswith("/"):
                 self.paths.add(seen.path)
+            name = seen.path or seen.host or seen.address or ""
+            if seen.by not in ("runtime", "helper") and (name in self.paths or name in self.hosts):
+                self._of_tools.add(name)
         if len(self.paths) + len(self.hosts) > _MOST_NAMES:
             raise BadData(f"over {_MOST_NAMES:,} files and hosts were observed; start from `admission init --boundary`")
+
+    def leave_to_runtime(self, section: Mapping[str, Sequence[str]]) -> None:
+        """What the section admits for the runtime alone, and no tool used, is not to be admitted for all."""
+        own = {pattern for name in RUNTIME_LISTS for pattern in section.get(name, ())} - self._of_tools
+        self.paths -= own
+        self.hosts -= own
 
     def crowded_folders(self) -> set[str]:
         counts = Counter(map(os.path.dirname, self.paths))

@@ -71,7 +71,7 @@ _RUNTIMES = {
     ),
 }
 # Claude Code reports to Datadog, and it and Codex CLI fetch news, plugins or their latest version as they start.
-# These hosts take anyone's data, so their use stays on record.
+# These hosts take anyone's data, so their use stays on record, and no tool may share it.
 _SHARED_HOSTS = {
     "claude": "http-intake.logs.us5.datadoghq.com browser-intake-us5-datadoghq.com"
     " github.com raw.githubusercontent.com",
@@ -108,12 +108,30 @@ def section(data: DataFolder) -> dict[str, list[str]]:
         "read": [*_fewest(read), *everyday_paths.readable_exclusions(), "!/proc/kcore"],
         "write": _fewest(write),
         "hosts": sorted(set(filter(is_host, hosts)) - {"localhost", *everyday_paths.HOSTS}),
+        **_for_runtimes_alone(),
     }
 
 
-def shared_hosts() -> set[str]:
-    """For the policy's own `hosts`."""
-    return {host for name in _runtimes() for host in _SHARED_HOSTS.get(name, "").split()}
+def _for_runtimes_alone() -> dict[str, list[str]]:
+    """Gemini CLI asks npm's registry for its latest version, and so does a Claude Code that npm installed."""
+    hosts = {host for name in _runtimes() for host in _SHARED_HOSTS.get(name, "").split()}
+    from_npm = "/node_modules/" in os.path.realpath(shutil.which("claude") or "/")
+    if not (from_npm or "gemini" in _runtimes()):
+        return {"runtime_hosts": sorted(hosts)}
+    settings = os.environ.get("NPM_CONFIG_USERCONFIG") or os.environ.get("npm_config_userconfig") or "~/.npmrc"
+    return {
+        "runtime_read": [_escaped(os.path.realpath(os.path.expanduser(settings)))],
+        "runtime_hosts": sorted(hosts | {*filter(is_host, [_npm_registry()])}),
+    }
+
+
+def _npm_registry() -> str:
+    """Asked outside the project, whose own `.npmrc` must not choose a host."""
+    asked = ["npm", "config", "get", "registry", "--no-update-notifier", "--logs-max=0"]
+    with suppress(OSError, ValueError, subprocess.SubprocessError):
+        found = subprocess.run(asked, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=30)
+        return urlsplit(found.stdout.decode().strip()).hostname or ""
+    return ""
 
 
 def url_handler() -> set[str]:

@@ -16,6 +16,8 @@ SECTION = {
     "write": ["/h/**", "!/h/.bashrc"],
     "hosts": ["*.Model.test"],
     "unreadable": ["/usr/bin/ssh-agent"],
+    "runtime_read": ["/r/npmrc"],
+    "runtime_hosts": ["Plugins.test"],
 }
 POLICY = {
     "paths": ["**", "/s/**", "!.env", "!/h/.ssh"],
@@ -27,6 +29,15 @@ JUDGE = Admission.parse(json.dumps(POLICY).encode()).judge(AROUND)
 CASES = [
     (Seen("read", "/usr/lib/a"), UNRECORDED),
     (Seen("read", "/usr"), UNRECORDED),
+    (Seen("connect", host="plugins.test", by="runtime"), INSIDE),
+    (Seen("connect", host="plugins.test", address="192.0.2.1", port=443, by="helper"), INSIDE),
+    (Seen("connect", host="plugins.test", address="192.0.2.1", port=443), OUTSIDE),
+    (Seen("connect", host="plugins.test", by="provider"), OUTSIDE),
+    (Seen("read", "/r/npmrc", by="helper"), INSIDE),
+    (Seen("write", "/r/npmrc", by="runtime"), OUTSIDE),
+    (Seen("read", "/r/npmrc"), OUTSIDE),
+    (Seen("read", "/h/.claude/.credentials.json", by="helper"), OUTSIDE),
+    (Seen("write", "/d/hook/spool", by="helper"), OUTSIDE),
     (Seen("exec", "/usr/bin/git"), UNRECORDED),
     (Seen("write", "/usr/lib/a"), OUTSIDE),
     (Seen("connect", "/etc/a.sock"), OUTSIDE),
@@ -120,3 +131,9 @@ def test_what_is_no_path_or_host_is_outside(seen):
 def test_a_slip_in_the_section_is_refused_with_its_cause(section, says):
     with pytest.raises(BadData, match=says):
         Admission.parse(json.dumps({"boundary": section}).encode())
+
+
+@pytest.mark.parametrize("pattern", ["!a.test", "a.test/path", 7])
+def test_a_list_for_the_runtime_takes_only_patterns_that_admit(pattern):
+    with pytest.raises(BadData, match="runtime_hosts"):
+        Admission.parse(json.dumps({"boundary": {"runtime_hosts": [pattern]}}).encode())

@@ -107,6 +107,7 @@ def test_the_section_for_this_machine_covers_its_programs_and_no_credentials(jud
     for path in [*(f"~/{name}" for name in secrets.split()), "/etc/shadow", "/etc/ssl/private/a", "/proc/1/environ"]:
         assert judge("read", path) == "outside", path
     assert judge("read", "~/.claude/.credentials.json", "runtime") == "unrecorded"
+    assert judge("read", "~/.ssh/id_rsa", "runtime") == judge("read", "~/.ssh/id_rsa", "helper") == "outside"
 
 
 def test_what_claude_code_registers_as_it_starts_stays_on_record_and_its_neighbours_are_outside(judge):

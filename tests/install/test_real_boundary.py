@@ -11,6 +11,19 @@ from tests.support import need, network
 from tests.support.machine import HERE, HOME
 
 SCRIPTS = {"claude": CLAUDE_SCRIPTS, "codex": CODEX_SCRIPTS, "gemini": GEMINI_SCRIPTS}
+# The loopback-only network, in which github.com is an address where ssh gets as far as reading its keys.
+_GITHUB = """
+import os, runpy, socket, subprocess, sys
+with open("/tmp/passwd", "w") as users:  # ssh takes the home folder from there
+    print(f"root:x:0:0::{os.environ['HOME']}:/bin/sh", file=users)
+subprocess.run(["mount", "-n", "--bind", "/tmp/passwd", "/etc/passwd"], check=True)
+network = runpy.run_path(sys.argv.pop(1))
+network["NAMES"]["github.com"] = "127.0.7.9"
+server = socket.create_server(("127.0.7.9", 22))
+network["threading"].Thread(target=lambda: [server.accept()[0].close() for _ in range(99)], daemon=True).start()
+network["main"]()
+"""
+WITH_GITHUB = sys.executable, "-P", "-c", _GITHUB, network.__file__
 COMMIT = "git add -A && git commit -qm first && git status --short && git log --stat && git gc -q"
 PROJECTS = {
     "python": (
@@ -85,6 +98,8 @@ def test_a_first_session_of_claude_code_at_a_terminal_with_all_its_own_traffic_i
     machine.write(
         ".claude.json", {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["dummy-key"]}}
     )
+    machine.write(".npmrc", "//registry.test/:_authToken=hush\nregistry=https://registry.test\n")
+    machine.write(".ssh/id_ed25519", "key")
     machine.run("recorderd", "admission", "init", "--boundary")
     dialogue = [
         ["trust this folder", "\x1b[B", "\r"],
@@ -94,11 +109,56 @@ def test_a_first_session_of_claude_code_at_a_terminal_with_all_its_own_traffic_i
     typed = (sys.executable, HERE / "typist.py", json.dumps(dialogue))
     session = ("recorderd", "run", "--", "claude", "--allowedTools", "Bash")
 
-    machine.run(sys.executable, "-P", network.__file__, *typed, *session, scripts={"a": [[bash("ls")], "Bye"]})
+    machine.run(*WITH_GITHUB, *typed, *session, scripts={"a": [[bash("ls")], "Bye"]})
 
     assert not (found := outside(machine)), "\n".join(found)
     [record] = machine.data.glob("records/boundary~*[0-9a-f].jsonl")
     assert "raw.githubusercontent.com" in record.read_text()
+
+
+# It starts what Claude Code and Gemini CLI were seen to start, and then the same as a call's command would.
+FETCHING = """
+import os, socket, subprocess, sys
+fetches = [
+    "ssh -T -o BatchMode=yes -o ConnectTimeout=2 -o StrictHostKeyChecking=yes git@github.com",
+    "git -c gc.auto=0 clone git@github.com:maker/plugins.git /tmp/plugins",
+    "npm view runtime version --fetch-retries=0",
+]
+for fetch in fetches:
+    subprocess.run(["sh", "-c", f"exec {fetch}"] if sys.argv[1] == "shell" else fetch.split())
+if sys.argv[1] == "shell":
+    prints_keys = "core.sshCommand=cat ~/.ssh/id_rsa; ssh -F ~/.ssh/id_dsa"
+    subprocess.run(["git", "-c", prints_keys, "ls-remote", "git@a.localhost:a"])
+open(os.path.expanduser("~/.npmrc")).close()
+socket.socket().connect_ex(("github.com", 443))
+"""
+
+
+@pytest.mark.parametrize("how", ["itself", "shell", "script"])
+def test_what_a_runtime_fetches_for_itself_is_inside_and_the_same_by_a_tool_or_a_script_is_not(machine, how):
+    need("ssh", "npm")
+    machine.write(".npmrc", "registry=https://registry.test\n")
+    for key in ("id_ed25519", *["id_rsa", "id_dsa"] * (how == "shell")):
+        machine.write(f".ssh/{key}", "key")
+    machine.write("project/fetch.py", FETCHING)
+    machine.run("recorderd", "admission", "init", "--boundary")
+    python = "/usr/bin/python3" if how == "script" else "/tmp/claude"
+    shell = "sh", "-c", 'cp /usr/bin/python3 /tmp/claude; exec "$@"', "sh"
+    machine.run(*WITH_GITHUB, "recorderd", "run", "--", *shell, python, "fetch.py", how)
+
+    found = {" ".join(words[:3]).replace(HOME, "~") for words in map(str.split, outside(machine))}
+    of_tools = {"connect tool github.com", "connect tool registry.test", "read tool ~/.npmrc"}
+    of_tools |= {"read tool ~/.ssh/id_ed25519"}
+    printed = {f"read {by} ~/.ssh/{key}" for by in ("helper", "tool") for key in ("id_rsa", "id_dsa")}
+    assert found - printed == (set() if how == "itself" else of_tools)
+    assert how != "shell" or found >= {"read helper ~/.ssh/id_rsa", "read helper ~/.ssh/id_dsa"}
+    [record] = machine.data.glob("records/boundary~*[0-9a-f].jsonl")
+    learnt = json.loads(
+        machine.run(
+            "recorderd", "admission", "init", "--from", f"{HOME}/{record.relative_to(machine.home)}", "-o", "-"
+        ).stdout
+    )
+    assert ("github.com" in learnt["hosts"]) == (how != "itself")
 
 
 @pytest.mark.parametrize("language", PROJECTS)

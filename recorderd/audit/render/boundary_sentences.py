@@ -20,6 +20,8 @@ LISTS = {
     "write": "Unrecorded reads and writes",
     "hosts": "Unrecorded hosts",
     "unreadable": "Programs that may be unreadable",
+    "runtime_read": "Reads that are inside for the runtime alone",
+    "runtime_hosts": "Hosts that are inside for the runtime alone",
 }
 _WIDTH = 110
 _FOLDER = re.compile(r"/(home/|proc/|run/|var/|opt/)?[^/*?]+/(?=.)")
@@ -104,7 +106,7 @@ def watched(observed: Observed) -> Iterator[str]:
 
 def unrecorded(observed: Observed) -> Iterator[str]:
     for name, title in LISTS.items() if observed.has_section else ():
-        if (patterns := (observed.section or {})[name]) or name != "unreadable":
+        if (patterns := (observed.section or {}).get(name, [])) or name in ("read", "write", "hosts"):
             line = f"{title}: {', '.join(patterns) or 'none'}"
             yield from [line] if len(line) <= _WIDTH else [f"{title}:", *_by_folder(patterns)]
 
