@@ -6,11 +6,15 @@ FROM python:3.13-slim AS build
 COPY . /src
 RUN python -m venv /opt/recorderd \
  && /opt/recorderd/bin/pip install --no-cache-dir --constraint /src/constraints.txt '/src[postgres,store]'
+
+# A stage of its own, so that the agent's image waits for none of the daemon's libraries.
+FROM python:3.13-slim AS build-hook
+COPY . /src
 RUN python -m venv /opt/hook \
  && /opt/hook/bin/pip install --no-cache-dir --no-deps /src
 
 FROM python:3.13-slim AS agent
-COPY --from=build /opt/hook /opt/hook
+COPY --from=build-hook /opt/hook /opt/hook
 COPY deploy/sample-agent /opt/hook/bin/sample-agent
 RUN useradd --uid 10002 --user-group --no-create-home agent \
  && install -d -o agent -g agent -m 0700 /var/lib/hook
