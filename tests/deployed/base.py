@@ -74,6 +74,16 @@ def released_checkout():
     return cached("released", make, RELEASED)
 
 
+def copy_checkout(folder):
+    """What a clone would hold, were all changes committed."""
+    listed = output("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listed.split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(ROOT / name, folder / name)
+    return folder
+
+
 def dependencies(checkout=ROOT):
     """The pinned wheels that Debian's python3 needs to build this checkout, and to run it with the image's extras."""
     need(SYSTEM_PYTHON)
