@@ -23,7 +23,7 @@ test: $(VENV)/.test
 
 # Images, pods, a booted systemd and each way to install. Slow, and needs root: .ci/deployed installs the rest.
 test-deployed: $(VENV)/.test
-	$(BIN)/python -m pytest tests/deployed $(ARGS)
+	$(BIN)/python -m pytest --timeout 900 tests/deployed $(ARGS)
 
 # The core tests, with each library at the lower bound that pyproject.toml states.
 test-oldest: $(OLDEST)/.test
