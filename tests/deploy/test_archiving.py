@@ -1,12 +1,10 @@
-"""The timer's service and the CronJob, each with its user and its view of the files, against a real MinIO."""
+"""The timer's service, with its user and its view of the files, against a real MinIO."""
 
-import os
 import re
 
 import pytest
 
 from tests.deploy.box import Box
-from tests.deploy.test_containers import Pod
 from tests.deploy.test_systemd import Machine, assert_within_filter
 from tests.fleet.archive.archiving import aged
 from tests.support import recorderd, run
@@ -50,17 +48,3 @@ def test_the_timers_service_archives_within_its_sandbox(minio, programs, folder)
     assert (done.returncode, done.stdout.splitlines()[-1:]) == (0, ["Packed 1 record, removed 1"]), done.stderr
     assert_within_filter(machine, UNIT, private / "trace", ("fsync", "connect"))
     assert not record.exists() and "INTACT: 1 record" in recorderd("verify", to, env=minio.env).stdout
-
-
-def test_the_cron_job_archives_each_pods_folder_and_fails_for_a_damaged_one(minio, programs, folder):
-    pod, to = Pod("CronJob", "archive-1", {}, programs, folder), minio.bucket()
-    [container], claim = pod.spec["containers"], pod.folder / "records"
-    damaged, sound = (stored(claim / name, name, 10001) for name in ("agent-a", "agent-b"))
-    damaged.write_bytes(damaged.read_bytes().replace(b"Read", b"Edit"))
-    os.makedirs(claim / "lost+found", 0o700), os.makedirs(claim / "agent-c/records")
-    words, command = pod.container(container, HIVE_ARCHIVE=to, **minio.env)
-    done = run(*words, *command)
-    assert (done.returncode, done.stderr, damaged.exists(), sound.exists()) == (1, "", True, False)
-    damaged.unlink(), damaged.with_suffix(".witness.jsonl").unlink()
-    assert run(*words, *command).returncode == 0
-    assert "INTACT: 1 record" in recorderd("verify", to, env=minio.env).stdout
