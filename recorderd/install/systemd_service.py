@@ -54,12 +54,15 @@ def install(*, dry_run: bool, root: Path = Path("/")) -> list[str]:
     steps += [
         _run("systemd-sysusers", *under, str(root / _PLACES[_USERS])),
         _run("systemd-tmpfiles", *under, "--create", str(root / _PLACES[_FOLDERS])),
-        _run("systemctl", *under, "enable", "recorderd.service"),
     ]
+    witness_only = _is_enabled(root, "recorderd-witness.service") and not _is_enabled(root, "recorderd.service")
+    if not witness_only:
+        steps.append(_run("systemctl", *under, "enable", "recorderd.service"))
     if _is_running(root):
         steps += [
             _run("systemctl", "daemon-reload"),
-            _run("systemctl", "restart", "recorderd.service"),  # which starts its sockets, or leaves them open
+            # A restart starts its sockets, or leaves them open.
+            _run("systemctl", "try-restart" if witness_only else "restart", "recorderd.service"),
             _run("systemctl", "try-restart", "recorderd-witness.service", "recorderd-gateway.service"),
         ]
     blocker = _code_that_others_can_change()
@@ -68,6 +71,8 @@ def install(*, dry_run: bool, root: Path = Path("/")) -> list[str]:
     lines = _perform(steps, dry_run)
     if dry_run:
         return [*lines, f"But as it is: {blocker}"] if blocker else lines
+    if witness_only:
+        return [*lines, "This machine is a witness, so the recorder stays off."]
     started = "The service is running." if _is_running(root) else "systemd is not running; the service starts at boot."
     return [*lines, started, *_NEXT_STEPS]
 
@@ -118,6 +123,10 @@ def _run(*command: str) -> _Action:
             raise RecorderdError(f"`{shlex.join(command)}` failed: {' '.join(done.stderr.split())}")
 
     return _Action(f"run {shlex.join(command)}", run)
+
+
+def _is_enabled(root: Path, unit: str) -> bool:
+    return (root / "etc/systemd/system/multi-user.target.wants" / unit).is_symlink()
 
 
 def _is_running(root: Path) -> bool:
