@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, cast
 
 from recorderd_format import names
+from recorderd_hook import on_demand, spool  # noqa: F401 (now, or an outage after an upgrade would mix versions)
 from recorderd_hook.describe import fingerprinted
 from recorderd_hook.event import Event
 from recorderd_hook.reporter import Reporter

@@ -143,6 +143,13 @@ def test_events_wait_for_a_daemon_that_is_away(daemon):
     assert told(daemon.record()) == ["Stop", "SessionStart", "PreToolUse t", "PostToolUse t", "SessionEnd"]
 
 
+def test_events_are_spooled_though_the_package_was_replaced_under_the_running_agent(daemon):
+    daemon.stop()
+    agent = "import sys; from recorderd import Session; sys.meta_path.clear(); Session('s').open()"
+    assert run(sys.executable, "-c", agent).returncode == 0
+    assert Spool(daemon.hook_dir).backlog() == (1, 0)
+
+
 class Hostile(Exception):
     def __repr__(self):
         raise RuntimeError
