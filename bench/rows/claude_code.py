@@ -83,7 +83,8 @@ def _added_ms(machine: Machine, runtime: str, calls: list[Any], **more: list[str
     bare = sessions.START[runtime]("calls")
     ways = {"bare": bare, **more}
     for name, program in (("installed", RECORDERD), ("released", _released())):
-        ways[name] = ["sh", "-ec", f"{shlex.quote(str(program))} install {runtime}; exec {shlex.join(bare)}"]
+        # On a busy machine, `install` may give up on its test event. The records are counted below.
+        ways[name] = ["sh", "-c", f"{shlex.quote(str(program))} install {runtime}; exec {shlex.join(bare)}"]
     commands = {f"{runtime}-{name}": command for name, command in ways.items()}
     timing = sys.executable, "-m", "bench.tool_calls", json.dumps(commands), json.dumps([[call] for call in calls])
     done = machine.run(*timing, cwd=str(ROOT))
