@@ -8,6 +8,7 @@ from recorderd.audit.verify.observed import RUN_CLOSERS, Observed
 from recorderd.audit.verify.summary import Summary
 from recorderd_format import names
 from recorderd_format.admission import policy_sha256
+from recorderd_format.boundary import with_runtime_lists
 from recorderd_format.text import counted, some
 
 _ASK = "Ask the owner for it, and keep it in this folder under its own name. `recorderd export` gathers all of them."
@@ -64,8 +65,9 @@ def belongs(session: Summary, observed: Observed, first: Summary) -> Iterator[Fa
     """Of a session, and the boundary record that it names."""
     own, theirs = session.admission or {}, first.admission or {}
     lists = ("paths", "hosts") if own else ()  # a gateway's record has an Admission even where there is no policy
+    expected = with_runtime_lists(own.get("scope") or {}, observed.section or {})
     if (theirs.get("labels") or {}).get(names.SESSIONS_POLICY) != own.get("policy_sha256") or any(
-        (theirs.get("scope") or {}).get(kind) != (own.get("scope") or {}).get(kind) for kind in lists
+        sorted((theirs.get("scope") or {}).get(kind, ())) != sorted(expected.get(kind, ())) for kind in lists
     ):
         yield contradiction("the boundary record is under another policy than the session")
     if session.session not in observed.sessions:

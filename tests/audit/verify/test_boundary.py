@@ -149,6 +149,13 @@ def test_another_runs_session_does_not_stand_in(folder, verify):
     assert verify(boundary)["fails"] == CONTRADICTION
 
 
+def test_a_boundary_record_also_admits_what_the_policy_leaves_to_the_runtime(folder):
+    section = {**OBSERVED_POLICY["boundary"], "runtime_read": ["/a/.npmrc"], "runtime_hosts": ["A.test"]}
+    policy = {**OBSERVED_POLICY, "paths": ["**", "/z/**"], "hosts": ["z.test"], "boundary": section}
+    checked = check_record(saved(folder, *observed_run(policy=policy)), parallel=False)
+    assert checked.ok, checked.first_failure
+
+
 def test_a_boundary_record_under_a_wider_policy_fails(folder, verify):
     wider = observed_run(SECRET, policy={**OBSERVED_POLICY, "boundary": {"read": ["/**"]}})[1]
     verdict = verify(saved(folder, observed_run()[0], wider))
