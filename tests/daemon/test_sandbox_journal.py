@@ -74,7 +74,11 @@ def test_a_journal_that_only_the_agents_user_may_read_stays_and_close_says_where
     arguments = "--socket", idle["socket"], "--hook-dir", idle["hook_dir"]
     run(public_bin / "recorderd-hook", *arguments, input=PROMPT, **as_user(AGENT_UID))
 
-    assert control.close("idle")["journal"] is None
+    started = json.dumps({"session_id": "s", "hook_event_name": "SessionStart", "cwd": "/work"})
+    run(public_bin / "recorderd-hook", *arguments, "--runtime", "codex", input=started, **as_user(AGENT_UID))
+    assert list(Path(idle["hook_dir"]).glob("sessions/*/project"))
+
+    assert control.close("idle")["journal"] is None and not Path(idle["hook_dir"]).exists()
     closed = control.close("a")
     assert closed["journal"] == sandbox["hook_dir"]
     assert "may not read" in closed["warnings"][0]

@@ -207,8 +207,7 @@ def test_a_sandbox_is_observed_and_its_model_calls_pass_the_gateway(host, folder
     assert events(data, "job")[2:5] == ["SessionStart", "PreToolUse", "PostToolUse"]
     assert events(data, box["boundary"]).count("recorderd.ModelCall") == 2
     host.run(f"grep -r Hello {closed['gateway_journal']}")
-    # The key and the socket are gone. The daemon's user may not remove a folder that the agent's has made.
-    assert host.run("find /run/recorderd/mounts -mindepth 2 ! -user agent") == ""
+    assert host.run("find /run/recorderd/mounts -mindepth 1") == ""
     gateways_view = f"nsenter --mount --target {host.shown('MainPID', 'recorderd-gateway')}"
     assert host.run(f"{gateways_view} ls -A {DATA}") == ""
     host.run("systemctl disable --now recorderd-gateway; systemctl stop model")

@@ -42,6 +42,16 @@ def prepare(folder: str) -> None:
     if len(known) >= limits.REMEMBERED_SESSIONS:
         _evict_older_half([f"{sessions}/{name}" for name in known])
     os.makedirs(folder, 0o700, exist_ok=True)
+    if _is_sandbox_folder(os.path.dirname(sessions)):  # or the daemon's user could not remove them when it closes
+        for ours in (sessions, folder):
+            if os.stat(ours).st_uid == os.geteuid():
+                os.chmod(ours, 0o777)
+
+
+def _is_sandbox_folder(hook_dir: str) -> bool:
+    """Another user's, sticky, and either closed to strangers or theirs to write in already."""
+    status = os.stat(hook_dir)
+    return status.st_uid != os.geteuid() and status.st_mode & 0o1007 in (0o1000, 0o1007)
 
 
 def _evict_older_half(folders: list[str]) -> None:

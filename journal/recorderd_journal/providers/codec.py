@@ -45,8 +45,10 @@ class Codec(ABC):
         self._model: str | None = None
         self._error: str | None = None
 
-    @abstractmethod
-    def read_body(self, body: Json) -> None: ...
+    def read_body(self, body: Json) -> None:
+        """An answer that is not streamed. By default it has the shape of one event."""
+        self.read_event(body)
+        self.complete = True
 
     @abstractmethod
     def read_event(self, event: Json) -> None: ...

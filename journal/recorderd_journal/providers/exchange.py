@@ -1,6 +1,7 @@
 """One model call on its way, from its request to its answer or failure. Nothing here raises."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from recorderd_journal.failsafe import never_raises
@@ -49,31 +50,34 @@ class Exchange:
     def tee(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
         """Read the answer as the caller does, so that streaming stays streaming."""
         try:
-            for piece in pieces:
-                self.feed(piece)
-                yield piece
-            self.end()
-        except Exception as error:
-            self.fail(error)
-            raise
+            with self._reading():
+                for piece in pieces:
+                    self.feed(piece)
+                    yield piece
         finally:
-            self.abandon()
             if close := getattr(pieces, "close", None):
                 close()
 
     async def tee_async(self, pieces: AsyncIterator[Piece]) -> AsyncIterator[Piece]:
         try:
-            async for piece in pieces:
-                self.feed(piece)
-                yield piece
+            with self._reading():
+                async for piece in pieces:
+                    self.feed(piece)
+                    yield piece
+        finally:
+            if close := getattr(pieces, "aclose", None):
+                await close()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
             self.end()
         except Exception as error:
             self.fail(error)
             raise
         finally:
             self.abandon()
-            if close := getattr(pieces, "aclose", None):
-                await close()
 
 
 # Journals a request, and gives its exchange; or None, if it could not.

@@ -27,10 +27,6 @@ class GeminiContent(Codec):
             body[cls.system_key] = {"parts": request.system, **rest}
         return body
 
-    def read_body(self, body: Json) -> None:
-        self.read_event(body)
-        self.complete = True
-
     def read_event(self, event: Json) -> None:
         if event.get("error"):
             self._fail(event["error"])

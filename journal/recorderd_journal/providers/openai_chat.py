@@ -29,10 +29,6 @@ class OpenAIChat(Codec):
         messages = [system, *request.messages] if request.system else request.messages
         return super().join(Request(messages, "", request.tools, request.parameters))
 
-    def read_body(self, body: Json) -> None:
-        self.read_event(body)
-        self.complete = True
-
     def read_event(self, event: Json) -> None:
         if event.get("error"):
             self._fail(event["error"])

@@ -12,7 +12,7 @@ RECALL = {"run_id": "a", "name": "recall", "value": 0.5, "direction": "maximize"
 @pytest.fixture(autouse=True)
 def runs(harness):
     write_run(harness, "a")
-    write_run(harness, "b", model="large")
+    write_run(harness, "b", model="large", requested_model="small")  # so that both are of one version
 
 
 def saved(harness, *rows):
