@@ -34,13 +34,16 @@ def test_a_project_can_neither_silence_nor_redirect_them_at_the_start_or_later(m
     machine.write("project/change.sh", "cat ../later.json > .claude/settings.json; sleep 3")
     steps = [[KIND], [bash("sh change.sh")], [bash(f"echo $USER > {HOME}/user"), bash("echo two")], "Done."]
 
-    done = machine.run(*RUN, *claude("s"), scripts={"s": steps}, env={"USER": "dev"})
+    shown = "--output-format", "stream-json", "--verbose"
+    done = machine.run(*RUN, *claude("s", *shown), scripts={"s": steps}, env={"USER": "dev"})
 
     [record] = records(machine.data)
     assert (kind(machine), calls(record)) == ("http", (4, 4, 0))
     assert b"ConfigChange" in record.read_bytes()
     assert (machine.home / "user").read_text() == "dev\n"
-    assert "sandbox during the run; that takes effect with the next run" in done.stderr
+    warning = "sandbox during the run; it stays off until the next run"
+    assert (done.stdout.count(warning), done.stderr.count(warning)) == (2, 1)  # at each later command, and at the end
+    assert warning not in json.dumps(done.received)
 
 
 def test_where_an_administrator_restricts_them_command_hooks_record(machine):

@@ -12,6 +12,7 @@ from typing import Self
 from recorderd.install.runtimes import claude_managed
 from recorderd.install.runtimes.base import TIMEOUT_SECONDS, Fields, handlers_of, hook_words
 from recorderd.install.runtimes.claude_code import ClaudeCode
+from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_hook.policy import main_worktree
 
@@ -83,9 +84,15 @@ class HttpHooks:
         """The file that has turned it on since the start, which wins over ours."""
         return _turning_sandbox_on([*claude_managed.local_files(self._managed), self._served])
 
-    def overruled_sandbox(self) -> Path | None:
-        """The same, of those that lose to ours."""
-        return _turning_sandbox_on(self._own_files)
+    def overruled_sandbox(self) -> str:
+        """What to tell a user whose own file has turned it on since the start, and loses to ours."""
+        path = _turning_sandbox_on(self._own_files)
+        return f"{path} turned on Claude Code's sandbox during the run; it stays off until the next run" if path else ""
+
+    def warning(self, payload: Fields) -> str:
+        """Before each command, which the user may believe to be sandboxed."""
+        is_command = (payload.get("hook_event_name"), payload.get("tool_name")) == (names.PRE_TOOL_USE, "Bash")
+        return self.overruled_sandbox() if is_command else ""
 
     def _unmanaged(self) -> list[Fields]:
         return list(map(_read, (self._path, *self._own_files)))
@@ -106,8 +113,8 @@ def _own_files() -> list[Path]:
     """The user's, and those of each folder that may count as the project."""
     folders = [Path.cwd(), *Path.cwd().parents]
     folders += [Path(main) for folder in folders if (main := main_worktree(str(folder)))]
-    names = ("settings.json", "settings.local.json")
-    return [_RUNTIME.path("user"), *(folder / ".claude" / name for folder in folders for name in names)]
+    files = ("settings.json", "settings.local.json")
+    return [_RUNTIME.path("user"), *(folder / ".claude" / name for folder in folders for name in files)]
 
 
 def _read(path: Path) -> Fields:

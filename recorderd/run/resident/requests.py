@@ -1,18 +1,21 @@
-"""The one request that Claude Code sends, and the one answer that it gets.
+"""The one request that Claude Code sends, and the answer that it gets.
 
 A worker keeps its deadlines with an alarm, so it has no event loop for aiohttp. And it must read nothing past a
 request, since the connection may go to another worker next.
 """
 
+import json
 import socket
+from collections.abc import Callable
 from hmac import compare_digest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from recorderd_format import limits
 from recorderd_format.errors import BadData
 
 # With no body, it can neither decide on a call nor add to what the model reads.
 ANSWER = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+_ANSWER_WITH_BODY = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 REFUSAL = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 _END_OF_HEAD = b"\r\n\r\n"
 _BLOCK = 1 << 20
@@ -21,6 +24,7 @@ _BLOCK = 1 << 20
 class Endpoint(NamedTuple):
     address: str  # HOST:PORT
     token: str
+    warning: Callable[[dict[str, Any]], str]  # for the user, about a payload; mostly empty
 
     @property
     def url(self) -> str:
@@ -33,6 +37,12 @@ class Endpoint(NamedTuple):
     def is_named_by(self, start: bytes) -> bool:
         line = self.request_line
         return compare_digest(start[: len(line)], line)
+
+    def answer(self, payload: dict[str, Any] | None) -> bytes:
+        if not (payload and (warning := self.warning(payload))):
+            return ANSWER
+        body = json.dumps({"systemMessage": f"recorderd: {warning}"}).encode()  # shown to the user alone
+        return _ANSWER_WITH_BODY % (len(body), body)
 
 
 def read_body(connection: socket.socket, endpoint: Endpoint) -> bytearray:

@@ -28,7 +28,8 @@ class Residing:
     def __init__(self, hooks: HttpHooks, settings: HookSettings, log: Path) -> None:
         self._hooks, self._settings, self._log = hooks, settings, log
         self._listener, self._reservation = _listen()
-        self.endpoint = Endpoint(f"{_LOOPBACK}:{self._listener.getsockname()[1]}", os.urandom(16).hex())
+        address = f"{_LOOPBACK}:{self._listener.getsockname()[1]}"
+        self.endpoint = Endpoint(address, os.urandom(16).hex(), hooks.warning)
         hooks.register(self.endpoint.url)
         self._watched, self.daemon_end = socket.socketpair()
         self._dispatchers: list[int] = []  # the last is at work
@@ -71,8 +72,8 @@ class Residing:
         if path := self._hooks.administrators_sandbox():
             self._count_lost()
             notify(f"{path} has turned on Claude Code's sandbox, which stops HTTP hooks, so events may be missing")
-        elif path := self._hooks.overruled_sandbox():
-            notify(f"{path} turned on Claude Code's sandbox during the run; that takes effect with the next run")
+        elif overruled := self._hooks.overruled_sandbox():
+            notify(overruled)
         self._channel.close()
         self.close()
 

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from recorderd.run.resident.requests import ANSWER, REFUSAL, Endpoint, read_body
+from recorderd.run.resident.requests import REFUSAL, Endpoint, read_body
 from recorderd_boundary.keeper import close_all_but
 from recorderd_format import limits
 from recorderd_format.errors import BadData
@@ -95,4 +95,4 @@ class Worker:
             reporter.lost("a request could not be read", error)
             return REFUSAL
         report_payload(reporter, read, time.monotonic())
-        return ANSWER
+        return self._endpoint.answer(read[0])
