@@ -24,7 +24,8 @@ from tests.support.processes import Processes
 from tests.support.resident import ResidentRun, stand_in
 
 _WARM_UP = 5  # calls that are not counted
-_CLAUDE_CALLS, _OTHER_CALLS = 120, 25
+_CLAUDE_CALLS = 120
+_OTHER_CALLS = 20  # at its 30th turn, Gemini CLI asks the model whether it is in a loop
 _COMMAND_HOOKS = "--settings", json.dumps({"sandbox": {"enabled": False}})  # any word on the sandbox keeps them
 
 
