@@ -95,9 +95,10 @@ def print_verdict(verdict: Verdict) -> None:
     print_remarks(verdict)
 
 
-def print_observed(observed: Observed, *, outside: bool = True) -> None:
+def print_observed(observed: Observed, *, outside: bool = True, whole_lists: bool = True) -> None:
+    unrecorded = boundary_sentences.unrecorded if whole_lists else boundary_sentences.unrecorded_counts
     print_section("Observed outside the admission", boundary_sentences.outside(observed) if outside else (), "yellow")
-    print_section("At the boundary", [*boundary_sentences.watched(observed), *boundary_sentences.unrecorded(observed)])
+    print_section("At the boundary", [*boundary_sentences.watched(observed), *unrecorded(observed)])
     if observed.gateway:
         print_section("Not reported as the model issued it", gateway_sentences.findings(observed.gateway), "yellow")
         print_section("At the gateway", gateway_sentences.passed(observed.gateway))

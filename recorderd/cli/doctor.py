@@ -30,7 +30,7 @@ def doctor(
     witness_url: str | None,
     tsa_url: str | None,
 ) -> None:
-    """Say whether recording works here, and how to mend it. Exits 1 if there is a problem."""
+    """Say whether recording works here, and how to fix it. Exits 1 if there is a problem."""
     given = HookSettings(socket=str(socket or ""), hook_dir=str(hook_dir or ""), data_dir=str(data_dir or ""))
     findings = []
     url_lists = [None if urls is None else url_list(urls) for urls in (witness_url, tsa_url)]

@@ -24,7 +24,7 @@ COMMANDS = {
         "install": "Record every session of an agent runtime, or set up the service.",
         "uninstall": "Take the hooks out of an agent runtime's settings.",
         "admission": "Write and check the policy of what an agent may touch.",
-        "doctor": "Say whether recording works, and how to mend it.",
+        "doctor": "Say whether recording works, and how to fix it.",
     },
     "Audit": {
         "ui": "Open the console: sessions, changes, costs and evidence in the browser.",

@@ -43,7 +43,12 @@ _VOUCHERS = (names.JOURNAL_HEAD, names.JOURNAL_FORK, names.JOURNAL_SNAPSHOT, nam
 @record_and_journal
 @click.option("--follow", "-f", is_flag=True, help="Show new lines as they come, until the session is closed.")
 @click.option("--outside", is_flag=True, help="Only the calls and observations outside the admission.")
-@click.option("--all", "every", is_flag=True, help="Also housekeeping events, such as seals. --json always has them.")
+@click.option(
+    "--all",
+    "every",
+    is_flag=True,
+    help="Also housekeeping events, such as seals, and the policy's unrecorded lists. --json always has them.",
+)
 @click.option("--full", is_flag=True, help="With --journal: every value whole, every field and every observation.")
 @disclosures_option
 @fingerprint_key_option
@@ -148,7 +153,7 @@ def show(
         if left_out:
             say(f"{'':8}{counted(left_out, 'housekeeping event')} left out; --all shows every step", "bright_black")
         if verdict.boundary:
-            audit_output.print_observed(verdict.boundary, outside=follow)
+            audit_output.print_observed(verdict.boundary, outside=follow, whole_lists=every)
         audit_output.print_remarks(verdict)
         say()
         audit_output.print_headline(verdict)

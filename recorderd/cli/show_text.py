@@ -154,7 +154,8 @@ class TranscriptText(_Screen):
         if block.proof is Proof.MISMATCH:
             self._print(f"{indent}  mismatch: {transcript_sentences.PROOFS[block.proof]}", "red")
             return
-        if label := f"{block.label} ({block.proof})".lstrip() if with_proof else block.label:
+        name = block.label or ("command" if block.form == "command" else "")
+        if label := f"{name} ({block.proof})".lstrip() if with_proof else block.label:
             self._print(f"{indent}├ {label}", _PROOF_COLOURS.get(block.proof, "bright_black"))
         parts = Folded(plain_text(block), "") if self._full else folded(block)
         self._content(parts.start, block.form, indent)

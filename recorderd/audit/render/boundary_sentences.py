@@ -111,6 +111,18 @@ def unrecorded(observed: Observed) -> Iterator[str]:
             yield from [line] if len(line) <= _WIDTH else [f"{title}:", *_by_folder(patterns)]
 
 
+def unrecorded_counts(observed: Observed) -> Iterator[str]:
+    """One line in place of `unrecorded`, whose lists can be longer than a session."""
+    if observed.has_section:
+        section = observed.section or {}
+        paths = sum(not one.startswith("!") for name in ("read", "write") for one in section.get(name, []))
+        hosts = sum(not one.startswith("!") for one in section.get("hosts", []))
+        yield (
+            f"The policy leaves {counted(paths, 'path pattern')} and {counted(hosts, 'host pattern')} unrecorded;"
+            " --all shows its lists"
+        )
+
+
 def _by_folder(patterns: Sequence[str]) -> Iterator[str]:
     """All of them, since any may hide something; but a folder that many share is named once."""
     folders = {pattern: found[0] for pattern in patterns if (found := _FOLDER.match(pattern))}
@@ -148,7 +160,8 @@ def notes(verdict: Verdict) -> Iterator[str]:
 
 def not_checked(verdict: Verdict, observed: Observed) -> Iterator[str]:
     if uncovered := [kind for kind in COVERAGE if kind not in observed.covered]:
-        yield f"Which {' and '.join(uncovered)} were used beyond those that calls name: no sensor covered them."
+        kinds = " and ".join(filter(None, [", ".join(uncovered[:-1]), uncovered[-1]]))
+        yield f"Which {kinds} were used beyond those that calls name: no sensor covered them."
     if observed.covered:
         yield "What was used within the unrecorded lists of the policy's boundary section."
     if observed.accepted:

@@ -130,7 +130,7 @@ def _enter(fork: OpenFork, *, rewrite: bool) -> Path:
         return fork.files
     if not (why := "--rewrite-paths was given" if rewrite else mounting.why_not_shown(fork.files, fork.project)):
         mounting.show_at(fork.files, fork.project, [fork.folder, fork.trace_dir, *_own_folders()])
-        notify(f"{fork.project} shows the fork, to this command alone")
+        notify(f"the fork is mounted at {fork.project}, for this command only")
         return fork.project
     changed = fork.rewrite_files()
     where = (

@@ -10,8 +10,10 @@ from types import SimpleNamespace
 import pytest
 
 from recorderd.audit.collection.placement import Placement
-from recorderd.audit.render.boundary_sentences import unrecorded
+from recorderd.audit.render.boundary_sentences import not_checked, unrecorded, unrecorded_counts
 from recorderd.audit.render.sentences import outside_words
+from recorderd.audit.transcript.entries import Block, Proof
+from recorderd.cli.show_text import TranscriptText
 from recorderd_format import names
 from tests.audit.support import HOSTILE, SECRET, observed_day
 from tests.support import RECORDERD
@@ -65,6 +67,30 @@ def test_following_shows_an_observation_while_its_call_is_open(folder, processes
         file.writelines(boundary.saw("read", SECRET, at=agent).raws[written:])
     assert select.select([following.stdout], [], [], 60)[0]
     assert f"↳ OUTSIDE: read {SECRET}  [not named by the call]" in following.stdout.readline()
+
+
+def test_show_counts_what_goes_unrecorded_and_lists_it_with_all(cli, record):
+    folded, whole = cli("show", record).stdout, cli("show", record, "--all").stdout
+    assert "leaves 2 path patterns and 0 host patterns unrecorded; --all" in folded and "/usr/**" not in folded
+    assert "Unrecorded reads: /usr/**" in whole and "path patterns" not in whole
+    assert "/usr/**" in cli("show", record, "--json").stdout
+
+
+def test_an_exclusion_is_not_counted_as_unrecorded():
+    section = {"read": ["/proc/**", "!/proc/kcore"], "hosts": ["*.test", "!evil.test"]}
+    (line,) = unrecorded_counts(SimpleNamespace(has_section=True, section=section))
+    assert "1 path pattern and 1 host pattern" in line
+
+
+def test_three_kinds_that_no_sensor_covered_read_as_a_list():
+    doubts = not_checked(SimpleNamespace(), SimpleNamespace(covered=()))
+    assert next(doubts).startswith("Which files, programs and connections were used")
+
+
+def test_a_command_that_has_a_mark_of_its_own_is_named(capsys):
+    text = TranscriptText({}, outside=False, full=False)
+    text._block(Block(label="", form="command", text="ls", proof=Proof.PROVEN), "", with_proof=True)
+    assert capsys.readouterr().out == "├ command (proven)\n│ $ ls\n"
 
 
 def test_long_lists_of_what_goes_unrecorded_are_shown_whole_in_lines_that_fit():

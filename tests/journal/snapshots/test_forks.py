@@ -145,7 +145,7 @@ def test_a_session_in_a_subfolder_of_a_linked_worktree_gets_the_whole_repository
     assert made.warnings[0] == "outside app, files are as that moment's commit has them"
     assert project.sh("git status -sb; ls deps; test -d .git", made.files) == "## HEAD (no branch)\nM  app/a\nx"
     shown = recorderd("journal", "resume", made.directory, "--trust", "--", "sh", "-c", "pwd; echo 3 > $PWD/../top")
-    if "shows the fork" in shown.stderr:
+    if "the fork is mounted at" in shown.stderr:
         assert shown.stdout == f"{session.root}\n"
     assert [(top / "top").read_text() for top in (made.files, session.root.parent)] == ["3\n", "1\n"]
 
