@@ -20,6 +20,7 @@ LABELS = 64  # labels of a policy or a sandbox
 HOOK_DEADLINE_SECONDS = 1.0  # waiting for stdin and the daemon
 HOOK_JOURNAL_SECONDS = 3  # journaling one event, and a second more for each MiB of its values
 HOOK_ORDER_SECONDS = 8  # waiting for an earlier hook that Claude Code has left in the background
+BACKGROUND_ORDER_SECONDS = 0.8  # the same in the background, where a hook has 1.5 s to live once Claude Code exits
 LAST_HOOK_ORDER_SECONDS = 0.5  # the same at a session's end
 PAYLOAD_BYTES = 256 * MIB  # one payload
 PAYLOAD_NESTING = 1_000  # nesting in a payload

@@ -68,8 +68,9 @@ def _run(started: float) -> None:
         _signal.signal(number, _signal.SIG_IGN)
     read = payload.read_one(started)
     if settings.via and settings.runtime == "claude-code":
+        patience = limits.BACKGROUND_ORDER_SECONDS if background.SWITCH in switches else limits.HOOK_ORDER_SECONDS
         is_last = (read[0] or {}).get("hook_event_name") == names.SESSION_END
-        background.wait_for_earlier_hooks(limits.LAST_HOOK_ORDER_SECONDS if is_last else limits.HOOK_ORDER_SECONDS)
+        background.wait_for_earlier_hooks(limits.LAST_HOOK_ORDER_SECONDS if is_last else patience)
     report_payload(reporter, read, started)
 
 

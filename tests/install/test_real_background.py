@@ -72,6 +72,20 @@ def test_hooks_in_the_background_outlive_a_runtime_that_is_killed(machine):
     wait_for(lambda: sorted(of_calls(events(record))) == sorted(CALL))
 
 
+def test_many_that_wait_for_a_stalled_daemon_are_spooled_before_a_runtime_that_exits_kills_them(machine):
+    machine.run("recorderd", "install", "claude-code")
+    daemon = "-f", "recorderd serv[e]"  # in the machine's own process namespace
+    reads = [("Read", {"file_path": f"{PROJECT}/README.md", "limit": number}) for number in range(1, 15)]
+    machine.write("project/stop.sh", shlex.join(["pkill", "-STOP", *daemon]))
+
+    machine.run(*claude("s", "--max-turns", "2"), scripts={"s": [[bash("sh stop.sh")], reads]}, status=1)
+
+    machine.run("pkill", "-KILL", *daemon)
+    machine.run("recorderd-hook", "--flush")
+    [record] = records(machine.data)
+    assert (calls(record), events(record).count("PostToolBatch")) == ((15, 15, 0), 2)
+
+
 @pytest.mark.parametrize("how", ["option", "installed", "plugin"])
 def test_with_a_journal_an_outcome_is_waited_for_and_the_journal_has_the_records_order(machine, how):
     flags = register(machine, how, *["--journal", f"{HOME}/journal"] * (how == "option"))
