@@ -167,6 +167,19 @@ def test_a_runtime_that_the_agent_starts_under_run_is_recorded_by_the_installed_
     assert [calls(record) for record in records(machine.data)] == [(1, 1, 0)] * 2
 
 
+@pytest.mark.parametrize("outer", [RUN, ()], ids=["under run", "installed"])
+def test_a_run_that_the_agent_starts_shares_the_folder_with_the_installed_hooks_recorder(machine, outer):
+    machine.run("recorderd", "install", "claude-code")
+    inner = shlex.join(["recorderd", "run", "--journal", "--", *claude("one")])
+    machine.write("nested.sh", f"ANTHROPIC_API_KEY=dummy-key {inner}")
+
+    machine.run(*outer, *claude("outer"), scripts={"outer": [[bash("sh ../nested.sh")], "Done."], **one_call("claude")})
+
+    # The inner session is whole in the record of each recorder.
+    assert [found for record in records(machine.data) if any(found := calls(record))] == [(1, 1, 0)] * 3
+    machine.run("recorderd", "verify", f"{HOME}/.local/state/recorderd/records")
+
+
 @pytest.mark.parametrize("runtime", START)
 def test_a_project_install_alone_records(machine, runtime):
     config = machine.home / ".codex/config.toml"

@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from recorderd import read_events
-from recorderd.datadir.layout import DataFolder
+from recorderd.datadir.layout import MANIFEST, DataFolder
 from tests.support import RECORDERD, recorderd, wait_for
-from tests.support.daemon import lines_of
+from tests.support.daemon import Daemon, lines_of
 from tests.support.machine import model
 
 ASK = """
@@ -154,3 +154,14 @@ def test_a_gateway_that_is_killed_is_told_of_and_calls_fail_at_once():
         _, said = running.communicate("\n", timeout=60)
     assert running.returncode == 1
     assert "the gateway stopped early" in said
+
+
+def test_a_name_that_another_daemon_took_first_is_neither_named_nor_closed_by_the_run(processes, folder):
+    other = Daemon(processes, folder, data=DataFolder().root)
+    other.send("SessionStart")
+    other.stop()
+
+    done = recorderd("run", "--gateway", "--", "sh", "-c", f'echo s.jsonl >> "$HIVE_HOOK_DIR/{MANIFEST}"; {CALL}')
+
+    assert (done.returncode, other.events()) == (0, ["RecorderKey", "SessionStart"])
+    assert recorderd("verify", *DataFolder().records.glob("boundary*[0-9a-f].jsonl")).returncode == 0

@@ -19,7 +19,7 @@ from recorderd.daemon.config import Config
 from recorderd.daemon.store.committer import Committer
 from recorderd.daemon.store.open_records import OpenRecords
 from recorderd.daemon.store.record import Record, WriteBatch
-from recorderd.daemon.store.recovery import UnusableRecord, attesters_of
+from recorderd.daemon.store.recovery import UnusableRecord, first_label
 from recorderd.daemon.store.session_records import SessionRecords
 from recorderd.daemon.tenant import Owner
 from recorderd_durable import files
@@ -148,7 +148,7 @@ class AttestationTracker:
             pass  # it stays marked, for the next start
 
     def _may_catch_up(self, name: str) -> bool:
-        label = attesters_of(f"{self._config.folder.records}/{name}")
+        label = first_label(f"{self._config.folder.records}/{name}", names.ATTESTERS)
         return label == self._attesters_label or (label is None and not self._config.per_session)
 
     def _left_over(self) -> Iterator[str]:

@@ -224,7 +224,7 @@ class BoundaryRecord:
 
     async def _unnamed_sessions(self, state: BoundaryState) -> list[Entry]:
         def sessions() -> list[str]:
-            paths = (self._folder.records / name for name in self._tenant.manifest or ())
+            paths = (self._folder.records / name for name in self._records.of(self._tenant))
             openers = (opener_of(str(path), os.geteuid()) for path in paths if path.exists())
             return [opener[1] for opener in openers if opener]
 

@@ -65,7 +65,7 @@ class Closer:
     async def close_all(self, tenant: Tenant, closed_by: str) -> list[str]:
         """Returns the names of all the tenant's records."""
         written = []
-        for name in tenant.manifest or ():
+        for name in self._records.of(tenant):
             try:
                 await self._committer.durable(self._close(name, closed_by))
             except FileNotFoundError:

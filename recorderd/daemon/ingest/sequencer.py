@@ -98,7 +98,7 @@ class Sequencer:
 
         def on_disk(error: OSError | None) -> None:
             self._unwritten -= size
-            if isinstance(error, Displaced) and not again:
+            if isinstance(error, Displaced | FileExistsError) and not again:  # the second: another daemon was first
                 self.append(message, sender, reply, again=True)
                 return
             if error:

@@ -69,7 +69,7 @@ class Committer:
             record.broken = True
             if isinstance(error, Displaced):
                 self.on_displaced.emit(record, error)
-            else:
+            elif not isinstance(error, FileExistsError):  # or another daemon has made it, and the session goes on
                 self.failed(error, record.name)
         for record, batch in batches.items():
             if not record.broken:

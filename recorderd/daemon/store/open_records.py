@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections import OrderedDict
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -18,6 +19,7 @@ from recorderd.daemon.store.marks import Marks
 from recorderd.daemon.store.record import Record, WriteBatch
 from recorderd.daemon.store.record_file import Displaced, RecordFile
 from recorderd.daemon.store.recovery import UnusableRecord
+from recorderd.daemon.tenant import Tenant
 from recorderd.datadir.keys import Keyring
 from recorderd_durable import files
 from recorderd_format import names
@@ -57,6 +59,16 @@ class OpenRecords:
     def knows(self, name: str) -> bool:
         """It is open, or was until its file was displaced."""
         return bool(self._unbroken(name)) or name in self._answered
+
+    def of(self, tenant: Tenant) -> Iterator[str]:
+        """Its manifest's names, less those that a daemon for another run took between their listing and making."""
+        for name in tenant.manifest or ():
+            boundary: object = tenant.boundary
+            if not name.startswith(names.BOUNDARY_PREFIX):
+                with suppress(OSError, UnusableRecord):
+                    boundary = recovery.first_label(f"{self._dir}/{name}", names.BOUNDARY)
+            if boundary == tenant.boundary:
+                yield name
 
     def touch(self, record: Record) -> None:
         record.used_at = time.monotonic()

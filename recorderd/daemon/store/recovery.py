@@ -106,10 +106,10 @@ def opener_of(path: str, own_uid: int) -> tuple[Owner, str] | None:
     return None
 
 
-def attesters_of(path: str) -> object:
-    """`Record.attesters`, without taking the record's lock. Raises `UnusableRecord` or `OSError`."""
+def first_label(path: str, name: str) -> object:
+    """Of line 0, without taking the record's lock. Raises `UnusableRecord` or `OSError`."""
     with _or_damaged(), LineReader(path) as file:
-        return _parsed(next(_filled(file.forwards()), b"")).get("labels", {}).get(names.ATTESTERS)
+        return _parsed(next(_filled(file.forwards()), b"")).get("labels", {}).get(name)
 
 
 def restore_last_session(tenant: Tenant, records: Path) -> None:
