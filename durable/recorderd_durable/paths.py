@@ -19,6 +19,7 @@ POLICY_IN_PROJECT = ".claude/hive-admission.json"
 
 # In the data folder
 KEYS_DIR = "keys"
+RUNS_DIR = "runs"  # holds the hook folder of each run
 HOOK_DIR = "hook"  # of hooks that report to the user's own daemon; a socket's has a suffix
 LOG_NAME = "recorderd.log"
 
@@ -71,3 +72,9 @@ class HookPaths:
         suffix = "" if self.on_demand else f"-{sha256(os.fsencode(os.path.abspath(socket))).hexdigest()[:12]}"
         self.hook_dir = hook_dir or os.path.join(self.data_dir, HOOK_DIR + suffix)
         self.key_file = os.path.join(hook_dir or os.path.join(self.data_dir, KEYS_DIR), KEY_NAME)
+
+    def own_folders(self) -> list[str]:
+        """Under `run`, the data folder is known only as the one above the hook's."""
+        above, name = os.path.split(os.path.dirname(self.hook_dir))
+        is_a_runs = name == RUNS_DIR and os.access(os.path.join(above, KEYS_DIR, KEY_NAME), os.F_OK)
+        return [self.data_dir, self.hook_dir, *([above] if is_a_runs else [])]

@@ -93,7 +93,7 @@ class _Journal:
         if root and wants_snapshots(trace_dir):
             from recorderd_journal.snapshots.taking import Taken
 
-            own = [self._settings.hook_dir, self._settings.data_dir]
+            own = self._settings.own_folders()
             self._snapshot = Taken(trace_dir, self._run_id, root, own, self._settings.environment)
         vouchers = self._write(draft, redaction)
         if is_last and retention:

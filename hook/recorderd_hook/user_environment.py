@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from recorderd_durable.paths import KEY_NAME, SOCKET_NAME, default_data_dir, home
+from recorderd_durable.paths import KEY_NAME, RUNS_DIR, SOCKET_NAME, default_data_dir, home
 from recorderd_format.canonical import parse
 from recorderd_format.errors import BadData
 from recorderd_hook import choices
@@ -57,7 +57,7 @@ def find(*, managed: bool) -> UserEnvironment | None:
 def of_run(data_dir: str | None) -> UserEnvironment | None:
     """This process's own, if it names an open run in the user's data folder, which no project's `.env` can supply."""
     folder, name = os.path.split(os.environ.get("HIVE_RECORDER_SOCKET", ""))
-    runs = os.path.realpath(os.path.join(data_dir or default_data_dir(os.environ), "runs"))
+    runs = os.path.realpath(os.path.join(data_dir or default_data_dir(os.environ), RUNS_DIR))
     is_open = name == SOCKET_NAME and os.path.dirname(os.path.realpath(folder)) == runs and holds_key(folder)
     return UserEnvironment(os.environ) if is_open else None
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from recorderd_durable.paths import HOOK_DIR, KEY_NAME, KEYS_DIR, LOG_NAME, SOCKET_NAME, default_data_dir
+from recorderd_durable.paths import HOOK_DIR, KEY_NAME, KEYS_DIR, LOG_NAME, RUNS_DIR, SOCKET_NAME, default_data_dir
 from recorderd_format import names
 
 KEY_JSON = "key.json"
@@ -42,7 +42,7 @@ class DataFolder:
         self.moved = self.root / "moved"  # for a while, the delivery ids of each record that `move` has taken
         self.sandboxes = self.root / "sandboxes"
         self.observers = self.root / "observers"  # a folder of spools for each observed sandbox
-        self.runs = self.root / "runs"
+        self.runs = self.root / RUNS_DIR
         self.bad_policies = self.root / "bad-policies"  # for each project whose policy was refused: its path and why
         self.hook_dir = self.root / HOOK_DIR
         self.journal = self.root / "journal"

@@ -15,7 +15,7 @@ _NAMES = frozenset(
     b".envrc .dev.vars .netrc _netrc .npmrc .pypirc .pgpass .my.cnf .htpasswd .git-credentials .dockercfg .s3cfg .boto"
     b" .vault-token .vault_pass .secrets .credentials.json credentials credentials.json credentials.toml kubeconfig"
     b" secrets.json secrets.yaml secrets.yml secrets.toml auth.json oauth_creds.json"
-    b" application_default_credentials.json".split()
+    b" application_default_credentials.json witness.seed witness.token".split()
 )
 _ENDINGS = (
     *b".env .pem .key .p8 .p12 .pfx .ppk .jks .keystore .kdbx .keytab .tfstate .tfstate.backup .tfvars".split(),

@@ -23,7 +23,7 @@ from recorderd.daemon.store.recovery import UnusableRecord, first_label
 from recorderd.daemon.store.session_records import SessionRecords
 from recorderd.daemon.tenant import Owner
 from recorderd_durable import files
-from recorderd_format import limits
+from recorderd_format import limits, names
 from recorderd_format.errors import RecorderdError
 from recorderd_format.lines import now_ms, session_fp
 from recorderd_format.statements import Head

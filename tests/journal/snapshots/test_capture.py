@@ -54,7 +54,7 @@ def test_files_are_kept_byte_for_byte_and_nothing_of_the_repository_runs_or_chan
 def test_what_is_left_out_is_listed_and_reaches_no_object(project):
     project.sh(
         f"""mkdir -p deps/x .ssh ~/.config/git; echo deps/ > .gitignore; echo '*.swp' > ~/.config/git/ignore
-        for name in deps/x/y a.swp .env .env.local tls.key .ssh/config; do echo hush > $name; done
+        for name in deps/x/y a.swp .env .env.local tls.key witness.seed .ssh/config; do echo hush > $name; done
         printf -- '{KEY}\\nhush\\n' > deploy; echo 'HEADER = "{KEY}"' > code.py; echo A= > .env.example
         truncate -s {limits.SNAPSHOT_FILE_BYTES + 1} big; echo small > grows; mkfifo pipe"""
     )
@@ -66,7 +66,7 @@ def test_what_is_left_out_is_listed_and_reaches_no_object(project):
     assert set(kept) == {".gitignore", "code.py", ".env.example"}
     assert left_out == {
         **dict.fromkeys(("deps/", "a.swp"), "ignored"),
-        **dict.fromkeys((".env", ".env.local", "tls.key", ".ssh/config", "deploy"), "secret"),
+        **dict.fromkeys((".env", ".env.local", "tls.key", "witness.seed", ".ssh/config", "deploy"), "secret"),
         **dict.fromkeys(("big", "grows"), "large"),
         "notes/journal/": "recorder",
     }
@@ -241,6 +241,17 @@ def test_run_waits_for_the_first_snapshot_however_long_it_takes_and_only_once(pr
     assert [len(store.pins(run)) for run in store.runs()] == [1]
     sweep(project.traces)  # no session came of it
     assert not os.path.exists(store.path)
+
+
+def test_a_runs_data_folder_in_the_project_is_left_out(project):
+    project.sh("echo 1 > f")
+    start = json.dumps(project.session().payload("SessionStart"))
+    command = RECORDERD, "run", "--dir", "data", "--journal", "--no-gateway", "--", HOOK
+
+    run(*command, input=start, cwd=project.root, env={"HOME": project.home}, check=True)
+
+    store = SnapshotStore(project.root / "data/journal", store_name(str(project.root)))
+    assert store.head == tree_id({b"f": TreeEntry("100644", object_id("blob", b"1\n"))})
 
 
 def test_parallel_hooks_of_two_sessions_share_one_store(project):
