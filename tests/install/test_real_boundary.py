@@ -6,8 +6,18 @@ import sys
 
 import pytest
 
-from tests.install.sessions import CLAUDE_SCRIPTS, CODEX_SCRIPTS, GEMINI_SCRIPTS, START, bash
-from tests.support import need, network
+from tests.install.sessions import (
+    CLAUDE_SCRIPTS,
+    CODEX_SCRIPTS,
+    GEMINI_SCRIPTS,
+    START,
+    bash,
+    calls,
+    claude,
+    one_call,
+    records,
+)
+from tests.support import ROOT, need, network
 from tests.support.machine import HERE, HOME
 
 SCRIPTS = {"claude": CLAUDE_SCRIPTS, "codex": CODEX_SCRIPTS, "gemini": GEMINI_SCRIPTS}
@@ -91,6 +101,27 @@ def test_a_runtimes_whole_scenario_is_quiet_but_for_the_file_that_it_writes_outs
 
     assert (found := outside(machine)) == [f"write runtime {HOME}/new.txt"] * (runtime == "codex"), "\n".join(found)
     assert len(boundary_of(machine)["sessions"]) == 1
+
+
+@pytest.mark.parametrize("how", ["folder", "marketplace"])
+def test_our_own_plugin_is_not_taken_for_the_agents_work(machine, how):
+    machine.run("recorderd", "admission", "init", "--boundary")
+    session = claude("one", "--plugin-dir", ROOT)
+    if how == "marketplace":
+        plugin = {"name": "recorderd", "source": "./"}
+        shutil.copytree(ROOT / ".claude-plugin", machine.home / "project/tools/.claude-plugin")
+        machine.write(
+            "project/tools/.claude-plugin/marketplace.json",
+            {"name": "ours", "owner": {"name": "us"}, "plugins": [plugin]},
+        )
+        machine.run("claude", "plugin", "marketplace", "add", "./tools")
+        machine.run("claude", "plugin", "install", "recorderd@ours", "--scope", "local")
+        session = claude("one")
+
+    machine.run("recorderd", "run", "--", *session, scripts=one_call("claude"))
+
+    assert not (found := outside(machine)), "\n".join(found)
+    assert [calls(record) for record in records(machine.data)] == [(1, 1, 0)]
 
 
 def test_a_first_session_of_claude_code_at_a_terminal_with_all_its_own_traffic_is_quiet(machine):

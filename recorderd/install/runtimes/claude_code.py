@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from recorderd.install import settings_file
@@ -19,10 +20,12 @@ from recorderd.install.runtimes.base import (
 )
 from recorderd_durable import files
 from recorderd_format.errors import BadData
+from recorderd_hook.policy import main_worktree
 from recorderd_journal.snapshots.events import OUTCOMES
 
 # Flags and variables under which it runs none of the hooks that `--settings` gives it.
 _WITHOUT_HOOKS = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MODE"}
+_PLUGIN = "recorderd@"  # and then its marketplace, which is "inline" for `--plugin-dir`
 
 
 class ClaudeCode(Runtime):
@@ -48,10 +51,29 @@ class ClaudeCode(Runtime):
             if flag in words or os.environ.get(variable, "").lower() in ("1", "true"):
                 raise BadData(f"Claude Code runs no hooks with {flag} or {variable}, so leave that out")
         self.require_unblocked("run")
-        fields = self.registered(given, "run", arguments)
+        fields = self._without_plugin(self.registered(given, "run", arguments))
         path = scratch / "claude-settings.json"  # not on the command line, since the user's settings may hold secrets
         files.replace(path, json.dumps({**fields, "disableAllHooks": False}).encode())
         return Launch([command[0], "--settings", str(path), *words])
+
+    def _without_plugin(self, fields: Fields) -> Fields:
+        """It would only repeat the hooks of these very settings, and to the observer its script is the agent's work."""
+        names = [f"{_PLUGIN}inline", f"{_PLUGIN}recorderd", *_plugins(fields)]
+        for path in self.own_files():
+            with suppress(BadData, OSError):
+                names += _plugins(self.read_if_file(path))
+        ours = {name: False for name in names if name.startswith(_PLUGIN)}
+        return {**fields, "enabledPlugins": _plugins(fields) | ours}
+
+    def own_files(self) -> list[Path]:
+        """The user's settings, and those of each folder that may count as the project."""
+        folders = [Path.cwd(), *Path.cwd().parents]
+        folders += [Path(main) for folder in folders if (main := main_worktree(str(folder)))]
+        names = ("settings.json", "settings.local.json")
+        return [self.path("user"), *(folder / ".claude" / name for folder in folders for name in names)]
+
+    def read_if_file(self, path: Path) -> Fields:
+        return self.read(path) if os.path.isfile(path) else {}  # a pipe would never end
 
     def blockers(self, scope: str) -> Iterator[Blocker]:
         project = self.path("project")
@@ -69,10 +91,13 @@ class ClaudeCode(Runtime):
     def all_installed(self) -> list[InstalledHooks]:
         installed = super().all_installed()
         for scope in ("user", "project"):
-            plugins = self.read(self.path(scope)).get("enabledPlugins")
-            if isinstance(plugins, dict) and any(name.startswith("recorderd@") and on for name, on in plugins.items()):
+            if any(name.startswith(_PLUGIN) and on for name, on in _plugins(self.read(self.path(scope))).items()):
                 return [*installed, InstalledHooks("plugin", self.path(scope), hook_program(), [], [])]
         return installed
+
+
+def _plugins(fields: Fields) -> Fields:
+    return plugins if isinstance(plugins := fields.get("enabledPlugins"), dict) else {}
 
 
 def _background_if(event: str, scope: str, arguments: list[str]) -> str | None:

@@ -14,7 +14,6 @@ from recorderd.install.runtimes.base import TIMEOUT_SECONDS, Fields, handlers_of
 from recorderd.install.runtimes.claude_code import ClaudeCode
 from recorderd_format import names
 from recorderd_format.errors import BadData
-from recorderd_hook.policy import main_worktree
 
 # Those that come with each call or message. The others stay command hooks: SessionStart and Setup never come by HTTP,
 # SessionEnd's request may be cut off by the exit, and the observer knows by a hook's start that the work has begun.
@@ -37,7 +36,7 @@ class HttpHooks:
         self._path, self._environment = path, environment
         self._managed = _RUNTIME.path("managed")
         self._served = claude_managed.served_settings(_RUNTIME.path("user"))
-        self._own_files = _own_files()  # now, since the working folder may be gone by the end
+        self._own_files = _RUNTIME.own_files()  # now, since the working folder may be gone by the end
 
     @classmethod
     def of(cls, argv: list[str], environment: Mapping[str, str]) -> Self | None:
@@ -52,9 +51,9 @@ class HttpHooks:
 
     def _are_sure(self) -> bool:
         # Managed hooks are processes in any case, and ours would have to follow their settings.
-        if _RUNTIME.installed("managed") or _read(self._served):
+        if _RUNTIME.installed("managed") or _RUNTIME.read_if_file(self._served):
             return False
-        managed = list(map(_read, claude_managed.local_files(self._managed)))
+        managed = list(map(_RUNTIME.read_if_file, claude_managed.local_files(self._managed)))
         if any(_ALLOWED in fields or "policyHelper" in fields for fields in managed):
             return False
         # With the sandbox on, HTTP hooks go through its proxy, whose port and rules a project can set.
@@ -95,7 +94,7 @@ class HttpHooks:
         return self.overruled_sandbox() if is_command else ""
 
     def _unmanaged(self) -> list[Fields]:
-        return list(map(_read, (self._path, *self._own_files)))
+        return list(map(_RUNTIME.read_if_file, (self._path, *self._own_files)))
 
 
 def _version(program: str, environment: Mapping[str, str]) -> tuple[int, ...]:
@@ -109,22 +108,10 @@ def _version(program: str, environment: Mapping[str, str]) -> tuple[int, ...]:
     return tuple(map(int, found.groups())) if found else ()
 
 
-def _own_files() -> list[Path]:
-    """The user's, and those of each folder that may count as the project."""
-    folders = [Path.cwd(), *Path.cwd().parents]
-    folders += [Path(main) for folder in folders if (main := main_worktree(str(folder)))]
-    files = ("settings.json", "settings.local.json")
-    return [_RUNTIME.path("user"), *(folder / ".claude" / name for folder in folders for name in files)]
-
-
-def _read(path: Path) -> Fields:
-    return _RUNTIME.read(path) if os.path.isfile(path) else {}  # a pipe would never end
-
-
 def _turning_sandbox_on(paths: list[Path]) -> Path | None:
     for path in paths:
         with suppress(BadData, OSError):
-            if isinstance(sandbox := _read(path).get("sandbox"), dict) and sandbox.get("enabled"):
+            if isinstance(sandbox := _RUNTIME.read_if_file(path).get("sandbox"), dict) and sandbox.get("enabled"):
                 return path
     return None
 
