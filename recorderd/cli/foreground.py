@@ -21,6 +21,11 @@ def tell_of_living(processes: dict[int, str]) -> None:
 
 
 def exit_as(status: int) -> NoReturn:
+    try:
+        sys.stderr.flush()
+    except OSError:  # Python would try again as it exits, and make the status 120
+        with suppress(OSError):
+            sys.stderr.close()
     if status < 0:  # end by the same signal, so that a shell's loop stops at a Ctrl-C
         with suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)

@@ -107,7 +107,7 @@ class Commands(LazyGroup):
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
-        if sys.stderr and sys.stderr.isatty():
+        if sys.stderr.isatty():
             from recorderd.cli.progress_bar import ProgressBars
             from recorderd_format import progress
 
