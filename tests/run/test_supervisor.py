@@ -55,6 +55,12 @@ def test_the_command_keeps_its_streams_and_status_and_the_user_hears_what_fell_o
     assert labels(lines_of(record())[-2]) == {"closed_by": "run"}
 
 
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-", "<&- >&- 2>&-"])
+def test_the_status_is_the_commands_although_nothing_can_be_told(redirection, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    assert subprocess.run(f"{RECORDERD} run -- sh -c 'exit 7' {redirection}", shell=True, check=False).returncode == 7
+
+
 @pytest.mark.parametrize(("command", "status"), [("no-such-command", 127), ("/etc/passwd", 126)])
 def test_a_command_that_cannot_start_gives_a_shells_status(command, status):
     done = recorderd("run", "--", command)
@@ -170,6 +176,19 @@ def test_two_runs_at_once_share_a_key_and_keep_their_admissions_and_a_resume_goe
 
     assert [recorderd("verify", record(name), "--key", DataFolder().key_json).returncode for name in "ab"] == [3, 0]
     assert events("a")[2:] == ["PreToolUse", "SessionEnd", "Seal", "SessionStart", "SessionEnd", "Seal"]
+
+
+def test_of_two_runs_of_one_session_the_longer_keeps_to_its_own_record(processes):
+    script = f"{hook('SessionStart')}; read go; {hook('Stop')}; {hook('SessionEnd')}"
+    longer = processes.start(RECORDERD, "run", "--journal", "--no-gateway", "sh", "-c", script, stdin=subprocess.PIPE)
+    wait_for(events)
+    recorderd("run", "sh", "-c", hook("SessionStart", source="resume"))
+    shorter = events("s~2")
+    longer.communicate(b"\n", timeout=30)
+
+    assert events("s~2") == shorter == ["RecorderKey", "SessionStart", "SessionEnd", "Seal"]
+    assert events().count("JournalHead") == 2
+    assert recorderd("verify", "s").returncode == 0
 
 
 def test_a_run_passes_a_strict_check_at_once_for_every_captured_claude_code_session(processes, folder):

@@ -132,6 +132,8 @@ class SessionRecords:
         while self._exists(record_names.generation(stem, number + 1)):
             number += 1
         latest, successor = record_names.generation(stem, number), record_names.generation(stem, number + 1)
+        if own := self._own_earlier(sender, stem, number, policy, starts, ends):
+            return own
         if self._moved(latest):
             ending = self._archived(latest)
             record = begin(successor, {names.SUCCESSOR: "moved", **self._link_to(latest)})
@@ -149,6 +151,21 @@ class SessionRecords:
         if tenant.manifest and not tenant.sandbox:  # a sandbox's records are all of its own making
             tenant.manifest.add(record.name)
         return record
+
+    def _own_earlier(
+        self, sender: Sender, stem: str, latest: int, policy: str | None, starts: bool, ends: bool
+    ) -> Record | None:
+        """A run keeps to its record, although another run of the same session has begun a later one."""
+        if latest == 1 or starts or sender.tenant.sandbox or not sender.tenant.manifest:
+            return None
+        own = set(self._open.of(sender.tenant))
+        files = [record_names.file_name(record_names.generation(stem, number)) for number in range(latest, 0, -1)]
+        if (name := next(filter(own.__contains__, files), None)) and name != files[0]:
+            with suppress(UnusableRecord, FileNotFoundError):
+                if (record := self._open.named(name)).closed_by != "successor":
+                    self._check_usable(record, sender, policy, starts, ends)
+                    return record
+        return None
 
     def _check_usable(self, record: Record, sender: Sender, policy: str | None, starts: bool, ends: bool) -> None:
         if record.owner != sender.owner:
