@@ -17,6 +17,13 @@ SLOW = f"""#!/bin/bash
 case "$*" in *--background) echo >> {HOME}/background; sleep 0.$((1 + 3 * ($(wc -l < {HOME}/background) % 2)));; esac
 exec {shlex.quote(python_of(HOOK))} "$@"
 """
+STOP_DAEMON = """import os, pathlib, signal, socket, struct
+probe, home = socket.socket(socket.AF_UNIX), pathlib.Path.home()
+probe.connect(str(next(home.glob(".local/state/recorderd/recorderd-*.sock"))))
+pid, _, _ = struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+(home / "daemon.pid").write_text(str(pid))
+os.kill(pid, signal.SIGSTOP)
+"""
 
 
 def register(machine, how, *options):
@@ -74,13 +81,12 @@ def test_hooks_in_the_background_outlive_a_runtime_that_is_killed(machine):
 
 def test_many_that_wait_for_a_stalled_daemon_are_spooled_before_a_runtime_that_exits_kills_them(machine):
     machine.run("recorderd", "install", "claude-code")
-    daemon = "-f", "recorderd serv[e]"  # in the machine's own process namespace
     reads = [("Read", {"file_path": f"{PROJECT}/README.md", "limit": number}) for number in range(1, 15)]
-    machine.write("project/stop.sh", shlex.join(["pkill", "-STOP", *daemon]))
+    machine.write("project/stop.py", STOP_DAEMON)
 
-    machine.run(*claude("s", "--max-turns", "2"), scripts={"s": [[bash("sh stop.sh")], reads]}, status=1)
+    machine.run(*claude("s", "--max-turns", "2"), scripts={"s": [[bash("python3 stop.py")], reads]}, status=1)
 
-    machine.run("pkill", "-KILL", *daemon)
+    machine.run("kill", "-KILL", (machine.home / "daemon.pid").read_text())
     machine.run("recorderd-hook", "--flush")
     [record] = records(machine.data)
     assert (calls(record), events(record).count("PostToolBatch")) == ((15, 15, 0), 2)
