@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.collection.discovery import Within, find_session, storage_for
+from recorderd.audit.collection.discovery import Within, find_session, storage_for, whole_session
 from recorderd.audit.disclosure.document import fingerprint_keys
 from recorderd.audit.disclosure.journal_binding import journal_of
 from recorderd.audit.disclosure.snapshot_binding import SnapshotBinding
@@ -53,7 +53,7 @@ def diff(
         raise BadData("--left-out goes with neither --stat nor --call")
     (session,) = with_last([session], data_dir)
     storage, own = storage_for([session], data_dir), data_folder_in(data_dir)
-    records = find_session(session, data_dir, storage, demands.keys)
+    records = whole_session(find_session(session, data_dir, storage, demands.keys), storage)
     journals = Path(journal) if journal and journal != USUAL else DataFolder(own).default_journal()
     with SessionDiff(journal_of(journals, str(first_line(records[0], storage).get("session")))) as changed:
         keys = fingerprint_keys(records[0], fingerprint_key, own, storage)

@@ -1,7 +1,6 @@
 """`last`, wherever a command takes a session."""
 
 import os
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from recorderd.audit.collection.discovery import Within, require_listed, searche
 from recorderd.audit.packs.stores import is_url
 from recorderd.cli.printing import say
 from recorderd.datadir.projects import is_last, this_project
+from recorderd.datadir.record_names import first_generation
 from recorderd_format.errors import BadData
 from recorderd_format.local_time import local_time
 from recorderd_format.progress import with_progress
@@ -17,7 +17,7 @@ from recorderd_format.progress import with_progress
 
 def with_last(named: Sequence[str], within: Within) -> list[str]:
     """`last` becomes a session's id, which stands for all its records."""
-    return [re.sub(r"(?<=.)~\d+$", "", _latest(within)["session"]) if is_last(name) else name for name in named]
+    return [first_generation(_latest(within)["session"]) if is_last(name) else name for name in named]
 
 
 def record_or_last(name: str, within: Within) -> str:

@@ -25,7 +25,7 @@ from recorderd.audit.render.record_section import RecordSection
 from recorderd.audit.render.report import Report
 from recorderd.audit.render.sentences import with_remarks
 from recorderd.audit.transcript.transcript import find_journal
-from recorderd.audit.verify.boundary_files import beside
+from recorderd.audit.verify.related_files import beside
 from recorderd.audit.verify.storage import Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.cli import audit_output

@@ -21,9 +21,9 @@ from recorderd.audit.disclosure.values import ShownValue, ValuesFromDisclosures,
 from recorderd.audit.render import sentences
 from recorderd.audit.transcript.housekeeping import is_housekeeping
 from recorderd.audit.transcript.transcript import Transcript, find_journal
-from recorderd.audit.verify.boundary_files import identity
 from recorderd.audit.verify.follow import follow as follow_record
 from recorderd.audit.verify.reading import first_line
+from recorderd.audit.verify.related_files import identity
 from recorderd.audit.verify.storage import Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.cli import audit_output

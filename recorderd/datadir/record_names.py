@@ -33,6 +33,10 @@ def generation(session: str, number: int) -> str:
     return session if number == 1 else f"{session}~{number}"
 
 
+def first_generation(session: str) -> str:
+    return re.sub(r"(?<=.)~\d+$", "", session)
+
+
 def base_session(session: str) -> str:
     """A record's session without what marks a successor."""
     kept = len(BOUNDARY_PREFIX) if session.startswith(BOUNDARY_PREFIX) else 1

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from recorderd.audit import check_record
-from recorderd.audit.verify.boundary_files import identity
 from recorderd.audit.verify.reading import first_line
+from recorderd.audit.verify.related_files import identity
 from recorderd.audit.verify.summary import CappedList
 from recorderd.audit.verify.timeline import Step
 from recorderd.datadir.layout import DataFolder

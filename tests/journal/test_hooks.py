@@ -12,7 +12,7 @@ from recorderd.audit.disclosure.journal_binding import journal_values
 from recorderd.audit.packs.layout import write_pack
 from recorderd_format.fingerprint import parse_key
 from tests.journal.support import answer, chained, command, everything_in, payloads, types
-from tests.support import HOOK, PAYLOADS, run
+from tests.support import HOOK, PAYLOADS, recorderd, run
 from tests.support.daemon import Daemon, lines_of, verdict
 from tests.support.machine import Machine
 
@@ -205,6 +205,20 @@ def test_a_record_in_a_pack_vouches_for_its_journal(closed, folder, monkeypatch)
     assert against_record(closed, "--record", folder / "pack.zip/s.jsonl") == (status, said)
     monkeypatch.setenv("HIVE_RECORDER_DIR", str(folder / "pack.zip"))
     assert against_record(closed, "--record", "s") == (status, said)
+
+
+def test_a_resumed_sessions_later_record_vouches_for_the_rest_of_its_journal(closed, monkeypatch):
+    first = against_record(closed)[1]["record"]["vouched"]
+    assert recorderd("keys", "rotate", "--dir", closed.data).returncode == 0
+    stream(closed, event("SessionStart", source="resume"), event("UserPromptSubmit", prompt="two"), event("Stop"))
+    monkeypatch.setenv("HIVE_RECORDER_DIR", str(closed.data))
+    status, said = against_record(closed, "--record", "s")
+    assert status == 0 and first < said["record"]["vouched"] == said["checked"]
+    assert answer("trace", "s~2", "--dir", closed.traces)[1]["run"]["run_id"] == "s"
+
+    journal = closed.traces / "s.jsonl"
+    journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:-1]))
+    assert not against_record(closed, "--record", "s")[1]["ok"]
 
 
 def test_a_head_goes_into_the_record_after_each_stop_and_end_and_leaves_it_closed(closed):

@@ -11,12 +11,12 @@ from recorderd.audit.collection.survey import Survey, owner_of
 from recorderd.audit.packs.layout import archived_by
 from recorderd.audit.packs.storage import PackStorage
 from recorderd.audit.packs.stores import is_url, location
-from recorderd.audit.verify.boundary_files import beside, boundary_files, identity
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import first_line, read_lines
+from recorderd.audit.verify.related_files import beside, generations, identity
 from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.datadir.layout import DataFolder
-from recorderd.datadir.record_names import boundary_id, name_hint, record_session
+from recorderd.datadir.record_names import boundary_id, first_generation, name_hint, record_session
 from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_format.successions import RecorderIdentity
@@ -117,6 +117,13 @@ def find_session(
     return [*firsts, *later] if len(firsts) == 1 else _of_one_recorder(session, firsts, later, storage, pins)
 
 
+def whole_session(records: Sequence[str], storage: Storage) -> list[str]:
+    """These records of one session, and then its others that lie beside them. One journal spans them all."""
+    own = _session(records[0], storage)
+    found = (file for _, file in generations(records[0], own, first_generation(own), storage))
+    return list(dict.fromkeys([*records, *found]))
+
+
 def require_listed(folder: str, storage: PackStorage) -> None:
     """Before it is said that a session is not there."""
     for closed in storage.unlisted_in(folder):
@@ -169,7 +176,7 @@ def with_linked(records: Sequence[str], storage: Storage = FOLDERS) -> list[list
 def _linked(record: str, storage: Storage) -> Iterator[str]:
     own, labels = identity(first_line(record, storage) if storage.size(record) else {})
     if boundary := boundary_id(own, labels):
-        for _, file in boundary_files(record, own, boundary, storage):
+        for _, file in generations(record, own, boundary, storage):
             sessions = (
                 beside(record, session, storage) for session in _sessions_named(file, storage) if session != own
             )

@@ -8,9 +8,9 @@ from threading import Thread
 
 from recorderd.audit.collection.placement import EnclosingCall, OpenCall, Placed, happened
 from recorderd.audit.verify import observed
-from recorderd.audit.verify.boundary_files import beside
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.follow import follow
+from recorderd.audit.verify.related_files import beside
 from recorderd.audit.verify.storage import FOLDERS
 from recorderd.audit.verify.timeline import Step
 from recorderd_format import names

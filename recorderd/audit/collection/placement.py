@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 from msgspec.structs import astuple
 
 from recorderd.audit.verify import observed
-from recorderd.audit.verify.boundary_files import beside, boundary_files, identity
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.reading import first_line
+from recorderd.audit.verify.related_files import beside, generations, identity
 from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.verifier import verify_record
@@ -96,7 +96,7 @@ class Placement:
                 sessions.setdefault(session, beside(record, session, storage))
 
         for files, add in (
-            (dict(boundary_files(record, own, boundary, storage)), add_line),
+            (dict(generations(record, own, boundary, storage)), add_line),
             (sessions, self._add_step),
         ):
             for session, file in files.items():

@@ -188,6 +188,10 @@ def journal_of(journal_dir: StrPath, session_id: str) -> Path:
     return path
 
 
+class NoHead(BadData):
+    """The record is sound, and has no head of this journal."""
+
+
 class JournalBinding(NamedTuple):
     """`chain` is broken too where the record disagrees. The first `vouched` lines are as the record saw them."""
 
@@ -204,6 +208,23 @@ class JournalBinding(NamedTuple):
             self.pruned
         )
         return f"the record vouches for the first {counted(self.vouched, 'line')}{later}{earlier}"
+
+
+def check_session_binding(
+    journal: Path, records: Sequence[str], keys: Sequence[RecorderIdentity], key_file: Path | None, storage: Storage
+) -> JournalBinding:
+    """`check_binding` for all records of a session, of which any one can show that the journal was changed."""
+    found, refusals = [], []
+    for record in records:
+        try:
+            found.append(check_binding(journal, record, keys, key_file, storage))
+        except NoHead as refusal:
+            refusals.append(refusal)
+    if not found:
+        raise refusals[-1]
+    broken = [binding for binding in found if not binding.chain.ok]
+    telling = max(broken or found, key=lambda binding: binding.vouched)
+    return telling._replace(heads=sum(one.heads for one in found), pruned=sum(one.pruned for one in found))
 
 
 def check_binding(
@@ -230,12 +251,12 @@ def check_binding(
                 heads.setdefault(expected, {"seq": line["seq"], "t": line["t"]})
     if not heads:
         if is_boundary:
-            raise BadData(f"{record} has no JournalHead for the journal of {run_id}")
+            raise NoHead(f"{record} has no JournalHead for the journal of {run_id}")
         if {names.SANDBOX_ID, names.BOUNDARY} <= verdict.summary.labels.keys():  # its gateway's heads are there
             boundary = LinkedVerifier(Demands(keys=keys), storage).verify(str(record)).boundary
             if boundary and boundary.gateway:
                 return check_binding(journal, boundary.files[-1], keys, key_file, storage)
-        raise BadData(f"{record} has no JournalHead, so it vouches for no journal; the first is made at a Stop")
+        raise NoHead(f"{record} has no JournalHead, so it vouches for no journal; the first is made at a Stop")
     owners_keys = fingerprint_keys(str(record), key_file, None, storage)
 
     reader, count, vouched = JournalReader(journal), len(heads), 0
@@ -247,7 +268,7 @@ def check_binding(
                     vouched = reader.lines
     chain, pruned = reader.chain, of_pruned_journals(heads, journal, owners_keys)
     if len(pruned) == count and chain.ok:
-        raise BadData(
+        raise NoHead(
             f"every JournalHead of {record} is of a journal that was pruned, so it does not vouch for this later one; "
             "the next is made at a Stop, in the session's latest record"
         )

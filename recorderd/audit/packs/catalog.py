@@ -6,8 +6,8 @@ from array import array
 from collections import defaultdict
 
 from recorderd.audit.packs.layout import archived_by
-from recorderd.audit.verify.boundary_files import identity
 from recorderd.audit.verify.reading import BLOCK_BYTES, first_line
+from recorderd.audit.verify.related_files import identity
 from recorderd.audit.verify.storage import Storage
 from recorderd.datadir.layout import companion
 from recorderd.datadir.record_names import boundary_id, file_name

@@ -9,12 +9,12 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from recorderd.audit.verify import boundary_gate
-from recorderd.audit.verify.boundary_files import beside, boundary_files, identity
 from recorderd.audit.verify.cross_check import CrossCheck
 from recorderd.audit.verify.demands import Demands
 from recorderd.audit.verify.failure import Failure, Gate
 from recorderd.audit.verify.observed import Observed
 from recorderd.audit.verify.reading import BLOCK_BYTES, first_line, read_lines
+from recorderd.audit.verify.related_files import beside, generations, identity
 from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.audit.verify.timeline import Step
 from recorderd.audit.verify.usage import Usage
@@ -116,7 +116,7 @@ class LinkedVerifier:
         checked: dict[str, Verdict] | None = None,
     ) -> _Boundary:
         """If the session at `path` has to be read too, its verdict is left in `checked`."""
-        files = dict(boundary_files(path, own, named, self._storage))
+        files = dict(generations(path, own, named, self._storage))
         state = tuple((file, self._storage.size(file)) for file in files.values())
         if state in self._long and not (on_step or on_observed):
             return self._long[state]

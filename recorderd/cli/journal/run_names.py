@@ -8,6 +8,7 @@ from pathlib import Path
 
 from recorderd.cli.printing import say
 from recorderd.datadir.projects import is_last, this_project
+from recorderd.datadir.record_names import first_generation
 from recorderd_format.errors import BadData
 from recorderd_format.text import some
 from recorderd_journal.folder import SUFFIX, is_run_id
@@ -16,6 +17,8 @@ from recorderd_journal.layout import find_run, with_forks
 
 def whole_id(run: str, trace_dirs: Sequence[Path], *, prefix: bool = True) -> str:
     """`run` as it is unless it stands for another, so that the caller can say why there is no such run."""
+    if is_run_id(first_generation(run)):  # a session's records share one journal
+        run = first_generation(run)
     if not is_run_id(run) or find_run(run, *trace_dirs):
         return run
     from recorderd_journal.index.index_log import pruned_at

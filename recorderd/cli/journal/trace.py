@@ -80,12 +80,12 @@ def _verdict(path: Path, chain: Chain, as_json: bool, **more: Any) -> None:
 def _verify_against(path: Path, record: str, keys: tuple[str, ...], key_file: Path | None, as_json: bool) -> None:
     from recorderd.audit import recorder_key
     from recorderd.audit.collection.discovery import find_session, storage_for
-    from recorderd.audit.disclosure.journal_binding import check_binding
+    from recorderd.audit.disclosure.journal_binding import check_session_binding
     from recorderd.cli.last_session import with_last
 
     (record,) = with_last([record], None)
     storage, pins = storage_for([record]), [recorder_key(key) for key in keys]
-    binding = check_binding(path, find_session(record, None, storage, pins)[0], pins, key_file, storage)
+    binding = check_session_binding(path, find_session(record, None, storage, pins), pins, key_file, storage)
     counts: dict[str, Any] = {"heads": binding.heads, "vouched": binding.vouched, "unmatched": binding.unmatched}
     if binding.pruned:
         counts["pruned"] = binding.pruned

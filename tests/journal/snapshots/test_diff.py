@@ -150,6 +150,19 @@ def test_one_call_is_named_by_its_line_or_its_id(project):
     assert (refused.exit_code, "neither the line of a call" in refused.stderr) == (2, True)
 
 
+def test_each_record_of_a_resumed_session_stands_for_its_whole_patch(project):
+    session = project.session().prompt()
+    session.call("echo 1 > a")
+    session.send("SessionEnd")
+    run(RECORDERD, "keys", "rotate", "--dir", project.daemon.data, check=True)
+    session.send("SessionStart", source="resume").prompt().call("echo 2 > b")
+    later, whole = project.daemon.record(f"{session.id}~2"), diff(session).stdout
+    assert "+1" in whole and "+2" in whole
+    for name in (f"{session.id}~2", f"{session.id[:8]}~2", session.record, later):
+        done = project.command("diff", name)
+        assert (done.exit_code, done.stdout) == (0, whole), done.stderr
+
+
 def test_a_file_that_leaves_the_snapshots_is_not_shown_as_deleted(project):
     project.sh("mkdir out; echo 1 > out/a; echo 2 > grows; echo hush > .env")
     session = project.session().prompt()

@@ -1,4 +1,4 @@
-"""Where a boundary record, its successors and its sessions lie: in a folder or an archive, by session name."""
+"""Where a record's successors and linked records lie: in a folder or an archive, by session name."""
 
 from collections.abc import Iterator, Mapping
 from itertools import count
@@ -19,10 +19,10 @@ def beside(record: str, session: str, storage: Storage) -> str:
     return storage.beside(record, file_name(session))
 
 
-def boundary_files(record: str, own_session: str, boundary: str, storage: Storage) -> Iterator[tuple[str, str]]:
-    """The session and file of the boundary record and of each successor, as far as they lie beside `record`."""
+def generations(record: str, own_session: str, first: str, storage: Storage) -> Iterator[tuple[str, str]]:
+    """The session and file of the record of `first` and of each successor, as far as they lie beside `record`."""
     for number in count(1):
-        session = generation(boundary, number)
+        session = generation(first, number)
         file = record if session == own_session else beside(record, session, storage)
         if storage.size(file) is None:
             return
