@@ -5,6 +5,7 @@ import gc
 import os
 import re
 import shutil
+import socket
 import struct
 import subprocess
 import sys
@@ -63,10 +64,9 @@ class Strace:
 
     def play(self, work, *tampering):
         """Does `work` in a fork, and returns its exit status."""
-        waiting, go = os.pipe()
-        with Fork(lambda: os.read(waiting, 1) and work()) as child, self.attached(child.pid, *tampering):
-            os.write(go, b"!")
-            os.close(go), os.close(waiting)
+        waiting, go = socket.socketpair()  # strace may or may not see the wait, so it must be no call that it counts
+        with waiting, go, Fork(lambda: waiting.recv(1) and work()) as child, self.attached(child.pid, *tampering):
+            go.send(b"!")
             return child.wait()
 
     @property

@@ -193,4 +193,4 @@ async def test_two_witnesses_can_share_an_event_loop(folder, key):
         statements = [await client.witness(head_of(key), head_of(key).sign(key)) for client in clients]
         assert statements[0].witness_key == await clients[0].key() != statements[1].witness_key
         with pytest.raises(BadData, match="needs this witness's token"):
-            await clients[0].sessions(key.public_key)
+            await anext(clients[0].sessions(key.public_key))
