@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from recorderd_hook.event import Event
+    from recorderd_hook.runtimes.transcript import RuntimeTranscript
     from recorderd_hook.settings import HookSettings
 
 _TIMEOUT = 0.8 * limits.HOOK_DEADLINE_SECONDS  # the rest is for starting, and for spooling
@@ -65,6 +66,8 @@ class Reporter:
         message = self._record(event, partial, started, via, names.NOTHING_USED if starts else "", more)
         if usage := self._usage(event) if counts else "":
             message["usage"] = usage
+        elif event.get("hook_event_name") == names.USER_PROMPT and self._has_transcript(event):
+            self._transcript(event).note_prompt()
         vouchers = self._journal(event, message) if self.settings.journal else []
         now = time.monotonic()
         for voucher in vouchers:
@@ -89,22 +92,24 @@ class Reporter:
 
     def _counts_tokens(self, event: Event) -> bool:
         """Only where a session starts or a turn ends, so it costs a tool call nothing."""
-        name, path = event.get("hook_event_name"), event.get("transcript_path")
-        if name not in (names.STOP, names.SESSION_END, names.SESSION_START) or event.get("source") == "compact":
-            return False
+        is_due = event.get("hook_event_name") in (names.STOP, names.SESSION_END, names.SESSION_START)
+        return is_due and event.get("source") != "compact" and self._has_transcript(event)
+
+    def _has_transcript(self, event: Event) -> bool:
+        path = event.get("transcript_path")
         return self.settings.runtime == "claude-code" and isinstance(path, str) and bool(path)
+
+    def _transcript(self, event: Event) -> RuntimeTranscript:
+        from recorderd_hook.runtimes.transcript import RuntimeTranscript
+
+        return RuntimeTranscript(event, self.settings.hook_dir)
 
     def _with_known_reason(self, event: Event) -> Event:
         """`claude -p` ends after an API error with no `StopFailure`, so only its transcript tells of it."""
-        from recorderd_hook.runtimes.transcript import RuntimeTranscript
-
-        failed = RuntimeTranscript(event, self.settings.hook_dir).ends_in_api_error()
-        return {**event, "reason": names.API_ERROR} if failed else event
+        return {**event, "reason": names.API_ERROR} if self._transcript(event).ends_in_api_error() else event
 
     def _usage(self, event: Event) -> str:
-        from recorderd_hook.runtimes.transcript import RuntimeTranscript
-
-        transcript = RuntimeTranscript(event, self.settings.hook_dir)
+        transcript = self._transcript(event)
         usage = transcript.usage()
         transcript.save()
         return usage

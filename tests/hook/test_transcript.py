@@ -100,6 +100,48 @@ def test_each_model_call_counts_once_across_blocks_turns_subagents_resumes_and_f
     assert "big: at least 1 model call, 10 tokens in" in recorderd("verify", fork.daemon.record("fork")).stdout
 
 
+def turn(prompt, key, after=None):
+    """A user's row, an attachment, and the model's answer."""
+    return (
+        {"type": "user", "uuid": f"{key}-u", "parentUuid": after, "promptId": prompt},
+        {"type": "attachment", "uuid": f"{key}-t", "parentUuid": f"{key}-u"},
+        answer(key) | {"uuid": key, "parentUuid": f"{key}-t"},
+    )
+
+
+def test_the_calls_and_errors_of_another_process_in_the_same_transcript_are_left_out(session):
+    one = session()
+    subagent = one.path.with_suffix("") / "subagents/agent-a.jsonl"
+    one.hook("SessionStart", source="startup")
+    one.hook("UserPromptSubmit", prompt_id="interrupted")
+    one.write(*turn("interrupted", "m1"), answer("late") | {"uuid": "late", "parentUuid": "before-the-start"})
+    one.hook("UserPromptSubmit", prompt_id="mine")
+    one.write(*turn("mine", "m2", "m1"), *turn("theirs", "x1", "m2"))
+    one.write(*turn("mine", "m3"), path=subagent)
+    one.write(*turn("theirs", "x2"), path=subagent.with_stem("agent-b"))
+    one.hook("Stop", prompt_id="mine")
+    assert one.used() == ({"big": (3, 15)}, True)
+
+    one.write(*turn("a-local-command", "m4", "m3"), path=subagent)
+    *asked, error = turn("theirs", "x3", "x1")
+    one.write(*asked, error | answer("x3", model="<synthetic>") | {"isApiErrorMessage": True}, totals(big=40))
+    one.hook("SessionEnd", prompt_id="mine", reason="other")
+    assert one.used() == ({"big": (4, 20)}, True)
+    assert verdict(one.daemon.record("s")).summary.usage.at_least
+    assert "api_error" not in one.daemon.record("s").read_text()
+
+
+def test_calls_of_a_prompt_that_no_hook_named_count_once_the_runtimes_totals_include_them(session):
+    (one := session()).hook("SessionStart", source="startup")
+    one.write(*turn("unnamed", "m1"), *turn("named", "m2", "m1"))
+    one.hook("Stop", prompt_id="named")
+    assert one.used() == ({"big": (1, 5)}, True)
+    one.write(totals(big=30))
+    one.hook("SessionEnd")
+    assert one.used() == ({"big": (2, 30)}, True)
+    assert not verdict(one.daemon.record("s")).summary.usage.at_least
+
+
 @pytest.mark.parametrize("journal", [False, True])
 def test_an_end_is_recorded_before_the_transcript_is_read_and_the_record_ends_as_usual(session, monkeypatch, journal):
     one = session()

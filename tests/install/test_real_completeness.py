@@ -1,6 +1,7 @@
 """What the real runtimes' hooks report, held against what their model issued; and their transcripts' tokens."""
 
 import json
+import shlex
 from collections import Counter
 from pathlib import Path
 
@@ -121,3 +122,25 @@ def test_installed_hooks_count_each_model_call_of_the_transcripts_once(machine):
     assert fork == (1, 10, written)  # which Claude Code may do before its answer's last count
     assert (used[session].at_least, used[forked].at_least) == (False, True)
     assert {(usage.source, usage.uncounted) for usage in used.values()} == {("transcript", 0)}
+
+
+def test_two_runs_that_resume_one_session_at_once_each_count_their_own_model_calls(machine):
+    agent = "Agent", {"description": "Helper", "prompt": "[script:sub] help", "run_in_background": False}
+    scripts = {
+        "first": ["Done."],
+        "sub": [[bash("echo c")], "Done."],
+        "long": [[bash("touch a; until [ -e b ]; do sleep .1; done")], [agent], "Done."],
+        "short": [[bash("touch b; until [ -e over ]; do sleep .1; done")], "Done."],
+    }
+    machine.run("recorderd", "run", "--", *claude("first"), scripts=scripts)
+    [session] = records(machine.data)
+    long, short = (
+        shlex.join(["recorderd", "run", "--", *claude(name, "--resume", session.stem)]) for name in ("long", "short")
+    )
+
+    both = f"({long}; touch over) & until [ -e a ]; do sleep .1; done; {short}; wait"
+    machine.run("sh", "-c", both, scripts=scripts)
+
+    used = [check_record(path, parallel=False).summary.usage for path in records(machine.data)]
+    assert [[each["calls"] for each in usage.groups()] for usage in used] == [[1 + 5], [2]]
+    assert all(usage.at_least for usage in used)
