@@ -93,6 +93,8 @@ class SocketClient:
                 return
             except OSError as error:
                 self.close()
+                if error.errno:  # Python names no file for a socket
+                    error.filename = path
                 failures.append(error)
         raise failures[0]
 

@@ -72,7 +72,7 @@ SUCCESSOR_REASONS = {
     "damaged": "the earlier record has a damaged line",
     "witness": "a witness knows another head of the earlier record",
     "moved": "the earlier record was moved out of the data folder",
-    "boundary": "the earlier record belongs to another boundary record",
+    "boundary": "the session went on in another run or sandbox",
     "busy": "another daemon had the earlier record open",
 }
 

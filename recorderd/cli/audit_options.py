@@ -13,7 +13,7 @@ import click
 from click.core import ParameterSource
 
 from recorderd.audit import Demands, Outage
-from recorderd.audit.collection.discovery import Within, find_records, find_session, storage_for
+from recorderd.audit.collection.discovery import Within, find_records, find_session, storage_for, whole_session
 from recorderd.audit.collection.totals import Totals
 from recorderd.audit.packs.stores import is_url
 from recorderd.audit.verify import pins
@@ -196,13 +196,15 @@ def record_and_journal(command: Command) -> Command:
     def with_both(record: str | None, journal: str | None, data_dir: Within, **options: Any) -> None:
         if record is None:
             raise click.UsageError("Missing argument 'RECORD'.")
-        record = record_or_last(record, data_dir)
+        named, record = record, record_or_last(record, data_dir)
         within, storage = data_dir, storage_for([record], data_dir)
         data_dir = data_folder_in(within)
         found = journal_folder(journal, data_dir)
         first, *later = find_session(record, within, storage, _pinned_keys())
         if later:
             click.echo(f"This is the session's first record. It goes on in {', '.join(later)}.", err=True)
+        elif record != named and (earlier := whole_session([first], storage, data_dir).records[1:]):
+            click.echo(f"This is one record of the session. Its others are {', '.join(earlier)}.", err=True)
         command(record=first, storage=storage, journal=found, data_dir=data_dir, **options)
 
     return with_both

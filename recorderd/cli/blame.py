@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from recorderd.audit import Demands
-from recorderd.audit.collection.discovery import Within, find_session, storage_for
+from recorderd.audit.collection.discovery import Within, find_session, storage_for, whole_session
 from recorderd.audit.disclosure.document import fingerprint_keys
 from recorderd.audit.disclosure.journal_binding import session_of
 from recorderd.audit.disclosure.snapshot_binding import SnapshotBinding, Voucher
@@ -63,10 +63,12 @@ def blame(
         session, voucher, line = session_of(origin.run_id), None, None
         try:
             storage = storage_for([session], data_dir)
-            records = find_session(session, data_dir, storage, demands.keys)
-            keys = fingerprint_keys(records[0], fingerprint_key, own, storage)
-            binding = SnapshotBinding(records, demands, storage, keys)
+            whole = whole_session(find_session(session, data_dir, storage, demands.keys), storage, own)
+            keys = fingerprint_keys(whole.records[0], fingerprint_key, own, storage)
+            binding = SnapshotBinding(whole.records, demands, storage, keys)
             voucher, line = binding.voucher(*origin.statement(wanted)), binding.calls.get(origin.call)
+            if whole.absent and not voucher:
+                warn(whole.advice())
         except BadData as error:
             warn(str(error))
         return {
@@ -105,7 +107,7 @@ def _print(commit: str, origins: list[dict[str, Any]], journals: Path) -> None:
         say(f"No session in {journals} made {commit} or its files.")
     for origin in origins:
         say(f"{commit} {_HEADLINES[origin['link']]} the session {origin['session']}")
-        where = f" ({origin['tool']}), line {origin['line']} of its record" if origin["line"] else ""
+        where = f" ({origin['tool']}), line {origin['line']} of {origin['record']}" if origin["line"] else ""
         say(
             f"  {local_time(parse_time(origin['t']))}  "
             + (f"call {origin['call']}{where}" if origin["call"] else "between two calls")

@@ -13,8 +13,8 @@ from recorderd.audit.disclosure.journal_binding import journal_of
 from recorderd.audit.disclosure.snapshot_binding import SnapshotBinding
 from recorderd.audit.verify.reading import first_line
 from recorderd.cli.audit_options import data_folder_in, demand_options, within_option
-from recorderd.cli.last_session import with_last
-from recorderd.cli.options import USUAL, fingerprint_key_option, journal_option
+from recorderd.cli.last_session import record_or_last
+from recorderd.cli.options import USUAL, PathType, fingerprint_key_option, journal_option
 from recorderd.cli.printing import print_table, say, warn
 from recorderd.datadir.layout import DataFolder
 from recorderd_format.errors import BadData
@@ -28,6 +28,9 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @click.argument("session", required=False, metavar="SESSION")
 @click.option("--stat", is_flag=True, help="Only the files, and how many of their lines changed.")
 @click.option("--call", metavar="LINE", help="Only one call: its line as `show` lists it, or its id.")
+@click.option(
+    "--project", type=PathType(), metavar="DIR", help="Of a session that worked in several. Default: the last."
+)
 @click.option("--left-out", is_flag=True, help="List what the last snapshot left out, and why.")
 @journal_option("session", "The journals are in")
 @fingerprint_key_option
@@ -37,6 +40,7 @@ def diff(
     session: str | None,
     stat: bool,
     call: str | None,
+    project: Path | None,
     left_out: bool,
     journal: str | None,
     fingerprint_key: Path | None,
@@ -51,17 +55,19 @@ def diff(
         raise click.UsageError("Missing argument 'SESSION'.")
     if left_out and (stat or call):
         raise BadData("--left-out goes with neither --stat nor --call")
-    (session,) = with_last([session], data_dir)
+    session = record_or_last(session, data_dir)  # the one whose lines `show last` numbers
     storage, own = storage_for([session], data_dir), data_folder_in(data_dir)
-    records = whole_session(find_session(session, data_dir, storage, demands.keys), storage)
+    records = (whole := whole_session(find_session(session, data_dir, storage, demands.keys), storage, own)).records
     journals = Path(journal) if journal and journal != USUAL else DataFolder(own).default_journal()
-    with SessionDiff(journal_of(journals, str(first_line(records[0], storage).get("session")))) as changed:
-        keys = fingerprint_keys(records[0], fingerprint_key, own, storage)
-        binding = SnapshotBinding(records, demands, storage, keys)
+    path = journal_of(journals, str(first_line(records[0], storage).get("session")))
+    binding = SnapshotBinding(records, demands, storage, fingerprint_keys(records[0], fingerprint_key, own, storage))
+    call = None if call is None else binding.call_id(call.strip())
+    with SessionDiff(path, project, call) as changed:
         if left_out:
             print_table(["why", "path"], [[why, path] for path, why in changed.left_out().items()])
         else:
-            patch = changed.patch(None if call is None else binding.call_id(call.strip()))
+            patch = changed.patch(call)
+            changed.warn_of_unseen(binding.without_snapshot(changed.calls, call))
             if stat:
                 _print_lines(patch.stat(shutil.get_terminal_size().columns))
             elif sys.stdout.isatty():
@@ -75,9 +81,10 @@ def diff(
         if verdict.first_failure
     ]
     if not faults and (unvouched := binding.unvouched(changed.snapshots)):
+        cause = ": that was changed, events wait in a spool, or the fingerprint key is another."
         faults.append(
             f"The record does not vouch for {counted(len(unvouched), 'snapshot')}, the first at seq {unvouched[0].seq} "
-            "of the journal: that was changed, events wait in a spool, or the fingerprint key is another."
+            f"of the journal{f'. {whole.advice()}' if whole.absent else cause}"
         )
     for fault in faults:
         say(f"FAILED: {fault}", "red", err=True)

@@ -38,6 +38,13 @@ def outcome_lines(records: list[dict[str, Any]], missing: list[str]) -> Iterator
         yield f"missing: {line}"
 
 
+def lacks_hooks(records: list[dict[str, Any]]) -> bool:
+    """A runtime's calls ran, and not one was reported."""
+    sound = [record for record in records if not record["first_failure"]]
+    reported = any(record["summary"]["tool_calls_asked"] for record in sound if not record.get("boundary"))
+    return not reported and any(record["gateway"]["unreported"] for record in sound if record.get("gateway"))
+
+
 def _gateway_lines(gateway: dict[str, Any]) -> Iterator[str]:
     from recorderd.audit.render import gateway_sentences
 

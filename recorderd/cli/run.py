@@ -7,7 +7,7 @@ import click
 
 from recorderd.cli.foreground import exit_as, notify, tell_of_living
 from recorderd.cli.options import setting
-from recorderd.cli.outcomes import outcome_lines
+from recorderd.cli.outcomes import lacks_hooks, outcome_lines
 from recorderd.cli.recording import is_given, with_config
 from recorderd.daemon.config import Config
 
@@ -38,7 +38,7 @@ def run(config: Config, journal: bool | None, gateway: bool | None, command: tup
 
 def record(config: Config, journal: bool | None, gateway: bool | None, command: Sequence[str]) -> int:
     """Returns the command's status, which is negative for a signal."""
-    from recorderd.install.runtimes import installed_option
+    from recorderd.install.runtimes import installed_option, started_by
     from recorderd.run import supervisor
 
     if journal is False:
@@ -56,6 +56,8 @@ def record(config: Config, journal: bool | None, gateway: bool | None, command: 
         return error.status
     for line in outcome_lines(result.records, result.missing):
         notify(line)
+    if lacks_hooks(result.records) and not started_by(list(command)):
+        notify("only claude, codex and gemini themselves get hooks from `run`: for a wrapper, use `recorderd install`")
     tell_of_living(result.living_on)
     if not result.records and not result.missing:
         notify("nothing was recorded, since the command sent no event")

@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from recorderd.audit import Demands, check_record
+from recorderd.audit.collection.discovery import whole_session
 from recorderd.audit.collection.live_placement import LivePlacement
 from recorderd.audit.collection.placement import Placed, Placement, boundary_of
 from recorderd.audit.disclosure.document import Disclosure, fingerprint_keys
@@ -160,7 +161,17 @@ def show(
         audit_output.print_failures(verdict.failures)
         for fault in faults:
             say(f"FAILED: {fault}", "red")
+        if outside and not screen.of_boundary:
+            _print_others(record, demands, storage, data_dir)
     sys.exit(1 if faults or not verdict.ok else 0)
+
+
+def _print_others(record: str, demands: Demands, storage: Storage, data_dir: Path | None) -> None:
+    """Or a clean record would pass for a clean session."""
+    for other in whole_session([record], storage, data_dir).records[1:]:
+        if (verdict := check_record(other, demands, storage=storage)).exit_code:
+            say("\nAnother record of this session has findings, which `recorderd show FILE --outside` lists:")
+            audit_output.print_headline(verdict)
 
 
 def _observed(

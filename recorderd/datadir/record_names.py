@@ -37,6 +37,10 @@ def first_generation(session: str) -> str:
     return re.sub(r"(?<=.)~\d+$", "", session)
 
 
+def generation_number(session: str) -> int:
+    return int(session.removeprefix(first_generation(session))[1:10] or 1)
+
+
 def base_session(session: str) -> str:
     """A record's session without what marks a successor."""
     kept = len(BOUNDARY_PREFIX) if session.startswith(BOUNDARY_PREFIX) else 1

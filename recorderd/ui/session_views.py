@@ -107,6 +107,7 @@ def _changes(session: ShownSession) -> dict[str, Any]:
     with SessionDiff(journal.path) as changed:
         files = changes_in(changed)
         binding = SnapshotBinding(view.generations_of(session.file), demands, view.storage, journal.keys)
+        changed.warn_of_unseen(binding.without_snapshot(changed.calls))
         is_vouched = not session.failed and not binding.unvouched(changed.snapshots)
     proof = Proof.VOUCHED if is_vouched else Proof.RECORD_FAILS if session.failed else Proof.UNVOUCHED
     blocks = [

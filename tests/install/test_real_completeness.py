@@ -144,3 +144,22 @@ def test_two_runs_that_resume_one_session_at_once_each_count_their_own_model_cal
     used = [check_record(path, parallel=False).summary.usage for path in records(machine.data)]
     assert [[each["calls"] for each in usage.groups()] for usage in used] == [[1 + 5], [2]]
     assert all(usage.at_least for usage in used)
+
+
+def test_run_says_why_a_wrapped_runtime_reported_nothing(machine):
+    run, scripts = ("recorderd", "run", "--gateway", "--"), {"one": [[bash("echo hi")], "Done."]}
+    assert "for a wrapper" in machine.run(*run, "timeout", "60", *claude("one"), scripts=scripts).stderr
+    machine.run("recorderd", "install", "claude-code")
+    assert "for a wrapper" not in machine.run(*run, "timeout", "60", *claude("one"), scripts=scripts).stderr
+
+
+def test_show_outside_names_an_earlier_record_of_the_session_that_has_findings(machine):
+    machine.run("recorderd", "admission", "init", "--boundary")
+    machine.write("private.txt", "hush")
+    scripts = {"reads": [[bash("cat ~/private.txt")], "Done."], "clean": ["Done."]}
+    machine.run("recorderd", "run", "--", *claude("reads"), scripts=scripts)
+    [first] = records(machine.data)
+    machine.run("recorderd", "run", "--", *claude("clean", "--continue"), scripts=scripts)
+    last, whole = (machine.run("recorderd", "show", name, "--outside").stdout for name in ("last", first.stem))
+    assert f"{first.name}: INTACT, with" in last.partition("Another record of this session has findings")[2]
+    assert "private.txt" in whole and "Another record" not in whole

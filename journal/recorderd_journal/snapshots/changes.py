@@ -27,6 +27,12 @@ class TreeChange:
     delta: Delta = field(default_factory=dict)
     is_foreign: bool = False  # made during a turn, while nothing of the agent's could have made it
 
+    @property
+    def follows_cut_off(self) -> bool:
+        """Nothing tells when the turn before it ended."""
+        is_open = self.before.event not in (names.SESSION_START, *TURN_ENDS)
+        return is_open and self.after.event in TURN_STARTS and not self.is_agents
+
 
 def other_sessions(snapshots: Sequence[Snapshot], run_id: str) -> list[str]:
     """Those that were at work in the same project while this one was in a turn."""

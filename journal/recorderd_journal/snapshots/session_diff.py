@@ -15,18 +15,22 @@ from recorderd_journal.snapshots.patch import Patch
 
 
 class SessionDiff:
-    """`warnings` grows with each question."""
+    """Of one project: the one named, or that of `call`, or else the last. `warnings` grows with each question."""
 
-    def __init__(self, journal: Path) -> None:
+    def __init__(self, journal: Path, project: Path | None = None, call: str | None = None) -> None:
         every = read_snapshots(journal)
         if not (kept := [one for one in every if one.tree]):
             why = every[-1].gap if every else "only a runtime's hooks take them, unless rules.json turns them off"
             raise BadData(f"{journal} has no snapshot of the project's files: {why}")
-        self.run_id, self._last = journal.stem, kept[-1]
-        self.snapshots = [one for one in every if one.store == self._last.store]
+        self.calls = {one.call for one in every}
+        if not (there := [one for one in kept if not project or one.root == os.path.realpath(project)]):
+            raise BadData(f"the session worked in {', '.join({one.root: None for one in kept})}, and not in {project}")
+        store = next((one for one in there if one.call == call), there[-1]).store
+        self.run_id, self._last = journal.stem, next(one for one in reversed(kept) if one.store == store)
+        self.snapshots = [one for one in every if one.store == store]
         self.warnings = [
-            f"The session also worked in {root}. This shows {self._last.root} alone."
-            for root in {one.root: None for one in kept if one.store != self._last.store}
+            f"The session also worked in {root}. This shows {self._last.root} alone; `diff --project` chooses."
+            for root in {one.root: None for one in kept if one.store != store and call is None}
         ]
         self.objects = Objects(self._last)
 
@@ -35,6 +39,13 @@ class SessionDiff:
 
     def __exit__(self, *_: object) -> None:
         self.objects.close()
+
+    def warn_of_unseen(self, calls: int) -> None:
+        """The record has these calls that could write, and the journal has no snapshot for them."""
+        if calls:
+            self.warnings.append(
+                f"The journal was off or failed for {counted(calls, 'call')}, so changes may be missing."
+            )
 
     def left_out(self) -> dict[str, str]:
         return self.objects.left_out(self._last)
@@ -60,6 +71,12 @@ class SessionDiff:
             self.warnings.append(
                 "Changed during a turn, but by no call or process of the agent's, so those changes are not shown: "
                 f"{some(foreign, len(foreign))}."
+            )
+        cut_off = (change for change in changes if change.follows_cut_off and call in (None, change.before.call))
+        if unsure := sorted({os.fsdecode(path) for change in cut_off for path in change.delta}):
+            self.warnings.append(
+                "Changed in or after a turn that was cut off, perhaps by someone else, so those changes are not shown: "
+                f"{some(unsure, len(unsure))}."
             )
         patch = Patch(changes if call is None else self._of_call(changes, call), self.objects)
         if left_out := [f"{path} ({why})" for path, why in patch.left_out.items()]:

@@ -5,7 +5,9 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from recorderd.audit.collection.survey import Survey, owner_of
 from recorderd.audit.packs.layout import archived_by
@@ -16,13 +18,22 @@ from recorderd.audit.verify.reading import first_line, read_lines
 from recorderd.audit.verify.related_files import beside, generations, identity
 from recorderd.audit.verify.storage import FOLDERS, Storage
 from recorderd.datadir.layout import DataFolder
-from recorderd.datadir.record_names import boundary_id, first_generation, name_hint, record_session
+from recorderd.datadir.record_names import (
+    boundary_id,
+    file_name,
+    first_generation,
+    generation,
+    generation_number,
+    name_hint,
+    record_session,
+)
 from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_format.successions import RecorderIdentity
 from recorderd_format.text import some
 
 Within = Path | str | None  # where sessions are looked for by id: a folder, a pack or a store; else the data folder
+_MOST_ABSENT = 100  # since a file can claim any number
 _HINTED = re.compile(r"_([a-z0-9-]*)_[0-9a-f]{32}\.jsonl")
 
 
@@ -46,9 +57,9 @@ def find_records(named: Sequence[str], demands: Demands, within: Within = None) 
         survey.unread = {name: why for name, why in survey.unread.items() if os.path.realpath(name) not in read}
         # Every session but one would be accused of having another's.
         firsts = (first_line(record, storage) for record in survey.records if storage.size(record))
-        if (count := len({str(line["session"]) for line in firsts if "session" in line})) > 1:
+        if (total := len({str(line["session"]) for line in firsts if "session" in line})) > 1:
             raise BadData(
-                f"--witness, --timestamps and --proofs name one session's files, and {count:,} are to be checked"
+                f"--witness, --timestamps and --proofs name one session's files, and {total:,} are to be checked"
             )
     return survey
 
@@ -69,11 +80,16 @@ def find_record(name: str, data_dir: Path | None) -> str:
 
 
 def find_session(
-    name: str, within: Within, storage: PackStorage | None = None, pins: Sequence[RecorderIdentity] = ()
+    name: str,
+    within: Within,
+    storage: PackStorage | None = None,
+    pins: Sequence[RecorderIdentity] = (),
+    *,
+    setting: str = "--dir",
 ) -> list[str]:
     """A file stands for itself, and an id for all records of its session: one that is resumed may have several.
 
-    `pins` choose among the recorders that used the same id.
+    `pins` choose among the recorders that used the same id. `setting` is how the user gives `within`.
     """
     if not name.strip():  # as an unset shell variable gives, and every session starts so
         raise BadData("the record's name is empty")
@@ -102,7 +118,7 @@ def find_session(
             raise BadData(f"{error}. Move it away, or name the record as PACK.zip/NAME.jsonl")
     if not close:
         require_listed(folder, storage)
-        hint = ". If it was archived, name the archive with --dir" * os.path.isdir(DataFolder(folder).ledger)
+        hint = f". If it was archived, name the archive with {setting}" * os.path.isdir(DataFolder(folder).ledger)
         raise BadData(f"{name} is no file, and no session in {folder} starts so. `recorderd ls` lists them{hint}")
     session = min((sessions[path] for path in close), key=len)
     is_later = re.compile(re.escape(session) + r"~\d+").fullmatch
@@ -117,11 +133,31 @@ def find_session(
     return [*firsts, *later] if len(firsts) == 1 else _of_one_recorder(session, firsts, later, storage, pins)
 
 
-def whole_session(records: Sequence[str], storage: Storage) -> list[str]:
-    """These records of one session, and then its others that lie beside them. One journal spans them all."""
-    own = _session(records[0], storage)
-    found = (file for _, file in generations(records[0], own, first_generation(own), storage))
-    return list(dict.fromkeys([*records, *found]))
+class WholeSession(NamedTuple):
+    records: list[str]
+    absent: list[str]  # the sessions of earlier records that were not found
+
+    def advice(self) -> str:
+        absent = some(self.absent, len(self.absent))
+        return f"The session's record {absent} is not here. If it was archived, name the archive with --dir."
+
+
+def whole_session(records: Sequence[str], storage: Storage, data_dir: Path | None = None) -> WholeSession:
+    """These records of a session, and then its others, beside them or not yet archived. One journal spans them all."""
+    known = [_session(record, storage) for record in records]
+    first, whole = first_generation(known[0]), WholeSession(list(records), [])
+    highest = max(map(generation_number, known))
+    for number in count(1):
+        if (session := generation(first, number)) in known:
+            continue
+        places = beside(records[0], session, storage), os.fspath(DataFolder(data_dir).records / file_name(session))
+        if file := next((place for place in places if storage.size(place) is not None), None):
+            whole.records.append(file)
+        elif number > highest or len(whole.absent) == _MOST_ABSENT:
+            break
+        else:
+            whole.absent.append(session)
+    return whole
 
 
 def require_listed(folder: str, storage: PackStorage) -> None:

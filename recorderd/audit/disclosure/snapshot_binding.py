@@ -1,6 +1,6 @@
 """Where snapshots meet their session's records: the lines that vouch for them, and the calls that they follow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -58,6 +58,11 @@ class SnapshotBinding:
             if named == call or (record == first and any(named == str(line.seq) for line in step.lines())):
                 return call
         raise BadData(f"{named} is neither the line of a call in {first} nor its id; `recorderd show` lists them")
+
+    def without_snapshot(self, journaled: Collection[str], only: str | None = None) -> int:
+        """How many calls could write, and are not among those whose ids the journal's snapshots have."""
+        steps = (step for call, (_, step) in self.calls.items() if call not in journaled and only in (None, call))
+        return sum(events.is_due({"hook_event_name": step.event, "tool_name": step.tool}) for step in steps)
 
     def voucher(self, event: str, value: Mapping[str, Any]) -> Voucher | None:
         """The line that fingerprints `value`, in a record that passes its check."""

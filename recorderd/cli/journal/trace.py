@@ -85,7 +85,8 @@ def _verify_against(path: Path, record: str, keys: tuple[str, ...], key_file: Pa
 
     (record,) = with_last([record], None)
     storage, pins = storage_for([record]), [recorder_key(key) for key in keys]
-    binding = check_session_binding(path, find_session(record, None, storage, pins), pins, key_file, storage)
+    records = find_session(record, None, storage, pins, setting="HIVE_RECORDER_DIR")
+    binding = check_session_binding(path, records, pins, key_file, storage)
     counts: dict[str, Any] = {"heads": binding.heads, "vouched": binding.vouched, "unmatched": binding.unmatched}
     if binding.pruned:
         counts["pruned"] = binding.pruned

@@ -166,6 +166,24 @@ def test_an_observed_arm_of_a_compacted_session_from_installed_hooks_is_judged_a
     assert "first request not checked: no gateway recorded the parent's" in lineage
 
 
+def test_an_arm_starts_in_the_folder_in_which_its_part_of_the_session_did(folder):
+    scripts = {
+        name: [[bash("cd sub" if name == "one" else "pwd > where")], "Done."] for name in ("one", "two", "three")
+    }
+    run = "recorderd", "run", "--journal", "--", *COMMANDS["claude"]
+    with Machine(folder) as machine:
+        user = User(machine)
+        user("recorderd", "admission", "init")
+        user(*run, prompt("one"), scripts=scripts)
+        session = "--resume", user.journal("fork", "last", "--list")["run_id"]
+        user(*run, prompt("two"), *session, scripts=scripts, cwd=f"{PROJECT}/sub")
+        user(*run, prompt("three"), *session, scripts=scripts)
+        for number, point in enumerate(user.journal("fork", "last", "--list")["fork_points"][1::2]):
+            user.journal("fork", "last", "--at", point["seq"], "--name", f"arm{number}")
+        folders = [user.resume(f"arm{number}", "--", "pwd").stdout.strip() for number in range(3)]
+    assert folders == [PROJECT, f"{PROJECT}/sub", PROJECT]
+
+
 def test_an_arm_with_rewritten_paths_is_forked_again_and_no_journal_holds_its_secret(folder):
     secret, claude = "x9Kq2mVz7LpT4wRb", COMMANDS["claude"]
     steps = [[bash(f"echo DB_PASSWORD={secret}; echo 1 > {PROJECT}/sub/one")], "Done."]

@@ -1,5 +1,6 @@
 """`recorderd diff`."""
 
+import json
 import os
 import pty
 import random
@@ -9,6 +10,7 @@ import time
 from difflib import SequenceMatcher
 
 from recorderd import read_events
+from recorderd.audit.packs.layout import write_pack
 from recorderd_journal.snapshots.line_history import LineHistory
 from tests.journal.snapshots.support import files_in
 from tests.journal.support import chained
@@ -153,14 +155,91 @@ def test_one_call_is_named_by_its_line_or_its_id(project):
 def test_each_record_of_a_resumed_session_stands_for_its_whole_patch(project):
     session = project.session().prompt()
     session.call("echo 1 > a")
-    session.send("SessionEnd")
-    run(RECORDERD, "keys", "rotate", "--dir", project.daemon.data, check=True)
-    session.send("SessionStart", source="resume").prompt().call("echo 2 > b")
+    resumed(session).call("echo 2 > b")
     later, whole = project.daemon.record(f"{session.id}~2"), diff(session).stdout
-    assert "+1" in whole and "+2" in whole
+    assert "+1\n" in whole and "+2\n" in whole
     for name in (f"{session.id}~2", f"{session.id[:8]}~2", session.record, later):
         done = project.command("diff", name)
         assert (done.exit_code, done.stdout) == (0, whole), done.stderr
+
+
+def resumed(session):
+    """In a record of its own."""
+    session.send("SessionEnd")
+    run(RECORDERD, "keys", "rotate", "--dir", session.project.daemon.data, check=True)
+    return session.send("SessionStart", source="resume").prompt()
+
+
+def test_a_line_of_the_last_session_is_one_of_the_record_that_show_lists(project):
+    session = project.session().prompt()
+    session.call("echo 1 > a")
+    resumed(session).call("echo 2 > b")
+    shown = project.command("show", "last", "--json")
+    [line] = [step["seq"] for step in json.loads(shown.stdout)["steps"] if step["event"] == "PreToolUse"]
+    patch = project.command("diff", "last", "--call", line).stdout
+    assert "+2\n" in patch and "+1\n" not in patch
+    assert f"Its others are {session.record}" in shown.stderr
+
+
+def test_a_session_that_was_archived_in_part_is_checked_against_both_parts(project, monkeypatch):
+    project.sh("git init -q")
+    session = project.session().prompt()
+    session.call("echo 1 > a; git add a; git commit -qm a")
+    resumed(session).call("echo 2 > b; git add b; git commit -qm b")
+    (archive := project.folder / "archive").mkdir()
+    with (archive / "old.zip").open("wb") as file:
+        write_pack(file, [(session.record.name, session.record.read_bytes())])
+    session.record.unlink()
+    for command in (("diff", session.id), ("blame", "HEAD~", "--repository", project.root)):
+        done = project.command(*command)
+        assert done.exit_code == 1 and f"record {session.id} is not here. If it was archived" in done.stderr
+    assert (
+        f"of {project.daemon.record(f'{session.id}~2')}"
+        in project.command("blame", "HEAD", "--repository", project.root).stdout
+    )
+
+    monkeypatch.setenv("HIVE_RECORDER_DIR", str(project.daemon.data))
+    key = "--fingerprint-key", project.daemon.hook_dir / "fingerprint.key"
+    done = run(RECORDERD, "diff", session.id, "--dir", archive, "--journal", project.traces, *key)
+    assert done.returncode == 0 and "+1\n" in done.stdout and "+2\n" in done.stdout, done.stderr
+
+
+def test_each_project_of_a_session_can_be_shown_and_a_call_is_shown_in_its_own(project):
+    project.sh("mkdir sub")
+    session = project.session().prompt()
+    session.call("echo 1 > a")
+    session.root = project.root / "sub"
+    session.env["HIVE_PROJECT_DIR"] = str(session.root)
+    resumed(session).call("echo 2 > b")
+    last = diff(session)
+    assert "+2\n" in last.stdout and "+1\n" not in last.stdout and "`diff --project` chooses" in last.stderr
+    assert "+1\n" in diff(session, "--project", project.root).stdout
+    assert diff(session, "--call", "call1").stdout == diff(session, "--project", project.root).stdout
+    refused = project.command("diff", session.id, "--project", project.home)
+    assert refused.exit_code == 2 and f"and not in {project.home}" in refused.stderr
+
+
+def test_calls_made_without_the_journal_are_said_to_be_missing(project):
+    session = project.session().prompt()
+    session.call("echo 1 > a")
+    session.send("Stop")
+    assert not diff(session).stderr
+    del session.env["HIVE_JOURNAL"]
+    resumed(session).call("echo 2 > b")
+    with session.calling("Read", file_path="b"):
+        pass
+    assert "The journal was off or failed for 1 call," in diff(session).stderr
+    assert not diff(session, "--call", "call1").stderr
+
+
+def test_the_files_that_a_killed_call_may_have_changed_are_named_after_a_resume(project):
+    session = project.session().prompt()
+    session.send("PreToolUse", tool_name="Bash", tool_input={"command": "work"}, tool_use_id="killed")
+    project.sh("echo 1 > unsure")
+    session.send("SessionStart", source="resume").prompt().send("Stop")
+    project.sh("echo 1 > mine")
+    done = diff(session.prompt())
+    assert not done.stdout and done.stderr.endswith("those changes are not shown: unsure.\n")
 
 
 def test_a_file_that_leaves_the_snapshots_is_not_shown_as_deleted(project):

@@ -82,7 +82,7 @@ def fork_session(
     with atomic_dir(target) as draft:
         copy = ProjectCopy(snapshot, source, [*own, draft, target, forks_folder()], with_secrets=with_secrets)
         copy.write(top := draft / layout.FORK_FILES)
-        cwd = Path(os.path.realpath(parent.cwd or snapshot.root))
+        cwd = Path(os.path.realpath(parent.cwd_at(point.seq) or snapshot.root))
         cwd = cwd.relative_to(copy.project) if cwd.is_relative_to(copy.project) else copy.within
         (layout.inside(top, str(cwd)) if cwd.parts else top).mkdir(parents=True, exist_ok=True)
         make_trace_dir(draft / DEFAULT_TRACE_DIR)  # by which `lineage` and retention know a fork

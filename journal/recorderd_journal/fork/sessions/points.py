@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_journal import layout
 from recorderd_journal.differences import is_same_text
@@ -46,7 +47,9 @@ class ForkableJournal:
     """What forking needs of a session's journal, from one pass."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.cwd, self.trace_dir = path, "", path.parent
+        self.path, self.trace_dir = path, path.parent
+        self._folders: dict[int, str] = {}  # in which the runtime was started, by seq
+        self._is_compacting = False
         self.times: dict[int, float] = {}
         self.line_hashes: dict[int, str] = {}
         self._calls: list[SessionPoint] = []
@@ -69,7 +72,7 @@ class ForkableJournal:
 
     def _take(self, seq: int, kind: str, payload: dict[str, Any]) -> None:
         time = self.times[seq]
-        self.cwd = self.cwd or str(payload.get("cwd") or "")
+        self._note_folder(seq, payload.get("event"), str(payload.get("cwd") or ""))
         if kind == "user_prompt":
             self._next = SessionPoint(seq, time, str(payload.get("prompt")), time, self._next.results)
             self._prompts.append(self._next)
@@ -90,6 +93,18 @@ class ForkableJournal:
         elif kind == "model_response" and self._calls and payload.get("turn") and _is_main(payload):
             if self._next is self._calls[-1]:
                 self._next = SessionPoint(0, 0, results=list(map(str, payload.get("tool_call_ids") or ())))
+
+    def _note_folder(self, seq: int, event: object, cwd: str) -> None:
+        """A compaction ends with a start too, in whatever folder the agent has gone to."""
+        if cwd and (not self._folders or (event == names.SESSION_START and not self._is_compacting)):
+            self._folders[seq] = cwd
+        if event in ("PreCompact", names.SESSION_START, names.SESSION_END, names.USER_PROMPT):
+            self._is_compacting = event == "PreCompact"
+
+    def cwd_at(self, seq: int) -> str:
+        """Where the runtime was started, or last resumed before `seq`. Empty if that is not known."""
+        earlier = [folder for at, folder in self._folders.items() if at <= seq]
+        return earlier[-1] if earlier else next(iter(self._folders.values()), "")
 
     @property
     def parent_fork(self) -> Path | None:
