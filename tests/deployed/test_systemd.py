@@ -100,9 +100,9 @@ class Host(Guest):
 
 @pytest.fixture(scope="module")
 def host(tmp_path_factory):
-    kernel, disk = vm_image.build(tmp_path_factory.mktemp("vm"))
+    system, disk = vm_image.build(tmp_path_factory.mktemp("vm"))
     with Processes() as processes:
-        host = Host(processes, kernel, disk)
+        host = Host(processes, system, disk)
         assert host.run("ls /sys/class/net") == "lo"
         assert "The service is running." in host.install()
         show = "printenv HIVE_TSA_URL"

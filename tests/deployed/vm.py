@@ -17,7 +17,7 @@ QEMU = "qemu-system-x86_64"
 _BARE = QEMU, "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-m", "2G"
 # These spare the emulator a flush at each system call, translating each library again, and a slow clock device.
 _CHEAP = "mitigations=off norandmaps tsc=reliable"
-_OPTIONS = f"root=/dev/nvme0n1 rw console=ttyS0 quiet panic=-1 {_CHEAP}"
+_OPTIONS = f"console=ttyS0 quiet panic=-1 {_CHEAP}"
 _SECONDS = 600
 
 
@@ -33,10 +33,11 @@ def _accelerator(kernel):
 
 
 class Guest:
-    def __init__(self, processes, kernel, disk):
+    def __init__(self, processes, system, disk):
         need(QEMU)
         assert platform.machine() == "x86_64"
-        self._processes, self._kernel, self._disk = processes, kernel, disk
+        self._processes, self._disk = processes, disk
+        self._kernel, self._initrd = system / "vmlinuz", system / "initrd"
         self.console = disk.with_name("console.log")
         self.boot()
 
@@ -46,8 +47,8 @@ class Guest:
             self._qemu = self._processes.start(
                 *_BARE,
                 *_accelerator(self._kernel),
-                *("-kernel", self._kernel, "-append", _OPTIONS),
-                *("-drive", f"file={self._disk},format=raw,if=none,id=disk", "-device", "nvme,drive=disk,serial=disk"),
+                *("-kernel", self._kernel, "-initrd", self._initrd, "-append", _OPTIONS),
+                *("-drive", f"file={self._disk},format=raw,if=virtio"),
                 *("-serial", f"file:{self.console}"),
                 *("-chardev", f"socket,id=agent,fd={theirs.fileno()}", "-serial", "chardev:agent"),
                 pass_fds=[theirs.fileno()],

@@ -10,9 +10,18 @@ from tests.deployed import base
 from tests.deployed.base import output
 from tests.support import ROOT, need
 
-PACKAGES = "systemd", "systemd-sysv", "sudo", "curl", "bubblewrap", "iproute2"
-# It has NVMe and ext4 built in, so it boots without an initrd.
+PACKAGES = "systemd", "systemd-sysv", "sudo", "curl", "bubblewrap", "iproute2", "busybox-static"
 KERNEL = "linux-image-cloud-amd64"
+# The kernel's only built-in disk driver is NVMe, and QEMU 7.2's device can hang while ext4 replays its journal.
+_INIT = """\
+#!/busybox sh
+set -e
+/busybox depmod
+/busybox modprobe -a virtio_pci virtio_blk
+/busybox mount -t devtmpfs dev /dev
+/busybox mount -t ext4 /dev/vda /root
+exec /busybox switch_root /root /sbin/init
+"""
 AGENT_UNIT = """\
 [Service]
 ExecStart=/usr/bin/python3 /usr/local/lib/vm_agent.py
@@ -36,6 +45,13 @@ cd /tmp
 apt-get download -qq $(apt-cache depends {KERNEL} | sed -n 's/.*Depends: //p')
 dpkg -x linux-image-*.deb kernel
 mv kernel/boot/vmlinuz-* /vmlinuz
+mkdir -p initrd/dev initrd/root
+(cd kernel; cp --parents $(find lib/modules -path '*/drivers/virtio/*' -o -name 'virtio_blk.ko*') ../initrd)
+cd initrd
+cp /bin/busybox .
+printf %s '{_INIT}' > init
+chmod +x init
+find . | busybox cpio -o -H newc > /initrd
 rm -rf /tmp/* /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
 """
 
@@ -69,9 +85,9 @@ def _with_released():
 
 
 def build(folder):
-    """Returns the kernel and the disk. /opt/recorderd is the released one as pip upgraded it, /opt/released a copy."""
+    """Returns the folder with the kernel, and the disk. /opt/recorderd is /opt/released as pip upgraded it."""
     need("mke2fs", "unshare", root=True)
-    root, disk, kernel = folder / "root", folder / "disk.img", _system() / "vmlinuz"
+    root, disk = folder / "root", folder / "disk.img"
     output("cp", "-aT", _with_released(), root)
     output("cp", "-a", root / "opt/recorderd", root / "opt/released")
     shutil.copytree(ROOT, root / "tmp/checkout", symlinks=True, ignore=shutil.ignore_patterns(*_NOT_SOURCE))
@@ -85,4 +101,4 @@ def build(folder):
     _inside(root, "systemctl enable vm-agent; systemctl mask getty.target; systemd-machine-id-setup")
     output("mke2fs", "-q", "-t", "ext4", "-E", "lazy_itable_init=0", "-d", root, disk, "3G")
     shutil.rmtree(root)
-    return kernel, disk
+    return _system(), disk
