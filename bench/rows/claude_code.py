@@ -46,14 +46,14 @@ def rows(folder: Path) -> Iterator[Row]:
         added = _added_ms(machine, "claude", reads, resident=run, command=[*run, *_COMMAND_HOOKS])
         work = "Time added to a tool call of Claude Code"
         yield Row(f"{work}, under `run`", added["resident"], "ms", "command hooks", added["command"], at_most=0.2)
-        yield Row(f"{work}, installed", added["installed"], "ms", "the released main", added["released"], at_most=0.67)
+        yield Row(f"{work}, installed", added["installed"], "ms", "version 0.1.0", added["released"], at_most=0.67)
         files = files[: _WARM_UP + _OTHER_CALLS]
         for runtime, title, calls in (
             ("codex", "Codex CLI", [sessions.exec_command(f"cat {file}", login=False) for file in files]),
             ("gemini", "Gemini CLI", [("read_file", {"file_path": file}) for file in files]),
         ):
             added = _added_ms(machine, runtime, calls)
-            yield Row(f"The same of {title}", added["installed"], "ms", "the released main", added["released"])
+            yield Row(f"The same of {title}", added["installed"], "ms", "version 0.1.0", added["released"])
 
 
 def _answer(folder: Path) -> Row:
