@@ -13,7 +13,7 @@ from recorderd.audit.disclosure.journal_binding import journal_of
 from recorderd.audit.disclosure.snapshot_binding import SnapshotBinding
 from recorderd.audit.verify.reading import first_line
 from recorderd.cli.audit_options import data_folder_in, demand_options, within_option
-from recorderd.cli.last_session import record_or_last
+from recorderd.cli.last_session import with_last
 from recorderd.cli.options import USUAL, PathType, fingerprint_key_option, journal_option
 from recorderd.cli.printing import print_table, say, warn
 from recorderd.datadir.layout import DataFolder
@@ -55,9 +55,11 @@ def diff(
         raise click.UsageError("Missing argument 'SESSION'.")
     if left_out and (stat or call):
         raise BadData("--left-out goes with neither --stat nor --call")
-    session = record_or_last(session, data_dir)  # the one whose lines `show last` numbers
-    storage, own = storage_for([session], data_dir), data_folder_in(data_dir)
-    records = (whole := whole_session(find_session(session, data_dir, storage, demands.keys), storage, own)).records
+    (named,) = with_last([session], data_dir)
+    storage, own = storage_for([named], data_dir), data_folder_in(data_dir)
+    whole = whole_session(find_session(named, data_dir, storage, demands.keys), storage, own)
+    # `--call` counts in the first, and `show last` lists the latest.
+    records = whole.records if named == session else whole.records[::-1]
     journals = Path(journal) if journal and journal != USUAL else DataFolder(own).default_journal()
     path = journal_of(journals, str(first_line(records[0], storage).get("session")))
     binding = SnapshotBinding(records, demands, storage, fingerprint_keys(records[0], fingerprint_key, own, storage))
@@ -81,7 +83,7 @@ def diff(
         if verdict.first_failure
     ]
     if not faults and (unvouched := binding.unvouched(changed.snapshots)):
-        cause = ": that was changed, events wait in a spool, or the fingerprint key is another."
+        cause = ": that was changed, a later record is elsewhere or waits in a spool, or the fingerprint key differs."
         faults.append(
             f"The record does not vouch for {counted(len(unvouched), 'snapshot')}, the first at seq {unvouched[0].seq} "
             f"of the journal{f'. {whole.advice()}' if whole.absent else cause}"

@@ -168,9 +168,12 @@ def show(
 
 def _print_others(record: str, demands: Demands, storage: Storage, data_dir: Path | None) -> None:
     """Or a clean record would pass for a clean session."""
-    for other in whole_session([record], storage, data_dir).records[1:]:
+    whole = whole_session([record], storage, data_dir)
+    if whole.absent:
+        say(whole.advice(), "yellow")
+    for other in whole.records[1:]:
         if (verdict := check_record(other, demands, storage=storage)).exit_code:
-            say("\nAnother record of this session has findings, which `recorderd show FILE --outside` lists:")
+            say("Another record of this session has findings, which `recorderd show FILE --outside` lists:")
             audit_output.print_headline(verdict)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from recorderd_format import limits, names
 from recorderd_format.lines import format_time, now_ms
+from recorderd_format.transcript_totals import TranscriptTotals
 from recorderd_hook.reporter import Reporter
 from recorderd_hook.runtimes.transcript import RuntimeTranscript
 from recorderd_hook.settings import HookSettings
@@ -129,6 +130,23 @@ def test_the_calls_and_errors_of_another_process_in_the_same_transcript_are_left
     assert one.used() == ({"big": (4, 20)}, True)
     assert verdict(one.daemon.record("s")).summary.usage.at_least
     assert "api_error" not in one.daemon.record("s").read_text()
+
+
+def test_two_processes_that_resume_at_the_same_size_have_counts_of_their_own(folder, monkeypatch):
+    (path := folder / "s.jsonl").write_text("{}\n")
+
+    def usage(pid, name):
+        monkeypatch.setenv("CLAUDE_PID", pid)
+        event = {"session_id": "s", "transcript_path": str(path), "hook_event_name": name, "prompt_id": pid}
+        found = (transcript := RuntimeTranscript(event, str(folder / pid))).usage()
+        transcript.save()
+        return found
+
+    usage("101", "SessionStart"), usage("202", "SessionStart")
+    with path.open("a") as file:
+        file.writelines(json.dumps(row) + "\n" for row in (*turn("101", "m1"), *turn("202", "m2")))
+    totals = TranscriptTotals()
+    assert [totals.add(usage(pid, "Stop"))["big"]["calls"] for pid in ("101", "202")] == [1, 1]
 
 
 def test_calls_of_a_prompt_that_no_hook_named_count_once_the_runtimes_totals_include_them(session):

@@ -161,5 +161,5 @@ def test_show_outside_names_an_earlier_record_of_the_session_that_has_findings(m
     [first] = records(machine.data)
     machine.run("recorderd", "run", "--", *claude("clean", "--continue"), scripts=scripts)
     last, whole = (machine.run("recorderd", "show", name, "--outside").stdout for name in ("last", first.stem))
-    assert f"{first.name}: INTACT, with" in last.partition("Another record of this session has findings")[2]
+    assert f"{first.name}: INTACT, with" in last.partition("\nAnother record of this session has findings")[2]
     assert "private.txt" in whole and "Another record" not in whole

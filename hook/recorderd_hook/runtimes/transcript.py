@@ -1,7 +1,7 @@
 """Counts a session's tokens in Claude Code's transcript and its subagents', for the label `recorderd.usage`.
 
-Each start or resume begins a count of its own, which is named by the transcript's size at that moment. So nothing that
-an earlier start, or the session that this one was forked from, has used is counted again.
+Each start or resume begins a count of its own, from the transcript's size at that moment. So nothing that an earlier
+start, or the session that this one was forked from, has used is counted again.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ _MADE_UP = "<synthetic>"  # the model of a row that Claude Code wrote by itself
 class RuntimeTranscript:
     """Reads only what was appended since the last time. The state between hooks is a file of rows:
 
-    - `start SIZE TIME`, first;
+    - `start SIZE TIME`, first, and `name - NUMBER`, which is the same for all hooks of this start and no other;
     - `file OFFSET NAME`, for how far each file has been read;
     - `call MODEL COUNTS ID`, for each model call, of which the transcript has one row for each content block;
     - `other MODEL COUNTS ID`, the same for a call that does not follow from this start's prompts;
@@ -51,7 +51,7 @@ class RuntimeTranscript:
         self._starts = event["hook_event_name"] == names.SESSION_START
         self._answered = event["hook_event_name"] == names.STOP
         self._folder = session_state.folder_of(event, hook_dir)
-        self._start, self._since = "0", ""
+        self._start, self._since, self._name = "0", "", "0"
         self._offsets: dict[str, int] = {}
         self._calls: dict[str, tuple[str, list[int]]] = {}
         self._others: set[str] = set()  # those of them that may be another process's
@@ -109,7 +109,7 @@ class RuntimeTranscript:
         """Without it the next hook reads the same rows again."""
         if not self._changed:
             return
-        rows = [f"start {self._start} {self._since}"]
+        rows = [f"start {self._start} {self._since}", f"name - {self._name}"]
         rows += [f"file {offset} {quote(name)}" for name, offset in self._offsets.items()]
         rows += [f"latest {key} {quote(name)}" for name, key in self._rows.latest.items()]
         for key, (model, counts) in self._calls.items():
@@ -128,6 +128,8 @@ class RuntimeTranscript:
         self._offsets = {name: os.path.getsize(name) for name in self._files() if os.path.exists(name)}
         self._start = str(self._offsets.get(self._path, 0))
         if self._start != "0":
+            pid = os.environ.get("CLAUDE_PID", "")  # two can resume at the same size
+            self._name = self._start + (pid[-4:] if pid.isascii() and pid.isdigit() else "").zfill(4)
             self._own["base"] = self._last_totals()
         elif self._fresh:
             self._own["base"] = {_MADE_UP: [0] * len(_TOTALS)}
@@ -152,6 +154,8 @@ class RuntimeTranscript:
                 self._start, self._since = str(int(first)), rest
             elif kind == "file":
                 self._offsets[self._parse(rest)] = int(first)
+            elif kind == "name":
+                self._name = str(int(rest))
             elif kind == "latest":
                 self._rows.latest[self._parse(rest)] = first
             elif kind == "prompt":
@@ -239,7 +243,7 @@ class RuntimeTranscript:
                 totals[model] = [*map(max, totals.get(model, [0] * 5), (1, *counts))]
         if len(totals) > limits.USAGE_MODELS or not all(_is_sound(*entry) for entry in totals.items()):
             raise BadData("not totals")
-        start = self._start if is_final else self._start + names.AT_LEAST
+        start = self._name if is_final else self._name + names.AT_LEAST
         return " ".join([start, *(f"{model},{_joined(counts)}" for model, counts in totals.items())])
 
 

@@ -27,12 +27,6 @@ class TreeChange:
     delta: Delta = field(default_factory=dict)
     is_foreign: bool = False  # made during a turn, while nothing of the agent's could have made it
 
-    @property
-    def follows_cut_off(self) -> bool:
-        """Nothing tells when the turn before it ended."""
-        is_open = self.before.event not in (names.SESSION_START, *TURN_ENDS)
-        return is_open and self.after.event in TURN_STARTS and not self.is_agents
-
 
 def other_sessions(snapshots: Sequence[Snapshot], run_id: str) -> list[str]:
     """Those that were at work in the same project while this one was in a turn."""
@@ -73,6 +67,20 @@ def changes_of(snapshots: Sequence[Snapshot], objects: Objects, *, shared: bool 
         old_mode, new_mode, old, new, _ = about[1:].decode().split()
         delta[path] = _entry(old_mode, old), _entry(new_mode, new)
     return [part for change, reach in zip(changes, reaches, strict=True) for part in _split(change, reach)]
+
+
+def left_open(snapshots: Sequence[Snapshot]) -> dict[int, set[str]]:
+    """The calls without an outcome in each turn that has no end, by the seq of the turn's last snapshot."""
+    answered = {one.call for one in snapshots if one.event in OUTCOMES}
+    found, calls = {}, set[str]()
+    for one, later in pairwise(snapshots):
+        if one.event in (*TURN_STARTS, *TURN_ENDS):
+            calls = set()
+        elif one.call not in answered:
+            calls.add(one.call)
+        if calls and later.event in TURN_STARTS:
+            found[one.seq] = calls
+    return found
 
 
 class _Work:

@@ -8,7 +8,7 @@ from typing import Self
 from recorderd_format import names
 from recorderd_format.errors import BadData
 from recorderd_format.text import counted, some
-from recorderd_journal.snapshots.changes import TreeChange, changes_of, other_sessions
+from recorderd_journal.snapshots.changes import TreeChange, changes_of, left_open, other_sessions
 from recorderd_journal.snapshots.history import before_any_work, read_snapshots
 from recorderd_journal.snapshots.objects import Objects
 from recorderd_journal.snapshots.patch import Patch
@@ -25,11 +25,13 @@ class SessionDiff:
         self.calls = {one.call for one in every}
         if not (there := [one for one in kept if not project or one.root == os.path.realpath(project)]):
             raise BadData(f"the session worked in {', '.join({one.root: None for one in kept})}, and not in {project}")
-        store = next((one for one in there if one.call == call), there[-1]).store
+        if (own := next((one for one in kept if one.call == call), there[-1])).root != there[-1].root and project:
+            raise BadData(f"that call was made in {own.root}, and not in {project}")
+        store = own.store
         self.run_id, self._last = journal.stem, next(one for one in reversed(kept) if one.store == store)
         self.snapshots = [one for one in every if one.store == store]
         self.warnings = [
-            f"The session also worked in {root}. This shows {self._last.root} alone; `diff --project` chooses."
+            f"This shows only files in {self._last.root}. Another part has the project {root}, for `diff --project`."
             for root in {one.root: None for one in kept if one.store != store and call is None}
         ]
         self.objects = Objects(self._last)
@@ -65,17 +67,18 @@ class SessionDiff:
                 f"The files were not kept at {counted(len(gaps), 'point')}, so changes may be missing: {gaps[-1]}."
             )
         if concerned and concerned[-1] is self.snapshots[-1] and concerned[-1].event == names.PRE_TOOL_USE:
-            self.warnings.append("No snapshot follows the last call, so what that changed is missing.")
+            self.warnings.append("No snapshot follows the last call, so if that ran, what it changed is missing.")
         beside = (change for change in changes if change.is_foreign and (call is None or call in change.calls))
         if foreign := sorted({os.fsdecode(path) for change in beside for path in change.delta}):
             self.warnings.append(
                 "Changed during a turn, but by no call or process of the agent's, so those changes are not shown: "
                 f"{some(foreign, len(foreign))}."
             )
-        cut_off = (change for change in changes if change.follows_cut_off and call in (None, change.before.call))
+        ends = {seq for seq, calls in left_open(self.snapshots).items() if call is None or call in calls}
+        cut_off = (change for change in changes if change.before.seq in ends and not change.is_agents)
         if unsure := sorted({os.fsdecode(path) for change in cut_off for path in change.delta}):
             self.warnings.append(
-                "Changed in or after a turn that was cut off, perhaps by someone else, so those changes are not shown: "
+                "Changed in or after a call that was denied or cut off, perhaps by someone else, and not shown: "
                 f"{some(unsure, len(unsure))}."
             )
         patch = Patch(changes if call is None else self._of_call(changes, call), self.objects)

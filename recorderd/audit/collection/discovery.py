@@ -139,7 +139,7 @@ class WholeSession(NamedTuple):
 
     def advice(self) -> str:
         absent = some(self.absent, len(self.absent))
-        return f"The session's record {absent} is not here. If it was archived, name the archive with --dir."
+        return f"Part of the session is not here: {absent}. If it was archived, name the archive with --dir."
 
 
 def whole_session(records: Sequence[str], storage: Storage, data_dir: Path | None = None) -> WholeSession:

@@ -192,16 +192,23 @@ def test_a_session_that_was_archived_in_part_is_checked_against_both_parts(proje
     session.record.unlink()
     for command in (("diff", session.id), ("blame", "HEAD~", "--repository", project.root)):
         done = project.command(*command)
-        assert done.exit_code == 1 and f"record {session.id} is not here. If it was archived" in done.stderr
+        assert done.exit_code == 1 and f"not here: {session.id}. If it was archived" in done.stderr
     assert (
         f"of {project.daemon.record(f'{session.id}~2')}"
         in project.command("blame", "HEAD", "--repository", project.root).stdout
     )
 
+    shown = project.command("show", f"{session.id}~2", "--outside")
+    assert f"not here: {session.id}." in shown.stdout
+    steps = json.loads(project.command("show", f"{session.id}~2", "--json").stdout)["steps"]
+    [line] = [step["seq"] for step in steps if step["event"] == "PreToolUse"]
+
     monkeypatch.setenv("HIVE_RECORDER_DIR", str(project.daemon.data))
     key = "--fingerprint-key", project.daemon.hook_dir / "fingerprint.key"
     done = run(RECORDERD, "diff", session.id, "--dir", archive, "--journal", project.traces, *key)
     assert done.returncode == 0 and "+1\n" in done.stdout and "+2\n" in done.stdout, done.stderr
+    done = run(RECORDERD, "diff", "last", "--call", line, "--dir", archive, "--journal", project.traces, *key)
+    assert done.returncode == 0 and "+1\n" not in done.stdout and "+2\n" in done.stdout, done.stderr
 
 
 def test_each_project_of_a_session_can_be_shown_and_a_call_is_shown_in_its_own(project):
@@ -212,11 +219,14 @@ def test_each_project_of_a_session_can_be_shown_and_a_call_is_shown_in_its_own(p
     session.env["HIVE_PROJECT_DIR"] = str(session.root)
     resumed(session).call("echo 2 > b")
     last = diff(session)
-    assert "+2\n" in last.stdout and "+1\n" not in last.stdout and "`diff --project` chooses" in last.stderr
+    assert (
+        "+2\n" in last.stdout and "+1\n" not in last.stdout and f"{project.root}, for `diff --project`" in last.stderr
+    )
     assert "+1\n" in diff(session, "--project", project.root).stdout
     assert diff(session, "--call", "call1").stdout == diff(session, "--project", project.root).stdout
-    refused = project.command("diff", session.id, "--project", project.home)
-    assert refused.exit_code == 2 and f"and not in {project.home}" in refused.stderr
+    for wrong in ([project.home], [session.root, "--call", "call1"]):
+        refused = project.command("diff", session.id, "--project", *wrong)
+        assert refused.exit_code == 2 and f"and not in {wrong[0]}" in refused.stderr
 
 
 def test_calls_made_without_the_journal_are_said_to_be_missing(project):
@@ -238,8 +248,10 @@ def test_the_files_that_a_killed_call_may_have_changed_are_named_after_a_resume(
     project.sh("echo 1 > unsure")
     session.send("SessionStart", source="resume").prompt().send("Stop")
     project.sh("echo 1 > mine")
+    session.prompt().call("true")  # as `--max-turns` ends one
+    project.sh("echo 2 > mine")
     done = diff(session.prompt())
-    assert not done.stdout and done.stderr.endswith("those changes are not shown: unsure.\n")
+    assert not done.stdout and done.stderr.endswith("and not shown: unsure.\n")
 
 
 def test_a_file_that_leaves_the_snapshots_is_not_shown_as_deleted(project):
