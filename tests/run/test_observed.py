@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import select
 import shlex
 import signal
 import subprocess
@@ -182,8 +183,10 @@ def test_run_names_what_lives_on_and_the_keeper_stays_for_as_long(processes, pro
     said, told = running.communicate("\n")
     assert f"live on unobserved, which the boundary record counts as a gap: sh ({int(said)})" in told
     assert outside() == {"unseen:gap"}
-    Path("go").write_text("\n")
-    wait_for(lambda: keeper not in procfs.descendants(1) and not Path(f"/proc/{keeper}/cwd").exists())
+    with open(os.pidfd_open(keeper), "rb", buffering=0) as ended:
+        assert not select.select([ended], [], [], 0)[0]
+        Path("go").write_text("\n")
+        assert select.select([ended], [], [], 30)[0]
     assert Path("late").read_text() == Path("/etc/passwd").read_text()
 
 
