@@ -15,7 +15,7 @@ import pytest
 
 from recorderd.datadir.layout import DataFolder
 from recorderd.install.runtimes.base import hook_command
-from recorderd_boundary import procfs
+from recorderd_boundary import kernel, procfs
 from recorderd_durable.lock import Lock
 from recorderd_journal.snapshots.history import snapshot_at
 from recorderd_journal.snapshots.store import stores_in
@@ -183,7 +183,7 @@ def test_run_names_what_lives_on_and_the_keeper_stays_for_as_long(processes, pro
     said, told = running.communicate("\n")
     assert f"live on unobserved, which the boundary record counts as a gap: sh ({int(said)})" in told
     assert outside() == {"unseen:gap"}
-    with open(os.pidfd_open(keeper), "rb", buffering=0) as ended:
+    with open(kernel.pidfd_open(keeper), "rb", buffering=0) as ended:
         assert not select.select([ended], [], [], 0)[0]
         Path("go").write_text("\n")
         assert select.select([ended], [], [], 30)[0]
