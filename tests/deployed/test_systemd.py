@@ -346,7 +346,9 @@ def test_an_upgrade_from_the_release_keeps_its_key_and_open_records(host, folder
     host.start_load("upgraded", "/opt/released/bin/python", OWN_HOOK_DIR)
     released = host.shown("MainPID")
 
-    host.run("mv /opt/recorderd /opt/replaced; mv /opt/upgraded /opt/recorderd")  # what pip did, outside
+    documented("pause the agents whose hook is in `/opt/recorderd` while pip replaces it")
+    as_pip_did = "mv /opt/recorderd /opt/replaced; mv /opt/upgraded /opt/recorderd"
+    host.run(f"flock /usr/local/lib/vm_load.py sh -ec '{as_pip_did}'")
     assert "The service is running." in host.run(INSTALL)
     assert host.shown("MainPID") != released and host.shown("NRestarts") == "0"
     host.await_load("upgraded")

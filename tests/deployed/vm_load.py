@@ -1,6 +1,7 @@
 """Runs in the guest: `vm_load.py NAME [HOOK_DIR]` reports numbered calls in four sessions, until NAME.stop exists.
 
 One session starts the real hook for each event, and three use the API. NAME-SESSION.done lists the calls that returned.
+A lock on this file pauses the hook's session.
 """
 
 import json
@@ -31,7 +32,8 @@ def report_all(session, report):
 
 def through_hook(session):
     def report(payload):
-        subprocess.run([HOOK], input=json.dumps({"session_id": session, **payload}).encode(), check=True)
+        given = json.dumps({"session_id": session, **payload}).encode()
+        subprocess.run(["flock", "--close", __file__, HOOK], input=given, check=True)
 
     report({"hook_event_name": "SessionStart"})
     report_all(session, report)
