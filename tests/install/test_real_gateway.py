@@ -57,7 +57,8 @@ def assert_kept(machine, received):
 
 def outcome(machine, done):
     """What a runtime printed, asked for and left. Parallel calls end in any order, and ids and times vary."""
-    said = [line for line in done.stderr.splitlines() if not line.startswith(("recorderd:", "hook: "))]
+    others = "recorderd:", "hook: ", "[STARTUP]"  # the last is Gemini CLI's profiler, which races with its own start
+    said = [line for line in done.stderr.splitlines() if not line.startswith(others)]
     said = sorted(re.sub(r"[0-9a-f-]*\d[0-9a-f-]*", "N", line) for line in said)
     left = {path.name: path.read_bytes() for path in (machine.home / "project").iterdir() if path.is_file()}
     return done.stdout, said, [request["path"] for request in done.received], left

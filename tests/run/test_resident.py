@@ -127,7 +127,8 @@ def test_another_user_cannot_read_the_address_nor_use_it(start, folder, public_b
     home = own_folder(folder / "home", AGENT_UID)
     env = {"HOME": home, "XDG_STATE_HOME": home, "XDG_CONFIG_HOME": home}
     run = start(programs=public_bin, env=env, **as_user(AGENT_UID) | {"cwd": home})
-    script = f"cat {run.settings}; {by_bash(run, run.request(call('stranger')))}"
+    # The refusal may close the connection before the request is written.
+    script = f"trap '' PIPE; cat {run.settings}; {by_bash(run, run.request(call('stranger')))}"
 
     stranger = subprocess.run(["bash", "-c", script], capture_output=True, check=False, **as_user(STRANGER_UID))
 
