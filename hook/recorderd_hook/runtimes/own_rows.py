@@ -16,12 +16,10 @@ _EVERY = "*"  # in place of the ids of prompts, where hooks are told none
 class OwnRows:
     """Each row names its parent, and a user's row names its prompt. A start's hooks are told its prompts."""
 
-    def __init__(self) -> None:
+    def __init__(self, event: Event) -> None:
         self.prompts: set[str] = set()
         self.latest: dict[str, str] = {}  # the last own row of each file, which is all that the next hook needs
         self._read: set[str] = set()
-
-    def note_prompt(self, event: Event) -> None:
         if names.is_identifier(prompt := event.get("prompt_id")):
             self.prompts.add(str(prompt))
         elif event["hook_event_name"] in (names.USER_PROMPT, names.STOP):

@@ -47,7 +47,7 @@ class RuntimeTranscript:
     """
 
     def __init__(self, event: Event, hook_dir: str) -> None:
-        self._event, self._path = event, str(event.get("transcript_path"))
+        self._path = str(event.get("transcript_path"))
         self._starts = event["hook_event_name"] == names.SESSION_START
         self._answered = event["hook_event_name"] == names.STOP
         self._folder = session_state.folder_of(event, hook_dir)
@@ -55,7 +55,7 @@ class RuntimeTranscript:
         self._offsets: dict[str, int] = {}
         self._calls: dict[str, tuple[str, list[int]]] = {}
         self._others: set[str] = set()  # those of them that may be another process's
-        self._rows = OwnRows()
+        self._rows = OwnRows(event)
         self._own: dict[str, dict[str, list[int]]] = {"base": {}, "total": {}}
         self._fresh = event.get("source") == "startup"
         self._changed = self._starts
@@ -68,7 +68,6 @@ class RuntimeTranscript:
                 self._begin()
                 return ""
             self._load()
-            self._rows.note_prompt(self._event)
             self._read_new(time.monotonic() + limits.TRANSCRIPT_SECONDS)
             if self._answered and len(self._calls) == len(self._others):
                 raise BadData("a turn has ended, and no row is a model call")
@@ -82,7 +81,6 @@ class RuntimeTranscript:
             self._load()
         except _UNREADABLE:
             return
-        self._rows.note_prompt(self._event)
         self._changed = True
         self.save()
 
@@ -91,7 +89,6 @@ class RuntimeTranscript:
         failed = is_traced = False
         try:
             self._load()
-            self._rows.note_prompt(self._event)
             with LineReader(self._path) as file:
                 start = max(int(self._start), file.size - _TAIL_BYTES)
                 tail = file.read(start, _TAIL_BYTES)
@@ -236,7 +233,7 @@ class RuntimeTranscript:
         if self._others:  # they are this process's after all, if its totals have room for them
             is_final = is_final and len(self._others) < len(self._calls)
             is_final = is_final and all(sum(since[model]) >= sum(counts[1:]) for model, counts in totals.items())
-        if not is_final:
+        if self._others and not is_final:
             totals = _summed(call for key, call in self._calls.items() if key not in self._others)
         for model, counts in since.items() if is_final else ():
             if any(count > 0 for count in counts):
