@@ -11,7 +11,7 @@ from recorderd_hook.runtimes.transcript import RuntimeTranscript
 from recorderd_hook.touched import Collector, collect
 from tests.fuzz.target import as_lines, as_text, target
 from tests.hook.support import KEY, accepted, call
-from tests.hook.test_transcript import answer, totals
+from tests.hook.test_transcript import answer, totals, turn
 from tests.support import PAYLOADS, ROOT
 from tests.support.daemon import message
 
@@ -77,6 +77,8 @@ def payloads(data):
 def transcript_rows():
     rows = answer("m1"), answer("m1", 9), answer("m2", model="small")
     yield as_lines([{"type": "user"}, *(row | {"timestamp": "9999"} for row in rows), totals(big=20, small=5)])
+    rows = *turn("mine", "m1"), *turn("theirs", "m2", "m1"), *turn("mine", "m3", "m1")
+    yield as_lines([*(row | {"timestamp": "9999"} for row in rows), totals(big=20)])
 
 
 @target(transcript_rows)
@@ -89,7 +91,7 @@ def token_counts(data):
             with path.open("ab") as file:
                 file.write(part)
             event = {"session_id": "s", "hook_event_name": name, "source": "startup", "transcript_path": str(path)}
-            transcript = RuntimeTranscript(event, "hook")
+            transcript = RuntimeTranscript(event | {"prompt_id": "mine"}, "hook")
             found, _ = transcript.usage(), transcript.ends_in_api_error()
             transcript.save()
         return found
