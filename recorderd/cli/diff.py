@@ -29,7 +29,10 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @click.option("--stat", is_flag=True, help="Only the files, and how many of their lines changed.")
 @click.option("--call", metavar="LINE", help="Only one call: its line as `show` lists it, or its id.")
 @click.option(
-    "--project", type=PathType(), metavar="DIR", help="Of a session that worked in several. Default: the last."
+    "--project",
+    type=PathType(),
+    metavar="DIR",
+    help="Which project, if the session worked in several. Default: its last.",
 )
 @click.option("--left-out", is_flag=True, help="List what the last snapshot left out, and why.")
 @journal_option("session", "The journals are in")
