@@ -22,6 +22,7 @@ HOOK_JOURNAL_SECONDS = 3  # journaling one event, and a second more for each MiB
 HOOK_ORDER_SECONDS = 8  # waiting for an earlier hook that Claude Code has left in the background
 BACKGROUND_ORDER_SECONDS = 0.8  # the same in the background, where a hook has 1.5 s to live once Claude Code exits
 LAST_HOOK_ORDER_SECONDS = 0.5  # the same at a session's end
+HOOK_UPGRADE_SECONDS = 15  # waiting for the hook's files, from when an upgrade removed them
 PAYLOAD_BYTES = 256 * MIB  # one payload
 PAYLOAD_NESTING = 1_000  # nesting in a payload
 TOUCHED_BYTES = 176 * KIB  # all that one call touches

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from recorderd.datadir.layout import DataFolder
 from recorderd.doctor.finding import Finding
-from recorderd.install.runtimes.base import hook_command
+from recorderd.install.runtimes.base import hook_program
 from recorderd_format.text import counted
 from recorderd_hook.settings import HookSettings
 from recorderd_hook.spool import Spool
@@ -75,4 +75,4 @@ def _backlog(folder: str | Path, waiting: int, lost: int, fix: str) -> Finding:
 
 def _flush(hook_dir: str | Path, socket: str, data_dir: str | Path) -> str:
     where = [f"--socket={socket}"] if socket else ["--socket=", f"--dir={data_dir}"]
-    return f"`{shlex.join([*hook_command(), '--flush', *where, f'--hook-dir={hook_dir}'])}`"
+    return f"`{shlex.join([hook_program(), '--flush', *where, f'--hook-dir={hook_dir}'])}`"

@@ -3,7 +3,7 @@
 import os
 
 from recorderd.install import locations
-from recorderd.install.runtimes.base import starter_code
+from recorderd.install.runtimes.starter import starter_code
 from recorderd_boundary import kernel, procfs
 from recorderd_boundary.actors import InstalledHook
 from recorderd_boundary.view import AT_FDCWD, PathView

@@ -27,6 +27,22 @@ token=$(curl -fsS -H "Authorization: Bearer ${link#*=}" ${link%#*}api/token)
 curl -fsS -H "Authorization: Bearer $token" ${link%#*}view/
 kill $COPROC_PID
 """
+# Reports numbered calls in two sessions through the installed hook, as long as its arguments run.
+UNDER_LOAD = """
+import json, os, subprocess, sys, threading
+with open(os.path.expanduser("~/.claude/settings.json")) as file:
+    handler = json.load(file)["hooks"]["PreToolUse"][0]["hooks"][0]
+def report(session, count=0):
+    while not count or command.poll() is None:
+        call = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": f"cat {count}"}}
+        subprocess.run([handler["command"], *handler["args"]], input=json.dumps({"session_id": session, **call}).encode())
+        count += 1
+    os.write(1, f"{session} {count}\\n".encode())
+command = subprocess.Popen(sys.argv[1:], stdout=sys.stderr)
+for session in ("a", "b"):
+    threading.Thread(target=report, args=[session]).start()
+sys.exit(command.wait())
+"""
 # How to install, upgrade and remove.
 TOOLS = {
     "pip-wheel": (f"{VENV} && pip install {WHEEL}", f"pip install --upgrade {WHEEL}", "pip uninstall --yes recorderd"),
@@ -161,3 +177,23 @@ def test_installed_hooks_record_across_an_upgrade_from_the_release_and_go_withou
     settings.write_text(hooked)  # as for someone who removed the package first
     developer.type(CLAUDE, command="touch not-blocked")
     assert (developer.home / "project/not-blocked").exists()
+
+
+@pytest.mark.parametrize(
+    ("install", "again"),
+    [
+        (f"{VENV} && pip install", "pip install --force-reinstall --no-deps"),
+        ("pipx install", "pipx install --force --pip-args=--force-reinstall"),  # Debian's would keep the same version
+        ("uv tool install", "uv tool install --reinstall"),
+    ],
+    ids=["pip", "pipx", "uv"],
+)
+def test_installed_hooks_lose_no_event_while_their_files_are_replaced(developer, checkout, install, again):
+    developer.publish(checkout)
+    developer.type(f"{install} {WHEEL}; recorderd install claude-code")
+    done = developer.type(f"/usr/bin/python3 -c {shlex.quote(UNDER_LOAD)} {again} {WHEEL}; recorderd-hook --flush")
+    counts = dict(map(str.split, done.stdout.splitlines()))
+    for session in ("a", "b"):
+        record = developer.machine.data / f"records/{session}.jsonl"
+        assert calls(record)[0] == int(counts[session]) > 1, done.stderr
+        developer.type(f"recorderd verify {record.stem}")

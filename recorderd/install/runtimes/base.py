@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from recorderd.install import locations, settings_file
+from recorderd.install.runtimes.starter import starter_code
 from recorderd_format.errors import BadData
 from recorderd_hook import background, runtimes
 
@@ -95,17 +96,6 @@ def hook_command(background_if: str | None = None) -> list[str]:
     python = locations.python_of(program) or sys.executable
     first, name = (f"{_UNSET}; {background_if} && {_GO_ON}", background.SWITCH) if background_if else (_UNSET, "sh")
     return ["/bin/sh", "-c", f'{first}; exec "$@"', name, python, "-I", "-S", "-c", code, program]
-
-
-def starter_code(version: tuple[int, int], folder: str, searched: list[str]) -> str:
-    """For the hook whose package is in `folder`."""
-    # `site` and the `.pth` files of other packages cost as much as the hook's own work. So it is loaded only after an
-    # upgrade has moved the hook: to another Python, or out of its folder.
-    in_place = f"sys.version_info[:2] == {version} and os.path.isdir({folder + '/' + _PACKAGES[0]!a})"
-    return (
-        f"import os, sys; {in_place} or __import__('site').main(); sys.path += {[*dict.fromkeys(searched)]!a}; "
-        "del sys.argv[0]; from recorderd_hook.main import main; main()"
-    )
 
 
 def _package_folders() -> list[str]:
