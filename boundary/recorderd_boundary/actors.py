@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from recorderd_boundary import helpers, procfs, ps
+from recorderd_boundary import helpers, plugin, procfs, ps
 from recorderd_boundary.calls import Sighting
 from recorderd_boundary.kernel import Memory
 from recorderd_boundary.view import AT_FDCWD, PathView
@@ -114,7 +114,7 @@ class Actors:
     def is_hook_start(self, thread: int, program: bytes, arguments: int) -> bool:
         """Whether an `execve`, with `argv` at that address, starts the hook's script, or its Python as the hook."""
         commands = self._hook_programs.get(program, ())
-        return any(command[1] != b"-I" or self._begins_with(thread, arguments, command) for command in commands)
+        return any(_is_script(command) or self._begins_with(thread, arguments, command) for command in commands)
 
     def _begins_with(self, thread: int, arguments: int, command: list[bytes]) -> bool:
         for index, word in enumerate(command):
@@ -141,14 +141,14 @@ class Actors:
                         return True
         return False
 
-    def only_lists_processes(self, thread: int) -> bool:
-        """Whether it is the system's own `ps`, with no code added, and asked to show no environment."""
-        return (
+    def shows_no_environment(self, thread: int) -> bool:
+        """Whether it is the system's own `ps` or `grep`, with no code added, and asked to show no variable but PATH."""
+        only_lists_processes = (
             procfs.program(thread) in ps.PROGRAMS
             and ps.shows_no_environment(procfs.arguments(thread)[1:])
             and not any(entry.startswith(ps.VARIABLES) for entry in procfs.environment(thread))
-            and self._has_no_code_added(thread)
         )
+        return (only_lists_processes or plugin.greps_only_path(thread)) and self._has_no_code_added(thread)
 
     def is_helpers_login(self, thread: int, sighting: Sighting) -> bool:
         """Whether a helper is the system's own `ssh`, using its own files to fetch. Its host is judged as ever."""
@@ -185,7 +185,7 @@ class Actors:
     def _add_hook(self, process: int, commands: list[list[bytes]]) -> None:
         self._hook_commands += commands
         for command in commands:
-            if found := self._view.resolve(process, AT_FDCWD, command[0 if command[1] == b"-I" else 1], True):
+            if found := self._view.resolve(process, AT_FDCWD, command[1 if _is_script(command) else 0], True):
                 self._hook_programs.setdefault(found[0], []).append(command)
 
     def _current(self, process: int) -> _Known | None:
@@ -278,6 +278,11 @@ class Actors:
 
     def _is_runtime(self, process: int, words: list[bytes]) -> bool:
         return bool(self._cast.is_runtime(words) and self._cast.is_runtime([procfs.program(process), *words[1:]]))
+
+
+def _is_script(command: list[bytes]) -> bool:
+    """Whether the kernel makes this command from the script's first line."""
+    return not command[1].startswith(b"-")
 
 
 def _is_in(path: str, folder: str) -> bool:

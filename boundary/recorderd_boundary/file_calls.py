@@ -30,10 +30,10 @@ _AT, _SECOND_AT = (0, 1), (2, 3)
 
 class FileCalls:
     def __init__(
-        self, view: PathView, memory: Memory, only_lists_processes: Callable[[int], bool], own: OwnFiles
+        self, view: PathView, memory: Memory, shows_no_environment: Callable[[int], bool], own: OwnFiles
     ) -> None:
         self._own = own
-        self._view, self._memory, self._only_lists_processes = view, memory, only_lists_processes
+        self._view, self._memory, self._shows_no_environment = view, memory, shows_no_environment
 
     def readers(self) -> dict[str, Reader]:
         change, make = self._changes, self._makes
@@ -108,7 +108,7 @@ class FileCalls:
             return ()
         if API_CODE in real and real.endswith((b".py", b".pyc")):
             self._own.imports_api(thread)
-        if real.endswith(b"/environ") and real.startswith(b"/proc/") and self._only_lists_processes(thread):
+        if real.endswith(b"/environ") and real.startswith(b"/proc/") and self._shows_no_environment(thread):
             return ()
         return (("write" if flags & _WRITING else "read", real, False),)
 

@@ -133,7 +133,7 @@ class Observer:
         around = self._setup.welcome.surroundings
         self._actors = Actors(process, self._setup.cast, view, self._memory, around, self._reporter.add_hook)
         own = self._reporter.own_files = OwnFiles(view, around.hook_paths)
-        files = FileCalls(view, self._memory, self._actors.only_lists_processes, own)
+        files = FileCalls(view, self._memory, self._actors.shows_no_environment, own)
         self._programs = ProgramCalls(view, files, self._actors, self._notify)
         self._sockets = SocketCalls(view, self._memory, process, self._reporter.connects)
         readers = files.readers() | self._programs.readers() | self._sockets.readers()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from recorderd_boundary import procfs
+from recorderd_boundary import plugin, procfs
 from recorderd_boundary.calls import Access
 from recorderd_boundary.view import PathView
 from recorderd_durable.paths import SOCKET_NAME
@@ -37,6 +37,10 @@ class OwnFiles:
         else:  # it opens the folders above its files, to sync them
             is_apis = kind == "read" and any(own.startswith(path.rstrip(b"/") + b"/") for own in self._hook_paths)
         return is_apis and procfs.read(thread, "auxv") in self._with_api
+
+    def is_plugins(self, access: Access) -> bool:
+        """Apart from `holds`, since it reads a file."""
+        return plugin.is_own_file(self._view, access)
 
     def _is_in_hook_folder(self, path: bytes) -> bool:
         """Whether it is there already, beside the socket: the key, or a spool that holds others' events."""

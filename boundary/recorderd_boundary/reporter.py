@@ -84,6 +84,9 @@ class ObservationReporter:
         if by == "runtime" and judgement is Judgement.INSIDE and self._judge.is_for_runtime_alone(seen):
             if not self._cast.knows_runtime(thread):
                 seen, judgement = replace(seen, by="tool"), Judgement.OUTSIDE
+        if judgement is Judgement.OUTSIDE and isinstance(sighting, tuple) and self.own_files:
+            if self.own_files.is_plugins(sighting):
+                return
         with self._lock:
             self._waiting.append(seen)
             self._characters += len(seen.path or seen.host or "") + _FIELDS_CHARACTERS

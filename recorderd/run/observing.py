@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 
 from recorderd.daemon.config import Config
-from recorderd.install import locations
-from recorderd.install.runtimes.base import hook_command, hook_program
+from recorderd.install.runtimes.base import hook_command
+from recorderd.install.runtimes.starter import hook_commands
 from recorderd_boundary.actors import Cast
 from recorderd_boundary.kernel import shield
 from recorderd_boundary.launch import Channels, ObservedCommand, ObservedProcess
@@ -73,8 +73,8 @@ def cast() -> Cast:
     with suppress(GitError):
         git = os.path.realpath(find_git())
     with suppress(BadData):  # no hook is installed
-        registered, program = hook_command(), hook_program()
-        commands = [registered[registered.index("-I") - 1 :], [locations.python_of(program) or sys.executable, program]]
+        *_, python, _, _, _, code, program = hook_command()
+        commands = hook_commands(python, code, program)
     hooks = [list(map(os.fsencode, words)) for words in commands]
     return Cast(runtime_in, hooks, list(map(os.fsencode, worker_command()[1:])), os.fsencode(git))
 

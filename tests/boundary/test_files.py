@@ -196,6 +196,23 @@ def test_ps_reads_other_processes_environments_only_where_it_shows_them(watcher,
         assert all("MARK=hidden setsid" in line for line in watcher.done.stdout.splitlines() if "MARK=hidden" in line)
 
 
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        ("grep -az ^PATH= /proc/$$/environ", False),
+        ("grep -az ^MARK= /proc/$$/environ", True),
+        ("grep -az ^PATH= /proc/$$/environ -v", True),
+        ("touch ^PATH=; grep -az ^PATH= -f/proc/$$/environ", True),
+        ("GREP_OPTIONS=-v grep -az ^PATH= /proc/$$/environ", True),
+        ("LD_PRELOAD=./mine.so grep -az ^PATH= /proc/$$/environ", True),
+        ("cp /usr/bin/grep .; ./grep -az ^PATH= /proc/$$/environ", True),
+    ],
+)
+def test_grep_reads_another_processs_environment_unless_it_shows_only_the_path(watcher, command, shown):
+    seen = watcher.run("sh", "-c", f"{command}; sleep 0")
+    assert any(re.fullmatch(r"/proc/\d+/environ", each.path or "") for each in seen) == shown
+
+
 def test_writing_to_the_output_that_the_command_was_given_is_no_access_and_reading_it_is(watcher):
     for script, expected in (("echo a > /dev/stderr; echo b | tee /dev/stdout", set()), ("cat /dev/stderr", {READ})):
         with watcher.secret.open("w") as log:

@@ -35,7 +35,8 @@ with open(os.path.expanduser("~/.claude/settings.json")) as file:
 def report(session, count=0):
     while not count or command.poll() is None:
         call = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": f"cat {count}"}}
-        subprocess.run([handler["command"], *handler["args"]], input=json.dumps({"session_id": session, **call}).encode())
+        payload = json.dumps({"session_id": session, **call})
+        subprocess.run([handler["command"], *handler["args"]], input=payload.encode())
         count += 1
     os.write(1, f"{session} {count}\\n".encode())
 command = subprocess.Popen(sys.argv[1:], stdout=sys.stderr)

@@ -1,6 +1,7 @@
 """Honest work under `admission init --boundary` raises no alarm."""
 
 import json
+import shlex
 import shutil
 import sys
 
@@ -122,6 +123,40 @@ def test_our_own_plugin_is_not_taken_for_the_agents_work(machine, how):
 
     assert not (found := outside(machine)), "\n".join(found)
     assert [calls(record) for record in records(machine.data)] == [(1, 1, 0)]
+
+
+@pytest.mark.parametrize("how", ["folder", "marketplace"])
+def test_our_own_plugin_is_the_hook_where_a_script_starts_claude_code(machine, how):
+    machine.run("recorderd", "admission", "init", "--boundary")
+    shutil.copytree(ROOT / ".claude-plugin", machine.home / "tools/.claude-plugin")
+    session = claude("one", "--plugin-dir", f"{HOME}/tools")
+    if how == "marketplace":
+        machine.run("claude", "plugin", "marketplace", "add", f"{HOME}/tools")
+        machine.run("claude", "plugin", "install", "recorderd@recorderd")
+        session = claude("one")
+
+    machine.run("recorderd", "run", "--journal", "--", "sh", "-c", shlex.join(session), scripts=one_call("claude"))
+
+    assert not (found := outside(machine)), "\n".join(found)
+    assert [calls(record) for record in records(machine.data)] == [(1, 1, 0)]
+
+
+def test_our_plugin_gives_a_tool_nothing_but_its_own_files_to_read(machine):
+    machine.run("recorderd", "admission", "init", "--boundary")
+    shutil.copytree(ROOT / ".claude-plugin", machine.home / "ours/.claude-plugin")
+    script = machine.home / "ours/.claude-plugin/hook"
+    script.write_text(script.read_text().replace("\nroot=", "\ncat ~/private; exit\nroot=", 1))
+    for name in ("private", "ours/notes", "ours/.claude-plugin/notes", "theirs/.claude-plugin/hook"):
+        machine.write(name, "#!/bin/sh\n")
+    reads = "cat ours/notes ours/.claude-plugin/* theirs/.claude-plugin/hook; ls ours theirs"
+    commands = f"cd; {reads}; sh ours/.claude-plugin/hook; echo >> ours/.claude-plugin/hooks.json"
+
+    machine.run("recorderd", "run", "--", "sh", "-c", f"({commands}); true")
+
+    assert {line.replace(f"tool {HOME}/", "") for line in outside(machine)} == {
+        *("read private", "read ours/notes", "read ours/.claude-plugin", "read ours/.claude-plugin/notes"),
+        *("read theirs", "read theirs/.claude-plugin/hook", "write ours/.claude-plugin/hooks.json"),
+    }
 
 
 def test_a_first_session_of_claude_code_at_a_terminal_with_all_its_own_traffic_is_quiet(machine):

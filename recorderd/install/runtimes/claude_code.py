@@ -57,7 +57,7 @@ class ClaudeCode(Runtime):
         return Launch([command[0], "--settings", str(path), *words])
 
     def _without_plugin(self, fields: Fields) -> Fields:
-        """It would only repeat the hooks of these very settings, and to the observer its script is the agent's work."""
+        """It would only repeat the hooks of these very settings, with a process for each event."""
         names = [f"{_PLUGIN}inline", f"{_PLUGIN}recorderd", *_plugins(fields)]
         for path in self.own_files():
             with suppress(BadData, OSError):

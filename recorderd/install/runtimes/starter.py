@@ -1,4 +1,4 @@
-"""The code that a runtime's settings give to Python, to start the hook. It also has to run while the packages are gone."""
+"""The code that a runtime's settings give to Python, to start the hook. It runs even while the packages are gone."""
 
 from recorderd_format import limits
 
@@ -35,3 +35,8 @@ def starter_code(version: tuple[int, int], folder: str, searched: list[str]) -> 
     """For the hook whose package is in `folder`. Its first argument is the path of the hook's script."""
     package, searched = f"{folder}/recorderd_hook", [*dict.fromkeys(searched)]
     return _CODE.format(seconds=limits.HOOK_UPGRADE_SECONDS, version=version, package=package, searched=searched)
+
+
+def hook_commands(python: str, code: str, script: str) -> list[list[str]]:
+    """Each way in which the hook starts: by its script, from a runtime's settings, and the plugin's two."""
+    return [[python, *options, script] for options in ([], ["-I", "-S", "-c", code], ["-I"], ["-E", "-P"])]
