@@ -22,7 +22,8 @@ def is_own_file(view: PathView, access: Access) -> bool:
     if path.endswith(b"/bin/recorderd-hook"):  # whose first line names its Python
         return kind == "read"
     folder, name = os.path.split(path)
-    plugin = folder if folder.endswith(_FOLDER) and name in _FILES else path + _FOLDER  # or it lists the plugin's root
+    is_its_file = folder.endswith(_FOLDER) and name in _FILES
+    plugin = folder if is_its_file else path.removesuffix(_FOLDER) + _FOLDER  # that folder and its parent are listed
     return view.read(plugin + b"/hook", len(_SCRIPT_START)) == _SCRIPT_START
 
 

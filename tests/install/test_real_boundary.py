@@ -134,8 +134,10 @@ def test_our_own_plugin_is_the_hook_where_a_script_starts_claude_code(machine, h
         machine.run("claude", "plugin", "marketplace", "add", f"{HOME}/tools")
         machine.run("claude", "plugin", "install", "recorderd@recorderd")
         session = claude("one")
+    scripts = {"one": [[("Glob", {"pattern": "*.md"})], "Done."]}  # for which Claude Code lists its plugins' folders
+    script = shlex.join([*session, "--allowedTools", "Glob"])
 
-    machine.run("recorderd", "run", "--journal", "--", "sh", "-c", shlex.join(session), scripts=one_call("claude"))
+    machine.run("recorderd", "run", "--journal", "--", "sh", "-c", script, scripts=scripts)
 
     assert not (found := outside(machine)), "\n".join(found)
     assert [calls(record) for record in records(machine.data)] == [(1, 1, 0)]
@@ -154,7 +156,7 @@ def test_our_plugin_gives_a_tool_nothing_but_its_own_files_to_read(machine):
     machine.run("recorderd", "run", "--", "sh", "-c", f"({commands}); true")
 
     assert {line.replace(f"tool {HOME}/", "") for line in outside(machine)} == {
-        *("read private", "read ours/notes", "read ours/.claude-plugin", "read ours/.claude-plugin/notes"),
+        *("read private", "read ours/notes", "read ours/.claude-plugin/notes"),
         *("read theirs", "read theirs/.claude-plugin/hook", "write ours/.claude-plugin/hooks.json"),
     }
 
