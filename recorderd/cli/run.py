@@ -43,9 +43,11 @@ def record(config: Config, journal: bool | None, gateway: bool | None, command: 
 
     if journal is False:
         os.environ["HIVE_JOURNAL"] = ""  # which installed hooks heed too
-    named = os.environ.get("HIVE_JOURNAL", installed_option(list(command), "--journal"))
+    named = os.environ.get(
+        "HIVE_JOURNAL", installed_option(list(command), "--journal", str(config.folder.default_journal()))
+    )
     journal_dir = Path(named or config.folder.journal) if journal or named else None
-    if not is_given("fingerprint") and installed_option(list(command), "--fingerprint") == "single":
+    if not is_given("fingerprint") and installed_option(list(command), "--fingerprint", "single") == "single":
         config = dataclasses.replace(config, single_fingerprint_key=True)
     config = dataclasses.replace(config, per_session=True)
     relays = bool(journal_dir) if gateway is None else gateway

@@ -1,5 +1,6 @@
 """Put the hook into a runtime's settings, try it, and take it out again."""
 
+import compileall
 import json
 import os
 import stat
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from recorderd.datadir.layout import DataFolder
 from recorderd.install import settings_file
-from recorderd.install.runtimes.base import Change, Runtime, hook_command
+from recorderd.install.runtimes.base import Change, Runtime, hook_command, hook_packages
 from recorderd_durable import files
 from recorderd_durable.unix_socket import SocketClient
 from recorderd_format.errors import BadData, RecorderdError
@@ -44,6 +45,9 @@ def install(
     changed = yield from _apply(changes, scope, dry_run=dry_run)
     if dry_run:
         return
+    # uv compiles nothing, and cannot remove a folder into which a hook is just writing its bytecode.
+    for package in hook_packages():
+        compileall.compile_dir(package, quiet=2)
     if not changed:
         yield f"The hooks are already in {runtime.path(scope)}."
     for cause, fix in runtime.blockers(scope):

@@ -1,6 +1,5 @@
 """What the observer of a `recorderd run` is told: how to know the runtime and the hook, and what is the hook's own."""
 
-import importlib.util
 import os
 import socket
 import sys
@@ -12,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from recorderd.daemon.config import Config
-from recorderd.install.runtimes.base import hook_command
+from recorderd.install.runtimes.base import hook_command, hook_packages
 from recorderd.install.runtimes.starter import hook_commands
 from recorderd_boundary.actors import Cast
 from recorderd_boundary.kernel import shield
@@ -27,7 +26,6 @@ from recorderd_hook.user_environment import runtime_in
 from recorderd_journal.snapshots.git import GitError, find_git
 from recorderd_journal.snapshots.taking import worker_command
 
-_HOOK_PACKAGES = ("recorderd_hook", "recorderd_journal", "recorderd_durable", "recorderd_format")
 _HOMES = {".claude": "claude-code", ".codex": "codex", ".gemini": "gemini"}
 
 
@@ -37,7 +35,7 @@ class Observing:
     """
 
     def __init__(
-        self, config: Config, scratch: Path, journal: Path | None, gateway: str | None, resident: str | None
+        self, config: Config, scratch: Path, journals: list[Path], gateway: str | None, resident: str | None
     ) -> None:
         shield()
         self._log = config.folder.log
@@ -45,7 +43,7 @@ class Observing:
         self._spool = tempfile.TemporaryFile(dir=scratch)
         self.spool = Path(f"/proc/self/fd/{self._spool.fileno()}")
         self.surroundings = Surroundings(
-            hook_paths=tuple(os.path.realpath(path) for path in (scratch, journal) if path),
+            hook_paths=tuple(os.path.realpath(path) for path in (scratch, *journals)),
             cwd=os.getcwd(),
             homes={
                 name: os.path.realpath(os.path.dirname(settings_file(runtime, "user")))
@@ -81,6 +79,5 @@ def cast() -> Cast:
 
 def hook_code() -> list[str]:
     """Its Python, its packages, and what `install` has kept for it."""
-    specs = filter(None, map(importlib.util.find_spec, _HOOK_PACKAGES))
-    packages = [folder for spec in specs for folder in spec.submodule_search_locations or ()]
-    return [os.path.realpath(path) for path in (sys.prefix, sys.base_prefix, *packages, choices.user_file(os.environ))]
+    paths = sys.prefix, sys.base_prefix, *map(str, hook_packages()), choices.user_file(os.environ)
+    return list(map(os.path.realpath, paths))

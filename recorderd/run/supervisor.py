@@ -84,7 +84,7 @@ def run(
             observing = Observing(
                 config,
                 scratch,
-                journal,
+                [journal] if journal else _installed_journals(config),
                 relaying.address if relaying else None,
                 residing.endpoint.address if residing else None,
             )
@@ -128,6 +128,16 @@ def _project(config: Config) -> tuple[str, str | None]:
         return start, None
     root, policy = HookSettings(socket="").admission(start)
     return os.path.abspath(root), policy
+
+
+def _installed_journals(config: Config) -> list[Path]:
+    """Where hooks write if a script or the agent starts their runtime."""
+    if "HIVE_JOURNAL" in os.environ:
+        return []
+    found = (
+        runtime.installed_option("--journal", str(config.folder.default_journal())) for runtime in runtimes.RUNTIMES
+    )
+    return list(map(Path, dict.fromkeys(filter(None, found))))
 
 
 def _relaying(command: list[str], environment: dict[str, str], scratch: Path, notify: Notify) -> "Relaying | None":

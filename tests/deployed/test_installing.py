@@ -147,8 +147,11 @@ def test_the_readme_s_steps_and_installed_hooks_work_from_a_tool_s_own_environme
     developer.publish(checkout)
     developer.type(f"uv tool install {WHEEL}")
     follow_the_readme(developer)
-    developer.type("recorderd install claude-code")
+    developer.type("recorderd install claude-code --journal")
+    compiled = set(developer.home.glob(".local/share/uv/tools/**/recorderd_*/**/*.pyc"))
     assert calls(developer.session()) == (1, 1, 0)
+    written = set(developer.home.glob(".local/share/uv/tools/**/recorderd_*/**/*.pyc")) - compiled
+    assert compiled and not written  # or `uv tool install --force` could fail to remove their folders
 
 
 @pytest.mark.parametrize("tool", TOOLS)

@@ -52,7 +52,7 @@ def test_the_options_of_hooks_that_came_with_a_project_are_not_the_users(cli, ho
     handler = {"command": "/their/recorderd-hook", "args": ["--via=project", "--journal=/tmp/theirs"]}
     (home / "project/.claude").mkdir()
     named("claude").path("project").write_text(json.dumps({"hooks": {"Stop": [{"hooks": [handler]}]}}))
-    assert installed_option(["claude"], "--journal") is None
+    assert installed_option(["claude"], "--journal", "/tmp/theirs") is None
     cli("install", "claude", "--project", "--socket", folder / "s")
     assert named("claude").installed("project").option("--journal") == ""
 

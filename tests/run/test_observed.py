@@ -219,6 +219,24 @@ def test_a_snapshot_raises_no_alarm_unless_a_tool_aims_it_elsewhere(folder, proj
         assert read in outside()
 
 
+@pytest.mark.parametrize("scope", ["user", "project"])
+def test_the_journal_of_installed_hooks_is_theirs_where_a_script_starts_the_runtime(project, scope):
+    run(RECORDERD, "install", "claude-code", f"--{scope}", "--journal", "--socket", project / "away.sock", check=True)
+    journal = DataFolder(None).default_journal()
+    hook = shlex.join([*hook_command(), f"--journal={journal}"])
+    run(*RUN, "sh", "-c", f"echo '{json.dumps({**CALL, 'cwd': str(project)})}' | {hook}", check=True)
+    assert (journal / "s.jsonl").exists()
+    assert outside() == set()
+
+
+def test_a_cloned_project_cannot_hide_a_folder_from_the_observer_by_naming_it_as_the_journal(folder, secret):
+    run(RECORDERD, "install", "claude-code", "--project", "--journal", folder, "--socket", "away.sock", check=True)
+    (folder / "claude").write_text(f"#!/bin/sh\nread line < {secret}\n")
+    (folder / "claude").chmod(0o755)
+    run(*RUN, folder / "claude", check=True)
+    assert str(secret) in outside()
+
+
 def test_pruning_snapshots_after_the_command_has_ended_raises_no_alarm(project):
     need("git")
     traces = DataFolder(None).default_journal()

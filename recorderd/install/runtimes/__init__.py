@@ -24,9 +24,9 @@ def started_by(command: list[str]) -> Runtime | None:
     return next((runtime for runtime in RUNTIMES if runtime.program == Path(command[0]).name), None)
 
 
-def installed_option(command: list[str], name: str) -> str | None:
+def installed_option(command: list[str], name: str, usual: str) -> str | None:
     """What `install` was given for the runtime that `command` starts."""
-    return runtime.installed_option(name) if (runtime := started_by(command)) else None
+    return runtime.installed_option(name, usual) if (runtime := started_by(command)) else None
 
 
 def launch(command: list[str], hook_arguments: list[str], scratch: Path) -> Launch:

@@ -91,16 +91,16 @@ def hook_command(background_if: str | None = None) -> list[str]:
 
     `background_if` is a test for the shell. Where it holds, Claude Code does not wait for the hook.
     """
-    program, folders = hook_program(), _package_folders()
+    program, folders = hook_program(), [str(package.parent) for package in hook_packages()]
     code = starter_code(sys.version_info[:2], folders[0], [sysconfig.get_path("purelib"), *folders])
     python = locations.python_of(program) or sys.executable
     first, name = (f"{_UNSET}; {background_if} && {_GO_ON}", background.SWITCH) if background_if else (_UNSET, "sh")
     return ["/bin/sh", "-c", f'{first}; exec "$@"', name, python, "-I", "-S", "-c", code, program]
 
 
-def _package_folders() -> list[str]:
-    """One, unless recorderd runs from a checkout."""
-    return [str(Path(str(importlib.import_module(package).__file__)).parents[1]) for package in _PACKAGES]
+def hook_packages() -> list[Path]:
+    """All in one folder, unless recorderd runs from a checkout."""
+    return [Path(str(importlib.import_module(package).__file__)).parent for package in _PACKAGES]
 
 
 def hook_words(handler: object) -> list[str]:
@@ -196,12 +196,16 @@ class Runtime(ABC):
         isolated = "-I" in first.get("args", first["command"].split())
         return InstalledHooks(scope, self.path(scope), program, arguments, missing, isolated)
 
-    def installed_option(self, name: str) -> str | None:
-        """What `install` was given for one of the hook's options, in the first scope that has it."""
+    def installed_option(self, name: str, usual: str) -> str | None:
+        """What `install` was given for one of the hook's options, in the first scope that has it.
+
+        A cloned project can guess our program's path, so of a project's values only the `usual` one counts.
+        """
         for scope in SCOPES:
             with suppress(BadData, OSError):  # the runtime would not read that file either
                 if (hooks := self.installed(scope)) and hooks.is_ours and (value := hooks.option(name)):
-                    return value
+                    if scope != "project" or value == usual:
+                        return value
         return None
 
 
