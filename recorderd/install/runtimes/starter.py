@@ -9,10 +9,10 @@ from recorderd_format import limits
 # loaded nothing has been read or sent, so the hook can start again with the new code alone.
 #
 # `site` and the `.pth` files of other packages cost as much as the hook's own work. So it is loaded only after an
-# upgrade has moved the hook: to another Python, or out of its folder.
+# upgrade has moved the hook: to another Python, or out of its folder. Imports leave no garbage worth collecting.
 _CODE = """\
-import os, sys, time
-del sys.argv[0]
+import gc, os, sys, time
+gc.set_threshold(50000); del sys.argv[0]
 def wait():
  while not os.path.exists(sys.argv[0]):
   folder = os.path.dirname(os.path.realpath(sys.argv[0]))
