@@ -11,8 +11,7 @@ from pathlib import Path
 import msgspec
 
 from recorderd.daemon.config import Config
-from recorderd.install.runtimes.base import hook_command, hook_packages
-from recorderd.install.runtimes.starter import hook_commands
+from recorderd.install.runtimes.base import hook_packages, own_python_commands
 from recorderd_boundary.actors import Cast
 from recorderd_boundary.kernel import shield
 from recorderd_boundary.launch import Channels, ObservedCommand, ObservedProcess
@@ -71,8 +70,7 @@ def cast() -> Cast:
     with suppress(GitError):
         git = os.path.realpath(find_git())
     with suppress(BadData):  # no hook is installed
-        *_, python, _, _, _, code, program = hook_command()
-        commands = hook_commands(python, code, program)
+        commands = own_python_commands()
     hooks = [list(map(os.fsencode, words)) for words in commands]
     return Cast(runtime_in, hooks, list(map(os.fsencode, worker_command()[1:])), os.fsencode(git))
 

@@ -3,7 +3,7 @@
 import os
 
 from recorderd.install import locations
-from recorderd.install.runtimes.starter import hook_commands, starter_code
+from recorderd.install.runtimes.starter import python_commands, starter_code
 from recorderd_boundary import kernel, procfs
 from recorderd_boundary.actors import InstalledHook
 from recorderd_boundary.view import AT_FDCWD, PathView
@@ -37,7 +37,7 @@ def find(view: PathView, process: int) -> InstalledHook | None:
     if any(_may_change(view, uid, path) for path in (script, interpreter, packages)):
         return None
     code = starter_code((3, minor), library, [library])
-    commands = [command for name in {program, script} for command in hook_commands(python, code, name)]
+    commands = [command for name in {program, script} for command in python_commands(python, code, name)]
     base = os.path.dirname(os.path.dirname(interpreter))
     own = [f"{prefix}/lib", f"{prefix}/pyvenv.cfg", script, interpreter, f"{base}/lib", choices.user_file(environment)]
     *hooks, helper = (list(map(os.fsencode, words)) for words in (*commands, worker_options([library])))

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from recorderd.install import locations, settings_file
-from recorderd.install.runtimes.starter import starter_code
+from recorderd.install.runtimes.starter import python_commands, starter_code
 from recorderd_format.errors import BadData
 from recorderd_hook import background, runtimes
 
@@ -91,11 +91,15 @@ def hook_command(background_if: str | None = None) -> list[str]:
 
     `background_if` is a test for the shell. Where it holds, Claude Code does not wait for the hook.
     """
+    first, name = (f"{_UNSET}; {background_if} && {_GO_ON}", background.SWITCH) if background_if else (_UNSET, "sh")
+    return ["/bin/sh", "-c", f'{first}; exec "$@"', name, *own_python_commands()[0]]
+
+
+def own_python_commands() -> list[list[str]]:
+    """Those of the hook that was installed with this code."""
     program, folders = hook_program(), [str(package.parent) for package in hook_packages()]
     code = starter_code(sys.version_info[:2], folders[0], [sysconfig.get_path("purelib"), *folders])
-    python = locations.python_of(program) or sys.executable
-    first, name = (f"{_UNSET}; {background_if} && {_GO_ON}", background.SWITCH) if background_if else (_UNSET, "sh")
-    return ["/bin/sh", "-c", f'{first}; exec "$@"', name, python, "-I", "-S", "-c", code, program]
+    return python_commands(locations.python_of(program) or sys.executable, code, program)
 
 
 def hook_packages() -> list[Path]:

@@ -37,6 +37,6 @@ def starter_code(version: tuple[int, int], folder: str, searched: list[str]) -> 
     return _CODE.format(seconds=limits.HOOK_UPGRADE_SECONDS, version=version, package=package, searched=searched)
 
 
-def hook_commands(python: str, code: str, script: str) -> list[list[str]]:
-    """Each way in which the hook starts: by its script, from a runtime's settings, and the plugin's two."""
-    return [[python, *options, script] for options in ([], ["-I", "-S", "-c", code], ["-I"], ["-E", "-P"])]
+def python_commands(python: str, code: str, script: str) -> list[list[str]]:
+    """Each way in which the hook's Python starts: first from a runtime's settings, then by its script or the plugin."""
+    return [[python, *options, script] for options in (["-I", "-S", "-c", code], [], ["-I"], ["-E", "-P"])]
