@@ -346,7 +346,7 @@ def test_an_upgrade_from_the_release_keeps_its_key_and_open_records(host, folder
     host.start_load("upgraded", "/opt/released/bin/python", OWN_HOOK_DIR)
     released = host.shown("MainPID")
 
-    # The release's hook cannot wait for its files, so the changelog has its agents paused.
+    assert "Keep agents idle" in (ROOT / "CHANGELOG.md").read_text()  # the release's hook cannot wait for its files
     as_pip_did = "mv /opt/recorderd /opt/replaced; mv /opt/upgraded /opt/recorderd"
     host.run(f"flock /usr/local/lib/vm_load.py sh -ec '{as_pip_did}'")
     assert "The service is running." in host.run(INSTALL)

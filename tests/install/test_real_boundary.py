@@ -150,13 +150,16 @@ def test_our_plugin_gives_a_tool_nothing_but_its_own_files_to_read(machine):
     script.write_text(script.read_text().replace("\nroot=", "\ncat ~/private; exit\nroot=", 1))
     for name in ("private", "ours/notes", "ours/.claude-plugin/notes", "theirs/.claude-plugin/hook"):
         machine.write(name, "#!/bin/sh\n")
-    reads = "cat ours/notes ours/.claude-plugin/* theirs/.claude-plugin/hook; ls ours theirs"
+    for name in ("bin/recorderd-hook", "bin/other"):
+        machine.write(f"venv/{name}", "#!/bin/sh\n")
+    reads = "cat venv/bin/recorderd-hook venv/bin/other; ls ours theirs"
+    reads += "; cat ours/notes ours/.claude-plugin/* theirs/.claude-plugin/hook"
     commands = f"cd; {reads}; sh ours/.claude-plugin/hook; echo >> ours/.claude-plugin/hooks.json"
 
     machine.run("recorderd", "run", "--", "sh", "-c", f"({commands}); true")
 
     assert {line.replace(f"tool {HOME}/", "") for line in outside(machine)} == {
-        *("read private", "read ours/notes", "read ours/.claude-plugin/notes"),
+        *("read private", "read ours/notes", "read ours/.claude-plugin/notes", "read venv/bin/other"),
         *("read theirs", "read theirs/.claude-plugin/hook", "write ours/.claude-plugin/hooks.json"),
     }
 
