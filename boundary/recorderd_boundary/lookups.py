@@ -115,7 +115,8 @@ class Lookups:
             if not waits and not resolver_sockets.events(theirs):
                 if reader and resolver_sockets.is_empty(theirs):
                     raise WouldBlock
-                return ()  # the observer waits for no answer that the call would not wait for
+                if not resolver_sockets.events(theirs):  # or the answer came between those two looks
+                    return ()  # the observer waits for no answer that the call would not wait for
             if (answer := self._answer(theirs, channel)) and (name := self._names.answered(key[0], answer)):
                 return [Observation("connect", host=name)] if self._silent.pop(key, None) or reader else ()
         return ()

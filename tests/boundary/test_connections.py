@@ -87,9 +87,11 @@ BY_UDP = "answer = read(ask(socket.SOCK_DGRAM, question), 1232)"
 BY_TCP = "s = ask(socket.SOCK_STREAM, bytes([0, len(question)]) + question); answer = read(s, read(s, 2)[1])"
 
 
-@pytest.mark.parametrize("lookup", [BY_UDP, BY_TCP], ids=["udp", "tcp"])
-def test_a_resolver_that_writes_and_reads_as_gos_does_is_understood_every_time(connections, lookup):
-    code = f"{AS_GO}\nfor _ in range(20): {lookup}\nsocket.create_connection((socket.inet_ntoa(answer[-4:]), 8080))"
+@pytest.mark.parametrize(("lookup", "times"), [(BY_UDP, 5000), (BY_TCP, 20)], ids=["udp", "tcp"])
+def test_a_resolver_that_writes_and_reads_as_gos_does_is_understood_every_time(connections, lookup, times):
+    """So many that some answer comes just as the observer looks for it."""
+    code = f"{AS_GO}\nfor _ in range({times}): {lookup}\n"
+    code += "socket.create_connection((socket.inet_ntoa(answer[-4:]), 8080))"
     assert connections(*PYTHON, code) == {LOOKUP, CONNECTION}
 
 
