@@ -116,7 +116,7 @@ def run(
                 relaying.finish(notify)
             report = daemon.finish(notify)
     if residing:
-        living_on = {process: name for process, name in living_on.items() if not residing.is_own(process)}
+        living_on = {process: name for process, name in living_on.items() if not residing.is_own(process, name)}
     report = report or daemon.stand_in(notify)
     return RunResult(status, report["records"], report["missing"], living_on)
 

@@ -19,6 +19,7 @@ from recorderd_hook.settings import HookSettings
 from recorderd_hook.spool import Spool
 
 _LOOPBACK = "127.0.0.1"
+_NAME = "recorderd-hooks"
 _POLL_SECONDS = 0.05
 
 
@@ -77,10 +78,11 @@ class Residing:
         self._channel.close()
         self.close()
 
-    def is_own(self, process: int) -> bool:
+    def is_own(self, process: int, name: str) -> bool:
+        """A worker may have ended since it was listed, and then only its name is left to go by."""
         with suppress(OSError):
             return os.getsid(process) in self._dispatchers
-        return False
+        return name == _NAME
 
     def _is_served(self) -> bool:
         """Restarts a dispatcher that has died before its time. False once that has been given up."""
@@ -134,7 +136,7 @@ class Residing:
             shield()
             kept = self._listener, supervisor, self._daemon, self._watched if self._observed else None
             output = os.open(self._log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-            detach(output, *[each.fileno() for each in kept if each], name=b"recorderd-hooks")
+            detach(output, *[each.fileno() for each in kept if each], name=_NAME.encode())
 
             from recorderd.run.resident.dispatcher import DispatcherChannels, serve
 
