@@ -75,7 +75,7 @@ def test_the_end_of_a_turn_and_of_a_session_are_recorded_before_they_are_journal
 
 def test_a_journaled_event_that_gets_no_answer_is_spooled_before_its_method_returns(daemon, folder):
     with Session(journal=Journal("h", trace_dir=folder, run_id="s")) as session:
-        daemon.process.send_signal(signal.SIGSTOP)
+        daemon.pause()
         session.event("Unanswered", {})
         backlog = Spool(daemon.hook_dir).backlog()
         daemon.process.send_signal(signal.SIGCONT)
@@ -119,7 +119,7 @@ async def test_an_async_session_leaves_the_loop_free_and_records_a_cancelled_cal
             await asyncio.Event().wait()
 
     async with AsyncSession("s") as session:
-        daemon.process.send_signal(signal.SIGSTOP)
+        daemon.pause()
         prompting = asyncio.create_task(session.prompt("go"))
         await asyncio.sleep(0.05)
         assert not prompting.done()

@@ -53,7 +53,7 @@ def test_the_end_of_a_burst_is_spooled_without_waiting_for_another_line(daemon, 
     hook.stdin.write(stream(["First"]))
     wait_for(daemon.lines)
     daemon.send("Ping", "other")  # so the first has been answered
-    daemon.process.send_signal(signal.SIGSTOP)
+    daemon.pause()
     hook.stdin.write(stream(named(5)) + last + b"\n")
     wait_for(lambda: Spool(daemon.hook_dir).backlog() == (5, len(last) > 0))
     daemon.process.send_signal(signal.SIGCONT)

@@ -5,6 +5,7 @@ import signal
 import socket
 from pathlib import Path
 
+from recorderd_boundary import procfs
 from tests.support import HOOK, RECORDERD, run, wait_for
 from tests.support.processes import accepts
 
@@ -57,6 +58,11 @@ class Daemon:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def pause(self):
+        """Once it is idle. Within a message it would charge the pause to that client, and rest it as long again."""
+        wait_for(lambda: procfs.stat(self.process.pid)[0] == b"S")
+        self.process.send_signal(signal.SIGSTOP)
 
     def restart(self):
         self.stop()

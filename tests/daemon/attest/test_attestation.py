@@ -151,7 +151,7 @@ def test_a_record_restored_from_an_old_backup_goes_on_in_a_successor(processes, 
 def test_hooks_that_connect_together_share_their_syncs(processes, folder):
     port = free_port()
     daemon = Daemon(processes, folder, "--metrics", port)
-    daemon.process.send_signal(signal.SIGSTOP)
+    daemon.pause()
     wires = [daemon.connect() for _ in range(50)]
     for wire in wires:
         wire.send(message("Ping"))

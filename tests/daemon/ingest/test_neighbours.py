@@ -64,7 +64,7 @@ def test_a_user_is_served_before_most_of_what_another_sent_earlier(processes, fo
         modest = wires.enter_context(connect_as(AGENT_UID, daemon))
         for wire in (*greedy, modest):
             wire.ask({"ping": True})
-        daemon.process.send_signal(signal.SIGSTOP)
+        daemon.pause()
         for wire, sent in zip(greedy, backlog, strict=True):
             wire.socket.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 2**20)
             wire.send(sent)

@@ -189,7 +189,7 @@ def test_stopping_closes_stragglers_and_with_close_on_exit_every_record(processe
 def test_sigterm_finishes_what_is_in_flight(daemon):
     with daemon.connect() as wire:
         wire.ask({"ping": True})
-        daemon.process.send_signal(signal.SIGSTOP)
+        daemon.pause()
         for _ in range(50):
             wire.send(message("Ping"))
         daemon.process.send_signal(signal.SIGTERM)

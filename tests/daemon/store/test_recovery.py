@@ -176,7 +176,7 @@ def test_200_kills_under_16_parallel_hooks_leave_each_event_in_its_record_exactl
 
 
 def test_a_stopped_daemon_gets_each_event_once(daemon):
-    daemon.process.send_signal(signal.SIGSTOP)
+    daemon.pause()
     for event in ("One", "Two", "Three"):
         daemon.hook({"session_id": "s", "hook_event_name": event})
     daemon.process.send_signal(signal.SIGCONT)
