@@ -51,7 +51,7 @@ def test_a_claude_code_session_is_a_regression_test(machine):
         ],
     }
     machine.run("git", "mv", "README.md", "STAGED.md")
-    shifted = {"NO_FAKE_STAT": "1", "DONT_FAKE_MONOTONIC": "1"}
+    shifted = {"NO_FAKE_STAT": "1", "DONT_FAKE_MONOTONIC": "0"}  # with 1, each `time.sleep` fails
     recording = machine.run("faketime", "-f", "+400d", *RECORD, *claude("work"), scripts=scripts, env=shifted)
     assert machine.run("date", "+%F").stdout.strip() not in str(recording.received[0]["body"])
     assert "'thinking': 'Add them.'" in str(recording.received[-1]["body"])
